@@ -1,0 +1,1 @@
+"""Recordings, findings and the saved format. Imports nothing else of ours."""

@@ -1,0 +1,9 @@
+"""The errors that matrixlog raises on purpose."""
+
+
+class MatrixlogError(Exception):
+    """Something could not be done. The message names the cause and is fit to show as it is."""
+
+
+class TraceError(MatrixlogError):
+    """A function could not be traced."""
