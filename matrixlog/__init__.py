@@ -1,1 +1,50 @@
-"""Trace a CPU loop cell by cell and check a WGSL kernel against it."""
+"""Trace a CPU loop cell by cell and check a WGSL kernel against it.
+
+The public names load on first use, so that importing this package imports neither NumPy nor wgpu.
+"""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matrixlog.model.errors import MatrixlogError as MatrixlogError
+    from matrixlog.trace import Trace as Trace
+    from matrixlog.trace import load as load
+
+_HOMES = {
+    "DeviceArray": "matrixlog.gpu",
+    "Kernel": "matrixlog.gpu",
+    "MatrixLog": "matrixlog.log",
+    "MatrixlogError": "matrixlog.model.errors",
+    "Trace": "matrixlog.trace",
+    "assert_equivalent": "matrixlog.check",
+    "check": "matrixlog.check",
+    "load": "matrixlog.trace",
+    "trace": "matrixlog.tracer",
+}
+
+
+class _Package(ModuleType):
+    """Loads public names on demand and keeps them ahead of the submodules of the same name."""
+
+    def __getattr__(self, name: str) -> object:
+        if name == "__all__":
+            return sorted(_HOMES)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(importlib.import_module(_HOMES[name]), name)
+        setattr(self, name, value)
+        return value
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Importing the submodule `matrixlog.trace` assigns it here, over the function `trace`.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted(_HOMES)
+
+
+sys.modules[__name__].__class__ = _Package

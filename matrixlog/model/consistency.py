@@ -1,0 +1,76 @@
+"""What must hold in a recording for every query over it to stay in bounds and to end."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.model.recording import NO_ADDRESS, Blocks, Loop, Number, Recording
+
+
+def check_consistency(recording: Recording) -> None:
+    """Raises a `ValueError` that names the first rule broken."""
+    _check_nodes(recording)
+    for name, array in recording.arrays.items():
+        addresses = array.addresses
+        _require(array.name == name, f"array {name} has two names")
+        _require(addresses.ndim >= 1 and addresses.shape[-1] >= 1, f"array {name} has no cells")
+        _within(addresses, NO_ADDRESS, len(recording.final), f"an address of {name}")
+    files = max(1, len(recording.sources))
+    for places in (recording.sites, recording.loops, recording.notes):
+        _require(
+            all(0 <= place.source < files and place.line >= 0 for place in places),
+            "a source file or line is out of range",
+        )
+    for loop in recording.loops:
+        _check_loop(loop, len(recording))
+    _check_blocks(recording.blocks)
+
+
+def _check_nodes(recording: Recording) -> None:
+    parents = (recording.left, recording.right, recording.control)
+    columns = (recording.site, *parents, recording.address, recording.value, recording.number)
+    nodes = recording.site.size
+    _require(all(column.shape == (nodes,) for column in columns), "the columns differ in length")
+    _require(nodes > 0 and recording.final.ndim == 1, "there are no nodes")
+    latest = np.maximum(np.arange(-1, nodes - 1, dtype=np.int32), 0)
+    for column in parents:
+        _require(((column >= 0) & (column <= latest)).all(), "a node precedes its parent")
+    _within(recording.site, 0, len(recording.sites), "a node's site")
+    _within(recording.address, NO_ADDRESS, len(recording.final), "a node's address")
+    _within(recording.number, 0, len(Number), "a node's kind of number")
+    _within(recording.final, 0, nodes, "a cell's final node")
+
+
+def _check_loop(loop: Loop, nodes: int) -> None:
+    executions = loop.counts.size
+    _require(
+        loop.counts.shape == loop.ends.shape == (executions,)
+        and loop.ranges.shape == (executions, 2)
+        and loop.starts.shape == (loop.counts.sum(),)
+        and (loop.counts > 0).all()
+        and (np.diff(loop.starts) >= 0).all(),
+        f"the iterations of the loop on line {loop.line} do not add up",
+    )
+    _within(loop.starts, 0, nodes + 1, "an iteration's start")
+    _within(loop.ends, 0, nodes + 1, "a loop's end")
+
+
+def _check_blocks(blocks: Blocks) -> None:
+    _require(
+        blocks.starts.shape == blocks.labels.shape == (blocks.starts.size,)
+        and len(blocks.names) == len(blocks.shapes)
+        and all(shape and min(shape) >= 0 and shape[-1] > 0 for shape in blocks.shapes),
+        "the names of addresses do not add up",
+    )
+    _within(blocks.labels, 0, len(blocks.names), "an address's name")
+
+
+def _within(values: NDArray[Any], low: int, stop: int, what: str) -> None:
+    inside = not values.size or (low <= values.min() and values.max() < stop)
+    _require(inside, f"{what} is out of range")
+
+
+def _require(holds: bool | np.bool_, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)

@@ -1,0 +1,46 @@
+"""Trace: the public face of a recording."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+from matrixlog.analysis.graph import KINDS, Graph
+from matrixlog.model import saved
+from matrixlog.model.files import StrPath
+from matrixlog.model.recording import Cell, Recording
+
+
+class Trace:
+    """One recorded run of a function or a kernel."""
+
+    def __init__(self, recording: Recording, result: Any = None) -> None:
+        self.recording = recording
+        self.result = result
+        """What the function returned."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The queries that matrixlog's own modules use. Not part of the public interface."""
+        return Graph(self.recording)
+
+    def sources(
+        self, array: str, cell: int | Sequence[int], kinds: str | Collection[str] = KINDS
+    ) -> dict[str, set[Cell]]:
+        """The cells of the arguments, as they were on entry, behind a cell's final value.
+
+        `kinds` narrows the dependence to some of "data", "index" and "control".
+        """
+        return self.graph.sources(array, cell, kinds)
+
+    def save(self, path: StrPath) -> None:
+        """Writes the trace for `load`, all or nothing.
+
+        The result is kept as far as it is made of arrays, numbers, strings, lists, tuples and
+        dicts. The text of the traced source files is kept too.
+        """
+        saved.save(path, self.recording, self.result)
+
+
+def load(path: StrPath) -> Trace:
+    """Reads a trace that `Trace.save` or `matrixlog trace -o` wrote."""
+    return Trace(*saved.load(path))
