@@ -9,6 +9,7 @@ A node's site gives its line and its operation, which says what the parents mean
 
     input      an argument's cell on entry
     outside    a cell of a global or closed-over array when first seen
+    parameter  a number in an attribute or a short table when first seen; not counted as data
     empty      a cell that was allocated and not set
     constant   a value that depends on nothing; with an address, a write (`np.zeros`)
     copy       `left`, under another name or at another address
@@ -24,7 +25,8 @@ A node's site gives its line and its operation, which says what the parents mean
     gap        the result of a call that could not be followed
 
 Any other operation is arithmetic on `left` and `right`, under NumPy's ufunc name where there is
-one (`add`, `maximum`, `less`, `sqrt`). Sums along an axis are trees of `add`.
+one (`add`, `maximum`, `less`, `sqrt`). Sums along an axis are trees of `add`; inside
+such a tree over complex numbers, values are sums of magnitudes.
 """
 
 from collections.abc import Collection
@@ -42,7 +44,7 @@ Mask = NDArray[np.bool_]
 NO_ADDRESS = -1
 INDEXED_OPS = ("load", "store", "merge")
 """The operations whose `right` parent is an index rather than data."""
-NOT_WRITES = ("input", "outside", "empty", "merge")
+NOT_WRITES = ("input", "outside", "parameter", "empty", "merge")
 """The operations that give a cell a node without writing to it."""
 
 
@@ -126,6 +128,7 @@ class Blocks:
     """For each block, its entry in `names` and `shapes`."""
     names: tuple[str, ...] = ()
     shapes: tuple[tuple[int, ...], ...] = ()
+    """As in `Array.addresses`, each shape ends with the number of parts."""
 
 
 @dataclass(frozen=True)

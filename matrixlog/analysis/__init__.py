@@ -1,0 +1,1 @@
+"""Questions about a recording. Recording in, data out, no printing."""

@@ -1,0 +1,244 @@
+"""Which cells depend on which: the queries behind maps, `why` and the checks."""
+
+import difflib
+import operator
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.analysis.passes import downstream, skip
+from matrixlog.analysis.walk import KINDS, Longs, Paths, TooManyPairs, Walker, check_kinds
+from matrixlog.model.errors import MatrixlogError
+from matrixlog.model.recording import (
+    INDEXED_OPS,
+    NOT_WRITES,
+    Array,
+    Cell,
+    Ints,
+    Mask,
+    Recording,
+)
+
+__all__ = ["KINDS", "Graph", "TooManyPairs"]
+
+MAX_STEPS = 50_000_000
+"""How much of the graph `Graph.pairs` walks before it refuses."""
+
+
+class UnknownArray(MatrixlogError, KeyError):
+    """No array has this name."""
+
+    __str__ = Exception.__str__  # KeyError would quote the message.
+
+
+class UnknownCell(MatrixlogError, IndexError):
+    """The array has no such cell."""
+
+
+class Graph:
+    """Queries over one recording. What they need is worked out on first use and kept."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.walker = Walker(recording)
+        self._positions: dict[str, Ints] = {}
+
+    @cached_property
+    def from_data(self) -> Mask:
+        """For each node, whether it depends on an array's contents, not on loop indices alone."""
+        return downstream(self.recording, self.recording.nodes_with(["input", "outside", "gap"]))
+
+    @cached_property
+    def origin(self) -> Ints:
+        """For each node, the one that really made its value: merges are looked through."""
+        return skip(self.recording, self.recording.nodes_with(["merge"]))
+
+    def array(self, name: str) -> Array:
+        arrays = self.recording.arrays
+        if name not in arrays:
+            close = difflib.get_close_matches(str(name), arrays, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            known = ", ".join(arrays) or "none"
+            raise UnknownArray(f"There is no array {name!r}.{hint} The arrays are: {known}.")
+        return arrays[name]
+
+    def cell(self, name: str, cell: int | Sequence[int]) -> Cell:
+        """`cell` as a tuple of non-negative indices into the array `name`."""
+        shape = self.array(name).shape
+        try:
+            index = tuple(map(operator.index, cell if isinstance(cell, Sequence) else [cell]))
+        except TypeError:
+            raise UnknownCell(f"A cell is a tuple of integers, not {cell!r}.") from None
+        if len(index) != len(shape) or any(
+            not -n <= i < n for i, n in zip(index, shape, strict=True)
+        ):
+            raise UnknownCell(f"{name} has shape {shape}, so it has no cell {index}.")
+        return tuple(i % n for i, n in zip(index, shape, strict=True))
+
+    def inputs(self) -> list[str]:
+        return [name for name, array in self.recording.arrays.items() if array.role == "argument"]
+
+    def outputs(self) -> list[str]:
+        """The arguments that were written, and what was returned."""
+        return [
+            name
+            for name, array in self.recording.arrays.items()
+            if array.role == "returned" or (array.role == "argument" and self.written(name).any())
+        ]
+
+    def final_nodes(self, name: str) -> Ints:
+        """The nodes that the array held at the end, of shape `(*shape, parts)`."""
+        return self.recording.final[self.array(name).addresses]
+
+    def written(self, name: str) -> Mask:
+        """For each cell of the array, whether the run wrote to it."""
+        return np.asarray(self._writes(self.final_nodes(name)).any(axis=-1))
+
+    def last_write(self, name: str, cell: int | Sequence[int]) -> int:
+        """The node that last wrote the cell, or 0."""
+        addresses = self.array(name).addresses[self.cell(name, cell)]
+        return int(self._writes(self.recording.final[addresses]).max())
+
+    def _writes(self, nodes: Ints) -> Ints:
+        nodes = self.origin[nodes]
+        is_write = ~self.recording.sites_with(NOT_WRITES)[self.recording.site[nodes]]
+        return np.where(is_write, nodes, np.int32(0))
+
+    def positions(self, name: str) -> Ints:
+        """For each address, its flat cell in the array `name`, or -1. `NO_ADDRESS` gives -1."""
+        if name not in self._positions:
+            addresses = self.array(name).addresses
+            table = np.full(len(self.recording.final) + 1, -1, np.int32)
+            cells = np.arange(addresses.size, dtype=np.int32) // addresses.shape[-1]
+            # Reversed, so that the first of several cells at one address (a broadcast) wins.
+            table[addresses.ravel()[::-1]] = cells[::-1]
+            self._positions[name] = table
+        return self._positions[name]
+
+    def locate(self, address: int) -> tuple[str, Cell] | None:
+        """The name and cell of an address, from an argument if it can be, or else a local."""
+        order = {"argument": 0, "local": 1, "returned": 2}
+        for array in sorted(self.recording.arrays.values(), key=lambda array: order[array.role]):
+            found = np.argwhere(array.addresses == address)
+            if len(found):
+                return array.name, tuple(found[0][:-1].tolist())
+        blocks = self.recording.blocks
+        block = int(np.searchsorted(blocks.starts, address, side="right")) - 1
+        if block < 0:
+            return None
+        *shape, parts = blocks.shapes[blocks.labels[block]]
+        offset = (address - int(blocks.starts[block])) // parts
+        if offset >= np.prod(shape):
+            return None
+        return blocks.names[blocks.labels[block]], _unravel([offset], tuple(shape))[0]
+
+    def sources(
+        self, name: str, cell: int | Sequence[int], kinds: str | Collection[str] = KINDS
+    ) -> dict[str, set[Cell]]:
+        """The cells of the arguments, as they were on entry, behind the cell's final value."""
+        nodes = self.recording.final[self.array(name).addresses[self.cell(name, cell)]]
+        arrivals = self.walker.walk(
+            Paths.starting(np.zeros_like(nodes), nodes),
+            stop=self._is_input,
+            alive=self.from_data,
+            kinds=kinds,
+        )
+        addresses = self.recording.address[Paths.joined(list(arrivals)).node]
+        found = {
+            source: np.isin(self.array(source).addresses, addresses).any(axis=-1)
+            for source in self.inputs()
+        }
+        return _cell_sets(found)
+
+    def pairs(
+        self,
+        of: str,
+        source: str,
+        cells: NDArray[np.integer] | None = None,
+        kinds: str | Collection[str] = KINDS,
+        limit: int = MAX_STEPS,
+    ) -> tuple[Longs, Longs]:
+        """`sources` in bulk: flat cells of `of`, each beside a flat cell of `source` behind it.
+
+        The pairs are unique and sorted. `cells` picks flat cells of `of`. For a `source` that is
+        no argument, the pairs are its nearest reads. Raises `TooManyPairs` past `limit` steps.
+        """
+        recording = self.recording
+        nodes = self.final_nodes(of)
+        nodes = nodes.reshape(-1, nodes.shape[-1])
+        owners = np.arange(len(nodes)) if cells is None else np.asarray(cells, np.int64)
+        position = self.positions(source)
+        stop = (position >= 0)[recording.address]
+        home = None
+        if self.array(source).role == "argument":
+            stop &= self._is_input
+            alive = self.from_data
+        else:
+            alive = np.arange(len(recording)) > 0
+            home = np.ascontiguousarray(self.array(of).addresses[..., 0]).ravel()
+        paths = Paths.starting(np.repeat(owners, nodes.shape[1]), nodes[owners].ravel())
+        width = max(1, int(np.prod(self.array(source).shape)))
+        keys = [
+            arrived.owner * width + position[recording.address[arrived.node]]
+            for arrived in self.walker.walk(
+                paths, stop=stop, alive=alive, kinds=kinds, home=home, limit=limit
+            )
+        ]
+        return np.divmod(distinct(np.concatenate([np.zeros(0, np.int64), *keys])), width)
+
+    def reach(
+        self, name: str, cell: int | Sequence[int], kinds: str | Collection[str] = KINDS
+    ) -> dict[str, set[Cell]]:
+        """The cells of the outputs whose final value depends on this cell of an argument."""
+        recording = self.recording
+        if self.array(name).role != "argument":
+            arguments = ", ".join(self.inputs()) or "none"
+            raise MatrixlogError(f"{name} is not an argument. The arguments are: {arguments}.")
+        addresses = self.array(name).addresses[self.cell(name, cell)]
+        seeds = self._is_input & np.isin(recording.address, addresses)
+        reached = self._downstream(seeds, check_kinds(kinds))
+        return _cell_sets(
+            {output: reached[self.final_nodes(output)].any(axis=-1) for output in self.outputs()}
+        )
+
+    def _downstream(self, seeds: Mask, wanted: tuple[int, ...]) -> Mask:
+        """What `seeds` reach by a path of a wanted kind."""
+        recording = self.recording
+        if len(wanted) == len(KINDS):
+            return downstream(recording, seeds)
+        indexed = recording.nodes_with(INDEXED_OPS)
+        edges = [recording.left, recording.right * ~indexed]
+        weaker = downstream(recording, seeds, *edges)
+        reached = weaker & (0 in wanted)
+        for kind, column in ((1, recording.right * indexed), (2, recording.control)):
+            edges.append(column)
+            exactly = downstream(recording, weaker[column], *edges)
+            reached |= exactly & (kind in wanted)
+            weaker = weaker | exactly
+        return reached
+
+    @cached_property
+    def _is_input(self) -> Mask:
+        return self.recording.nodes_with(["input"])
+
+
+def distinct(keys: Longs) -> Longs:
+    """The sorted distinct keys. Sorting is several times quicker than `np.unique`'s hashing."""
+    keys = np.sort(keys)
+    return keys[np.concatenate(([True], keys[1:] != keys[:-1]))] if len(keys) else keys
+
+
+def _unravel(flat: Sequence[int], shape: tuple[int, ...]) -> list[Cell]:
+    if not shape:
+        return [() for _ in flat]
+    return list(zip(*(axis.tolist() for axis in np.unravel_index(flat, shape)), strict=True))
+
+
+def _cell_sets(masks: dict[str, Mask | np.bool_]) -> dict[str, set[Cell]]:
+    return {
+        name: set(_unravel(np.flatnonzero(mask).tolist(), mask.shape))
+        for name, mask in masks.items()
+        if mask.any()
+    }
