@@ -8,6 +8,8 @@ from matrixlog.analysis.graph import KINDS, Graph
 from matrixlog.model import saved
 from matrixlog.model.files import StrPath
 from matrixlog.model.recording import Cell, Recording
+from matrixlog.render.show import Selection, show, whole_map
+from matrixlog.render.window import Room
 
 
 class Trace:
@@ -31,6 +33,17 @@ class Trace:
         `kinds` narrows the dependence to some of "data", "index" and "control".
         """
         return self.graph.sources(array, cell, kinds)
+
+    def map(self, of: str, source: str, at: int | Sequence[int] | None = None) -> str:
+        """What each cell of `of`, or the cell `at`, needs of `source`, as `MatrixLog` draws it."""
+        return whole_map(self.graph, of, source, at)
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self.recording.name}: {', '.join(self.recording.arrays)}>"
+
+    def __str__(self) -> str:
+        """What `matrixlog show` prints."""
+        return "\n\n".join(block.plain for block in show(self.graph, Selection(), Room()))
 
     def save(self, path: StrPath) -> None:
         """Writes the trace for `load`, all or nothing.

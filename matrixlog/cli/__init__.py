@@ -86,7 +86,7 @@ def _dispatch(argv: list[str], owns_process: bool) -> int:
 
 
 class _HelpFormatter(argparse.HelpFormatter):
-    """Wraps each paragraph to the terminal, and leaves examples whole so that they can be copied."""
+    """Wraps each paragraph to the terminal, and leaves examples whole for copying."""
 
     def _fill_text(self, text: str, width: int, indent: str) -> str:
         if text.startswith("example:"):

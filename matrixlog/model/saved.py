@@ -115,9 +115,9 @@ class _Reader:
 
     def decode(self, value: Any, annotation: Any, where: str) -> Any:
         origin, parameters = get_origin(annotation), get_args(annotation)
-        if isinstance(value, dict) and dataclasses.is_dataclass(annotation):
+        if isinstance(value, dict) and hasattr(annotation, "__dataclass_fields__"):
             fields = _fields_of(annotation)
-            return annotation(  # type: ignore[operator]
+            return annotation(
                 **{key: self.decode(value[key], fields[key], key) for key in fields if key in value}
             )
         if isinstance(value, dict) and origin is dict:

@@ -1,0 +1,1 @@
+"""ASCII maps, rich text and HTML. Data in, text out."""
