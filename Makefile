@@ -1,0 +1,30 @@
+# Every target does its own set-up. `make PYTHON=python3.13 test` chooses the interpreter.
+BIN := .venv/bin
+
+.PHONY: demo test lint adapter
+
+demo: adapter
+	@$(BIN)/matrixlog demo
+
+test: .venv/dev.stamp adapter
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -ra $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+adapter: .venv/base.stamp
+	@sh scripts/ensure-adapter.sh $(BIN)/python
+
+$(BIN)/pip:
+	@sh scripts/make-venv.sh $(PYTHON)
+
+.venv/base.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/dev.stamp: .venv/base.stamp
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
