@@ -9,6 +9,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from matrixlog.gpu import DeviceArray as DeviceArray
+    from matrixlog.gpu import Kernel as Kernel
+    from matrixlog.gpu import device as device
     from matrixlog.log import MatrixLog as MatrixLog
     from matrixlog.model.errors import MatrixlogError as MatrixlogError
     from matrixlog.trace import Trace as Trace
@@ -22,6 +25,7 @@ _HOMES = {
     "Trace": "matrixlog.trace",
     "assert_equivalent": "matrixlog.check",
     "check": "matrixlog.check",
+    "device": "matrixlog.gpu",
     "load": "matrixlog.trace",
     "trace": "matrixlog.tracer",
 }

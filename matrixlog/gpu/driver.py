@@ -1,0 +1,205 @@
+"""The device that kernels run on, and what is known of it."""
+
+import math
+import threading
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from wgpu.backends.wgpu_native._api import ffi, libf
+
+from matrixlog.gpu import adapter
+from matrixlog.gpu.commands import Commands, Range
+from matrixlog.gpu.memory import Memory, Pool, Transfers
+from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
+from matrixlog.gpu.timer import Timer
+from matrixlog.model.gpu_errors import LimitError, LoopCutError
+from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.packing import Bytes
+from matrixlog.wgsl.rewrite import Program, guard_loops, unchanged
+from matrixlog.wgsl.shader import Shader
+
+_FILL = """
+struct Job { pattern: vec2u, first: u32 }
+@group(0) @binding(0) var<storage, read_write> words: array<u32>;
+@group(0) @binding(1) var<uniform> job: Job;
+@compute @workgroup_size(256) fn fill(@builtin(global_invocation_id) id: vec3u) {
+    if job.first + id.x < arrayLength(&words) { words[job.first + id.x] = job.pattern[id.x % 2u]; }
+}"""
+_FILL_BYTES = 32 << 20  # A dispatch: under every adapter's limits.
+_LONG_LOOP = """
+@group(0) @binding(0) var<storage, read_write> result: array<u32, 2>;
+@compute @workgroup_size(1) fn long_loop() {
+    while result[0] < result[1] + 70000u { result[0]++; }
+}"""
+_SUBGROUP_SIZE = """
+@group(0) @binding(0) var<storage, read_write> result: array<u32, 2>;
+@compute @workgroup_size(128) fn subgroup(@builtin(subgroup_size) size: u32) { result[0] = size; }
+"""
+_opening = threading.Lock()
+
+
+def loop_cut(label: str) -> LoopCutError:
+    return LoopCutError(
+        f"The software driver cut a loop short in {label}, so its results are wrong. This is no "
+        "fault of the kernel: this version of lavapipe lets the loops of every 8 invocations turn "
+        "65,535 times in all. Use a smaller input, a GPU, or a newer Mesa (conda-forge's "
+        "mesa-lavapipe, chosen with VK_DRIVER_FILES). A loop that never ends looks the same."
+    )
+
+
+class Device:
+    """A wgpu device. Public are its description, `synchronize` and `timer`."""
+
+    def __init__(self, raw: Any) -> None:
+        info = raw.adapter.info
+        self.name: str = info["device"]
+        self.backend: str = info["backend_type"]
+        self.software: bool = info["adapter_type"] == "CPU"
+        self.limits: dict[str, int] = dict(raw.limits)
+        self.features = frozenset(raw.features)
+
+        self.raw = raw
+        self.commands = Commands(raw)
+        self.pool = Pool(self.commands, (256 << 20) if self.software else (4 << 30))
+        self.transfers = Transfers(self.commands, self.pool)
+        self.running_timer: Timer | None = None
+        self._guarded: dict[str, int] = {}  # The mark that each kernel leaves when it is cut.
+        self._may_be_cut = False
+
+    def __repr__(self) -> str:
+        return f"<Device {adapter.describe(self.raw.adapter)}>"
+
+    @cached_property
+    def subgroup_sizes(self) -> tuple[int, int] | None:
+        """The least and the greatest size of a subgroup, or None without subgroups."""
+        if not self.features & {"subgroup", "subgroups"}:
+            return None
+        info = ffi.new("WGPUAdapterInfo *")
+        libf.wgpuAdapterGetInfo(self.raw.adapter._internal, info)
+        sizes = int(info.subgroupMinSize), int(info.subgroupMaxSize)
+        libf.wgpuAdapterInfoFreeMembers(info[0])
+        if sizes[0]:
+            return sizes
+        # wgpu does not report them yet. These vendors' drivers use one size for all kernels.
+        if self.raw.adapter.info["vendor"].lower().startswith(("nvidia", "llvmpipe")):
+            size = self._probe(_SUBGROUP_SIZE)
+            return size, size
+        return 4, 128
+
+    @cached_property
+    def cuts_loops(self) -> bool:
+        """Whether the driver ends long loops early."""
+        return self.software and self._probe(_LONG_LOOP) != 70000
+
+    def synchronize(self) -> None:
+        """Wait until everything queued has run."""
+        with self.commands:
+            self.read(self._state.range)
+
+    def timer(self, each: bool = False) -> Timer:
+        """A context that measures device time, with `each` that of every dispatch too."""
+        return Timer(self, each)
+
+    # The methods below are called inside `with device.commands`.
+
+    @cached_property
+    def _state(self) -> Memory:
+        return self.zeros(8)
+
+    def zeros(self, nbytes: int) -> Memory:
+        memory = self.pool.allocate(nbytes)
+        self.commands.encoder().clear_buffer(memory.buffer)
+        return memory
+
+    def _build(self, entry: EntryPoint, program: Program, module: Any = None) -> Pipeline:
+        module = module or compile_module(self.raw, program.code, entry.shader.source.path)
+        slots, layout = [slot(each) for each in entry.bindings], buffer_layout(entry.bindings)
+        return Pipeline(self.raw, module, program, slots, layout, label=entry.name)
+
+    def _own_pipeline(self, code: str) -> Pipeline:
+        entry = EntryPoint(Shader(code), None, {})
+        return self._build(entry, unchanged(entry))
+
+    def _probe(self, code: str) -> int:
+        with self.commands:
+            result, pipeline = self.zeros(8), self._own_pipeline(code)
+            self.commands.dispatch(pipeline.raw, pipeline.bind_groups(result.range), (1, 1, 1))
+            return int(self.transfers.read(result.range).view(np.uint32)[0])
+
+    def pipeline(self, entry: EntryPoint, module: Any) -> tuple[Pipeline, tuple[Range, ...]]:
+        """The pipeline for plain runs of `entry`, and what to bind after its own bindings."""
+        if not (entry.has_loops and self.cuts_loops):
+            return self._build(entry, unchanged(entry), module), ()
+        mark = self._guarded.setdefault(entry.label, len(self._guarded) + 1)
+        return self._build(entry, guard_loops(entry, mark)), (self._state.range,)
+
+    def check_entry(self, entry: EntryPoint) -> None:
+        """Raise LimitError if the adapter cannot run `entry`. Some drivers would try."""
+        spaces = [each.space for each in entry.bindings]
+        size = entry.workgroup_size
+        needs = {
+            "max-compute-invocations-per-workgroup": math.prod(size),
+            **{f"max-compute-workgroup-size-{a}": n for a, n in zip("xyz", size, strict=True)},
+            "max-compute-workgroup-storage-size": entry.workgroup_bytes,
+            "max-storage-buffers-per-shader-stage": spaces.count("storage"),
+            "max-uniform-buffers-per-shader-stage": spaces.count("uniform"),
+            "max-bind-groups": max((slot(each)[0] + 1 for each in entry.bindings), default=0),
+        }
+        for limit, need in needs.items():
+            if need > self.limits[limit]:
+                raise LimitError(
+                    f"{entry.label} needs {need:,} where the adapter's {limit} is "
+                    f"{self.limits[limit]:,}."
+                )
+
+    def run(
+        self,
+        pipeline: Pipeline,
+        resources: tuple[Any, ...],
+        workgroups: tuple[int, int, int] | Range,
+        immediates: bytes = b"",
+    ) -> None:
+        groups = pipeline.bind_groups(*resources)
+        if self.running_timer:
+            self.running_timer.before_dispatch(pipeline.label)
+        self._may_be_cut = bool(self._guarded)
+        self.commands.dispatch(pipeline.raw, groups, workgroups, immediates)
+
+    def read(self, source: Range, out: Bytes | None = None) -> Bytes:
+        """The bytes of `source` once all queued work is done, unless a loop of it was cut."""
+        if self._may_be_cut:
+            self._may_be_cut = False
+            if mark := int(self.transfers.read(self._state.range).view(np.uint32)[0]):
+                self.commands.encoder().clear_buffer(self._state.buffer)
+                raise loop_cut(list(self._guarded)[mark - 1])
+        return self.transfers.read(source, out)
+
+    @cached_property
+    def _fill(self) -> Pipeline:
+        return self._own_pipeline(_FILL)
+
+    def fill(self, target: Range, cell: bytes) -> None:
+        """Repeat `cell` over `target`."""
+        buffer, offset, size = target
+        if (offset | size) % 4 or (any(cell) and 8 % len(cell)):
+            self.transfers.write(target, np.tile(np.frombuffer(cell, np.uint8), size // len(cell)))
+        elif any(cell):
+            for start in range(offset, offset + size, _FILL_BYTES):
+                count, lead = min(_FILL_BYTES, offset + size - start), start % 256
+                job = cell * (8 // len(cell)) + (lead // 4).to_bytes(8, "little")
+                resources = Range(buffer, start - lead, lead + count), self.pool.constant(job)
+                self.run(self._fill, resources, (-(-count // 1024), 1, 1))
+        elif size:
+            self.commands.encoder().clear_buffer(buffer, offset, size)
+
+
+@cache
+def _open() -> Device:
+    return Device(adapter.open_device())
+
+
+def device() -> Device:
+    """The device of this process, opened on first use. Raises NoAdapterError with advice."""
+    with _opening:
+        return _open()

@@ -1,0 +1,204 @@
+"""Kernel: a WGSL entry point that is called like a function."""
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from matrixlog.gpu.array import DeviceArray
+from matrixlog.gpu.binding import Argument, Binder
+from matrixlog.gpu.commands import Range
+from matrixlog.gpu.driver import device
+from matrixlog.gpu.pipeline import Pipeline, compile_module
+from matrixlog.model.gpu_errors import BindingError, LimitError, ShaderError
+from matrixlog.model.names import no_such
+from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.lexer import MAX_CHARACTERS
+from matrixlog.wgsl.shader import Shader, Variable
+
+Workgroups = int | Sequence[int] | DeviceArray
+
+
+def _load(source: str | os.PathLike[str]) -> tuple[str, str]:
+    """The text and the path. A string is a path unless it looks like code."""
+    if isinstance(source, str):
+        named = source.endswith(".wgsl") and "\n" not in source
+        if not named and (not source or set(source) & set("\n{;")):
+            return source, "<wgsl>"
+    path = os.fspath(source)
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(4 * MAX_CHARACTERS + 1)
+        return data.decode(errors="strict" if len(data) <= MAX_CHARACTERS else "replace"), path
+    except OSError as error:
+        raise ShaderError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError:
+        raise ShaderError(f"Cannot read {path}: it is not UTF-8 text.") from None
+
+
+@lru_cache(maxsize=256)
+def _module(text: str, path: str) -> "_Module":
+    return _Module(text, path)
+
+
+class _Module:
+    """A valid module. Kernels made from the same text share it, and so their pipelines."""
+
+    def __init__(self, text: str, path: str) -> None:
+        self.shader = Shader(text, path)
+        self.device = device()
+        with self.device.commands:
+            self.raw = compile_module(self.device.raw, self.shader.code, path)
+        self.entry = lru_cache(maxsize=256)(self._entry)
+
+    def _entry(self, name: str | None, *overrides: tuple[str, object]) -> "_Entry":
+        return _Entry(self, EntryPoint(self.shader, name, dict(overrides)))
+
+
+class _Entry:
+    """An entry point that the device can run."""
+
+    def __init__(self, module: _Module, point: EntryPoint) -> None:
+        self.point = point
+        self._module = module
+        for variable in point.variables.values():
+            if variable.space not in ("storage", "uniform", "workgroup", "private"):
+                raise BindingError(
+                    f"`{variable.name}` at line {variable.line} is no buffer, and a Kernel binds "
+                    "only buffers. `matrixlog sanitize` checks wgpu programs that use textures."
+                )
+        module.device.check_entry(point)
+        self.needs = frozenset(variable.name for variable in point.bindings)
+        self.binder = Binder(module.device, point.bindings)
+
+    @cached_property
+    def plain(self) -> tuple[Pipeline, tuple[Range, ...]]:
+        return self._module.device.pipeline(self.point, self._module.raw)
+
+
+class Kernel:
+    """WGSL source, or the path of a file of it, as a function of its bindings.
+
+    `entry` may be left out where there is one entry point. Raises ShaderError for invalid WGSL.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        entry: str | None = None,
+        overrides: Mapping[str, object] | None = None,
+    ) -> None:
+        self._module = _module(*_load(source))
+        self._choose(entry, overrides or {})
+
+    def _choose(self, name: str | None, overrides: Mapping[str, object]) -> None:
+        shader = self._module.shader
+        self._name = shader.entry_name(name) if name or not shader.entries else None
+        self._overrides = shader.checked_overrides(overrides) if overrides else {}
+        self._variants: dict[Any, Kernel] = {}
+
+    def entry(self, name: str | None = None, /, **overrides: object) -> "Kernel":
+        """A kernel for another entry point of this module, or with further overrides."""
+        key = (name, repr(overrides))
+        if key not in self._variants:
+            variant = Kernel.__new__(Kernel)
+            variant._module = self._module
+            variant._choose(name or self._name, self._overrides | overrides)
+            if len(self._variants) >= 256:
+                self._variants.clear()
+            self._variants[key] = variant
+        return self._variants[key]
+
+    @cached_property
+    def _entry(self) -> _Entry:
+        return self._module.entry(self._name, *sorted(self._overrides.items()))
+
+    @property
+    def source(self) -> str:
+        return self._module.shader.source.text
+
+    @property
+    def path(self) -> str:
+        return self._module.shader.source.path
+
+    @property
+    def bindings(self) -> Mapping[str, Variable]:
+        """Every binding that the module declares, with its `line`, `type` and `writable`."""
+        return self._module.shader.bindings
+
+    @property
+    def workgroup_size(self) -> tuple[int, int, int]:
+        return self._entry.point.workgroup_size
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self._name or ', '.join(self._module.shader.entries)} of {self.path}>"
+
+    def __call__(
+        self,
+        bindings: Mapping[str, object] | None = None,
+        /,
+        *,
+        workgroups: Workgroups,
+        **named: object,
+    ) -> None:
+        """Dispatch `workgroups`: up to three counts, or a DeviceArray that holds three.
+
+        Host values in writable bindings hold the results on return. Without any, the dispatch is
+        only queued. `bindings` serves for names that cannot be keywords.
+        """
+        entry, gpu = self._entry, self._module.device
+        if bindings is not None and not isinstance(bindings, Mapping):
+            raise BindingError(f"Pass bindings by name: {', '.join(self.bindings)}.")
+        values = {**bindings, **named} if bindings else named
+        if values.keys() != entry.needs:
+            self._check_names(values)
+        counts = self._counts(workgroups)
+        with gpu.commands:
+            arguments = entry.binder.bind(values)
+            if isinstance(counts, Range):
+                _refuse_written_counts(counts, arguments)
+            pipeline, extra = entry.plain
+            gpu.run(pipeline, (*[each.range for each in arguments], *extra), counts)
+            entry.binder.write_back(arguments)
+
+    def _check_names(self, values: Mapping[str, object]) -> None:
+        for name in values:
+            if name not in self.bindings:
+                raise BindingError(f"{self.path} has {no_such('binding', name, self.bindings)}")
+        point = self._entry.point
+        if missing := [each for each in point.bindings if each.name not in values]:
+            listed = ", ".join(f"`{each.name}` ({each.type}, line {each.line})" for each in missing)
+            raise BindingError(f"{point.label} needs a value for {listed}.")
+
+    def _counts(self, workgroups: Any) -> tuple[int, int, int] | Range:
+        if isinstance(workgroups, DeviceArray):
+            if workgroups.size != 3 or workgroups.dtype != np.uint32:
+                raise BindingError(f"`workgroups` must hold three uint32, not be {workgroups!r}.")
+            return workgroups.range
+        try:
+            several = hasattr(workgroups, "__len__")
+            counts = [*map(operator.index, workgroups if several else (workgroups,))]
+        except TypeError:
+            counts = []
+        if not 1 <= len(counts) <= 3 or min(counts) < 0:
+            raise BindingError(f"`workgroups` must be one to three counts, not {workgroups!r}.")
+        limit = self._module.device.limits["max-compute-workgroups-per-dimension"]
+        if max(counts) > limit:
+            raise LimitError(
+                f"`workgroups` is {workgroups}, and the adapter's "
+                f"max-compute-workgroups-per-dimension is {limit:,}. Spread them over two axes."
+            )
+        x, y, z, *_ = *counts, 1, 1
+        return x, y, z
+
+
+def _refuse_written_counts(counts: Range, arguments: list[Argument]) -> None:
+    for argument in arguments:
+        if argument.variable.writable and argument.range.buffer is counts.buffer:
+            raise BindingError(
+                f"`workgroups` lies in the DeviceArray of the writable `{argument.variable.name}`."
+            )

@@ -1,0 +1,103 @@
+"""Compiled programs and their bind groups."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import wgpu
+
+from matrixlog.gpu.commands import Range, cause
+from matrixlog.model.gpu_errors import LimitError, ShaderError
+from matrixlog.wgsl.rewrite import Program
+from matrixlog.wgsl.shader import Variable
+
+Slot = tuple[int, int]
+"""A group and a binding."""
+Layout = Mapping[Slot, Mapping[str, Any]]
+"""For each slot, its bind group layout entry, less the binding and the visibility."""
+
+
+def slot(variable: Variable) -> Slot:
+    return variable.group or 0, variable.binding or 0
+
+
+def buffer_layout(variables: Iterable[Variable]) -> Layout:
+    def kind(variable: Variable) -> str:
+        if variable.space == "uniform":
+            return "uniform"
+        return "storage" if variable.writable else "read-only-storage"
+
+    return {slot(variable): {"buffer": {"type": kind(variable)}} for variable in variables}
+
+
+def _refusal(error: Exception, what: str) -> Exception:
+    if "device is lost" in str(error):
+        return error
+    exceeded = any(word in str(error) for word in ("limit", "Too many", "exceeds", "at most"))
+    kind = LimitError if exceeded and "ShaderModule" not in str(error) else ShaderError
+    return kind(f"{what}: {cause(error)}")
+
+
+def compile_module(raw: Any, code: str, path: str) -> Any:
+    try:
+        return raw.create_shader_module(code=code)
+    except wgpu.GPUError as error:
+        raise _refusal(error, f"{path} is not valid WGSL") from None
+
+
+class Pipeline:
+    """A program, compiled. Its resources are those of `slots`, then its extra bindings.
+
+    With no `layout`, wgpu derives one.
+    """
+
+    def __init__(
+        self,
+        raw: Any,
+        module: Any,
+        program: Program,
+        slots: Sequence[Slot],
+        layout: Layout | None,
+        *,
+        label: str,
+        immediate_size: int = 0,
+    ) -> None:
+        self.label = label
+        self._device = raw
+        extra = [(0, binding) for binding in program.extra_bindings]
+        self._slots = [*slots, *extra]
+        groups = range(1 + max((group for group, _ in self._slots), default=-1))
+        stage = {"module": module, "entry_point": program.entry, "constants": program.constants}
+        try:
+            pipeline_layout = "auto"
+            if layout is not None:
+                entries = {**layout, **{each: {"buffer": {"type": "storage"}} for each in extra}}
+                self._layouts = [self._group_layout(entries, group) for group in groups]
+                pipeline_layout = raw.create_pipeline_layout(
+                    bind_group_layouts=self._layouts, immediate_size=immediate_size
+                )
+            self.raw = raw.create_compute_pipeline(layout=pipeline_layout, compute=stage)
+            if layout is None:
+                self._layouts = [self.raw.get_bind_group_layout(group) for group in groups]
+        except wgpu.GPUError as error:
+            raise _refusal(error, f"{label} cannot run") from None
+        self.bind_groups = lru_cache(maxsize=256)(self._bind_groups)
+
+    def _group_layout(self, entries: Layout, group: int) -> Any:
+        return self._device.create_bind_group_layout(
+            entries=[
+                {**entries[each], "binding": each[1], "visibility": wgpu.ShaderStage.COMPUTE}
+                for each in self._slots
+                if each[0] == group
+            ]
+        )
+
+    def _bind_groups(self, *resources: Any) -> list[Any]:
+        entries: list[list[dict[str, Any]]] = [[] for _ in self._layouts]
+        for (group, binding), resource in zip(self._slots, resources, strict=True):
+            resource = resource._asdict() if isinstance(resource, Range) else resource
+            entries[group].append({"binding": binding, "resource": resource})
+        return [
+            self._device.create_bind_group(layout=layout, entries=each)
+            for layout, each in zip(self._layouts, entries, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""WGSL as text: lexer, parser, memory layout and instrumenter. Nothing here touches a device."""

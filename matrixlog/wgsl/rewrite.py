@@ -1,0 +1,175 @@
+"""Rewrites an entry point by source span, and wraps it in a new one."""
+
+from dataclasses import dataclass
+from itertools import count
+
+from matrixlog.wgsl import syntax as s
+from matrixlog.wgsl import types as t
+from matrixlog.wgsl.entry import EntryPoint
+
+_BUILTINS = {"workgroup_id": "vec3u", "num_workgroups": "vec3u", "local_invocation_index": "u32"}
+_NAMES_WE_USE = frozenset(
+    (
+        *t.DTYPES,
+        *(f"vec{n}{suffix}" for n in "234" for suffix in ("", "u")),
+        *(f"mat{n}x{m}" for n in "234" for m in "234"),
+        *("array", "arrayLength", "atomic", "atomicAdd", "atomicMax", "atomicStore", "bitcast"),
+        *("max", "min", "select", "subgroupMin", "workgroupBarrier"),
+    )
+)
+
+
+@dataclass(frozen=True)
+class Program:
+    """WGSL that is ready to compile."""
+
+    code: str
+    entry: str
+    constants: dict[str, float]
+    extra_bindings: tuple[int, ...] = ()
+    """The writable storage buffers that were added to group 0."""
+
+
+class Rewriter:
+    """Writes out what an entry point uses. Subclasses change `text` for some nodes.
+
+    A declaration that shadows one of WGSL's names is renamed, so that added code can rely on them.
+    """
+
+    def __init__(self, entry: EntryPoint) -> None:
+        self.entry = entry
+        self.source = entry.shader.source
+        self.prefix = next(p for n in count() if (p := f"ml{n}_") not in self.source.text)
+        self.added: list[str] = []
+        self._parameters: list[str] = []
+        self._builtins: dict[str, str] = {}
+        self._extra_bindings: list[int] = []
+
+    def renamed(self, name: str) -> str:
+        return f"{self.prefix}own_{name}" if name in _NAMES_WE_USE else name
+
+    def spelled(self, kind: t.Type) -> str:
+        if isinstance(kind, t.Array):
+            return f"array<{self.spelled(kind.element)}, {kind.count}>"
+        if isinstance(kind, t.Scalar):
+            return kind.name
+        return self.renamed(kind.name) if isinstance(kind, t.Struct) else str(kind)
+
+    def text(self, node: s.Node) -> str:
+        """The new text of `node`."""
+        return self.spliced(node, {})
+
+    def spliced(self, node: s.Node, given: dict[s.Node, str]) -> str:
+        """The text of `node`, with `given` for some children and `text` for the others."""
+        edits = [
+            (child.start, child.end, given[child] if child in given else self.text(child))
+            for child in s.children(node)
+        ]
+        if isinstance(node, s.Name) and node.target:
+            edits.append((node.start, node.start + len(node.name), self.renamed(node.name)))
+        elif isinstance(node, s.Declaration) and getattr(node, "keyword", "") != "member":
+            end = node.name_start + len(node.name)
+            edits.append((node.name_start, end, self.renamed(node.name)))
+        code, position, pieces = self.entry.shader.code, node.start, []
+        for start, end, new in sorted(edits):
+            pieces += [code[position:start], new]
+            position = end
+        return "".join(pieces) + code[position : node.end]
+
+    def add_binding(self, name: str, kind: str, taken: frozenset[int] = frozenset()) -> None:
+        """Declare a writable storage buffer at a free binding of group 0."""
+        used = {each.binding for each in self.entry.shader.bindings.values() if each.group == 0}
+        used |= {*taken, *self._extra_bindings}
+        self._extra_bindings.append(next(n for n in count() if n not in used))
+        self.added.append(
+            f"@group(0) @binding({self._extra_bindings[-1]}) "
+            f"var<storage, read_write> {name}: {kind};"
+        )
+
+    def builtin(self, name: str) -> str:
+        """An expression for a built-in value inside the new entry point."""
+        if name not in self._builtins:
+            self._builtins[name] = self._declared_builtin(name) or self._new_builtin(name)
+        return self._builtins[name]
+
+    def _declared_builtin(self, name: str) -> str | None:
+        for parameter in self.entry.function.parameters:
+            path = self.renamed(parameter.name)
+            places = [(parameter, path)]
+            holder = parameter.type.target if parameter.type else None
+            while isinstance(holder, s.Alias):
+                holder = holder.type.target
+            if isinstance(holder, s.Struct):
+                places = [(member, f"{path}.{member.name}") for member in holder.members]
+            for node, expression in places:
+                attribute = node.attribute("builtin")
+                if attribute and getattr(attribute.arguments[0], "name", "") == name:
+                    return expression
+        return None
+
+    def _new_builtin(self, name: str) -> str:
+        self._parameters.append(
+            f"@builtin({name}) {self.prefix}{name}: {_BUILTINS.get(name, 'u32')}"
+        )
+        return self.prefix + name
+
+    def if_cut(self, zero: str, statement: str) -> str:
+        """Code that runs `statement` if the driver has begun to end loops early.
+
+        Lavapipe before Mesa 24 gives all loops of 8 invocations 65,535 turns, then runs each at
+        most once. `zero` must be 0 at run time and unknown to the compiler.
+        """
+        if not self.entry.has_loops:
+            return ""
+        turns = f"{self.prefix}turns"
+        return (
+            f"var {turns} = 0u; while {turns} < {zero} + 2u {{ {turns}++; }} "
+            f"if {turns} < 2u {{ {statement} }}"
+        )
+
+    def program(self, before: str, after: str) -> Program:
+        """The entry point as a plain function, called by a new one between the given code."""
+        entry, function, code = self.entry, self.entry.function, self.entry.shader.code
+        parts = [code[each.start : each.end] for each in entry.shader.module.directives]
+        try:
+            for node in entry.reachable:
+                parts.append(self._demoted(function) if node is function else self.text(node) + ";")
+        except RecursionError:
+            raise self.source.too_much(node.start, "this is nested too deeply") from None
+        attributes = " ".join(self.text(each) for each in function.attributes)
+        parameters = ", ".join([*map(self.text, function.parameters), *self._parameters])
+        arguments = ", ".join(self.renamed(each.name) for each in function.parameters)
+        wrapper = (
+            f"{attributes} fn {self.prefix}main({parameters}) {{\n"
+            f"{before}\n{self.prefix}body({arguments});\n{after}\n}}"
+        )
+        return Program(
+            "\n".join([*parts, *self.added, wrapper]),
+            f"{self.prefix}main",
+            {self.renamed(key): value for key, value in entry.pipeline_constants().items()},
+            tuple(self._extra_bindings),
+        )
+
+    def _demoted(self, function: s.Function) -> str:
+        parameters = ", ".join(
+            f"{self.renamed(each.name)}: {self.text(each.type)}"
+            for each in function.parameters
+            if each.type
+        )
+        filters = " ".join(self.text(a) for a in function.attributes if a.name == "diagnostic")
+        return f"{filters} fn {self.prefix}body({parameters}) {self.text(function.body)}"
+
+
+def unchanged(entry: EntryPoint) -> Program:
+    return Program(entry.shader.code, entry.name, entry.pipeline_constants())
+
+
+def guard_loops(entry: EntryPoint, mark: int) -> Program:
+    """`entry`, made to store `mark` in the first word of an added buffer if a loop was cut.
+
+    The buffer's second word must be 0.
+    """
+    rewriter = Rewriter(entry)
+    state = f"{rewriter.prefix}state"
+    rewriter.add_binding(state, "array<u32, 2>")
+    return rewriter.program("", rewriter.if_cut(f"{state}[1]", f"{state}[0] = {mark}u;"))
