@@ -18,6 +18,10 @@ _SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32", "": "f32"}
 _WORD = 0xFFFFFFFF
 
 
+class _Unsigned(int):
+    """A `u32`. Its arithmetic wraps, which shows in `~0u >> 1u`."""
+
+
 def _divide(a: Constant, b: Constant) -> Constant:
     if isinstance(a, float) or isinstance(b, float):
         return a / b
@@ -151,14 +155,15 @@ class Constants:
 
     def integer(self, node: s.Expression) -> int:
         try:
-            return operator.index(self._value(node))
+            return int(operator.index(self._value(node)))
         except (ArithmeticError, LookupError, TypeError, AttributeError) as error:
             raise self._source.error(node.start, f"cannot work out this size: {error}") from None
 
     def _value(self, node: s.Expression) -> Constant:
         match node:
             case s.Literal():
-                return number(node.text)
+                value = number(node.text)
+                return _Unsigned(value) if node.text.endswith("u") else value
             case s.Parenthesis():
                 return self._value(node.inner)
             case s.Name(target=s.Value(keyword="const" | "override") as declared):
@@ -225,9 +230,11 @@ def _flat(value: Constant) -> list[Constant]:
 def _each(function: Callable[..., Constant], *values: Constant) -> Constant:
     count = max((len(value) for value in values if isinstance(value, list)), default=0)
     if not count:
-        return function(*values)
+        result = function(*values)
+        wraps = type(result) is int and isinstance(values[0], _Unsigned)
+        return _Unsigned(result & _WORD) if wraps else result
     rows = zip(*(v if isinstance(v, list) else [v] * count for v in values), strict=False)
-    return [function(*row) for row in rows]
+    return [_each(function, *row) for row in rows]
 
 
 def _convert(kind: t.Type, value: Constant) -> Constant:
@@ -239,4 +246,4 @@ def _convert(kind: t.Type, value: Constant) -> Constant:
         return bool(value)
     if kind.name[0] == "f":
         return float(value)
-    return int(value) & _WORD if kind.name == "u32" else int(value)
+    return _Unsigned(int(value) & _WORD) if kind.name == "u32" else int(value)

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+import matrixlog as ml
+from matrixlog.gpu import memory
+from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError
+
+
+@pytest.mark.parametrize(
+    ("given", "held"),
+    [("f8", "f4"), ("i8", "i4"), ("u8", "u4"), ("?", "u4"), ("u1", "u1"), (">i2", "i2")],
+)
+def test_round_trip(given, held):
+    host = np.arange(15).reshape(3, 5).astype(given).T
+    back = ml.DeviceArray(host).numpy()
+    assert back.dtype == held
+    assert np.array_equal(back, host)
+
+
+def test_transfers_in_several_chunks(monkeypatch):
+    monkeypatch.setattr(memory, "_CHUNK", 1 << 16)
+    monkeypatch.setattr(memory, "_SLICE", 1 << 12)
+    host = np.random.default_rng(0).random(100_003, np.float32)
+    wide = np.zeros(100_003)
+    assert ml.DeviceArray(host).numpy(wide) is wide
+    assert np.array_equal(wide, host)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "i4", "f8"])
+def test_views_write_and_fill_like_numpy(dtype):
+    host = (np.arange(300) % 100).astype(dtype)
+    array = ml.DeviceArray(host, dtype)
+    array[67:201].fill(7)
+    host[67:201] = 7
+    array[1:4].fill(0)
+    host[1:4] = 0
+    array[10:110].write(array[5:105])
+    host[10:110] = host[5:105].copy()
+    array.reshape(-1, 3)[-1].write([1, 2, 3])
+    host[-3:] = 1, 2, 3
+    assert np.array_equal(array.copy(), host)
+    assert np.array_equal(array[4:].view("u4"), host[4:].view("u4"))
+
+
+def test_reused_buffers_are_zeroed_and_live_ones_are_not_reused():
+    array = ml.DeviceArray(np.ones(7777))
+    buffer, view = array.memory.buffer, array[:2]
+    del array
+    assert ml.DeviceArray.zeros(7777).memory.buffer is not buffer
+    assert view.numpy().tolist() == [1, 1]
+    del view
+    again = ml.DeviceArray.zeros(7770)
+    assert again.memory.buffer is buffer
+    assert not again.numpy().any()
+
+
+def test_freeing_a_buffer_that_queued_work_uses(monkeypatch):
+    monkeypatch.setattr(ml.device().pool, "_spare_bytes", 0)
+    kept = ml.DeviceArray([1, 2, 3]).copy()
+    ml.DeviceArray.empty(123_457)
+    assert kept.numpy().tolist() == [1, 2, 3]
+
+
+def test_an_empty_array_exists():
+    assert ml.DeviceArray(np.zeros((0, 3))).copy().numpy().shape == (0, 3)
+
+
+def test_records_must_already_have_the_shaders_layout():
+    kernel = ml.Kernel(
+        """struct Body { id: u32, at: vec2f }
+        @group(0) @binding(0) var<storage, read_write> bodies: array<Body>;
+        @compute @workgroup_size(1) fn main() { bodies[1].at.y = 5.0; }"""
+    )
+    fields = {"names": ["id", "at"], "formats": ["u4", "2f4"]}
+    bodies = ml.DeviceArray.zeros(2, fields | {"offsets": [0, 8]})
+    kernel(bodies=bodies, workgroups=1)
+    assert bodies.numpy()["at"].tolist() == [[0, 0], [0, 5]]
+    with pytest.raises(LayoutError, match="`at` at byte 8"):
+        kernel(bodies=ml.DeviceArray.zeros(2, fields), workgroups=1)
+
+
+@pytest.mark.parametrize(
+    ("act", "kind", "message"),
+    [
+        (lambda: ml.DeviceArray([2**40]), BindingError, "does not fit in int32"),
+        (lambda: ml.DeviceArray(["a"]), BindingError, "numbers or records"),
+        (lambda: ml.DeviceArray.empty(-1), BindingError, "shape"),
+        (lambda: ml.DeviceArray.empty(1 << 60), LimitError, "max-buffer-size"),
+        (lambda: ml.DeviceArray.empty(4)[::2], BindingError, "without a step"),
+        (lambda: ml.DeviceArray.empty(4).reshape(3, -1), BindingError, "reshape"),
+        (lambda: ml.DeviceArray.empty(3).view("f8"), BindingError, "view"),
+        (lambda: ml.DeviceArray.empty(3).write([1]), BindingError, "Cannot write"),
+        (lambda: ml.DeviceArray.empty(3, "u4").fill(-1), BindingError, "does not fit"),
+    ],
+)
+def test_misuse(act, kind, message):
+    with pytest.raises(kind, match=message):
+        act()
