@@ -8,6 +8,8 @@ from matrixlog.analysis.graph import KINDS, Graph
 from matrixlog.model import saved
 from matrixlog.model.files import StrPath
 from matrixlog.model.recording import Cell, Recording
+from matrixlog.render.html.data import PageTooLarge
+from matrixlog.render.html.pages import trace_page
 from matrixlog.render.show import Selection, show, whole_map
 from matrixlog.render.window import Room
 
@@ -44,6 +46,13 @@ class Trace:
     def __str__(self) -> str:
         """What `matrixlog show` prints."""
         return "\n\n".join(block.plain for block in show(self.graph, Selection(), Room()))
+
+    def _repr_html_(self) -> str | None:
+        """The explorable page, for Jupyter; None, which asks for text instead, if too large."""
+        try:
+            return trace_page(self.graph, Selection()).framed()
+        except PageTooLarge:
+            return None
 
     def save(self, path: StrPath) -> None:
         """Writes the trace for `load`, all or nothing.

@@ -31,7 +31,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 if clean, 1 if it found errors, 2 if it could not run."""
     try:
-        status = _dispatch(sys.argv[1:] if argv is None else list(argv), owns_process=argv is None)
+        status = dispatch(sys.argv[1:] if argv is None else list(argv), owns_process=argv is None)
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("\nmatrixlog: interrupted", file=sys.stderr)
@@ -43,7 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _dispatch(argv: list[str], owns_process: bool) -> int:
+def dispatch(argv: list[str], owns_process: bool = False) -> int:
+    """`main`, but Ctrl-C and a closed pipe are left to the caller."""
     if argv[:1] == ["help"]:
         argv = [*argv[1:2], "--help"]
     if not argv or argv[0] in ("-h", "--help"):

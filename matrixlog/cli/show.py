@@ -7,15 +7,20 @@ that share it. An array too large for the terminal is drawn around its marks.
 import argparse
 import itertools
 
+from matrixlog.analysis.graph import Graph
 from matrixlog.cli import CLEAN
 from matrixlog.cli.output import Output
+from matrixlog.cli.pages import add_html, write_page
 from matrixlog.cli.targets import add_target, cell, traced
+from matrixlog.render.html.pages import trace_page
 from matrixlog.render.show import Selection, show
 from matrixlog.render.window import Room
+from matrixlog.render.words import notes
 
 EXAMPLE = """\
 matrixlog show pool.py:pool
-matrixlog show blur.mlog --of dst --from src --at 0,5"""
+matrixlog show blur.mlog --of dst --from src --at 0,5
+matrixlog show blur.py:blur --html blur.html"""
 
 # Two arrays of 64x64, whole.
 _ROOM_FOR_ALL = Room(width=420, height=64, every_mark=True)
@@ -28,22 +33,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--at", type=cell, metavar="CELL", help="one cell, as 0,5 or x=5,y=0")
     parser.add_argument("--all", action="store_true", help="every cell, and every mark")
+    add_html(parser)
     add_target(parser)
 
 
 def run(args: argparse.Namespace, output: Output) -> int:
     selection = Selection(args.of, args.source, args.at, args.all)
-    room = Room(output.width, every_mark=args.all)
-    if output.console.is_terminal:
-        room = Room(output.width, max(10, output.console.height - 6), args.all)
-    elif args.all:
-        room = _ROOM_FOR_ALL
     with traced(args, output) as trace:
-        blocks = show(trace.graph, selection, room)
-        with output.progress("Finding patterns"):
-            first = list(itertools.islice(blocks, 1 if args.all else None))
-        for number, block in enumerate(itertools.chain(first, blocks)):
-            if number:
-                output.print()
-            output.print(block)
+        if not args.html:
+            _print_maps(trace.graph, selection, output)
+            return CLEAN
+        write_page(args.html, trace_page(trace.graph, selection), output)
+        if remarks := notes(trace.recording, output.width):
+            output.print(remarks)
     return CLEAN
+
+
+def _print_maps(graph: Graph, selection: Selection, output: Output) -> None:
+    room = _ROOM_FOR_ALL if selection.every_cell else Room(output.width)
+    if output.console.is_terminal:
+        room = Room(output.width, max(10, output.console.height - 6), selection.every_cell)
+    blocks = show(graph, selection, room)
+    with output.progress("Finding patterns"):
+        ready = list(itertools.islice(blocks, 1 if selection.every_cell else None))
+    for number, block in enumerate(itertools.chain(ready, blocks)):
+        if number:
+            output.print()
+        output.print(block)

@@ -13,6 +13,7 @@ from rich.text import Text
 from matrixlog.model.recording import Cell
 from matrixlog.render.grid import SPACING, as_point, as_size, beside, point_text, size_text
 from matrixlog.render.window import Flat, Room, Window, whole_extent
+from matrixlog.render.words import paragraph
 
 Cells = NDArray[Any] | Iterable[Cell]
 """A mask in the array's shape, an array of flat indices, or index tuples."""
@@ -66,7 +67,7 @@ def cell_map(
         {MARK: needed},
         replace(room, width=rest if rest >= 16 else room.width),
     )
-    return _joined(left, right, room.width, SPACING).append(right.footnote, "dim")
+    return _with_footnote(_joined(left, right, room.width, SPACING), right, room.width)
 
 
 def marked_cells(
@@ -83,7 +84,7 @@ def marked_cells(
     flat = {symbol: _flat(cells, shape) for symbol, cells in marks.items()}
     first = None if focus is None else int(_flat([focus], shape)[0])
     panel = _panel((name, _shape_text(shape)), shape, flat, Room(width), first)
-    return _styled(panel.head, panel.rows).append(panel.footnote, "dim")
+    return _with_footnote(_styled(panel.head, panel.rows), panel, width)
 
 
 def side_by_side(
@@ -169,8 +170,12 @@ def _panel(
     if left_out := int((~window.holds(cells)).sum()):
         box = math.prod(int(np.ptp(axis)) + 1 for axis in np.unravel_index(cells, shape))
         where = f"{'fill' if box == len(cells) else 'lie within'} {span_text(shape, cells)}"
-        footnote = f"\n({len(cells):,} marks {where}; {left_out:,} not drawn)"
+        footnote = f"({left_out:,} not drawn: {len(cells):,} marks {where})"
     return _Panel(head, window.rows(marks), footnote)
+
+
+def _with_footnote(text: Text, panel: _Panel, width: int) -> Text:
+    return text + "\n" + paragraph(panel.footnote, width, "dim") if panel.footnote else text
 
 
 def _joined(left: _Panel, right: _Panel, width: int, spacing: int) -> Text:

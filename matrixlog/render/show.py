@@ -39,7 +39,7 @@ class Selection:
         errors = []
         for name in names.copy():
             try:
-                _flat_cell(graph, name, self.at)
+                flat_cell(graph, name, self.at)
             except MatrixlogError as error:
                 errors.append(error)
                 names.remove(name)
@@ -70,7 +70,7 @@ def shown_cells(graph: Graph, name: str) -> Flat:
 def whole_map(graph: Graph, of: str, source: str, at: int | Sequence[int] | None = None) -> str:
     """Every cell of `of`, or one, in the format of `MatrixLog.to_string`."""
     size, source_size = (grid.as_size(graph.array(name).shape) for name in (of, source))
-    cells = np.arange(math.prod(size)) if at is None else _flat_cell(graph, of, graph.cell(of, at))
+    cells = np.arange(math.prod(size)) if at is None else flat_cell(graph, of, graph.cell(of, at))
     grid.check_area(
         len(cells) * (math.prod(size) + math.prod(source_size)),
         "Ask for one cell with at=, or print the trace to see each pattern once",
@@ -98,7 +98,7 @@ def show(graph: Graph, selection: Selection, room: Room) -> Iterator[Text]:
         )
     for of in outputs:
         if selection.at is not None:
-            yield from _cells(graph, of, _flat_cell(graph, of, selection.at), selection, room)
+            yield from _cells(graph, of, flat_cell(graph, of, selection.at), selection, room)
         elif selection.every_cell:
             yield from _cells(graph, of, shown_cells(graph, of), selection, room)
         else:
@@ -107,7 +107,8 @@ def show(graph: Graph, selection: Selection, room: Room) -> Iterator[Text]:
         yield remarks
 
 
-def _flat_cell(graph: Graph, name: str, cell: Cell) -> Flat:
+def flat_cell(graph: Graph, name: str, cell: Cell) -> Flat:
+    """The cell as an array of one flat index. Raises if the array has no such cell."""
     shape = graph.array(name).shape
     # Maps give a 1D array a y of 0, so x=3,y=0 must name a cell of it.
     while len(cell) > len(shape) and cell[0] == 0:

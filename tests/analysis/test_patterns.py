@@ -30,7 +30,7 @@ ONE_PATTERN = {
     "elementwise": ((5, 6), (5, 6), lambda y, x: [(y, x)]),
     "transpose": ((5, 6), (6, 5), lambda y, x: [(x, y)]),
     "reverse": ((9,), (9,), lambda i: [(8 - i,)]),
-    "pooling": ((3, 4), (6, 8), lambda y, x: np.indices((2, 2)).reshape(2, -1).T + (2 * y, 2 * x)),
+    "pooling": ((3, 4), (6, 8), lambda y, x: np.add(list(np.ndindex(2, 2)), (2 * y, 2 * x))),
     "rows": ((4, 5), (4, 7), lambda y, x: [(y, k) for k in range(7)]),
     "columns": ((4, 5), (7, 5), lambda y, x: [(k, x) for k in range(7)]),
     "prefix": ((30,), (30,), lambda i: [(k,) for k in range(i + 1)]),

@@ -1,0 +1,20 @@
+"""The `--html` option."""
+
+import argparse
+from pathlib import Path
+
+from matrixlog.cli.output import Output
+from matrixlog.model.files import write_text
+from matrixlog.render.html.page import Page
+
+
+def add_html(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--html", type=Path, metavar="OUT.html", help="write a page to explore; it needs no network"
+    )
+
+
+def write_page(path: Path, page: Page, output: Output) -> None:
+    with output.progress(f"Writing {path}"):
+        write_text(path, page.html())
+    output.note(f"Wrote {path}")

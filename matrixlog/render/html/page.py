@@ -1,0 +1,112 @@
+"""The page: its contents as data, inside one file with its script and style."""
+
+import base64
+import hashlib
+import html
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any, Literal
+
+from matrixlog.analysis.graph import Graph
+from matrixlog.model.recording import Cell, Mask, Source
+from matrixlog.render.html.data import graph_data, packed
+from matrixlog.render.words import note_text
+
+_SCRIPTS = ("run.js", "view.js", "listing.js", "page.js")
+
+
+@dataclass(frozen=True)
+class Side:
+    """One run, and the arrays of it to draw."""
+
+    label: str
+    graph: Graph
+    arrays: Sequence[str]
+    wrong: Mapping[str, Mask] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item:
+    """A finding or a verdict, which leads to its cell and its lines."""
+
+    badge: str
+    """Stands beside each of the lines too."""
+    tone: Literal["good", "warning", "error"]
+    title: str
+    text: str = ""
+    lines: Sequence[tuple[Source, int]] = ()
+    cell: tuple[str, Cell] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    """With two sides, the second is drawn with its differences from the first."""
+
+    title: str
+    summary: str = ""
+    sides: Sequence[Side]
+    items: Sequence[Item] = ()
+    start: tuple[str, Cell] | None = None
+    """The cell chosen at first."""
+
+    def html(self) -> str:
+        assets = files(__package__)
+        style = assets.joinpath("page.css").read_text("utf-8")
+        script = "".join(assets.joinpath(name).read_text("utf-8") for name in _SCRIPTS)
+        # With no "<" in it, no name or source text can end the element that holds the data.
+        data = json.dumps(self._data(), separators=(",", ":")).replace("<", "\\u003c")
+        parts = {
+            "title": html.escape(self.title),
+            "policy": f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}",
+            "style": style,
+            "data": data,
+            "script": script,
+        }
+        template = assets.joinpath("page.html").read_text("utf-8")
+        return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], template)
+
+    def framed(self) -> str:
+        """The page in a frame, which keeps a notebook's scripts and styles apart from its own."""
+        return (
+            f'<iframe title="{html.escape(self.title)}" sandbox="allow-scripts" '
+            'style="width:100%;height:600px;border:1px solid #8884;resize:vertical" '
+            f'srcdoc="{html.escape(self.html())}"></iframe>'
+        )
+
+    def _data(self) -> dict[str, Any]:
+        recordings = [side.graph.recording for side in self.sides]
+        cited = [source for item in self.items for source, _ in item.lines]
+        sources = list(dict.fromkeys([*(s for r in recordings for s in r.sources), *cited]))
+        return {
+            "summary": self.summary,
+            "start": self.start,
+            "notes": [note_text(r, note) for r in recordings for note in r.notes],
+            "files": [
+                {"name": PurePath(source.path).name, "lines": _lines(source.text)}
+                for source in sources
+            ],
+            "sides": [
+                {
+                    "label": side.label,
+                    "run": graph_data(side.graph, side.arrays, sources),
+                    "wrong": [(name, packed(mask, "u1")) for name, mask in side.wrong.items()],
+                }
+                for side in self.sides
+            ],
+            "items": [
+                vars(item) | {"lines": [(sources.index(s), line) for s, line in item.lines]}
+                for item in self.items
+            ],
+        }
+
+
+def _lines(text: str) -> list[str]:
+    return re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff").rstrip())
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,161 @@
+// One recorded run: its graph, what each address holds at some moment, and walks in both directions.
+
+async function unpack(text, Type) {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Type(await new Response(stream).arrayBuffer());
+}
+
+async function unpackDifferences(text) {
+  const values = await unpack(text, Int32Array);
+  for (let i = 1; i < values.length; i++) values[i] += values[i - 1];
+  return values;
+}
+
+const NOT_A_NUMBER = 0, BOOL = 1, INT = 2, COMPLEX = 4;
+
+class Run {
+  static async load(data) {
+    const run = new Run();
+    run.sites = data.sites;
+    const site = (run.site = await unpack(data.site, Int32Array));
+    for (const name of ["left", "right", "control", "address"]) {
+      const column = (run[name] = await unpack(data[name], Int32Array));
+      const latest = new Int32Array(data.sites.length);
+      for (let node = 0; node < column.length; node++) column[node] = latest[site[node]] += column[node];
+    }
+    run.values = await unpack(data.value, Float64Array);
+    run.numbers = await unpack(data.number, Int8Array);
+    run.final = await unpackDifferences(data.final);
+    run.arrays = await Promise.all(data.arrays.map(async (array) => {
+      const addresses = await unpackDifferences(array.addresses);
+      return { ...array, addresses, size: addresses.length / array.parts };
+    }));
+    run.index();
+    run.goTo(run.writes.length);
+    return run;
+  }
+
+  index() {
+    const drawn = new Uint8Array(this.final.length);
+    for (const array of this.arrays) for (const address of array.addresses) drawn[address] = 1;
+    this.placed = []; // The nodes that have an address; `values` has one entry for each.
+    this.writes = [];
+    this.entry = new Int32Array(this.final.length);
+    for (let node = 1; node < this.site.length; node++) {
+      const address = this.address[node];
+      if (address < 0) continue;
+      this.placed.push(node);
+      if (this.siteOf(node).isInput) this.entry[address] = node;
+      else if (this.siteOf(node).isWrite && drawn[address]) this.writes.push(node);
+    }
+    if (this.address[0] >= 0) this.placed.unshift(0);
+    this.seen = new Uint8Array(this.site.length);
+  }
+
+  siteOf(node) {
+    return this.sites[this.site[node]];
+  }
+
+  /** Sets the moment to just after the first `count` writes. */
+  goTo(count) {
+    this.held = this.final;
+    if (count < this.writes.length) {
+      const now = count ? this.writes[count - 1] : 0;
+      this.held = this.entry.slice();
+      for (const node of this.placed) {
+        if (node > now) break;
+        this.held[this.address[node]] = node;
+      }
+    }
+    this.written = this.held.map((node) => (this.writeBehind(node) ? 1 : 0));
+  }
+
+  /** The node that wrote what `node` holds, or 0. */
+  writeBehind(node) {
+    while (this.siteOf(node).isMerge && node) node = this.left[node];
+    return this.siteOf(node).isWrite ? node : 0;
+  }
+
+  addressesOf(array, cell) {
+    return [...array.addresses.subarray(cell * array.parts, (cell + 1) * array.parts)]
+      .filter((address) => address >= 0);
+  }
+
+  /** The array and cell that hold an address. */
+  locate(address) {
+    for (const array of this.arrays) {
+      const place = array.addresses.indexOf(address);
+      if (place >= 0) return { name: array.name, cell: Math.floor(place / array.parts) };
+    }
+  }
+
+  valueText(node, digits) {
+    let low = 0, high = this.placed.length;
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (this.placed[middle] < node) low = middle + 1;
+      else high = middle;
+    }
+    const value = this.values[low], kind = this.numbers[low];
+    if (this.placed[low] !== node || kind === NOT_A_NUMBER) return "";
+    if (kind === BOOL) return value ? "True" : "False";
+    const text = String(kind === INT ? value : Number(value.toPrecision(digits)));
+    return kind === COMPLEX ? `|${text}|` : text;
+  }
+
+  /** By address: the cells on entry behind `nodes`, and the written cells. And the sites passed. */
+  behind(nodes) {
+    const { left, right, control, site, address, sites } = this;
+    const seen = this.seen.fill(0);
+    const entries = new Uint8Array(this.final.length), steps = entries.slice();
+    const passed = new Uint8Array(sites.length);
+    const stack = [...nodes];
+    seen[0] = 1;
+    while (stack.length) {
+      const node = stack.pop();
+      if (seen[node]) continue;
+      seen[node] = 1;
+      const { isInput, isWrite } = sites[site[node]];
+      if (isInput) entries[address[node]] = 1;
+      else if (isWrite) {
+        passed[site[node]] = 1;
+        if (address[node] >= 0) steps[address[node]] = 1;
+      }
+      stack.push(left[node], right[node], control[node]);
+    }
+    return { entries, steps, sites: sites.filter((_, number) => passed[number]) };
+  }
+
+  /** By address: the written cells whose present value depends on `nodes`. */
+  ahead(nodes) {
+    const { left, right, control } = this;
+    const seen = this.seen.fill(0);
+    const seeds = nodes.filter((node) => node);
+    for (const node of seeds) seen[node] = 1;
+    for (let node = Math.min(...seeds); node < seen.length; node++) {
+      seen[node] |= seen[left[node]] | seen[right[node]] | seen[control[node]];
+    }
+    return this.held.map((node, address) => seen[node] & this.written[address]);
+  }
+}
+
+/** For each cell of an array, whether any of its parts is set in a table by address. */
+function cellsIn(array, byAddress) {
+  const { addresses, parts } = array;
+  const cells = new Uint8Array(array.size);
+  for (let i = 0; i < addresses.length; i++) if (byAddress[addresses[i]]) cells[(i / parts) | 0] = 1;
+  return cells;
+}
+
+function indexOf(shape, cell) {
+  const index = [];
+  for (let axis = shape.length - 1; axis >= 0; axis--) {
+    index[axis] = cell % shape[axis];
+    cell = Math.floor(cell / shape[axis]);
+  }
+  return index;
+}
+
