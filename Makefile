@@ -22,7 +22,7 @@ $(BIN)/pip:
 	@sh scripts/make-venv.sh $(PYTHON)
 
 .venv/base.stamp: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable . pytest
 	@touch $@
 
 .venv/dev.stamp: .venv/base.stamp
