@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from matrixlog.gpu import DeviceArray as DeviceArray
     from matrixlog.gpu import Kernel as Kernel
     from matrixlog.gpu import device as device
+    from matrixlog.gpu.capture import capture as capture
     from matrixlog.log import MatrixLog as MatrixLog
     from matrixlog.model.errors import MatrixlogError as MatrixlogError
     from matrixlog.trace import Trace as Trace
@@ -24,6 +25,7 @@ _HOMES = {
     "MatrixlogError": "matrixlog.model.errors",
     "Trace": "matrixlog.trace",
     "assert_equivalent": "matrixlog.check",
+    "capture": "matrixlog.gpu.capture",
     "check": "matrixlog.check",
     "device": "matrixlog.gpu",
     "load": "matrixlog.trace",

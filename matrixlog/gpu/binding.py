@@ -1,7 +1,7 @@
 """Checks the values of a call against a kernel's bindings, and puts them on the device."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations
 from typing import Any
@@ -114,7 +114,9 @@ class Binder:
                 if packed.in_place:
                     self._device.read(argument.range, packed.data)
                 else:
-                    packed.write_back(self._device.read(argument.range))
+                    data = self._device.read(argument.range)
+                    packed.write_back(data)
+                    argument.packed = replace(packed, data=data)
 
 
 def _is_numbers(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import operator
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,13 +12,19 @@ import numpy as np
 
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.gpu.binding import Argument, Binder
+from matrixlog.gpu.bound import Bound
 from matrixlog.gpu.commands import Range
+from matrixlog.gpu.dispatch import Dispatch
 from matrixlog.gpu.driver import device
-from matrixlog.gpu.pipeline import Pipeline, compile_module
+from matrixlog.gpu.logger import Logger
+from matrixlog.gpu.observer import observers
+from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
+from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import BindingError, LimitError, ShaderError
 from matrixlog.model.names import no_such
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.lexer import MAX_CHARACTERS
+from matrixlog.wgsl.packing import Packed, pack
 from matrixlog.wgsl.shader import Shader, Variable
 
 Workgroups = int | Sequence[int] | DeviceArray
@@ -79,6 +86,35 @@ class _Entry:
     def plain(self) -> tuple[Pipeline, tuple[Range, ...]]:
         return self._module.device.pipeline(self.point, self._module.raw)
 
+    @cached_property
+    def _logger(self) -> Logger:
+        return Logger(self._module.device, self.point, buffer_layout(self.point.bindings))
+
+    def run_logged(self, arguments: list[Argument], counts: Triple | Range) -> Dispatch:
+        resources = {slot(each.variable): each.range for each in arguments}
+        records, counts = self._logger.run(resources, counts)
+        before = [_digest(each) for each in arguments]
+        self.binder.write_back(arguments)
+        bound = [
+            Bound(
+                each.variable,
+                each.range.size,
+                each.value,
+                () if isinstance(each.value, DeviceArray) else _packed(each).pieces,
+                digests=(digest, _digest(each) if each.variable.writable else digest),
+            )
+            for each, digest in zip(arguments, before, strict=True)
+        ]
+        return Dispatch(self._logger, records, counts, bound)
+
+
+def _packed(argument: Argument) -> Packed:
+    return argument.packed or pack(argument.variable, argument.value)
+
+
+def _digest(argument: Argument) -> int:
+    return 0 if isinstance(argument.value, DeviceArray) else zlib.crc32(_packed(argument).data.data)
+
 
 class Kernel:
     """WGSL source, or the path of a file of it, as a function of its bindings.
@@ -131,7 +167,7 @@ class Kernel:
         return self._module.shader.bindings
 
     @property
-    def workgroup_size(self) -> tuple[int, int, int]:
+    def workgroup_size(self) -> Triple:
         return self._entry.point.workgroup_size
 
     def __repr__(self) -> str:
@@ -157,13 +193,19 @@ class Kernel:
         if values.keys() != entry.needs:
             self._check_names(values)
         counts = self._counts(workgroups)
+        watching = observers.get()
         with gpu.commands:
             arguments = entry.binder.bind(values)
             if isinstance(counts, Range):
                 _refuse_written_counts(counts, arguments)
-            pipeline, extra = entry.plain
-            gpu.run(pipeline, (*[each.range for each in arguments], *extra), counts)
-            entry.binder.write_back(arguments)
+            if not watching:
+                pipeline, extra = entry.plain
+                gpu.run(pipeline, (*[each.range for each in arguments], *extra), counts)
+                entry.binder.write_back(arguments)
+                return
+            dispatch = entry.run_logged(arguments, counts)
+        for observer in watching:
+            observer.dispatched(dispatch)
 
     def _check_names(self, values: Mapping[str, object]) -> None:
         for name in values:
@@ -174,7 +216,7 @@ class Kernel:
             listed = ", ".join(f"`{each.name}` ({each.type}, line {each.line})" for each in missing)
             raise BindingError(f"{point.label} needs a value for {listed}.")
 
-    def _counts(self, workgroups: Any) -> tuple[int, int, int] | Range:
+    def _counts(self, workgroups: Any) -> Triple | Range:
         if isinstance(workgroups, DeviceArray):
             if workgroups.size != 3 or workgroups.dtype != np.uint32:
                 raise BindingError(f"`workgroups` must hold three uint32, not be {workgroups!r}.")

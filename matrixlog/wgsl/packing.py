@@ -90,9 +90,7 @@ def scalar_offsets(pieces: tuple[Piece, ...]) -> dict[Key, NDArray[np.int64]]:
         strides = piece.strides or [
             math.prod(shape[axis + 1 :]) * piece.dtype.itemsize for axis in range(len(shape))
         ]
-        offsets = np.full(shape, piece.offset, np.int64)
-        for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True):
-            offsets += index * stride
+        offsets = t.offsets(piece.offset, shape, strides)
         offsets = offsets.reshape(*piece.host.shape[: piece.cell_axes], -1)
         within = [0] if piece.dtype.kind not in "cV" else range(0, piece.dtype.itemsize, 4)
         found.setdefault(piece.key, []).extend(offsets + step for step in within)

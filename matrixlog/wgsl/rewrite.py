@@ -76,10 +76,10 @@ class Rewriter:
             position = end
         return "".join(pieces) + code[position : node.end]
 
-    def add_binding(self, name: str, kind: str, taken: frozenset[int] = frozenset()) -> None:
+    def add_binding(self, name: str, kind: str) -> None:
         """Declare a writable storage buffer at a free binding of group 0."""
         used = {each.binding for each in self.entry.shader.bindings.values() if each.group == 0}
-        used |= {*taken, *self._extra_bindings}
+        used |= set(self._extra_bindings)
         self._extra_bindings.append(next(n for n in count() if n not in used))
         self.added.append(
             f"@group(0) @binding({self._extra_bindings[-1]}) "

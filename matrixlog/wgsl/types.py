@@ -1,8 +1,11 @@
 """WGSL's types and their layout in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
 
 DTYPES = {
     "f32": "<f4",
@@ -170,6 +173,14 @@ def leaves(kind: Type) -> Iterator[Leaf]:
         for leaf in leaves(kind.element):
             shape, strides = (kind.count or 1, *leaf.shape), (kind.stride, *leaf.strides)
             yield replace(leaf, shape=shape, strides=strides)
+
+
+def offsets(first: int, shape: Sequence[int], strides: Sequence[int]) -> NDArray[np.int64]:
+    """The byte offset of each cell of a strided array."""
+    result = np.full(shape, first, np.int64)
+    for index, stride in zip(np.indices(shape, sparse=True), strides, strict=True):
+        result += index * stride
+    return result
 
 
 def open_end(kind: Type) -> tuple[int, Array] | None:

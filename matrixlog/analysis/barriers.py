@@ -1,0 +1,150 @@
+"""What orders the records of an access log: the barriers that each invocation had passed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.analysis.columns import (
+    Positions,
+    differs,
+    group_ids,
+    run_starts,
+    spans,
+    stable_order,
+)
+from matrixlog.model.accesses import AccessLog, AccessSite, Act
+
+Ints = NDArray[np.int32]
+
+
+def is_barrier(site: AccessSite) -> bool:
+    return site.act == Act.BARRIER or site.fenced
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first barrier at which the invocations of a workgroup part ways."""
+
+    arrivals: Positions
+    """The record of each invocation that reached a barrier, by invocation."""
+    absent: int | None
+    """An invocation that reached none."""
+
+
+class Ordering:
+    def __init__(self, log: AccessLog) -> None:
+        self.log = log
+        self._epochs: dict[str, Ints] = {}
+
+    @cached_property
+    def workgroup(self) -> Ints:
+        return self.log.invocation // np.int32(self.log.lanes)
+
+    @cached_property
+    def _by_invocation(self) -> tuple[Positions, Positions]:
+        order = stable_order(self.log.invocation)
+        return order, np.flatnonzero(run_starts(self.log.invocation[order]))
+
+    def passed(self, test: Callable[[AccessSite], bool]) -> Ints:
+        """For each record, how many that pass `test` its invocation had made before."""
+        counts, table = np.zeros(len(self.log.site), np.int32), self.log.table(test)
+        if table.any() and len(counts):
+            order, starts = self._by_invocation
+            steps = table[self.log.site][order]
+            before = np.cumsum(steps, dtype=np.int32) - steps
+            counts[order] = before - np.repeat(before[starts], np.diff(starts, append=len(order)))
+        return counts
+
+    @cached_property
+    def barriers(self) -> Ints:
+        """For each record, the barriers of any kind before it."""
+        return self.passed(is_barrier)
+
+    def epoch(self, space: str) -> Ints:
+        """For each record, a count that goes up at each barrier that orders `space`."""
+        if space not in self._epochs:
+            fences = space == "workgroup"
+
+            def orders(site: AccessSite) -> bool:
+                return space in site.orders or (fences and site.fenced)
+
+            only_kind = all(orders(site) == is_barrier(site) for site in self.log.sites)
+            epoch = self.barriers if only_kind else self.passed(orders)
+            fenced = self.log.table(lambda site: site.fenced)
+            if fences and fenced.any():
+                epoch = 2 * epoch + fenced[self.log.site]
+            self._epochs[space] = epoch
+        return self._epochs[space]
+
+    @cached_property
+    def subgroups(self) -> tuple[Ints, Ints] | None:
+        """Each record's subgroup and its count of subgroup barriers, if there were any."""
+        log = self.log
+        met = log.where(lambda site: site.act == Act.SUBGROUP_BARRIER)
+        if not len(met):
+            return None
+        # A subgroup is named after its first invocation. Who meets no such barrier stands alone.
+        ids, bound = group_ids(log.invocation)
+        subgroup = np.empty(bound, np.int32)
+        subgroup[ids] = log.invocation
+        subgroup[ids[met]] = log.value[met]
+        return subgroup[ids], self.passed(lambda site: site.act == Act.SUBGROUP_BARRIER)
+
+    @cached_property
+    def _partings(self) -> Positions:
+        """The records of each workgroup's first divergent barrier, by invocation."""
+        log = self.log
+        met = log.where(is_barrier)
+        if not len(met):
+            return met
+        ids, bound = group_ids(self.workgroup[met], self.barriers[met])
+        odd = (np.bincount(ids, minlength=bound) != log.lanes) | differs(ids, bound, log.site[met])
+        met, ids = met[odd[ids]], ids[odd[ids]]
+        workgroups, count = group_ids(self.workgroup[met])
+        first = np.full(count, bound)
+        np.minimum.at(first, workgroups, ids)
+        met = met[ids == first[workgroups]]
+        return np.asarray(met[stable_order(log.invocation[met])])
+
+    def divergences(self) -> list[tuple[Divergence, int]]:
+        """One for each set of barriers at fault, with the number of workgroups that it hit."""
+        log, met = self.log, self._partings
+        found: dict[frozenset[int], tuple[Divergence, int]] = {}
+        for arrivals in np.split(met, np.flatnonzero(run_starts(self.workgroup[met])))[1:]:
+            key = frozenset(log.site[arrivals].tolist())
+            if key not in found:
+                first = int(self.workgroup[arrivals[0]]) * log.lanes
+                absent = set(range(first, first + log.lanes)) - set(log.invocation[arrivals])
+                found[key] = Divergence(arrivals, min(absent, default=None)), 0
+            found[key] = found[key][0], found[key][1] + 1
+        return list(found.values())
+
+    def in_step(self, records: Positions) -> NDArray[np.bool_]:
+        """Which of `records` come before any divergence. After one, counts mean nothing."""
+        met = self._partings
+        if not len(met):
+            return np.ones(len(records), bool)
+        ids, bound = group_ids(self.workgroup)
+        limit = np.full(bound, np.iinfo(np.int32).max)
+        limit[ids[met]] = self.barriers[met]
+        return np.asarray(self.barriers[records] < limit[ids[records]])
+
+
+def cells_of(
+    log: AccessLog, records: Positions, atoms: bool = False
+) -> tuple[Positions, Positions]:
+    """A row for each unit, or each atom, that `records` touch: the record, and its offset."""
+    site, offset = log.site[records], log.offset[records].astype(np.intp)
+    shapes = [each.atoms if atoms else each.units for each in log.sites]
+    if atoms and (vector := log.table(lambda each: each.vector, np.intp)).max(initial=1) > 1:
+        offset &= -vector[site]
+    counts = np.array([len(shape) for shape in shapes], np.intp)
+    flat = np.array([each for shape in shapes for each in shape], np.intp)
+    firsts = np.cumsum(counts) - counts
+    if counts[site].max(initial=1) == 1:
+        return records, offset + flat[firsts[site]]
+    row, entry = spans(firsts[site], counts[site])
+    return records[row], offset[row] + flat[entry]

@@ -1,0 +1,69 @@
+"""A context in which every Kernel call is logged."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from matrixlog.gpu.array import DeviceArray
+from matrixlog.gpu.dispatch import Dispatch
+from matrixlog.gpu.findings import merged
+from matrixlog.gpu.observer import Observer, observers
+from matrixlog.gpu.stitch import Event, Transfer, stitch
+from matrixlog.model.findings import Finding
+from matrixlog.model.recording import Recording
+from matrixlog.trace import Trace
+
+__all__ = ["Capture", "Observer", "capture"]
+
+
+class Capture(Observer):
+    """The dispatches of a stretch of code, and what their logs show."""
+
+    def __init__(self) -> None:
+        self.dispatches: list[Dispatch] = []
+        self._events: list[Event] = []
+
+    def dispatched(self, dispatch: Dispatch) -> None:
+        self.dispatches.append(dispatch)
+        self._events.append(dispatch)
+
+    def uploaded(self, array: DeviceArray, host: object) -> None:
+        self._events.append(Transfer("outside", array))
+
+    def filled(self, array: DeviceArray) -> None:
+        self._events.append(Transfer("constant", array))
+
+    def copied(self, target: DeviceArray, source: DeviceArray) -> None:
+        self._events.append(Transfer("copy", target, source))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Bounds, races, barriers and unset workgroup memory: one finding for each fault."""
+        pairs = ((each.source.text, found) for each in self.dispatches for found in each.findings)
+        return [finding for _, finding in merged(pairs)]
+
+    @property
+    def gaps(self) -> list[str]:
+        """What could not be followed, and so was not checked."""
+        return list(dict.fromkeys(gap for each in self.dispatches for gap in each.gaps))
+
+    @property
+    def accesses(self) -> int:
+        return sum(each.accesses for each in self.dispatches)
+
+    def recording(self) -> Recording:
+        return stitch(self._events)
+
+    def trace(self) -> Trace:
+        """The dependencies through all dispatches. Arrays are named after their bindings."""
+        return Trace(self.recording(), None)
+
+
+@contextmanager
+def capture(observer: Observer | None = None) -> Iterator[Capture]:
+    """Log every access of the kernels that this thread runs inside the block."""
+    run = Capture()
+    token = observers.set((*observers.get(), run, *([observer] if observer else [])))
+    try:
+        yield run
+    finally:
+        observers.reset(token)
