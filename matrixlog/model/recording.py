@@ -22,7 +22,7 @@ A node's site gives its line and its operation, which says what the parents mean
     join       depends on both parents and has no value of its own
     norm       the Euclidean length of its parents: a row or column, shared between products
     dot        the inner product of the two `norm` trees in `left` and `right`
-    gap        the result of a call that could not be followed
+    gap        the outcome of a call that could not be followed; the site's variable names it
 
 Any other operation is arithmetic on `left` and `right`, under NumPy's ufunc name where there is
 one (`add`, `maximum`, `less`, `sqrt`). Sums along an axis are trees of `add`; inside
@@ -42,6 +42,8 @@ Ints = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 
 NO_ADDRESS = -1
+LENGTH = "len()"
+"""The `Site.variable` of a change to a list's or dict's length."""
 INDEXED_OPS = ("load", "store", "merge")
 """The operations whose `right` parent is an index rather than data."""
 NOT_WRITES = ("input", "outside", "parameter", "empty", "merge")

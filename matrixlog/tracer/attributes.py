@@ -1,0 +1,167 @@
+"""Follows reads and writes of attributes."""
+
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from matrixlog.model.recording import LENGTH
+from matrixlog.tracer import items
+from matrixlog.tracer.flow import ATOMS
+from matrixlog.tracer.keyed import KEYED
+from matrixlog.tracer.linker import is_users, users_method
+from matrixlog.tracer.memory import SEQUENCES
+from matrixlog.tracer.shadows import is_plain_array
+from matrixlog.tracer.tape import NUMBERS, Tagged
+
+if TYPE_CHECKING:
+    from matrixlog.tracer.runtime import Runtime
+
+_METHODS = (types.MethodType, types.BuiltinMethodType, types.FunctionType, types.MethodWrapperType)
+_OF_SHAPE = ("shape", "size", "nbytes", "strides")
+
+
+def get_attribute(
+    rt: "Runtime", site: int, target: Any, tag: int, name: str, control: int
+) -> Tagged:
+    kind = type(target)
+    if kind is types.ModuleType:
+        tags = rt.linker.global_tags.get(id(target.__dict__))
+        return getattr(target, name), tags.get(name, 0) if tags else 0
+    if is_plain_array(target) or isinstance(target, np.void):
+        return _of_array(rt, site, target, tag, name)
+    described = getattr(kind, name, None)
+    if isinstance(described, property) and is_users(described.fget):
+        return rt.call(site, described.fget, 0, [target], [tag], control)
+    if isinstance(target, tuple) and name in (fields := getattr(kind, "_fields", ())):
+        return items.get_item(rt, site, target, tag, fields.index(name), 0, control)
+    owner = _owner(target, name)
+    if owner is None and described is None and (method := users_method(target, "__getattr__")):
+        return rt.call(site, method, 0, [target, name], [tag, 0], control)
+    if owner is None and is_users(
+        getattr(described, "func", None) or users_method(described, "__get__")
+    ):
+        return rt.call(site, getattr, 0, [target, name], [tag, 0], control, follow=False)
+
+    value = getattr(target, name)
+    if isinstance(value, _METHODS):
+        return value, tag
+    if owner is not None:
+        at = rt.memory.member(rt.memory.members(owner), name, site, "parameter", value)
+        return value, rt.flow.load(site, value, int(rt.tape.holder[at]), tag)
+    if isinstance(value, np.ndarray) and not rt.memory.knows(value):
+        gap = rt.gap(site, f"{kind.__name__}.{name}", rt.flow.deep(site, target, tag))
+        return value, rt.flow.adopt(site, "copy", value, gap)
+    return value, rt.tape.derive(
+        site, name, value, rt.tape.join(site, tag, rt.memory.extent(target))
+    )
+
+
+def _owner(target: Any, name: str) -> Any:
+    """The object or class that stores the attribute, or None if it is computed."""
+    if type(target) in NUMBERS:
+        return None
+    if name in getattr(target, "__dict__", ()):
+        return target
+    for kind in (target if isinstance(target, type) else type(target)).__mro__:
+        if name in vars(kind):
+            stored = vars(kind)[name]
+            if isinstance(stored, types.MemberDescriptorType):
+                return None if isinstance(target, ATOMS) else target
+            return None if hasattr(stored, "__get__") else kind
+    return None
+
+
+def _of_array(rt: "Runtime", site: int, array: Any, tag: int, name: str) -> Tagged:
+    if name in (array.dtype.names or ()) and not hasattr(type(array), name):  # A record array.
+        getattr(array, name)
+        return items.get_item(rt, site, array, tag, name, 0, 0)
+    value, extent = getattr(array, name), rt.memory.extent(array)
+    if name in _OF_SHAPE:
+        return value, rt.flow.adopt(site, "size", value, extent) if extent else 0
+    if isinstance(value, np.ndarray):
+        rt.memory.shadow(array, site)
+        if not rt.memory.knows(value):  # The imaginary part of a real array.
+            return value, rt.flow.adopt(site, "constant", value, 0)
+        rt.memory.shadow(value, site).extent = extent
+    return value, 0 if name in ("dtype", "ndim", "itemsize") else tag
+
+
+def set_attribute(
+    rt: "Runtime",
+    site: int,
+    target: Any,
+    tag: int,
+    name: str,
+    value: Any,
+    value_tag: int,
+    control: int,
+) -> None:
+    tape, described = rt.tape, getattr(type(target), name, None)
+    if isinstance(target, np.ndarray | np.void):
+        if name in ("real", "imag", "flat"):
+            whole = slice(None) if name == "flat" else ...
+            items.set_item(
+                rt, site, getattr(target, name), tag, whole, 0, value, value_tag, control
+            )
+        elif name in (target.dtype.names or ()) and hasattr(target, name):
+            items.set_item(rt, site, target, tag, name, 0, value, value_tag, control)
+        else:
+            setattr(target, name, value)
+            rt.memory.forget(target)  # type: ignore[arg-type]
+    elif isinstance(described, property) and is_users(described.fset):
+        rt.call(site, described.fset, 0, [target, value], [tag, value_tag], control)
+    elif users_method(target, "__setattr__") or isinstance(target, types.ModuleType | property):
+        rt.call(site, setattr, 0, [target, name, value], [tag, 0, value_tag], control, follow=False)
+    else:
+        setattr(target, name, value)
+        store_attribute(rt, site, target, name, value, value_tag, tag, control)
+        if isinstance(value, np.ndarray | list):
+            rt.label(value, tape.sites[site].text.partition("=")[0].strip(" +-*/"))
+
+
+def store_attribute(
+    rt: "Runtime",
+    site: int,
+    target: Any,
+    name: str,
+    value: Any,
+    tag: int,
+    index: int = 0,
+    control: int = 0,
+) -> None:
+    tape, addresses = rt.tape, rt.memory.members(target).addresses
+    if name not in addresses:
+        addresses[name] = tape.allocate(1)
+    at = addresses[name]
+    if isinstance(value, np.ndarray) and not (tag or index or control):
+        tape.holder[at] = 0  # Or every later access would get a node for depending on it.
+    else:
+        tape.holder[at] = tape.node(
+            tape.variant(site, "store", f".{name}"), tag, index, control, at, value
+        )
+
+
+def peek_attribute(target: Any, name: str) -> Any:
+    """`target.name` where that runs no code of the user's; raises otherwise."""
+    if not isinstance(target, np.ndarray) and _owner(target, name) is None:
+        raise AttributeError(name)
+    return getattr(target, name)
+
+
+def skip_attribute(rt: "Runtime", site: int, target: Any, name: str, control: int) -> None:
+    """Make an attribute, or a container's length, depend on the branch that left it alone."""
+    tape = rt.tape
+    if isinstance(target, (*SEQUENCES, *KEYED)):
+        record = (
+            rt.memory.members(target) if isinstance(target, KEYED) else rt.flow.slots(site, target)
+        )
+        record.counter = record.counter or tape.allocate(1)
+        before = record.extent or tape.constant(len(target))
+        site = tape.variant(site, "merge", LENGTH)
+        record.extent = tape.node(site, before, 0, control, record.counter, len(target))
+        return
+    value = peek_attribute(target, name)
+    at = rt.memory.member(rt.memory.members(target), name, site, "parameter", value)
+    site = tape.variant(site, "merge", f".{name}")
+    tape.holder[at] = tape.node(site, int(tape.holder[at]), 0, control, at, value)

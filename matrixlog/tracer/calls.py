@@ -1,0 +1,183 @@
+"""Decides how each call is followed: by rewriting it, by a rule, or as a gap."""
+
+import dataclasses
+import functools
+import inspect
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from matrixlog.tracer.attributes import store_attribute
+from matrixlog.tracer.linker import (
+    Frame,
+    is_users,
+    numba_original,
+    parameter_tags,
+    python_versions,
+    users_method,
+)
+from matrixlog.tracer.rewrite import FRAME
+from matrixlog.tracer.rules import Call, find_rule, opaque
+from matrixlog.tracer.source import NoSource
+from matrixlog.tracer.tape import NUMBERS, Tagged
+
+if TYPE_CHECKING:
+    from matrixlog.tracer.runtime import Runtime
+
+
+def call(
+    rt: "Runtime",
+    site: int,
+    function: Any,
+    tag: int,
+    args: list[Any],
+    tags: list[int],
+    control: int,
+    keywords: dict[str, Tagged] | None = None,
+    follow: bool = True,
+) -> Tagged:
+    """Call `function`. Its `tag` is its receiver's, for a method."""
+    keywords = keywords or {}
+    if type(function) is types.MethodType and is_users(function.__func__):
+        function, args, tags, tag = function.__func__, [function.__self__, *args], [tag, *tags], 0
+    if original := python_versions().get(id(function)):
+        return _enter(Call(rt, site, original, args, tags, keywords, control), tag)
+    made = Call(rt, site, function, args, tags, keywords, control)
+    if not follow:
+        return opaque(made)
+    if is_users(function):
+        try:
+            rt.linker.link(function)
+        except NoSource:
+            made.name += ", whose source is not available"
+            return opaque(made)
+        return _enter(made, tag)
+    if rule := find_rule(made, tag):
+        return rule(made)
+    if isinstance(function, type):
+        return _construct(made)
+    if isinstance(function, functools.partial):
+        link = rt.memory.links.get(id(function))
+        first, given = link.to if link else ([0] * len(function.args), {})
+        given = {name: given.get(name, (value, 0)) for name, value in function.keywords.items()}
+        args, tags = [*function.args, *args], [*first, *tags]
+        return call(rt, site, function.func, tag, args, tags, control, given | keywords)
+    if original := numba_original(function):
+        return _compiled(made, original)
+    if method := users_method(function, "__call__"):
+        return call(rt, site, method, 0, [function, *args], [tag, *tags], control, keywords)
+    made.chooser = tag
+    return opaque(made)
+
+
+def _enter(call: Call, tag: int) -> Tagged:
+    """Run the rewritten form of a Python function."""
+    rt, function, tags = call.rt, call.function, call.tags
+    linked, routine = rt.linker.link(function)
+    if (
+        call.keywords
+        or len(tags) != len(routine.parameters)
+        or linked.__code__.co_argcount != len(tags)
+    ):
+        defaults = rt.memory.objects.get(id(function))
+        tags = parameter_tags(
+            linked, routine, tags, call.keywords, defaults.keys if defaults else {}
+        )
+    control = rt.tape.join(call.site, call.control, tag)
+    frame = Frame(rt.linker.context(routine, call.site).base, control, tags)
+    keywords = {name: value for name, (value, _) in call.keywords.items()}
+    value = linked(*call.args, **keywords, **{FRAME: frame})
+    if routine.is_generator:
+        rt.memory.link(value, frame)
+        return value, tag
+    return value, rt.flow.load(call.site, value, frame.result[1], tag)
+
+
+def _construct(call: Call) -> Tagged:
+    rt, site, kind = call.rt, call.site, call.function
+    if issubclass(kind, BaseException):
+        return opaque(call, is_gap=False)
+    if (
+        issubclass(kind, tuple)
+        and hasattr(kind, "_fields")
+        and "namedtuple" in kind.__new__.__module__
+    ):
+        value = call.run()
+        given = dict(zip(kind._fields, call.tags, strict=False))
+        given |= {name: tag for name, (_, tag) in call.keywords.items()}
+        return rt.built(site, value, [given.get(name, 0) for name in kind._fields]), 0
+    if type(kind).__call__ is not type.__call__ or kind.__new__ is not object.__new__:  # type: ignore[comparison-overlap]
+        return opaque(call)
+    initialise = kind.__init__
+    if initialise is object.__init__:
+        return call.run(), 0
+    if dataclasses.is_dataclass(kind) and initialise.__code__.co_filename == "<string>":
+        return _construct_dataclass(call)
+    if not is_users(initialise):
+        return opaque(call)
+    value = object.__new__(kind)
+    rt.call(site, initialise, 0, [value, *call.args], [0, *call.tags], call.control, call.keywords)
+    return value, 0
+
+
+def _construct_dataclass(call: Call) -> Tagged:
+    """A dataclass's `__init__` has no source, but it is known what it does."""
+    if hasattr(call.function, "__post_init__"):
+        return opaque(call)
+    value = call.run()
+    keywords = {name: tag for name, (_, tag) in call.keywords.items()}
+    for name, tag in (
+        inspect.signature(call.function).bind(*call.tags, **keywords).arguments.items()
+    ):
+        store_attribute(call.rt, call.site, value, name, getattr(value, name), tag)
+    return value, 0
+
+
+def _compiled(call: Call, original: types.FunctionType) -> Tagged:
+    """Trace the Python form of a Numba function, and take the values from the compiled one.
+
+    The two can round differently: Numba adds a float32 to a Python float in float64.
+    """
+    rt = call.rt
+    python = dataclasses.replace(call, function=original)
+    if rt.in_compiled:
+        return _enter(python, 0)
+    changeable = [
+        (held, held.copy())
+        for held in rt.flow.reachable([call.args, call.keywords])
+        if held is not call.args
+        and (type(held) is list or (isinstance(held, np.ndarray) and held.flags.writeable))
+    ]
+    rt.in_compiled = True
+    try:
+        traced, tag = _enter(python, 0)
+    finally:
+        rt.in_compiled = False
+    if isinstance(traced, types.GeneratorType):
+        return traced, tag
+    for held, before in changeable:
+        held[slice(None) if isinstance(held, list) else ...] = before
+    return _transfer(call, traced, tag, call.run())
+
+
+def _transfer(call: Call, traced: Any, tag: int, value: Any) -> Tagged:
+    """`value`, with the dependencies of its twin `traced`."""
+    rt, site, flow = call.rt, call.site, call.rt.flow
+    if type(value) in NUMBERS or value is None or value is traced:
+        return value, tag
+    if isinstance(value, np.ndarray) and np.shape(traced) == value.shape:
+        if rt.memory.knows(value):
+            return value, tag
+        if isinstance(traced, np.ndarray) and traced.dtype == value.dtype and traced.base is None:
+            traced[...] = value  # It keeps its addresses, and with them its name.
+            return traced, tag
+        flow.fill(site, "copy", value, flow.nodes(site, traced, tag))
+        return value, 0
+    if type(value) in (tuple, list) and type(traced) is type(value) and len(traced) == len(value):
+        twins = zip(flow.items(site, traced, tag), value, strict=True)
+        pairs = [_transfer(call, *twin, item) for twin, item in twins]
+        return rt.built(site, type(value)(item for item, _ in pairs), [own for _, own in pairs]), 0
+    return value, flow.adopt(
+        site, "copy", value, rt.gap(site, call.name, flow.deep(site, traced, tag))
+    )

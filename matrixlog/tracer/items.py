@@ -1,0 +1,208 @@
+"""Follows `x[key]`, `del x[key]` and `key in x`, whatever `x` is."""
+
+import operator
+from collections.abc import KeysView
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from matrixlog.model.recording import NO_ADDRESS
+from matrixlog.tracer import indexing, keyed
+from matrixlog.tracer.flow import ATOMS
+from matrixlog.tracer.linker import users_method
+from matrixlog.tracer.memory import SEQUENCES
+from matrixlog.tracer.shadows import is_plain_array
+from matrixlog.tracer.streams import collect
+from matrixlog.tracer.tape import Tagged
+
+if TYPE_CHECKING:
+    from matrixlog.tracer.runtime import Runtime
+
+_INDEX_MAKERS = (type(np.mgrid), type(np.ogrid), type(np.s_))
+
+
+def _is_array(target: Any) -> bool:
+    return is_plain_array(target) or isinstance(target, np.flatiter | np.void)
+
+
+def _position(rt: "Runtime", site: int, items: Any, key: Any, tag: int) -> tuple[int, int]:
+    """A valid integer index into a sequence as a non-negative one, and its tag."""
+    position, tag = operator.index(key), rt.flow.deep(site, key, tag)
+    if position >= 0:
+        return position, tag
+    indexing.note_negative(rt, site, position, len(items))
+    return position + len(items), rt.tape.join(site, tag, rt.memory.extent(items))
+
+
+def get_item(
+    rt: "Runtime", site: int, target: Any, tag: int, key: Any, key_tag: int, control: int
+) -> Tagged:
+    tape, flow = rt.tape, rt.flow
+    if _is_array(target):
+        return indexing.get(rt, site, indexing.shadow_of(rt, site, target), tag, key, key_tag)
+    if method := users_method(target, "__getitem__"):
+        return rt.call(site, method, 0, [target, key], [tag, key_tag], control)
+    if isinstance(target, dict):
+        size, at = len(target), keyed.address(rt, site, target, key)
+        value = target[key]
+        if len(target) != size:  # A defaultdict has made the value.
+            members, index = rt.memory.members(target), flow.deep(site, key, key_tag)
+            members.keys[key] = tape.derive(site, "copy", key, index)
+            flow.recount(site, members, 1, tape.join(site, control, tag, index))
+        return value, keyed.read(
+            rt, site, at, value, tape.join(site, tag, flow.deep(site, key, key_tag))
+        )
+    if isinstance(target, (*SEQUENCES, tuple, str, bytes)):
+        value = target[key]
+        if isinstance(key, slice):
+            return value, _get_slice(rt, site, target, tag, key, key_tag, value)
+        position, index = _position(rt, site, target, key, key_tag)
+        if isinstance(target, SEQUENCES):
+            node = int(tape.holder[flow.slots(site, target).addresses[position]])
+        else:
+            frozen = rt.memory.frozen.get(id(target))
+            node = frozen.tags[position] if frozen else 0
+        return value, flow.load(site, value, node, tape.join(site, tag, index))
+    if isinstance(target, (*ATOMS, *_INDEX_MAKERS)):
+        return rt.made_from(site, "range", target[key], [target, key], [tag, key_tag])
+    return rt.call(site, operator.getitem, 0, [target, key], [tag, key_tag], control)
+
+
+def _get_slice(
+    rt: "Runtime", site: int, items: Any, tag: int, key: slice, key_tag: int, value: Any
+) -> int:
+    tape, extent = rt.tape, rt.memory.extent(items)
+    from_end = any(bound is not None and bound < 0 for bound in (key.start, key.step))
+    if isinstance(items, list):
+        tags = tape.holder[rt.flow.slots(site, items).addresses[key]].tolist()
+    else:
+        tags = rt.flow.tags(site, items)[key]
+    tag = tape.join(site, tag, key_tag, extent if from_end else 0)
+    if isinstance(value, str | bytes):  # Equal strings may be one object, so they get one tag.
+        return tape.derive(site, "copy", value, rt.flow.join_all(site, [tag, *tags]))
+    if value is not items:
+        rt.flow.build(site, value, tags, tape.join(site, extent, rt.memory.extent(key)))
+    return tag
+
+
+def set_item(
+    rt: "Runtime",
+    site: int,
+    target: Any,
+    tag: int,
+    key: Any,
+    key_tag: int,
+    value: Any,
+    value_tag: int,
+    control: int,
+) -> None:
+    tape, flow = rt.tape, rt.flow
+    if _is_array(target):
+        shadow = indexing.shadow_of(rt, site, target)
+        if isinstance(value, np.ndarray):
+            rt.memory.shadow(value, site)
+        target[key] = value
+        indexing.follow_set(rt, site, shadow, tag, key, key_tag, value, value_tag, control)
+    elif method := users_method(target, "__setitem__"):
+        rt.call(site, method, 0, [target, key, value], [tag, key_tag, value_tag], control)
+    elif isinstance(target, dict):
+        keyed.put(rt, site, target, tag, (key, key_tag), (value, value_tag), control)
+    elif isinstance(target, list) and isinstance(key, slice):
+        values, new, _ = collect(rt, site, value, value_tag)
+        slots, tags, size = flow.slots(site, target), flow.tags(site, target), len(target)
+        target[key], tags[key] = values, new
+        control = tape.join(site, control, rt.memory.extent(key))
+        flow.rewrite(site, slots, tags, tape.join(site, tag, key_tag), control)
+        if len(target) != size:
+            flow.recount(site, slots, len(target) - size, control)
+    elif isinstance(target, SEQUENCES):
+        slots = flow.slots(site, target)
+        target[key] = value
+        position, index = _position(rt, site, target, key, key_tag)
+        at, index = slots.addresses[position], tape.join(site, tag, index)
+        tape.holder[at] = tape.node(site, value_tag, index, control, at, value)
+    else:
+        rt.call(site, operator.setitem, 0, [target, key, value], [tag, key_tag, value_tag], control)
+
+
+def delete_item(
+    rt: "Runtime", site: int, target: Any, tag: int, key: Any, key_tag: int, control: int
+) -> None:
+    if method := users_method(target, "__delitem__"):
+        rt.call(site, method, 0, [target, key], [tag, key_tag], control)
+    elif isinstance(target, dict):
+        del target[key]
+        keyed.changed(rt, site, target, tag, (key, key_tag), (None, 0), -1, control)
+    elif isinstance(target, SEQUENCES):
+        slots, size = rt.flow.slots(site, target), len(target)
+        first = min(range(size)[key], default=size) if isinstance(key, slice) else key
+        del target[key]
+        del slots.addresses[key]
+        cause = rt.tape.join(site, control, tag, rt.flow.deep(site, key, key_tag))
+        shifted(rt, site, target, operator.index(first) % (size + 1), cause)
+        rt.flow.recount(site, slots, len(target) - size, cause)
+    else:
+        rt.call(site, operator.delitem, 0, [target, key], [tag, key_tag], control)
+
+
+def shifted(rt: "Runtime", site: int, items: Any, first: int, cause: int) -> None:
+    """Record that the items of a list from `first` on have moved because of `cause`.
+
+    A queue that is taken from at the front moves all its items each time. Its length, which
+    whoever takes an item depends on, covers that.
+    """
+    if cause and first:
+        addresses = np.array(rt.memory.slots(items, site).addresses[first:], np.int32)
+        tape, held = rt.tape, rt.tape.holder[addresses]
+        values = (tape.values(held), tape.numbers(held))
+        merge = tape.variant(site, "merge")
+        tape.holder[addresses] = tape.block(merge, held.shape, held, 0, cause, addresses, values)
+
+
+def contains(
+    rt: "Runtime", site: int, target: Any, tag: int, key: Any, key_tag: int, control: int
+) -> Tagged:
+    if method := users_method(target, "__contains__"):
+        found, tag = rt.call(site, method, 0, [target, key], [tag, key_tag], control)
+        return bool(found), tag
+    if isinstance(target, KeysView) and (link := rt.memory.links.get(id(target))):
+        target = link.to
+    if isinstance(target, keyed.KEYED):
+        found = key in target
+        node = int(rt.tape.holder[keyed.address(rt, site, target, key)])
+        index = rt.tape.join(site, tag, rt.flow.deep(site, key, key_tag))
+        return found, rt.tape.node(site, node, index, 0, NO_ADDRESS, found)
+    if isinstance(target, (*ATOMS, *SEQUENCES, tuple, np.ndarray)):
+        return rt.made_from(site, "isin", key in target, [target, key], [tag, key_tag])
+    return rt.call(site, operator.contains, 0, [target, key], [tag, key_tag], control)
+
+
+def peek_item(target: Any, key: Any) -> Any:
+    """`target[key]` where that has no side effects; raises otherwise."""
+    if isinstance(target, dict):
+        if key not in target:
+            raise KeyError(key)
+    elif not (_is_array(target) or type(target) in (list, tuple, str)):
+        raise TypeError(type(target))
+    return target[key]
+
+
+def skip_item(rt: "Runtime", site: int, target: Any, key: Any, control: int) -> None:
+    """Make `target[key]` depend on the branch that kept it from being written."""
+    value = peek_item(target, key)
+    tape, grids = rt.tape, rt.memory.grids
+    if isinstance(target, dict):
+        at = keyed.address(rt, site, target, key)
+    elif isinstance(target, list):
+        at = rt.flow.slots(site, target).addresses[operator.index(key)]
+    elif isinstance(value, np.number) and id(target) in grids[min(target.ndim, len(grids) - 1)]:
+        at = grids[target.ndim][id(target)][key]
+    else:
+        shadow = indexing.shadow_of(rt, site, target)
+        key = key if isinstance(key, tuple | str) else (key,)
+        cells = (
+            shadow.field(key) if isinstance(key, str) else indexing.Selection(key).addresses(shadow)
+        )
+        indexing.merge(rt, site, cells, value, control)
+        return
+    tape.holder[at] = tape.node(site, int(tape.holder[at]), 0, control, at, value)

@@ -1,0 +1,84 @@
+"""Follows dicts and sets. Each key has an address of its own, even while it is absent."""
+
+from collections.abc import ItemsView, Iterator, KeysView, ValuesView
+from typing import TYPE_CHECKING, Any
+
+from matrixlog.tracer.memory import first_sight_op
+from matrixlog.tracer.tape import Tagged
+
+if TYPE_CHECKING:
+    from matrixlog.tracer.runtime import Runtime
+
+KEYED = (dict, set, frozenset)
+
+
+def address(rt: "Runtime", site: int, table: Any, key: Any) -> int:
+    members = rt.memory.members(table)
+    if key in members.addresses:
+        return members.addresses[key]
+    if key not in table:
+        return rt.memory.member(members, key, site, "empty", None)
+    value = dict.get(table, key) if isinstance(table, dict) else True
+    return rt.memory.member(members, key, site, first_sight_op(table), value)
+
+
+def read(rt: "Runtime", site: int, at: int, value: Any, index: int) -> int:
+    return rt.flow.load(site, value, int(rt.tape.holder[at]), index)
+
+
+def put(
+    rt: "Runtime", site: int, table: Any, tag: int, key: Tagged, item: Tagged, control: int
+) -> None:
+    """`table[key] = item`, or for a set `table.add(key)`."""
+    size = len(table)
+    if isinstance(table, dict):
+        table[key[0]] = item[0]
+    else:
+        table.add(key[0])
+    changed(rt, site, table, tag, key, item, len(table) - size, control)
+
+
+def changed(
+    rt: "Runtime",
+    site: int,
+    table: Any,
+    tag: int,
+    key: Tagged,
+    item: Tagged,
+    growth: int,
+    control: int,
+) -> None:
+    """Record that a key was given `item`, or was removed, and that the table grew by `growth`."""
+    tape, members = rt.tape, rt.memory.members(table)
+    if key[0] not in members.addresses:
+        members.addresses[key[0]] = tape.allocate(1)
+    at, key_tag = members.addresses[key[0]], rt.flow.deep(site, *key)
+    index = tape.join(site, tag, key_tag)
+    tape.holder[at] = tape.node(tape.variant(site, "store"), item[1], index, control, at, item[0])
+    if growth:
+        members.keys[key[0]] = tape.derive(site, "copy", key[0], key_tag)
+        rt.flow.recount(site, members, growth, tape.join(site, control, index))
+
+
+def pairs(rt: "Runtime", site: int, source: Any, tag: int) -> Iterator[Tagged] | None:
+    """The tagged items of a dict, a set or a dict's view; None for anything else."""
+    link = rt.memory.links.get(id(source))
+    table = link.to if link and isinstance(source, KeysView | ValuesView | ItemsView) else source
+    if not isinstance(table, KEYED):
+        return None
+    flow, members = rt.flow, rt.memory.members(table)
+
+    def each() -> Iterator[Tagged]:
+        for key in table:
+            key_tag = flow.load(site, key, members.keys.get(key, 0), tag)
+            if not isinstance(source, ValuesView | ItemsView):
+                yield key, key_tag
+                continue
+            item = table[key]
+            item_tag = read(rt, site, address(rt, site, table, key), item, tag)
+            if isinstance(source, ValuesView):
+                yield item, item_tag
+            else:
+                yield rt.built(site, (key, item), [key_tag, item_tag]), 0
+
+    return each()

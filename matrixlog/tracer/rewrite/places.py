@@ -1,0 +1,135 @@
+"""Rewrites subscripts: the reads and writes of cells."""
+
+import ast
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from matrixlog.tracer.memory import FAST_RANK
+from matrixlog.tracer.rewrite.desugar import is_plain
+from matrixlog.tracer.rewrite.writer import Value, Writer, any_tag, are_numbers, tuple_code
+
+
+@dataclass(frozen=True)
+class Place:
+    """A subscript whose object and indices have been evaluated."""
+
+    target: Value
+    indices: list[Value]
+    is_tuple: bool
+    test: str = "False"
+    """Code that is true if this is one cell of a known array or list."""
+    address: str = ""
+    """Code for the cell's address, where `test` holds."""
+
+    @property
+    def key(self) -> str:
+        codes = [index.code for index in self.indices]
+        return tuple_code(codes) if self.is_tuple else codes[0]
+
+
+class PlaceWriter(Writer, ABC):
+    @abstractmethod
+    def value(self, node: ast.expr) -> Value:
+        """Emit the evaluation of any expression."""
+
+    def place(self, node: ast.Subscript) -> Place:
+        chain = [node]
+        while (
+            len(chain) < FAST_RANK
+            and isinstance(inner := chain[0].value, ast.Subscript)
+            and all(_may_be_integer(link.slice) for link in (inner, chain[0]))
+            and is_plain(chain[0].slice)
+        ):
+            chain.insert(0, inner)
+        target = self.value(chain[0].value)
+        if len(chain) > 1:
+            return self._chained(chain, target, [self.value(link.slice) for link in chain])
+        key = node.slice
+        if isinstance(key, ast.Tuple) and not any(isinstance(e, ast.Starred) for e in key.elts):
+            indices = [self.value(element) for element in key.elts]
+            if 1 < len(indices) <= FAST_RANK and all(map(_may_be_integer, key.elts)):
+                return self._direct(target, indices)
+            return Place(target, indices, True)
+        index = self.value(key)
+        return (
+            self._direct(target, [index]) if _may_be_integer(key) else Place(target, [index], False)
+        )
+
+    def _direct(self, target: Value, indices: list[Value]) -> Place:
+        cells, rank = self.temporary("cells"), len(indices)
+        test = (
+            f"({cells} := $grid{rank}($id({target.code}))) is not None and {_in_range(indices)}"
+            # A list may have been resized unseen.
+            + (f" and {indices[0].code} < $len({cells})" if rank == 1 else "")
+        )
+        address = f"{cells}[{', '.join(index.code for index in indices)}]"
+        return Place(target, indices, rank > 1, test, address)
+
+    def _chained(self, chain: list[ast.Subscript], root: Value, indices: list[Value]) -> Place:
+        """`a[i][j]`. Working out the addresses of the view `a[i]` would take ten times as long."""
+        whole = self._direct(root, indices)
+        row, cells, key = self.result(), self.temporary("cells"), self.temporary("key")
+        with self.block(f"if {whole.test}"):
+            self.emit(f"{row.code} = {root.code}" + "".join(f"[{i.code}]" for i in indices[:-1]))
+            self.emit(f"{row.tag} = {self.joined(self.site('join'), root, *indices[:-1])}")
+            self.emit(f"{cells} = {whole.address.partition('[')[0]}; {key} = {whole.key}")
+        with self.block("else"):
+            for link, index in zip(chain[:-1], indices, strict=False):
+                with self.at(link):
+                    root = self.read(self._direct(root, [index]))
+            last = self._direct(root, indices[-1:])
+            self.move(row, root)
+            self.emit(f"{cells} = {last.address.partition('[')[0]} if {last.test} else None")
+            self.emit(f"{key} = {last.key}")
+        return Place(row, indices[-1:], False, f"{cells} is not None", f"{cells}[{key}]")
+
+    def read(self, place: Place) -> Value:
+        result, site = self.result(), self.site("load")
+        choosers = (place.target, *place.indices)
+        with self.block(f"if {place.test}"):
+            self.emit(f"{result.code} = {place.target.code}[{place.key}]")
+            self.emit(f"{result.tag} = $holder[{place.address or 0}]")
+            with self.block(f"if {any_tag(*choosers)}"):
+                index = self.joined(site, *choosers)
+                self.emit(
+                    f"{result.tag} = $node({site}, {result.tag}, {index}, 0, -1, {result.code})"
+                )
+        with self.block("else"):
+            self.emit(
+                f"{result.code}, {result.tag} = $rt.get_item({self.operands(site, place)}, $c)"
+            )
+        return result
+
+    def write(self, place: Place, value: Value) -> None:
+        site = self.site("store")
+        cell = f"{place.target.code}[{place.key}]"
+        with self.block(f"if {place.test} and {are_numbers(value)}"):
+            index = self.joined(site, place.target, *place.indices)
+            self.emit(f"{cell} = {value.code}; $at = {place.address or 0}")
+            # The cell is read back, since storing may have converted the value.
+            self.emit(f"$holder[$at] = $node({site}, {value.tag}, {index}, $c, $at, {cell})")
+        with self.block("else"):
+            self.emit(f"$rt.set_item({self.operands(site, place)}, {value.code}, {value.tag}, $c)")
+
+    def operands(self, site: str, place: Place) -> str:
+        """The first arguments of the runtime's item functions."""
+        key, tag = place.key, place.indices[0].tag if place.indices else "0"
+        if place.is_tuple:
+            tags = tuple_code([index.tag for index in place.indices])
+            key, tag = f"$rt.index({key}, {tags}) if {any_tag(*place.indices)} else {key}", "0"
+        return f"{site}, {place.target.code}, {place.target.tag}, {key}, {tag}"
+
+
+def _may_be_integer(node: ast.expr) -> bool:
+    if isinstance(node, ast.Constant):
+        return type(node.value) is int
+    return not isinstance(node, ast.Slice | ast.Tuple | ast.List | ast.Starred | ast.Compare)
+
+
+def _in_range(indices: list[Value]) -> str:
+    return " and ".join(
+        f"{index.code} >= 0"
+        if index.kind is int
+        else f"$type({index.code}) in $integers and {index.code} >= 0"
+        for index in indices
+    )

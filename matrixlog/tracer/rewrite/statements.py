@@ -1,0 +1,334 @@
+"""Rewrites statements."""
+
+import ast
+from abc import ABC
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from matrixlog.tracer.rewrite.control import shown
+from matrixlog.tracer.rewrite.expressions import ExpressionWriter
+from matrixlog.tracer.rewrite.names import Liveness, Names, assigned, jumps, read
+from matrixlog.tracer.rewrite.writer import Value, tag_name, tuple_code
+
+
+@dataclass(frozen=True)
+class _OpenLoop:
+    node: ast.For | ast.While
+    reached: str
+    """Holds the branch on which it depends that the next iteration runs."""
+    entry: str
+    """Holds `$c` as it was when this iteration began."""
+    depth: int
+    """How many blocks were open outside the body."""
+
+
+class StatementWriter(ExpressionWriter, ABC):
+    liveness: Liveness
+    carried: Names
+    """Variables whose every assignment gets a node, since a loop may carry even a constant."""
+    shared: Names
+    """Variables that other functions see, so that no merge here can cover them."""
+    logs: list[str]
+    _loops: tuple[_OpenLoop, ...] = ()
+    _following: tuple[Sequence[ast.stmt], ...] = ()
+    """For each open block, the statements after the current one."""
+
+    def statements(self, body: Sequence[ast.stmt], loop: _OpenLoop | None = None) -> None:
+        outer = self._following
+        for position, node in enumerate(body):
+            self._following = (*outer, body[position + 1 :])
+            with self.at(node):
+                self._statement(node)
+                if loop and jumps([node]) & {ast.Break, ast.Return}:
+                    self.emit(f"{loop.reached} = $c")
+        self._following = outer
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Expr():
+                self.emit(self.value(node.value).code)
+            case ast.Assign(targets=[target]) | ast.AnnAssign(target=target, value=ast.expr()):
+                assert node.value
+                self._assignment(target, node.value)
+            case ast.Assign():
+                value = self.hold(self.value(node.value))
+                for target in node.targets:
+                    self.assign(target, value)
+            case ast.AugAssign():
+                self._augmented(node)
+            case ast.Delete():
+                self._delete(node.targets)
+            case ast.If():
+                self._if(node)
+            case ast.For() | ast.While():
+                self._loop(node)
+            case ast.Continue():
+                self._continue(self._loops[-1])
+            case ast.Return():
+                value = self.value(node.value) if node.value else Value("None")
+                self.hand_back(value)
+                self.emit(f"return {value.code}")
+            case ast.Raise():
+                parts = [self.message(part).code for part in (node.exc, node.cause) if part]
+                self.emit("$rt.raised = $c")
+                self.emit("raise " + " from ".join(parts))
+            case ast.Assert():
+                with self.block(f"if not {self.value(node.test).code}"):
+                    self.emit(
+                        "assert False" + (f", {self.message(node.msg).code}" if node.msg else "")
+                    )
+            case ast.Try() | ast.TryStar():
+                self._try(node)
+            case ast.With():
+                self._with(node.items, node.body)
+            case ast.FunctionDef():
+                decorators = [self.value(decorator) for decorator in node.decorator_list]
+                function = self.function(node)
+                for decorator in reversed(decorators):
+                    function = self.call(decorator, [function])
+                self.assign(ast.Name(node.name, ast.Store()), function)
+            case ast.Global() | ast.Nonlocal() | ast.AnnAssign() | ast.Pass():
+                pass  # Declarations are made at the top of the function.
+            case ast.Break():
+                self.emit("break")
+            case _:
+                self.emit_verbatim(node)
+                if captured := sorted(read(node) & self.tagged - assigned([node])):
+                    with self.block(f"if {' or '.join(map(tag_name, captured))}"):
+                        self.unfollowed("a local class that uses a variable", Value("None"))
+                for name in assigned([node]) & self.tagged:
+                    self.emit(f"{tag_name(name)} = 0")
+
+    # Assignments
+
+    def _assignment(self, target: ast.expr, node: ast.expr) -> None:
+        match target, node:
+            case ast.Name(name), ast.BinOp():
+                self._update(name, node.op, [self.value(node.left), self.value(node.right)], False)
+            case ast.Tuple(targets), ast.Tuple(sources) if len(targets) == len(sources) and not any(
+                isinstance(element, ast.Starred) for element in (*targets, *sources)
+            ):
+                values = [self.hold(self.value(source)) for source in sources]
+                for element, value in zip(targets, values, strict=True):
+                    self.assign(element, value)
+            case _:
+                self.assign(target, self.value(node))
+
+    def _update(self, name: str, op: ast.operator, operands: list[Value], in_place: bool) -> None:
+        if name in self.shared:
+            self.assign(
+                ast.Name(name, ast.Store()), self.operation(op, operands, in_place, "", True)
+            )
+        else:
+            result = self.operation(op, operands, in_place, name, name in self.carried)
+            self.move(Value(name, tag_name(name)), result)
+
+    def _augmented(self, node: ast.AugAssign) -> None:
+        target = node.target
+        if isinstance(target, ast.Name):
+            self._update(
+                target.id, node.op, [self.variable(target.id), self.value(node.value)], True
+            )
+        elif isinstance(target, ast.Subscript):
+            with self.at(target):
+                place = self.place(target)
+                old = self.read(place)
+            self.write(place, self.operation(node.op, [old, self.value(node.value)], True))
+        else:
+            owner = self.value(target.value)
+            operands = [self.attribute(owner, target.attr), self.value(node.value)]
+            self._set_attribute(owner, target, self.operation(node.op, operands, True))
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        match target:
+            case ast.Name(name):
+                self.emit(f"{name} = {value.code}")
+                self.name_value(name, Value(name, value.tag))
+            case ast.Subscript():
+                self.write(self.place(target), value)
+            case ast.Attribute():
+                self._set_attribute(self.value(target.value), target, value)
+            case ast.Tuple(elements) | ast.List(elements):
+                items = [self.result() for _ in elements]
+                stars = [isinstance(element, ast.Starred) for element in elements]
+                operands = f"{value.code}, {value.tag}, {-1 if any(stars) else len(elements)}"
+                self.emit(f"$values, $tags = $rt.unpack({self.site('load')}, {operands})")
+                for column, source in enumerate(("$values", "$tags")):
+                    names = [
+                        "*" * star + str(item[column])
+                        for star, item in zip(stars, items, strict=True)
+                    ]
+                    self.emit(f"{tuple_code(names)} = {source}")
+                for element, item in zip(elements, items, strict=True):
+                    if isinstance(element, ast.Starred):
+                        self.emit(f"$rt.built({self.site('copy')}, {item.code}, {item.tag})")
+                        self.emit(f"{item.tag} = 0")
+                        element = element.value
+                    self.assign(element, item)
+
+    def name_value(self, name: str, value: Value) -> None:
+        """Set the tag of a variable that has just been given `value`."""
+        tag, shared = self.variable_tag(name), name in self.shared
+        carried, control = shared or name in self.carried, "$c" if shared else "0"
+        with self.block(f"if $type({name}) in $numbers"):
+            node = f"$node({self.site('copy', shown(name))}, {value.tag}, 0, {control}, -1, {name})"
+            self.emit(f"{tag} = {carried or value.tag} and {node}")
+        with self.block("else"):
+            self.bind(name, value, carried, tag, control)
+
+    def _set_attribute(self, owner: Value, target: ast.Attribute, value: Value) -> None:
+        site, name = self.site("store"), self.literal(target.attr).code
+        operands = f"{owner.code}, {owner.tag}, {name}, {value.code}, {value.tag}"
+        self.emit(f"$rt.set_attribute({site}, {operands}, $c)")
+
+    def _delete(self, targets: Sequence[ast.expr]) -> None:
+        for target in targets:
+            match target:
+                case ast.Subscript():
+                    place = self.place(target)
+                    self.emit(f"$rt.delete_item({self.operands(self.site('store'), place)}, $c)")
+                case ast.Attribute():
+                    self.emit(f"del {self.value(target.value).code}.{target.attr}")
+                case ast.Tuple(elements) | ast.List(elements):
+                    self._delete(elements)
+                case ast.Name(name):
+                    self.emit(f"del {name}")
+
+    # Control
+
+    def _if(self, node: ast.If) -> None:
+        test = self.value(node.test)
+        decider, saved = self.truth(test), self.save_control()
+        with self.at(node.test):
+            self.branch(test, decider)
+        arms = (f"if {test.code}", node.body, node.orelse), ("else", node.orelse, node.body)
+        for header, taken, other in arms:
+            with self.block(header):
+                with self.block(f"if {decider}"):
+                    self.merge_cells(other, instead=taken)
+                self.statements(taken)
+        body = [*node.body, *node.orelse]
+        self._rejoin(saved, assigned(body) & self.liveness.after[node], bool(jumps(body)))
+
+    def _rejoin(self, saved: str, changed: Names, may_have_left: bool) -> None:
+        """End a branch's scope. Past a jump that was not taken, the scope goes on."""
+        with self.block(f"if $c != {saved}"):
+            self.merge_variables(changed)
+            if not may_have_left:
+                self.emit(f"$c = {saved}")
+
+    def _loop(self, node: ast.For | ast.While) -> None:
+        log, finished = self.temporary("loop"), self.temporary("finished")
+        loop = _OpenLoop(node, self.temporary("c"), self.temporary("c"), len(self._following))
+        self.logs.append(log)
+        leaves = jumps(node.body)
+        site = self.site("branch")
+        variable = ast.unparse(node.target) if isinstance(node, ast.For) else ""
+        self.routine.loops[len(self.routine.sites) - 1] = (
+            node.col_offset,
+            variable,
+            bool(leaves - {ast.Continue}),
+        )
+        saved = self.save_control()
+        if isinstance(node, ast.For):
+            items, item = self.value(node.iter), self.result()
+            self.emit(f"{log} = $rt.open_for({site}, {items.code}, {items.tag}, $c)")
+            header = f"for $_, ({item.code}, {item.tag}) in {log}.steps"
+            self.emit(f"{loop.reached} = {log}.control; {finished} = False")
+        else:
+            self.emit(f"{log} = $rt.open_loop({site}); {loop.reached} = $c; {finished} = False")
+            header = f"for $_ in {log}.marks"
+        outer, self._loops = self._loops, (*self._loops, loop)
+        with self.block(header):
+            self.emit(f"$c = {loop.reached}")
+            if isinstance(node, ast.For):
+                self.assign(node.target, item)
+            else:
+                test = self.value(node.test)
+                with self.at(node.test):
+                    self.branch(test, self.truth(test))
+                self.emit(f"{loop.reached} = $c")
+                self.emit(f"if not {test.code}: {finished} = True; break")
+            if ast.Continue in leaves:
+                self.emit(f"{loop.entry} = $c")
+            self.statements(node.body, loop)
+            if ast.Continue in leaves:
+                with self.block(f"if $c != {loop.entry}"):
+                    self._merge_continued(loop)
+        with self.block("else"):
+            self.emit(f"$c = {loop.reached}; {finished} = True")
+        self._loops = outer
+        self.emit(f"$c = {log}.close({finished}, $c); {log} = None")
+        if node.orelse:
+            with self.block(f"if {finished}"):
+                self.statements(node.orelse)
+        changed = assigned([node]) & self.liveness.after[node]
+        self._rejoin(saved, changed, bool(jumps([node])))
+
+    def _continue(self, loop: _OpenLoop) -> None:
+        skipped = [node for block in reversed(self._following[loop.depth :]) for node in block]
+        with self.block(f"if $c != {loop.entry}"):
+            self.merge_cells(skipped)
+            self._merge_continued(loop)
+            if jumps(self._after_first_continue(loop)) - {ast.Continue}:
+                self.emit(f"{loop.reached} = $c")
+        self.emit("continue")
+
+    def _merge_continued(self, loop: _OpenLoop) -> None:
+        changed = assigned(self._after_first_continue(loop))
+        self.merge_variables(changed & self.liveness.at_head[loop.node])
+
+    @staticmethod
+    def _after_first_continue(loop: _OpenLoop) -> Sequence[ast.stmt]:
+        body = loop.node.body
+        return body[next(i for i, node in enumerate(body) if ast.Continue in jumps([node])) :]
+
+    def _try(self, node: ast.Try | ast.TryStar) -> None:
+        saved, first_tag, first_log = self.save_control(), len(self.made_tags), len(self.logs)
+        self.emit("pass")
+        reset = len(self.unit.lines) - 1
+        with self.block("try"):
+            self.statements(node.body)
+        # Whatever the body had evaluated may be why it raised.
+        made, logs = self.made_tags[first_tag:], self.logs[first_log:]
+        if made:
+            self.unit.lines[reset] += f"; {' = '.join(made)} = 0"
+        causes = made + [tag_name(name) for name in sorted(read(*node.body) & self.tagged)]
+        for handler in node.handlers:
+            header = "except*" if isinstance(node, ast.TryStar) else "except"
+            header += f" {self.unchanged(handler.type)}" if handler.type else ""
+            header += f" as {handler.name}" if handler.name else ""
+            with self.at(handler), self.block(header):
+                self.close_loops(logs)
+                self.emit(f"$c = $rt.caught({self.site('branch')}, {tuple_code(causes)}, $c)")
+                self.merge_cells(node.body, instead=handler.body)
+                self.statements(handler.body)
+        if node.orelse:
+            with self.block("else"):
+                self.statements(node.orelse)
+        if node.finalbody:
+            with self.block("finally"):
+                self.statements(node.finalbody)
+        self._rejoin(saved, assigned([node]) & self.liveness.after[node], bool(jumps([node])))
+
+    def close_loops(self, logs: Sequence[str]) -> None:
+        """End the loops that an exception or a `return` left."""
+        for log in logs:
+            self.emit(f"if {log}: {log}.close(False, 0); {log} = None")
+
+    def _with(self, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
+        if not items:
+            self.statements(body)
+            return
+        manager, entered, first_log = (
+            self.value(items[0].context_expr),
+            self.temporary(),
+            len(self.logs),
+        )
+        with self.block(
+            f"with $rt.managed({self.site('call')}, {manager.code}, {manager.tag}, $c) as {entered}"
+        ):
+            if target := items[0].optional_vars:
+                self.assign(target, Value(f"{entered}[0]", f"{entered}[1]"))
+            self._with(items[1:], body)
+        self.close_loops(self.logs[first_log:])

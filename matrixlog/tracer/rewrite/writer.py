@@ -1,0 +1,171 @@
+"""Collects generated lines, and keeps track of a function's scope and sites."""
+
+import ast
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from matrixlog.model.recording import Site, Source
+from matrixlog.tracer.rewrite.names import Names
+from matrixlog.tracer.tape import NUMBERS
+
+PREFIX = "_ml_"
+"""Starts every generated name. In templates, `$` stands for it."""
+FRAME = PREFIX + "frame"
+"""The hidden keyword through which a rewritten function gets its caller's tags."""
+LITERAL = PREFIX + "literal"
+_MAX_TEXT = 120
+
+
+def tag_name(variable: str) -> str:
+    return f"{PREFIX}t_{variable}"
+
+
+class Value(NamedTuple):
+    """An evaluated expression: a name or literal for it, and one for its tag."""
+
+    code: str
+    tag: str = "0"
+    kind: type | None = None
+    """The type, for a literal."""
+
+
+@dataclass(eq=False)
+class Routine:
+    """What the runtime needs to know of one rewritten function."""
+
+    name: str
+    source: Source
+    sites: list[Site] = field(default_factory=list)
+    loops: dict[int, tuple[int, str, bool]] = field(default_factory=dict)
+    """By site: the loop's column, its variable, and whether it can be left early."""
+    parameters: tuple[str, ...] = ()
+    """In the order of the code object: positional, keyword-only, `*args`, `**kwargs`."""
+    is_generator: bool = False
+
+
+@dataclass
+class Unit:
+    """The text generated for one function and those inside it."""
+
+    source: Source
+    changing_globals: Names
+    volatile: Names
+    """Variables that can change in the middle of an expression."""
+    lines: list[str] = field(default_factory=list)
+    origins: list[ast.AST] = field(default_factory=list)
+    verbatim: dict[int, ast.stmt] = field(default_factory=dict)
+    """Statements that take the place of a generated line, by its number."""
+    literals: list[ast.expr] = field(default_factory=list)
+    routines: list[Routine] = field(default_factory=list)
+    depth: int = 0
+    counter: Iterator[int] = field(default_factory=itertools.count)
+
+
+class Writer:
+    def __init__(self, unit: Unit, name: str, node: ast.AST) -> None:
+        self.unit = unit
+        self.routine = Routine(name, unit.source)
+        self.index = len(unit.routines)
+        unit.routines.append(self.routine)
+        self.origin = node
+        self.tagged: Names = frozenset()
+        """The variables with a tag variable beside them: all but the globals."""
+        self.made_tags: list[str] = []
+
+    def emit(self, template: str) -> None:
+        """Add lines. The user's strings never appear in them: see `literal`."""
+        for line in template.replace("$", PREFIX).split("\n"):
+            self.unit.lines.append(" " * self.unit.depth + line)
+            self.unit.origins.append(self.origin)
+
+    def emit_verbatim(self, statement: ast.stmt) -> None:
+        self.emit("pass")
+        self.unit.verbatim[len(self.unit.lines)] = statement
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.emit(header + ":")
+        self.unit.depth += 1
+        written = len(self.unit.lines)
+        yield
+        if len(self.unit.lines) == written:
+            self.emit("pass")
+        self.unit.depth -= 1
+
+    @contextlib.contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        outer, self.origin = self.origin, node
+        yield
+        self.origin = outer
+
+    def temporary(self, stem: str = "v") -> str:
+        return f"{PREFIX}{stem}{next(self.unit.counter)}"
+
+    def result(self) -> Value:
+        """Two new variables, for a value and its tag."""
+        value = Value(self.temporary(), self.temporary("t"))
+        self.made_tags.append(value.tag)
+        return value
+
+    def literal(self, value: Any) -> Value:
+        return Value(self.unchanged(ast.Constant(value)), "0", type(value))
+
+    def unchanged(self, node: ast.expr) -> str:
+        """Code for an expression as it is. It joins the tree after parsing, so text stays text."""
+        self.unit.literals.append(node)
+        return f"{LITERAL}{len(self.unit.literals) - 1}"
+
+    def hold(self, value: Value) -> Value:
+        """The value in new variables, safe from later assignments."""
+        held = self.result()
+        self.move(held, value)
+        return held
+
+    def move(self, target: Value, value: Value) -> None:
+        self.emit(f"{target.code} = {value.code}; {target.tag} = {value.tag}")
+
+    def joined(self, site: str, *values: Value) -> str:
+        """Code for one tag that depends on all the values' tags."""
+        tags = [value.tag for value in values if value.tag != "0"]
+        if len(tags) < 2:
+            return tags[0] if tags else "0"
+        return f"(({any_tag(*values)}) and $join({site}, {', '.join(tags)}))"
+
+    def site(self, op: str, variable: str = "", node: ast.AST | None = None) -> str:
+        """Code for the number of a new site here."""
+        node = node or self.origin
+        site = Site(op, line=getattr(node, "lineno", 0), text=self._text(node), variable=variable)
+        self.routine.sites.append(site)
+        return f"$base + {len(self.routine.sites) - 1}"
+
+    def _text(self, node: ast.AST) -> str:
+        first, last = getattr(node, "lineno", 0), getattr(node, "end_lineno", 0)
+        lines = self.unit.source.text.removeprefix("\ufeff").split("\n", last)[first - 1 : last]
+        if isinstance(node, ast.stmt) and hasattr(node, "body"):
+            text = lines[0].strip()
+        else:
+            encoded = [line.encode() for line in lines]  # Columns count bytes.
+            encoded[-1] = encoded[-1][: getattr(node, "end_col_offset", None)]
+            encoded[0] = encoded[0][getattr(node, "col_offset", 0) :]
+            text = " ".join(line.decode(errors="replace").strip() for line in encoded)
+        return text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 3] + "..."
+
+
+def any_tag(*values: Value) -> str:
+    """Code that is true if any of the values has a tag."""
+    return " or ".join(value.tag for value in values if value.tag != "0") or "0"
+
+
+def tuple_code(parts: list[str]) -> str:
+    return "(" + "".join(f"{part}, " for part in parts) + ")"
+
+
+def are_numbers(*values: Value) -> str:
+    """Code that is true if all the values are scalar numbers."""
+    if any(value.kind is not None and value.kind not in NUMBERS for value in values):
+        return "False"
+    tests = [f"$type({value.code}) in $numbers" for value in values if value.kind is None]
+    return " and ".join(tests) or "True"

@@ -1,0 +1,227 @@
+"""The tape: the nodes made so far, and which node each address holds.
+
+A *tag* is the node behind a Python value, or 0 if the value follows from constants and loop
+indices alone. An array or container keeps its contents' nodes at addresses; its own tag only
+says what the choice of that object depended on.
+"""
+
+import dataclasses
+import math
+import struct
+import sys
+import types
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from matrixlog.model.recording import NO_ADDRESS, Ints, Note, Number, Site, Source
+
+Tagged = tuple[Any, int]
+Nodes = Ints | int
+
+_KINDS = {
+    "b": Number.BOOL,
+    "i": Number.INT,
+    "u": Number.INT,
+    "f": Number.FLOAT,
+    "c": Number.COMPLEX,
+}
+NUMBERS: dict[type, int] = {
+    kind: int(_KINDS[np.dtype(kind).kind])
+    for kind in (bool, int, float, complex, *np.sctypeDict.values())
+    if np.dtype(kind).kind in _KINDS
+}
+"""The scalar types of Python and NumPy, each with its `Number`."""
+INTEGERS = frozenset(kind for kind, number in NUMBERS.items() if number == Number.INT)
+
+_ROW = np.dtype(
+    [(name, "i4") for name in ("site", "left", "right", "control", "address")]
+    + [("value", "f8"), ("number", "i1")]
+)
+_COLUMNS = _ROW.names or ()
+_pack = struct.Struct("=5idb").pack
+_BATCH = 1 << 15
+_MAX_ADDRESSES = 2**31 - 2
+
+
+class OverBudget(BaseException):
+    """The run is too large to record. Not an `Exception`, which the user's code might catch."""
+
+
+def numeric(values: ArrayLike) -> tuple[ArrayLike, int]:
+    """What to record for an array of values: real numbers, and their `Number`."""
+    array = np.asarray(values)
+    number = _KINDS.get(array.dtype.kind, Number.NONE)
+    if number == Number.NONE:
+        return math.nan, number
+    return (np.abs(array) if number == Number.COMPLEX else array), number
+
+
+class Tape:
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.size = 0
+        self.sites = [Site("constant")]
+        self.sources: list[Source] = []
+        self.muted: set[int] = set()
+        """Sites inside library code, which get no notes."""
+        self.holder: Ints = np.zeros(1 << 10, np.int32)
+        """For each address, its node. Address 0 pads ragged lists and is never written."""
+        self.holder_cell = types.CellType(self.holder.data)
+        """`holder` as a memoryview (twice as quick to index), in a cell of rewritten code."""
+        self.addresses = 1
+        self._iterations = 0
+        self._checkpoint = 0
+        self._rows = bytearray()
+        self._append = self._rows.extend
+        self._columns = {name: bytearray() for name in _COLUMNS}
+        self._constants: dict[Any, int] = {}
+        self._variants: dict[tuple[int, str, str], int] = {}
+        self._notes: dict[tuple[str, int, int, str], Note] = {}
+        self._closed = False
+        self.node(0, 0, 0, 0, NO_ADDRESS, None)
+
+    def node(self, site: int, left: int, right: int, control: int, address: int, value: Any) -> int:
+        """Add one node. This runs once for every scalar operation."""
+        number = NUMBERS.get(type(value), 0)
+        if not 0 < number < 4:
+            value = math.hypot(value.real, value.imag) if number else math.nan
+        try:
+            self._append(_pack(site, left, right, control, address, value, number))
+        except struct.error:  # An integer beyond the range of floats.
+            value = math.inf if value > 0 else -math.inf
+            self._append(_pack(site, left, right, control, address, value, number))
+        node = self.size
+        self.size = node + 1
+        if node >= self._checkpoint:
+            self._flush()
+        return node
+
+    def constant(self, value: Any) -> int:
+        """A node for an untagged number, so that an operation's operands all have values."""
+        node = self._constants.get(value)
+        if node is None:
+            if len(self._constants) > _BATCH:
+                self._constants.clear()
+            node = self._constants[value] = self.node(0, 0, 0, 0, NO_ADDRESS, value)
+        return node
+
+    def derive(
+        self, site: int, op: str, value: Any, left: int, right: int = 0, control: int = 0
+    ) -> int:
+        """The tag of `value`, made by `op` from these parents: 0 if it has none."""
+        if not (left or right or control):
+            return 0
+        return self.node(self.variant(site, op), left, right, control, NO_ADDRESS, value)
+
+    def join(self, site: int, *tags: int) -> int:
+        """One tag that depends on all of `tags`."""
+        joined = 0
+        for tag in tags:
+            if tag and tag != joined:
+                joined = self.derive(site, "join", None, joined, tag) if joined else tag
+        return joined
+
+    def block(
+        self,
+        site: int,
+        shape: tuple[int, ...],
+        left: Nodes = 0,
+        right: Nodes = 0,
+        control: Nodes = 0,
+        address: Nodes = NO_ADDRESS,
+        values: tuple[ArrayLike, ArrayLike] = (math.nan, Number.NONE),
+    ) -> Ints:
+        """Add an array of nodes, numbered in C order. `values` is as `numeric` gives it."""
+        count = math.prod(shape)
+        self.require(count)
+        rows = np.empty(shape, _ROW)
+        with np.errstate(all="ignore"):
+            for name, column in zip(
+                _COLUMNS, (site, left, right, control, address, *values), strict=True
+            ):
+                rows[name] = column
+        first = self.size
+        self._append(rows.reshape(-1).view(np.uint8).data)
+        self.size += count
+        if self.size > self._checkpoint:
+            self._flush()
+        return np.arange(first, first + count, dtype=np.int32).reshape(shape)
+
+    def values(self, nodes: Nodes) -> NDArray[np.float64]:
+        self._flush()
+        return np.asarray(np.frombuffer(self._columns["value"])[nodes])
+
+    def numbers(self, nodes: Nodes) -> NDArray[np.int8]:
+        self._flush()
+        return np.asarray(np.frombuffer(self._columns["number"], np.int8)[nodes])
+
+    def is_parent(self, nodes: Ints) -> bool:
+        """Whether any node has one of `nodes` as an operand."""
+        self._flush()
+        columns = (np.frombuffer(self._columns[name], np.int32) for name in ("left", "right"))
+        return any(np.isin(column, nodes, kind="table").any() for column in columns)
+
+    def variant(self, site: int, op: str, variable: str = "") -> int:
+        """The site of another operation at the same place: a call's is only known as it runs."""
+        key = (site, op, variable)
+        if key not in self._variants:
+            self._variants[key] = len(self.sites)
+            self.sites.append(dataclasses.replace(self.sites[site], op=op, variable=variable))
+        return self._variants[key]
+
+    def source(self, source: Source) -> int:
+        if source not in self.sources:
+            self.sources.append(source)
+        return self.sources.index(source)
+
+    def allocate(self, count: int) -> int:
+        """The first of `count` new addresses, which hold node 0."""
+        first = self.addresses
+        if first + count > _MAX_ADDRESSES:
+            raise OverBudget(f"its arrays span more than {_MAX_ADDRESSES:,} cells")
+        self.addresses += count
+        if self.addresses > len(self.holder):
+            grown = np.zeros(max(self.addresses, 2 * len(self.holder)), np.int32)
+            grown[:first] = self.holder[:first]
+            self.holder = grown
+            self.holder_cell.cell_contents = grown.data
+        return first
+
+    def note(
+        self, kind: Literal["gap", "negative-index"], site: int, topic: str, message: str
+    ) -> None:
+        """Tell the user something. Notes on one topic and line are counted, and the first kept."""
+        place = self.sites[site]
+        key = (kind, place.source, place.line, topic)
+        first = self._notes.get(key) or Note(kind, place.source, place.line, message, 0)
+        self._notes[key] = Note(kind, place.source, place.line, first.message, first.count + 1)
+
+    def spend_iterations(self, count: int) -> None:
+        self._iterations += count
+        self.require(0)
+
+    def require(self, count: int) -> None:
+        """Refuse unless the budget has room for `count` more nodes or iterations."""
+        if max(self.size, self._iterations) + count > self.budget:
+            raise OverBudget(f"it needs more than {self.budget:,} accesses")
+
+    def close(self) -> tuple[dict[str, Any], tuple[Note, ...]]:
+        """The node columns by name, and the notes."""
+        self.budget = sys.maxsize
+        self._flush()
+        columns = {name: np.frombuffer(self._columns[name], _ROW[name]) for name in _COLUMNS}
+        # A closure or generator that the function returned may still run, and write here.
+        self._columns = {name: bytearray() for name in _COLUMNS}
+        self._closed = True
+        return columns, tuple(self._notes.values())
+
+    def _flush(self) -> None:
+        if self._rows and not self._closed:
+            rows = np.frombuffer(bytes(self._rows), _ROW)
+            for name, column in self._columns.items():
+                column += rows[name].tobytes()
+        self._rows.clear()
+        self._checkpoint = min(self.size + _BATCH, self.budget)
+        self.require(0)
