@@ -34,8 +34,11 @@ class Pattern:
     is_regular: bool = True
 
 
-def patterns(relation: Relation) -> list[Pattern]:
-    """The main pattern, then borders, then corners. Cells that need nothing are in none."""
+def patterns(relation: Relation, is_steered: bool = False) -> list[Pattern]:
+    """The main pattern, then borders, then corners. Cells that need nothing are in none.
+
+    Where the data steers the run, a few cells can fall into line by chance, so more is asked.
+    """
     needing = relation.counts > 0
     if not needing.any():
         return []
@@ -43,7 +46,7 @@ def patterns(relation: Relation) -> list[Pattern]:
     places = _places(cells, relation.of_shape)
     corners, forms = _figures(relation, relation.starts[:-1][needing], counts)
     groups = _best_grouping(places, corners, forms)
-    if groups is None:
+    if groups is None or (is_steered and groups.any() and 4 * (groups.max() + 1) > len(cells)):
         ranked = cells[np.argsort(counts, kind="stable")]
         examples = tuple(np.unique(ranked[[0, len(ranked) // 2, -1]]).tolist())
         return [Pattern(cells, examples, int(counts.min()), int(counts.max()), is_regular=False)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from matrixlog.analysis.graph import Graph, TooManyPairs
 from matrixlog.analysis.walk import Longs
+from matrixlog.model.recording import INDEXED_OPS
 
 _LEAST_STEPS = 2_000_000
 _STEPS_PER_NODE = 4
@@ -39,6 +40,13 @@ class Relation:
     def __iter__(self) -> Iterator[tuple[int, Longs]]:
         """Each cell that needs anything, with what it needs."""
         return ((cell, self.needs(cell)) for cell in self.cells[self.counts > 0].tolist())
+
+
+def is_steered_by_data(graph: Graph) -> bool:
+    """Whether any index or branch depends on the data, so that other inputs may differ."""
+    recording = graph.recording
+    indices = recording.right[recording.nodes_with(INDEXED_OPS)]
+    return bool(graph.from_data[recording.control].any() or graph.from_data[indices].any())
 
 
 def relation(graph: Graph, of: str, source: str, cells: Longs, limit: int = _NO_LIMIT) -> Relation:

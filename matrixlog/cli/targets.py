@@ -23,6 +23,9 @@ from matrixlog.trace import Trace, load
 def add_target(parser: argparse.ArgumentParser) -> None:
     """Adds TARGET and the input options, for `traced`."""
     parser.add_argument("target", metavar="TARGET", help="FILE.py:FUNC, or a saved trace")
+    parser.add_argument(
+        "--max-accesses", metavar="N", help="refuse a run with more accesses (default 5e7)"
+    )
     add_inputs(parser)
 
 
@@ -68,14 +71,14 @@ def traced(args: argparse.Namespace, output: Output) -> Iterator[Trace]:
         yield load(args.target)
         return
 
-    from matrixlog.tracer import trace
+    from matrixlog.tracer import record
 
     inputs = inputs_of(args, args.target)
     target = inputs.target
     positional, keywords = bind(target.function, arguments_of(args, inputs))
     try:
         with output.progress(f"Tracing {target.name}"):
-            whole = trace(target.function, *positional, **keywords)
+            whole = record(target.function, positional, keywords, args.max_accesses)
     except (Exception, SystemExit) as error:
         partial = getattr(error, "trace", None)
         if not isinstance(partial, Trace) or isinstance(error, BrokenPipeError):

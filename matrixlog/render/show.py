@@ -9,7 +9,7 @@ from rich.text import Text
 
 from matrixlog.analysis.graph import Graph
 from matrixlog.analysis.patterns import MOST_PATTERNS, Pattern, patterns
-from matrixlog.analysis.relation import Relation, affordable, in_batches
+from matrixlog.analysis.relation import Relation, affordable, in_batches, is_steered_by_data
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.recording import Cell
 from matrixlog.render import grid
@@ -96,13 +96,18 @@ def show(graph: Graph, selection: Selection, room: Room) -> Iterator[Text]:
             + (f" --of can name one of: {others}." if others else ""),
             room.width,
         )
+    is_steered = is_steered_by_data(graph)
     for of in outputs:
         if selection.at is not None:
             yield from _cells(graph, of, flat_cell(graph, of, selection.at), selection, room)
         elif selection.every_cell:
             yield from _cells(graph, of, shown_cells(graph, of), selection, room)
         else:
-            yield from _summary(graph, of, selection, room)
+            yield from _summary(graph, of, selection, is_steered, room)
+    if outputs and is_steered:
+        yield paragraph(
+            "The data decides indices or branches: maps are for this input.", room.width
+        )
     if remarks := notes(graph.recording, room.width):
         yield remarks
 
@@ -140,7 +145,9 @@ def _independent(what: str, selection: Selection, room: Room) -> Text:
     )
 
 
-def _summary(graph: Graph, of: str, selection: Selection, room: Room) -> Iterator[Text]:
+def _summary(
+    graph: Graph, of: str, selection: Selection, is_steered: bool, room: Room
+) -> Iterator[Text]:
     cells = shown_cells(graph, of)
     remarks, found_any = [], False
     for source in selection.sources(graph):
@@ -154,7 +161,7 @@ def _summary(graph: Graph, of: str, selection: Selection, room: Room) -> Iterato
         if selection.source is None and (remark := _in_a_word(relation, len(cells))):
             remarks.append(f"{of} <- {source}: {remark}.")
         else:
-            yield from _patterns(relation, len(cells), room)
+            yield from _patterns(relation, len(cells), is_steered, room)
 
     size = math.prod(graph.array(of).shape)
     if size and not len(cells):
@@ -183,40 +190,48 @@ def _in_a_word(relation: Relation, total: int) -> str | None:
 
 
 def _share(relation: Relation, total: int) -> str:
-    needing = int(np.count_nonzero(relation.counts))
-    return count(needing, "cell" if len(relation.cells) == total else "sampled cell")
+    return count(int(np.count_nonzero(relation.counts)), _noun(relation, total))
 
 
-def _patterns(relation: Relation, total: int, room: Room) -> Iterator[Text]:
-    found = patterns(relation)
-    noun = "cell" if len(relation.cells) == total else "sampled cell"
+def _noun(relation: Relation, total: int) -> str:
+    return "cell" if len(relation.cells) == total else "sampled cell"
+
+
+def _patterns(relation: Relation, total: int, is_steered: bool, room: Room) -> Iterator[Text]:
+    found = patterns(relation, is_steered)
     kinds = count(len(found), "pattern") if found[0].is_regular else "no fixed pattern"
     heading = f"{relation.of} <- {relation.source}: {kinds} in {_share(relation, total)}"
-    if len(relation.cells) < total:
-        heading += f" of {total:,}"
+    heading += f" of {total:,}" * (len(relation.cells) < total)
+    heading += _sizes(found[0]) * (len(found) == 1)
     if idle := np.count_nonzero(relation.counts == 0):
         heading += f"; nothing for {idle:,} more"
-    yield paragraph(heading, room.width, "bold cyan")
+    if len(found) == 1:
+        yield from _examples(relation, found[0], paragraph(heading, room.width, "bold cyan"), room)
+        return
 
+    yield paragraph(heading, room.width, "bold cyan")
+    noun = _noun(relation, total)
     has_borders = any(any(pattern.sides) for pattern in found)
     for pattern in found[:MOST_PATTERNS]:
-        caption = count(len(pattern.cells), noun)
-        if len(found) > 1:
-            caption += f" ({span_text(relation.of_shape, pattern.cells)})"
+        span = span_text(relation.of_shape, pattern.cells)
+        caption = f"{count(len(pattern.cells), noun)} ({span}){_sizes(pattern)}"
         if any(pattern.sides) or (has_borders and pattern is found[0]):
             caption = f"{_place(pattern)}: {caption}"
-        sizes = f"{pattern.fewest:,} to " * (pattern.fewest < pattern.most)
-        caption += (
-            f"{', each' * (len(pattern.cells) > 1)} from {sizes}{count(pattern.most, 'cell')}"
-        )
-        caption += f"; {count(len(pattern.examples), 'example')}" * (not pattern.is_regular)
-        first, *others = (_map(relation, cell, room) for cell in pattern.examples)
-        yield Text("\n").join([paragraph(caption, room.width, "cyan"), first])
-        yield from others
+        yield from _examples(relation, pattern, paragraph(caption, room.width, "cyan"), room)
     if rest := found[MOST_PATTERNS:]:
         cells = count(sum(len(pattern.cells) for pattern in rest), noun)
         more = count(len(rest), "more pattern")
         yield paragraph(f"{more} in {cells}: see --at CELL or --all.", room.width, "cyan")
+
+
+def _sizes(pattern: Pattern) -> str:
+    fewest = f"{pattern.fewest:,} to " * (pattern.fewest < pattern.most)
+    return f"{', each' * (len(pattern.cells) > 1)} from {fewest}{count(pattern.most, 'cell')}"
+
+
+def _examples(relation: Relation, pattern: Pattern, caption: Text, room: Room) -> list[Text]:
+    first, *others = (_map(relation, cell, room) for cell in pattern.examples)
+    return [Text("\n").join([caption, first]), *others]
 
 
 def _place(pattern: Pattern) -> str:
