@@ -44,14 +44,15 @@ class Run {
     this.placed = []; // The nodes that have an address; `values` has one entry for each.
     this.writes = [];
     this.entry = new Int32Array(this.final.length);
-    for (let node = 1; node < this.site.length; node++) {
+    const lastChild = (this.lastChild = new Int32Array(this.site.length));
+    for (let node = 0; node < this.site.length; node++) {
+      lastChild[this.left[node]] = lastChild[this.right[node]] = lastChild[this.control[node]] = node;
       const address = this.address[node];
       if (address < 0) continue;
       this.placed.push(node);
       if (this.siteOf(node).isInput) this.entry[address] = node;
-      else if (this.siteOf(node).isWrite && drawn[address]) this.writes.push(node);
+      else if (node && this.siteOf(node).isWrite && drawn[address]) this.writes.push(node);
     }
-    if (this.address[0] >= 0) this.placed.unshift(0);
     this.seen = new Uint8Array(this.site.length);
   }
 
@@ -70,7 +71,10 @@ class Run {
         this.held[this.address[node]] = node;
       }
     }
-    this.written = this.held.map((node) => (this.writeBehind(node) ? 1 : 0));
+    this.written = new Uint8Array(this.held.length);
+    for (let address = 0; address < this.held.length; address++) {
+      if (this.writeBehind(this.held[address])) this.written[address] = 1;
+    }
   }
 
   /** The node that wrote what `node` holds, or 0. */
@@ -131,14 +135,17 @@ class Run {
 
   /** By address: the written cells whose present value depends on `nodes`. */
   ahead(nodes) {
-    const { left, right, control } = this;
+    const { left, right, control, lastChild, held, written } = this;
     const seen = this.seen.fill(0);
     const seeds = nodes.filter((node) => node);
     for (const node of seeds) seen[node] = 1;
-    for (let node = Math.min(...seeds); node < seen.length; node++) {
+    for (let node = Math.min(...seeds), last = Math.max(...seeds); node <= last; node++) {
       seen[node] |= seen[left[node]] | seen[right[node]] | seen[control[node]];
+      if (seen[node] && lastChild[node] > last) last = lastChild[node];
     }
-    return this.held.map((node, address) => seen[node] & this.written[address]);
+    const reached = new Uint8Array(held.length);
+    for (let address = 0; address < held.length; address++) reached[address] = seen[held[address]] & written[address];
+    return reached;
   }
 }
 

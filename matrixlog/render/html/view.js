@@ -10,7 +10,7 @@ const MARKS = [
   { sign: "X", colour: "wrong", meaning: "wrong result" },
 ];
 const NEEDED = 1, REACHED = 2, MISSING = 3, EXTRA = 4, WRONG = 5;
-const MOST_ROWS = 12, RULER = 16, OVERVIEW = 256;
+const MOST_ROWS = 12, RULER = 16, OVERVIEW = 192;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -22,8 +22,8 @@ function element(tag, className, ...children) {
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 function palette() {
-  const style = getComputedStyle(document.body);
-  return (name) => style.getPropertyValue(`--${name}`);
+  const style = getComputedStyle(document.body), known = {};
+  return (name) => (known[name] ??= style.getPropertyValue(`--${name}`));
 }
 
 function sizedCanvas(className, width, height) {
@@ -46,9 +46,12 @@ class View {
     this.marks = new Uint8Array(array.size);
     this.margin = 8 * String(this.height - 1).length + 6;
     this.showsValues = array.parts === 1 && this.width * 44 + this.margin <= room && this.height <= 8;
-    [this.cellWidth, this.cellHeight] = this.showsValues ? [44, 34] : [20, 20];
+    // Cells shrink a little if the whole array then fits.
+    const fitting = Math.floor(Math.min(20, (room - this.margin) / this.width, 400 / this.height));
+    const side = fitting >= 14 ? fitting : 20;
+    [this.cellWidth, this.cellHeight] = this.showsValues ? [44, 34] : [side, side];
     this.columns = clamp(Math.floor((room - this.margin) / this.cellWidth), 1, this.width);
-    this.rows = Math.min(this.height, MOST_ROWS);
+    this.rows = fitting >= 14 ? this.height : Math.min(this.height, MOST_ROWS);
 
     const caption = element("figcaption", "", element("b", "", array.name), " ");
     caption.append(element("span", "faint", `${array.dtype}[${array.shape}]`));
@@ -92,7 +95,7 @@ class View {
 
   addOverview(room) {
     const longest = Math.min(OVERVIEW, room - this.margin);
-    const scale = longest / Math.max(this.width, this.height);
+    const scale = Math.min(6, longest / Math.max(this.width, this.height));
     this.small = [this.width, this.height].map((length) => Math.max(16, Math.round(length * scale)));
     this.overview = sizedCanvas("overview", ...this.small);
     this.overview.style.marginLeft = `${this.margin}px`;
@@ -154,7 +157,7 @@ class View {
       return x >= 0 && y >= 0 && x < this.columns && y < this.rows;
     };
     if (here.every(visible)) return;
-    const [, y, x] = this.placeOf(here[here.length >> 1]);
+    const [, y, x] = this.placeOf(here.length > this.columns * this.rows ? here.at(-1) : here[here.length >> 1]);
     this.x0 = clamp(x - (this.columns >> 1), 0, this.width - this.columns);
     this.y0 = clamp(y - (this.rows >> 1), 0, this.height - this.rows);
   }
@@ -174,6 +177,7 @@ class View {
     pen.clearRect(0, 0, this.canvas.clientWidth, this.canvas.clientHeight);
     pen.textBaseline = "middle";
     this.drawRulers(pen, colour);
+    pen.font = "bold 12px monospace";
     for (let row = 0; row < this.rows; row++) {
       for (let column = 0; column < this.columns; column++) this.drawCell(pen, colour, row, column);
     }
@@ -189,7 +193,7 @@ class View {
     }
     pen.textAlign = "center";
     const every = Math.ceil((6 * String(this.x0 + this.columns).length + 4) / this.cellWidth);
-    for (let column = 0; column < this.columns; column += every) {
+    for (let column = 0; column < this.columns - (every > 1); column += every) {
       pen.fillText(this.x0 + column, this.margin + (column + 0.5) * this.cellWidth, RULER / 2);
     }
   }
@@ -209,9 +213,7 @@ class View {
 
     pen.fillStyle = colour(mark ? "paper" : "ink");
     const value = this.showsValues ? run.valueText(run.held[addresses[0]], 3) : "";
-    pen.font = "11px monospace";
     pen.fillText(value, left + width / 2, top + height * 0.7, width - 5);
-    pen.font = "bold 14px monospace";
     pen.fillText(mark ? mark.sign : written ? "\u00b7" : "", left + width / 2, top + height * (value ? 0.32 : 0.55));
     if (cell === this.cursor) {
       pen.lineWidth = 3;
@@ -233,7 +235,7 @@ class View {
           const next = x < this.width ? colourOf(row + x) : null;
           if (next === name) continue;
           if (name) {
-            pen.fillStyle = colours[name] ??= colour(name);
+            pen.fillStyle = colour(name);
             const [w, h] = [Math.max(least, (x - start) * across), Math.max(least, Math.ceil(down))];
             pen.fillRect(Math.min(start * across, width - w), Math.min(Math.floor(y * down), height - h), w, h);
           }
@@ -241,7 +243,7 @@ class View {
         }
       }
     };
-    const colours = {}, { addresses, parts } = this.array, { written } = this.run;
+    const { addresses, parts } = this.array, { written } = this.run;
     pen.clearRect(0, 0, width, height);
     paint((cell) => (written[addresses[cell * parts]] ? "written" : null), 1);
     paint((cell) => this.markOf(cell)?.colour ?? null, 2);

@@ -1,0 +1,186 @@
+"""The page, in a real browser."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import matrixlog as ml
+from matrixlog.render.html import data
+from matrixlog.render.html.pages import trace_page
+from matrixlog.render.show import Selection
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
+    if path is None:
+        pytest.skip("no Chromium on the PATH (Debian: apt-get install chromium)")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a page's text. The test fails if the page throws, warns or asks for anything."""
+    page = browser.new_page(viewport={"width": 1400, "height": 1000})
+    page.set_default_timeout(60_000)
+    path, trouble = tmp_path / "visited.html", []
+    page.on("pageerror", trouble.append)
+    page.on("dialog", trouble.append)
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+
+    def visit(text):
+        path.write_text(text, encoding="utf-8")
+        page.goto(path.as_uri())
+        frame = page.frames[-1]
+        frame.wait_for_selector("body[data-ready]")
+        return frame
+
+    yield visit
+    page.close()
+    assert trouble == []
+
+
+def page_of(function, *args, **selection):
+    return trace_page(ml.trace(function, *args).graph, Selection(**selection)).html()
+
+
+def cells(page, name):
+    return page.locator(f"figure[data-name='{name}'] canvas.cells").first
+
+
+def middle(y, x):
+    """Where a cell of a small array is."""
+    return {"x": 14 + 44 * x + 22, "y": 16 + 34 * y + 17}
+
+
+def status(page):
+    return [line.strip() for line in page.inner_text("#status").splitlines()]
+
+
+def lit(page):
+    return [line.strip() for line in page.locator(".line.lit").all_text_contents()]
+
+
+def pool(weights, filters):
+    for y in range(4):
+        for x in range(4):
+            filters[y // 2, x // 2] += weights[y, x]
+
+
+@pytest.fixture
+def pooling(visit):
+    return visit(page_of(pool, np.arange(1, 17).reshape(4, 4), np.zeros((2, 2), int)))
+
+
+def test_pointing_at_an_output_lights_its_inputs_and_line(pooling):
+    before = cells(pooling, "weights").screenshot()
+    cells(pooling, "filters").hover(position=middle(0, 1))
+    head, needs = status(pooling)
+    assert head == f"filters[0, 1] = 22, written at test_html.py:{pool.__code__.co_firstlineno + 3}"
+    assert needs == "needs filters[0, 1], weights[0..1, 2..3] (4 cells)"
+    assert lit(pooling) == ["filters[y // 2, x // 2] += weights[y, x]"]
+    assert cells(pooling, "weights").screenshot() != before
+
+
+def test_pointing_at_an_input_lights_what_it_reaches(pooling):
+    cells(pooling, "weights").hover(position=middle(3, 1))
+    assert status(pooling) == ["weights[3, 1] = 14, not written", "reaches filters[1, 0]"]
+
+
+def test_a_click_holds_a_cell_until_escape(pooling):
+    cells(pooling, "filters").click(position=middle(1, 1))
+    cells(pooling, "weights").hover(position=middle(0, 0))
+    assert status(pooling)[0].startswith("filters[1, 1]")
+    pooling.page.keyboard.press("Escape")
+    cells(pooling, "weights").hover(position=middle(0, 1))
+    assert status(pooling)[0].startswith("weights[0, 1]")
+
+
+def test_the_slider_replays_the_writes(pooling):
+    pooling.locator(".replay input").fill("5")
+    assert status(pooling)[0].startswith("filters[0, 0] = 8,")
+    assert status(pooling)[1] == "needs filters[0, 0], 3 cells within weights[0..1, 0..1]"
+    cells(pooling, "filters").hover(position=middle(1, 1))
+    assert status(pooling) == ["filters[1, 1] = 0, not written"]
+    pooling.locator(".replay input").fill("14")
+    pooling.click(".replay button")
+    pooling.wait_for_selector("#status:has-text('filters[1, 1] = 54')")
+
+
+def test_keys_move_through_cells_and_layers(visit):
+    def flip(a):
+        return a[::-1] + 1
+
+    page = visit(page_of(flip, np.zeros((5, 40, 40)), at=(0, 0, 0)))
+    for key in ["Tab"] * 4 + ["PageDown", "Shift+ArrowDown", "End", "ArrowLeft"]:
+        page.page.keyboard.press(key)
+    assert status(page)[0].startswith("return[1, 10, 38] = 1")
+    assert status(page)[1] == "needs a[3, 10, 38]"
+    assert page.locator(".layers output").all_inner_texts() == ["z=1", "z=3"]
+    page.locator(".layers input").last.fill("4")
+    cells(page, "a").press("Enter")
+    assert status(page)[0].startswith("a[4, ")
+
+
+def test_the_page_agrees_with_sources_through_indices_and_branches(visit):
+    def compact(a, keep, out):
+        n = 0
+        for i in range(len(a)):
+            if keep[i]:
+                out[n] = a[i]
+                n += 1
+
+    trace = ml.trace(compact, np.arange(6.0), np.array([0, 1, 1, 0, 1, 0]), np.zeros(3))
+    page = visit(trace_page(trace.graph, Selection(at=(0,))).html())
+    for cell in range(3):
+        needs = [
+            f"{name}[{min(found)[0]}..{max(found)[0]}] ({len(found)} cells)"
+            if len(found) > 1
+            else f"{name}[{min(found)[0]}]"
+            for name, found in trace.sources("out", (cell,)).items()
+        ]
+        assert status(page)[1] == "needs " + ", ".join(needs)
+        cells(page, "out").press("ArrowRight")
+
+
+def test_names_and_source_stay_text(visit):
+    markup = "</script><img src=x onerror=alert(1)><!-- {{script}} &amp;"
+
+    def fill(arrays):
+        # </script><b id="bold">größe</b>
+        arrays[markup][0] = 1
+
+    page = visit(page_of(fill, {markup: np.zeros(2)}))
+    assert markup in page.inner_text("figcaption")
+    assert '# </script><b id="bold">größe</b>' in page.inner_text("#files")
+    assert page.locator("img, #bold").count() == 0
+
+
+def test_odd_shapes_and_an_empty_trace(visit):
+    def total(a, none):
+        return a.sum()
+
+    page = visit(page_of(total, np.ones((2, 3, 2, 2)), np.ones((0, 3))))
+    assert status(page)[1] == "needs a[0..1, 0..2, 0..1, 0..1] (24 cells)"
+
+    def idle():
+        pass
+
+    assert status(visit(page_of(idle))) == ["Point at a cell."]
+
+
+def test_a_trace_displays_itself_in_a_notebook(visit):
+    trace = ml.trace(pool, np.ones((4, 4)), np.zeros((2, 2)))
+    assert status(visit(trace._repr_html_()))[0].startswith("filters[0, 0] = 4,")
+
+
+def test_a_trace_too_large_for_a_page(monkeypatch):
+    monkeypatch.setattr(data, "MAX_NODES", 10)
+    trace = ml.trace(pool, np.ones((4, 4)), np.zeros((2, 2)))
+    assert trace._repr_html_() is None
+    with pytest.raises(ml.MatrixlogError, match="trace smaller inputs"):
+        trace_page(trace.graph, Selection()).html()
