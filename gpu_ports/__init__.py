@@ -1,1 +1,8 @@
 """Fast wgpu ports, each checked against the trace of its own plain loop."""
+
+# Each has `checks.py` for `gpu-ports verify` and `bench.py` for `gpu-ports bench`.
+PORTS = (
+    "scan",
+    "compaction",
+    "sort",
+)

@@ -1,0 +1,69 @@
+"""The `gpu-ports` command.
+
+A command is a module, imported only when chosen. Its docstring is its help, and it has `EXAMPLE`,
+`configure(parser)` and `run(args)`, which returns the exit status.
+"""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import matrixlog as ml
+
+CLEAN, FOUND_ERRORS, COULD_NOT_RUN = 0, 1, 2
+
+COMMANDS = {
+    "verify": ("gpu_ports.verify.command", "check the kernels against their loops' traces"),
+    "bench": ("gpu_ports.bench.command", "time the ports beside their peers"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command. The status is 0 if clean, 1 if it found errors, 2 if it could not run."""
+    words = sys.argv[1:] if argv is None else list(argv)
+    try:
+        try:
+            args = _parser(words[:1]).parse_args(words)
+            status: int = args.run(args)
+        except SystemExit as stop:
+            status = COULD_NOT_RUN if stop.code else CLEAN
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # Left as it is, standard output would fail again in the flush at exit.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        print("\ngpu-ports: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except (ml.MatrixlogError, OSError, MemoryError) as error:
+        print(f"gpu-ports: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        return COULD_NOT_RUN
+
+
+def _parser(chosen: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="gpu-ports",
+        description="Fast wgpu ports, each checked against the trace of its own plain loop.",
+        epilog="Exit status: 0 clean, 1 errors found, 2 could not run.",
+        allow_abbrev=False,
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (home, summary) in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        if name in chosen:
+            module = importlib.import_module(home)
+            command.description = module.__doc__
+            command.epilog = "\n  ".join(["example:", *module.EXAMPLE.splitlines()])
+            command.set_defaults(run=module.run)
+            module.configure(command)
+    return parser
