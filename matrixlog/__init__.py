@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matrixlog.model.errors import MatrixlogError as MatrixlogError
     from matrixlog.trace import Trace as Trace
     from matrixlog.trace import load as load
+    from matrixlog.tracer import trace as trace
 
 _HOMES = {
     "DeviceArray": "matrixlog.gpu",
