@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.driver import device
-from matrixlog.gpu.memory import Memory
+from matrixlog.gpu.memory import Memory, host_bytes
 from matrixlog.gpu.observer import observers
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.wgsl import fit
@@ -142,7 +142,10 @@ class DeviceArray:
                 f"`out` must be writable and have the {self.size:,} cells of {self!r}."
             )
         direct = out is not None and out.dtype == self.dtype and out.flags.c_contiguous
-        host = out if direct and out is not None else np.empty(self.shape, self.dtype)
+        if direct and out is not None:
+            host = out
+        else:
+            host = host_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
         gpu = device()
         with gpu.commands:
             gpu.read(self.range, as_bytes(host))

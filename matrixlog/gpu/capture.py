@@ -38,7 +38,7 @@ class Capture(Observer):
     @property
     def findings(self) -> list[Finding]:
         """Bounds, races, barriers and unset workgroup memory: one finding for each fault."""
-        pairs = ((each.source.text, found) for each in self.dispatches for found in each.findings)
+        pairs = ((each.source, found) for each in self.dispatches for found in each.findings)
         return [finding for _, finding in merged(pairs)]
 
     @property

@@ -12,9 +12,12 @@ from typing import Any, NamedTuple
 
 import wgpu
 
+from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import DeviceError
 
 Usage = wgpu.BufferUsage
+OUR_LABEL = "matrixlog"
+"""Of our own encoders, which the sanitizer leaves alone."""
 _BATCH = 48  # Dispatches a submit. Keeps the device busy while the host queues more.
 
 
@@ -31,6 +34,15 @@ def cause(error: Exception) -> str:
     lines = str(error).replace("Shader '' ", "").strip().splitlines()
     skipped = ("Validation Error", "Caused by:", "In wgpu")
     return "\n".join(line for line in lines if not line.strip().startswith(skipped)).strip()
+
+
+def launch(compute_pass: Any, workgroups: Triple | Range, immediates: bytes) -> None:
+    if immediates:
+        compute_pass.set_immediates(0, immediates, 0, len(immediates))
+    if isinstance(workgroups, Range):
+        compute_pass.dispatch_workgroups_indirect(workgroups.buffer, workgroups.offset)
+    else:
+        compute_pass.dispatch_workgroups(*workgroups)
 
 
 class Commands:
@@ -79,7 +91,7 @@ class Commands:
             self._pass.end()
             self._pass = self._pipeline = None
         if self._encoder is None:
-            self._encoder = self.raw.create_command_encoder()
+            self._encoder = self.raw.create_command_encoder(label=OUR_LABEL)
         return self._encoder
 
     def begin_pass(self, timestamp_writes: dict[str, Any] | None = None) -> None:
@@ -89,7 +101,7 @@ class Commands:
         self,
         pipeline: Any,
         groups: Sequence[Any],
-        workgroups: tuple[int, int, int] | Range,
+        workgroups: Triple | Range,
         immediates: bytes = b"",
     ) -> None:
         if self._pass is None:
@@ -99,12 +111,7 @@ class Commands:
             self._pipeline = pipeline
         for index, group in enumerate(groups):
             self._pass.set_bind_group(index, group)
-        if immediates:
-            self._pass.set_immediates(0, immediates, 0, len(immediates))
-        if isinstance(workgroups, Range):
-            self._pass.dispatch_workgroups_indirect(workgroups.buffer, workgroups.offset)
-        else:
-            self._pass.dispatch_workgroups(*workgroups)
+        launch(self._pass, workgroups, immediates)
         self._dispatches += 1
         if self._dispatches >= _BATCH and not self.held:
             self.submit()

@@ -13,6 +13,7 @@ from matrixlog.gpu.commands import Commands, Range
 from matrixlog.gpu.memory import Memory, Pool, Transfers
 from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
 from matrixlog.gpu.timer import Timer
+from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import LimitError, LoopCutError
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.packing import Bytes
@@ -157,7 +158,7 @@ class Device:
         self,
         pipeline: Pipeline,
         resources: tuple[Any, ...],
-        workgroups: tuple[int, int, int] | Range,
+        workgroups: Triple | Range,
         immediates: bytes = b"",
     ) -> None:
         groups = pipeline.bind_groups(*resources)

@@ -11,6 +11,7 @@ from matrixlog.analysis.races import Race, find_races, find_unset_reads
 from matrixlog.gpu.wording import VERBS, Names, signed
 from matrixlog.model.accesses import Act
 from matrixlog.model.findings import Finding
+from matrixlog.model.recording import Source
 
 
 def find_all(ordering: Ordering, names: Names) -> list[Finding]:
@@ -23,15 +24,15 @@ def find_all(ordering: Ordering, names: Names) -> list[Finding]:
     return findings
 
 
-def merged(findings: Iterable[tuple[str, Finding]]) -> list[tuple[str, Finding]]:
-    """Findings with their modules' text, of which those that repeat a fault are added up."""
-    result: list[tuple[str, Finding]] = []
+def merged(findings: Iterable[tuple[Source, Finding]]) -> list[tuple[Source, Finding]]:
+    """Findings with their modules, of which those that repeat a fault are added up."""
+    result: list[tuple[Source, Finding]] = []
     for module, new in findings:
         for index, (known_module, old) in enumerate(result):
-            same = (known_module, old.kind, old.array) == (module, new.kind, new.array)
+            same = (known_module.text, old.kind, old.array) == (module.text, new.kind, new.array)
             if same and set(old.lines) & set(new.lines):
                 lines = tuple(sorted({*old.lines, *new.lines}))
-                result[index] = module, replace(old, lines=lines, count=old.count + new.count)
+                result[index] = known_module, replace(old, lines=lines, count=old.count + new.count)
                 break
         else:
             result.append((module, new))

@@ -26,7 +26,7 @@ class Logger:
         self.device = device
         self.entry = entry
         self._layout = layout
-        self._immediate_size = immediate_size
+        self.immediate_size = immediate_size
         self._slots = [slot(variable) for variable in entry.bindings]
         self.instrumented: Instrumented = instrument(entry)
         self._pipelines: dict[int, Pipeline] = {}
@@ -53,14 +53,17 @@ class Logger:
                 self._slots,
                 self._layout,
                 label=entry.name,
-                immediate_size=self._immediate_size,
+                immediate_size=self.immediate_size,
             )
         return self._pipelines[parts]
 
     def run(
         self, resources: Mapping[Slot, Any], workgroups: Triple | Range, immediates: bytes = b""
     ) -> tuple[Words, Triple]:
-        """The records of one whole run, and its workgroup counts. Call inside `device.commands`."""
+        """The records of one whole run, and its workgroup counts. Call inside `device.commands`.
+
+        After LoopCutError or LimitError the buffers are as they were before.
+        """
         device, entry = self.device, self.entry
         if isinstance(workgroups, Range):
             x, y, z = device.read(workgroups).view(np.uint32).tolist()
@@ -76,12 +79,14 @@ class Logger:
             device.transfers.copy(copy.range, where)
         room = min(int(self._records_each * invocations) + 4096, _FIRST_TRY)
         while True:
-            count, records = self._attempt(resources, workgroups, immediates, room)
+            count, cut, records = self._attempt(resources, workgroups, immediates, room)
             if records is not None:
                 self._records_each = 1.25 * count / max(invocations, 1)
                 return records, workgroups
             for where, copy in saved:
                 device.transfers.copy(where, copy.range)
+            if cut:
+                raise loop_cut(entry.label)
             if count > MAX_RECORDS:
                 raise self._too_much(f"makes more than {MAX_RECORDS:,} accesses, the log's limit")
             room = min(count + count // 8, MAX_RECORDS)
@@ -91,8 +96,8 @@ class Logger:
 
     def _attempt(
         self, resources: Mapping[Slot, Any], workgroups: Triple, immediates: bytes, room: int
-    ) -> tuple[int, Words | None]:
-        """How many records a run made, and the records unless they exceeded `room`."""
+    ) -> tuple[int, bool, Words | None]:
+        """The count of records, whether a loop was cut, and the records if they are whole."""
         device = self.device
         sizes = [min(self._part, room + 1 - start) for start in range(0, room + 1, self._part)]
         parts = [device.pool.allocate(RECORD_BYTES * size) for size in sizes]
@@ -102,13 +107,11 @@ class Logger:
         device.run(self._pipeline(len(parts)), bound, workgroups, immediates)
 
         count, too_many, cut, _ = device.read(header).view(np.uint32).tolist()
-        if cut:
-            raise loop_cut(self.entry.label)
-        if too_many or count > room:
-            return (MAX_RECORDS + 1 if too_many else count), None
+        if cut or too_many or count > room:
+            return (MAX_RECORDS + 1 if too_many else count), bool(cut), None
         data = np.empty((count + 1) * RECORD_BYTES, np.uint8)
         step = self._part * RECORD_BYTES
         for part, start in zip(parts, range(0, len(data), step), strict=False):
             piece = data[start : start + step]
             device.read(Range(part.buffer, 0, len(piece)), piece)
-        return count, data.view(np.uint32).reshape(-1, 4)[1:]
+        return count, False, data.view(np.uint32).reshape(-1, 4)[1:]

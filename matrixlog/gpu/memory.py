@@ -1,6 +1,7 @@
 """Buffers on the device: a pool of them, and transfers through reused staging buffers."""
 
 import os
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ _CHUNK = 32 << 20
 _SMALL = 64 << 10
 _SLICE = 2 << 20  # The least that is worth a thread.
 _THREADS = min(8, os.cpu_count() or 1)
+_LARGEST_KEPT = 512 << 20
+_spare_block: deque[Bytes] = deque(maxlen=1)
 
 
 class Memory:
@@ -121,6 +124,25 @@ def _copy(target: Bytes, source: Bytes) -> None:
         list(
             _workers().map(np.copyto, np.array_split(target, parts), np.array_split(source, parts))
         )
+
+
+def host_bytes(size: int) -> Bytes:
+    """As `np.empty`, but a large block is kept for the next result once its array is dropped.
+
+    Faulting in fresh pages takes as long as the transfer: 6 GB/s against 11 on an H200.
+    """
+    if not _CHUNK <= size <= _LARGEST_KEPT:
+        return np.empty(size, np.uint8)
+    try:
+        block = _spare_block.pop()
+    except IndexError:
+        block = np.empty(0, np.uint8)
+    if not size <= len(block) <= 2 * size:
+        block = np.empty(size, np.uint8)
+    # Views of this array refer to it and not to the block, so it dies with the last of them.
+    array = np.frombuffer(block.data, np.uint8, size)
+    weakref.finalize(array, _spare_block.append, block)
+    return array
 
 
 class Transfers:

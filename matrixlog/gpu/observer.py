@@ -1,5 +1,6 @@
 """The hook through which a capture sees what happens on the device."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -30,5 +31,7 @@ class Observer:
         """A kernel ran, and its results are back in any host arrays."""
 
 
-observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+everywhere: list[Observer] = []
+"""The observers of all threads."""
+observers: ContextVar[Sequence[Observer]] = ContextVar("observers", default=everywhere)
 """While there are any, kernels run with the access log."""

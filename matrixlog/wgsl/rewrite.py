@@ -78,7 +78,7 @@ class Rewriter:
 
     def add_binding(self, name: str, kind: str) -> None:
         """Declare a writable storage buffer at a free binding of group 0."""
-        used = {each.binding for each in self.entry.shader.bindings.values() if each.group == 0}
+        used = {each.binding for each in self.entry.bindings if each.group == 0}
         used |= set(self._extra_bindings)
         self._extra_bindings.append(next(n for n in count() if n not in used))
         self.added.append(

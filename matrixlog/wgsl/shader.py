@@ -115,6 +115,15 @@ class Shader:
             if isinstance(node, s.Value) and node.keyword == keyword
         }
 
+    def override_names(self) -> dict[str, str]:
+        """The names of the overrides that have an `@id`, by that number."""
+        constants = Constants(self.source, {})
+        return {
+            str(constants.attribute(node, "id")): name
+            for name, node in self.values("override").items()
+            if node.attribute("id")
+        }
+
     def variable(self, node: s.Value, constants: Constants) -> Variable:
         space = node.qualifiers[0] if node.qualifiers else "handle"
         return Variable(

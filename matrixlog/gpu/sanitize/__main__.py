@@ -1,0 +1,33 @@
+"""The sanitized process: `python -m matrixlog.gpu.sanitize REPORT SCRIPT [ARGS]`."""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+from matrixlog.gpu.adapter import prepare_environment
+from matrixlog.gpu.observer import everywhere
+from matrixlog.gpu.sanitize.intercept import install
+from matrixlog.gpu.sanitize.report import Writer
+
+
+def main() -> None:
+    writer, sys.argv = Writer(Path(sys.argv[1])), sys.argv[2:]
+    script = sys.argv[0]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+    prepare_environment()
+    install(writer)
+    everywhere.append(writer)
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except Exception as error:
+        # Show the traceback as Python would have, from the script's own first frame.
+        trace = error.__traceback__
+        while trace and trace.tb_frame.f_code.co_filename != script:
+            trace = trace.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
