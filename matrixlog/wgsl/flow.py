@@ -175,8 +175,14 @@ class _Run:
         return outer
 
     def _close(self, jump: str, outer: _Exit | None) -> None:
-        self._state = self._merged((self._state, *self._exits.pop(jump).states))
-        self._state.pop(self._decisions.pop(), 0)
+        merged, first = (
+            self._merged((self._state, *self._exits.pop(jump).states)),
+            self._decisions.pop(),
+        )
+        # The jumps brought along the decisions of the blocks that they left.
+        self._state = {
+            k: taint for k, taint in merged.items() if not isinstance(k, int) or k < first
+        }
         if outer:
             self._exits[jump] = outer
 

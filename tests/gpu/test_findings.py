@@ -192,7 +192,7 @@ FAULTY = {
 }
 DIVERGENT = {
     "two branches": "if t < 8u { workgroupBarrier(); }\nelse { workgroupBarrier(); }",
-    "uneven loops": "for (var k = t; k < 20u; k += 16u) { workgroupBarrier(); }\nworkgroupBarrier();",
+    "uneven loops": "for (var k = t; k < 20u; k += 16u) { storageBarrier(); }\nstorageBarrier();",
 }
 
 
