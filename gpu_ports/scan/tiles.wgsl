@@ -1,0 +1,116 @@
+// Scan by tiles. The CPU loop carries only `total`, through an associative operator, so a workgroup
+// can scan its own tile and add what came before afterwards. Reduce-then-scan gets that from two
+// earlier steps and moves 3n words; the single pass looks back for it and moves 2n.
+override INCLUSIVE = false;
+
+@group(0) @binding(0) var<storage, read> values: array<u32>;
+@group(0) @binding(1) var<storage, read> value_quads: array<vec4u>; // The same, for wide loads.
+@group(0) @binding(2) var<storage, read_write> scanned: array<vec4u>;
+@group(0) @binding(3) var<storage, read_write> tile_totals: array<u32>;
+@group(0) @binding(4) var<storage, read> running_totals: array<u32>; // Through each tile.
+
+var<private> rows: array<vec4u, ROWS>;
+
+fn term(cell: u32) -> u32 {
+    if cell < arrayLength(&values) {
+        return encode(values[cell]);
+    }
+    return 0u;
+}
+
+fn is_surplus(tile: u32) -> bool {
+    return tile * TILE >= arrayLength(&values);
+}
+
+fn load_rows(tile: u32) {
+    if (tile + 1u) * TILE <= arrayLength(&values) {
+        for (var row = 0u; row < ROWS; row++) {
+            let quad = value_quads[quad_of(tile, row)];
+            rows[row] = vec4u(encode(quad.x), encode(quad.y), encode(quad.z), encode(quad.w));
+        }
+    } else {
+        for (var row = 0u; row < ROWS; row++) {
+            let cell = 4u * quad_of(tile, row);
+            rows[row] = vec4u(term(cell), term(cell + 1u), term(cell + 2u), term(cell + 3u));
+        }
+    }
+}
+
+fn after(fold: u32, quad: vec4u) -> vec4u {
+    return vec4u(
+        combine(fold, quad.x),
+        combine(fold, quad.y),
+        combine(fold, quad.z),
+        combine(fold, quad.w),
+    );
+}
+
+// Scans `rows` within the team. Gives the fold of the earlier teams, and that of the tile.
+fn scan_rows() -> vec2u {
+    var total = 0u;
+    for (var row = 0u; row < ROWS; row++) {
+        var quad = rows[row];
+        quad.y = combine(quad.x, quad.y);
+        quad.z = combine(quad.y, quad.z);
+        quad.w = combine(quad.z, quad.w);
+        let folds = team_scan(quad.w);
+        rows[row] = after(combine(total, folds.x), select(vec4u(0u, quad.xyz), quad, INCLUSIVE));
+        total = combine(total, folds.y);
+    }
+    return scan_teams(total);
+}
+
+fn store_rows(tile: u32, before: u32) {
+    for (var row = 0u; row < ROWS; row++) {
+        let quad = after(before, rows[row]);
+        let index = quad_of(tile, row);
+        if index < arrayLength(&scanned) {
+            scanned[index] = vec4u(decode(quad.x), decode(quad.y), decode(quad.z), decode(quad.w));
+        }
+    }
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn reduce_tiles(id: Invocation) {
+    let tile = join(id);
+    if is_surplus(tile) {
+        return;
+    }
+    load_rows(tile);
+    var fold = 0u;
+    for (var row = 0u; row < ROWS; row++) {
+        let quad = rows[row];
+        fold = combine(fold, combine(combine(quad.x, quad.y), combine(quad.z, quad.w)));
+    }
+    let total = scan_teams(team_fold(fold)).y;
+    if lane == 0u {
+        tile_totals[tile] = decode(total);
+    }
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn scan_tiles(id: Invocation) {
+    let tile = join(id);
+    if is_surplus(tile) {
+        return;
+    }
+    load_rows(tile);
+    var before = 0u;
+    if tile > 0u {
+        before = encode(running_totals[tile - 1u]);
+    }
+    store_rows(tile, combine(before, scan_rows().x));
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn scan_single_pass(id: Invocation) {
+    _ = join(id);
+    let tile = take_tile();
+    if is_surplus(tile) {
+        return;
+    }
+    load_rows(tile);
+    let folds = scan_rows();
+    post(tile, OWN, folds.y);
+    store_rows(tile, combine(look_back(tile, folds.y), folds.x));
+}

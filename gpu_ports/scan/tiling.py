@@ -1,0 +1,43 @@
+"""The shapes of dispatches, for the scan and for the kernels that build on its WGSL."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import matrixlog as ml
+from gpu_ports.common.kernels import ceil_div, grid, shader
+
+_CELLS_A_WORKGROUP = 256  # As in cells.wgsl.
+
+
+class Tiling(NamedTuple):
+    """A workgroup's size, the rows that each invocation holds, and whether teams are subgroups."""
+
+    workgroup: int
+    rows: int
+    subgroups: bool
+
+    def module(self, *files: str, **constants: int) -> ml.Kernel:
+        """`files` with the teams, the operators, `WORKGROUP`, `ROWS` and further u32 constants."""
+        teams = "scan/teams_subgroup.wgsl" if self.subgroups else "scan/teams_plain.wgsl"
+        constants |= {"WORKGROUP": self.workgroup, "ROWS": self.rows}
+        sizes = "".join(f"const {name} = {value}u;\n" for name, value in constants.items())
+        return shader(*files, teams, "scan/operators.wgsl", generated=sizes)
+
+    def tiles(self, cells: int) -> int:
+        """How many tiles hold `cells`, with four cells to each invocation's row."""
+        return ceil_div(cells, 4 * self.rows * self.workgroup)
+
+
+def has_subgroups() -> bool:
+    return ml.device().subgroup_sizes is not None
+
+
+def blank_posts(tiles: int) -> ml.DeviceArray:
+    """The `posts` of look_back.wgsl."""
+    return ml.DeviceArray.zeros(2 * tiles + 2, np.uint32)
+
+
+def one_for_each(cells: int) -> tuple[int, int]:
+    """The workgroups of a kernel that numbers its invocations by cells.wgsl."""
+    return grid(ceil_div(cells, _CELLS_A_WORKGROUP))

@@ -1,0 +1,5 @@
+"""Stable radix sort."""
+
+from gpu_ports.sort.gpu import argsort, sort, sort_pairs
+
+__all__ = ["argsort", "sort", "sort_pairs"]

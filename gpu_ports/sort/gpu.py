@@ -1,0 +1,122 @@
+"""Stable radix sort on the GPU."""
+
+import operator
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+import matrixlog as ml
+from gpu_ports.common import words
+from gpu_ports.common.errors import InputError
+from gpu_ports.common.kernels import ceil_div, grid
+from gpu_ports.scan import scan
+from gpu_ports.scan.tiling import Tiling
+
+_Keys = TypeVar("_Keys", words.Host, ml.DeviceArray)
+_Payload = TypeVar("_Payload", words.Host, ml.DeviceArray)
+_NOTHING, _PAYLOAD, _INDICES = range(3)  # `cargo` in radix.wgsl.
+_DIGIT_BITS = 8
+
+
+def sort(keys: _Keys, *, bits: int = 32, subgroups: bool = True) -> _Keys:
+    """The keys in the order of `np.sort(keys, kind="stable")`, on their side, host or device.
+
+    They are one-dimensional, and uint32, int32 or float32. `bits` orders uint32 keys by that many
+    low bits alone, which saves a pass for each 8. With `subgroups=False` none are used.
+    """
+    cells = _checked(keys, "keys")
+    ordered, _ = _sort(cells, None, _NOTHING, bits, subgroups)
+    return cast(_Keys, words.like(ordered, cells.dtype, cells))
+
+
+def argsort(keys: _Keys, *, bits: int = 32, subgroups: bool = True) -> _Keys:
+    """The indices that `sort` the keys, as uint32. Equal keys keep their order."""
+    cells = _checked(keys, "keys")
+    _, order = _sort(cells, None, _INDICES, bits, subgroups)
+    return cast(_Keys, words.like(order, np.uint32, cells))
+
+
+def sort_pairs(
+    keys: _Keys, payload: _Payload, *, bits: int = 32, subgroups: bool = True
+) -> tuple[_Keys, _Payload]:
+    """The keys as `sort` gives them, and the 32-bit payload in the same order."""
+    cells, cargo = _checked(keys, "keys"), _checked(payload, "payload")
+    if cells.size != cargo.size:
+        raise InputError(f"`keys` has {cells.size:,} cells, and `payload` has {cargo.size:,}.")
+    ordered, carried = _sort(cells, cargo, _PAYLOAD, bits, subgroups)
+    return (
+        cast(_Keys, words.like(ordered, cells.dtype, cells)),
+        cast(_Payload, words.like(carried, cargo.dtype, cargo)),
+    )
+
+
+def _checked(array: Any, name: str) -> words.Array:
+    cells = words.checked(array, name)
+    if cells.ndim != 1:
+        raise InputError(f"`{name}` must have one axis, not shape {cells.shape}.")
+    if cells.size > words.binding_words():
+        raise InputError(
+            f"`{name}` has {cells.size:,} cells, and this adapter sorts at most "
+            f"{words.binding_words():,} (max-storage-buffer-binding-size)."
+        )
+    return cells
+
+
+def _digits(keys: words.Array, bits: int) -> list[tuple[int, int]]:
+    """The shift and the mask of each pass."""
+    if not isinstance(bits, int | np.integer) or not 0 <= bits <= 32:
+        raise InputError(f"`bits` must be a whole number from 0 to 32, not {bits!r}.")
+    if bits != 32 and keys.dtype.kind != "u":
+        raise InputError(f"`bits` applies to uint32 keys, not {keys.dtype}.")
+    bits = operator.index(bits)
+    shifts = range(0, max(bits, 1), _DIGIT_BITS)
+    return [(shift, (1 << min(_DIGIT_BITS, bits - shift)) - 1) for shift in shifts]
+
+
+def _sort(
+    keys: words.Array, payload: words.Array | None, cargo: int, bits: int, subgroups: bool
+) -> tuple[ml.DeviceArray, ml.DeviceArray]:
+    """The keys and their cargo. Where the cargo is indices, the keys are left unfinished."""
+    digits = _digits(keys, bits)
+    if not keys.size:
+        return words.empty(0), words.empty(0)
+    tiling, band = _tiling(subgroups)
+    ranks = "sort/rank_ballots.wgsl" if tiling.subgroups else "sort/rank_masks.wgsl"
+    module = tiling.module("sort/radix.wgsl", ranks, BAND=band)
+    count_digits = module.entry("count_digits", TYPE_OF_KEY=words.type_code(keys))
+    scatter = count_digits.entry("scatter")
+    tiles = ceil_div(keys.size, tiling.workgroup * tiling.rows)
+
+    ordered = words.on_device(keys)
+    carried = ordered if payload is None else words.on_device(payload)
+    for shift, mask in digits:
+        write_keys = cargo != _INDICES or shift != digits[-1][0]
+        digit = {
+            "shift": shift,
+            "mask": mask,
+            "cargo": _PAYLOAD if cargo and shift else cargo,
+            "write_keys": int(write_keys),
+        }
+        counts = words.empty(tiles << _DIGIT_BITS)
+        count_digits(digit=digit, keys=ordered, counts=counts, workgroups=grid(tiles))
+        next_keys = words.empty(keys.size if write_keys else 1)
+        next_cargo = words.empty(keys.size if cargo else 1)
+        scatter(
+            digit=digit,
+            keys=ordered,
+            payload=carried,
+            starts=scan(counts, subgroups=subgroups),
+            sorted_keys=next_keys,
+            sorted_payload=next_cargo,
+            workgroups=grid(tiles),
+        )
+        ordered, carried = next_keys, next_cargo
+    return ordered, carried
+
+
+def _tiling(subgroups: bool) -> tuple[Tiling, int]:
+    """The tiling, and how many lanes rank their keys together."""
+    least, most = ml.device().subgroup_sizes or (0, 0)
+    if subgroups and 0 < least == most <= 32:
+        return Tiling(8 * most, 16, True), most
+    return Tiling(128, 16, False), 32
