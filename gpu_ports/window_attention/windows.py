@@ -1,0 +1,164 @@
+"""Grouping voxels into windows."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from gpu_ports.common.errors import InputError
+from gpu_ports.common.kernels import ceil_div
+from gpu_ports.scan import scan
+from gpu_ports.sort import argsort, sort_pairs
+from gpu_ports.window_attention.arrays import Array, voxels
+from gpu_ports.window_attention.launch import for_each, kernel
+from matrixlog import DeviceArray
+
+PerAxis = int | Sequence[int]
+"""One integer for all three axes, or one for each."""
+
+_MAX_WIDTH = 64
+_WORD = 1 << 32
+
+
+def per_axis(name: str, value: PerAxis) -> tuple[int, int, int]:
+    try:
+        a, b, c = map(operator.index, np.broadcast_to(value, 3))
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an integer or three integers, not {value!r}") from None
+    return a, b, c
+
+
+def window_widths(window: PerAxis) -> tuple[int, int, int]:
+    widths = per_axis("window", window)
+    if not 1 <= min(widths) <= max(widths) <= _MAX_WIDTH:
+        raise InputError(f"window must be from 1 to {_MAX_WIDTH} voxels wide, not {window!r}")
+    return widths
+
+
+def bias_rows(widths: Sequence[int]) -> int:
+    """How many offsets there are between two voxels of a window."""
+    return math.prod(2 * width - 1 for width in widths)
+
+
+class Windows:
+    """The rows `(batch, c0, c1, c2)` of `coords`, grouped by batch and `(c - shift) // window`.
+
+    Windows are sorted by batch and then by axis, and so are the voxels within each. Making one
+    waits for the device; using it again does not. Raises InputError for a duplicate voxel.
+    """
+
+    order: DeviceArray
+    """The rows of `coords`, window after window."""
+    starts: DeviceArray
+    """Window `w` holds `order[starts[w]:starts[w + 1]]`."""
+
+    def __init__(self, coords: Array, window: PerAxis = 7, shift: PerAxis = 0) -> None:
+        self.window, self.shift = window_widths(window), per_axis("shift", shift)
+        cells = voxels("coords", coords)
+        count = len(cells)
+        self._slots = DeviceArray.empty((count, 4), np.uint32)
+        if count == 0:
+            self.order, self.starts = (DeviceArray.zeros(n, np.uint32) for n in (0, 1))
+            return
+
+        grid, windows_across = _layout(cells, (1, *self.window), (0, *self.shift))
+        order = _sorted(cells, grid, windows_across)
+        placed = {"coords": cells, "grid": grid, "order": order}
+        opens, starts = (DeviceArray.empty(n, np.uint32) for n in (count, count + 1))
+        status = DeviceArray.zeros(2, np.uint32)
+        for_each(count, "partition", "mark_windows", opens=opens, status=status, **placed)
+        numbered = {"numbers": scan(opens, inclusive=True), "starts": starts}
+        for_each(count + 1, "partition", "find_starts", status=status, **numbered)
+        for_each(count, "partition", "fill_slots", slots=self._slots, **placed, **numbered)
+
+        windows, duplicate = status.numpy().tolist()
+        if duplicate:
+            first, second = order.numpy()[duplicate - 1 : duplicate + 1].tolist()
+            voxel = tuple(cells.numpy()[first].tolist())
+            raise InputError(f"duplicate voxel {voxel}: it stands in rows {first} and {second}")
+        self.order, self.starts = order, starts[: windows + 1]
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __repr__(self) -> str:
+        return f"<Windows: {len(self):,} of {self.window} that hold {len(self.order):,} tokens>"
+
+    @cached_property
+    def pairs(self) -> int:
+        """The cells of all blocks together: a window of n tokens has n * n."""
+        sizes = np.diff(self.starts.numpy()).astype(np.int64)
+        return int(sizes @ sizes)
+
+    @cached_property
+    def _rows(self) -> DeviceArray:
+        """For each position in `order`, the first pair of its row."""
+        lengths = DeviceArray.empty(len(self.order), np.uint32)
+        for_each(len(lengths), "partition", "row_lengths", slots=self._slots, lengths=lengths)
+        return scan(lengths)
+
+
+def windows_of(coords: Array | Windows, window: PerAxis, shift: PerAxis) -> Windows:
+    """The partition of `coords`, or `coords` itself if it is that partition already."""
+    if not isinstance(coords, Windows):
+        return Windows(coords, window, shift)
+    if (coords.window, coords.shift) != (window_widths(window), per_axis("shift", shift)):
+        raise InputError(
+            f"the Windows have window={coords.window} and shift={coords.shift}, "
+            f"not window={window} and shift={shift}"
+        )
+    return coords
+
+
+Grid = dict[str, tuple[int, ...]]
+
+
+def _layout(
+    coords: DeviceArray, widths: tuple[int, ...], shifts: tuple[int, ...]
+) -> tuple[Grid, list[int]]:
+    """Where the windows lie, and how many of them span the coordinates along each axis."""
+    workgroups = min(ceil_div(len(coords), 512), 256)
+    boxes = DeviceArray.empty((2 * workgroups, 4), np.int32)
+    kernel("partition", "bound")(coords=coords, boxes=boxes, workgroups=workgroups)
+    corners = boxes.numpy()
+    least, greatest = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
+    phase = [(least[axis] - shifts[axis]) % widths[axis] for axis in range(4)]
+    across = [(greatest[axis] - least[axis] + phase[axis]) // widths[axis] + 1 for axis in range(4)]
+    return {"least": tuple(least), "phase": tuple(phase), "width": widths}, across
+
+
+def _sorted(coords: DeviceArray, grid: Grid, windows_across: list[int]) -> DeviceArray:
+    """The order of the tokens. One sort does, unless their bounding box has over 2**32 voxels."""
+    count, order = len(coords), None
+    for weights, values in _words([*windows_across, *grid["width"]]):
+        keys = DeviceArray.empty(count, np.uint32)
+        key = {"window_weight": tuple(weights[:4]), "place_weight": tuple(weights[4:])}
+        bindings = {"coords": coords, "grid": grid, "key": key, "keys": keys}
+        bits = max(1, (values - 1).bit_length())
+        if order is None:
+            for_each(count, "partition", "first_keys", **bindings)
+            order = argsort(keys, bits=bits)
+        else:
+            for_each(count, "partition", "later_keys", order=order, **bindings)
+            _, order = sort_pairs(keys, order, bits=bits)
+    assert order is not None
+    return order
+
+
+def _words(radices: list[int]) -> list[tuple[list[int], int]]:
+    """Packs digits into 32-bit words, the last digits first.
+
+    For each word, the weight of every digit in it and the number of values that it can take.
+    """
+    words = []
+    weights, values = [0] * len(radices), 1
+    for digit in reversed(range(len(radices))):
+        if values * radices[digit] > _WORD:
+            words.append((weights, values))
+            weights, values = [0] * len(radices), 1
+        if radices[digit] > 1:
+            weights[digit] = values
+            values *= radices[digit]
+    return [*words, (weights, values)]
