@@ -30,6 +30,8 @@ class Divergence:
 
     arrivals: Positions
     """The record of each invocation that reached a barrier, by invocation."""
+    together: NDArray[np.bool_]
+    """Which of them reached the same one as the first."""
     absent: int | None
     """An invocation that reached none."""
 
@@ -93,6 +95,12 @@ class Ordering:
         subgroup[ids[met]] = log.value[met]
         return subgroup[ids], self.passed(lambda site: site.act == Act.SUBGROUP_BARRIER)
 
+    def _which(self, met: Positions) -> NDArray[np.int64]:
+        """Tells barriers apart: by their site, and by the calls that led there."""
+        site = self.log.site[met]
+        calls = self.log.value[met] * self.log.table(lambda each: each.act == Act.BARRIER)[site]
+        return np.asarray(site.astype(np.int64) << 32 | calls)
+
     @cached_property
     def _partings(self) -> Positions:
         """The records of each workgroup's first divergent barrier, by invocation."""
@@ -101,7 +109,9 @@ class Ordering:
         if not len(met):
             return met
         ids, bound = group_ids(self.workgroup[met], self.barriers[met])
-        odd = (np.bincount(ids, minlength=bound) != log.lanes) | differs(ids, bound, log.site[met])
+        odd = (np.bincount(ids, minlength=bound) != log.lanes) | differs(
+            ids, bound, self._which(met)
+        )
         met, ids = met[odd[ids]], ids[odd[ids]]
         workgroups, count = group_ids(self.workgroup[met])
         first = np.full(count, bound)
@@ -118,7 +128,8 @@ class Ordering:
             if key not in found:
                 first = int(self.workgroup[arrivals[0]]) * log.lanes
                 absent = set(range(first, first + log.lanes)) - set(log.invocation[arrivals])
-                found[key] = Divergence(arrivals, min(absent, default=None)), 0
+                which = self._which(arrivals)
+                found[key] = Divergence(arrivals, which == which[0], min(absent, default=None)), 0
             found[key] = found[key][0], found[key][1] + 1
         return list(found.values())
 

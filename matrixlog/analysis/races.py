@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from matrixlog.analysis.barriers import Ordering, cells_of
-from matrixlog.analysis.columns import Column, Positions, differs, group_ids, marked
+from matrixlog.analysis.columns import Column, Positions, differs, distinct, group_ids, marked
 from matrixlog.model.accesses import ACCESSES, WRITES, AccessLog, Act
 
 _CONFLICTS = ((Act.WRITE, Act.WRITE), (Act.WRITE, Act.READ), (Act.ATOMIC_WRITE, Act.UPDATE))
@@ -25,7 +25,7 @@ class Race:
     other: int
     """The witness's two records."""
     offset: int
-    cells: Positions
+    cells: Column
     """Each cell that they race on. Those of different workgroups' memory differ."""
 
 
@@ -106,7 +106,7 @@ def _pairs(
             other = _first(log, records, rows[group[rows] == group[rows].min()])
             foes = writes[(group[writes] == group[other]) & (party[writes] != party[other])]
             write = int(records[_first(log, records, foes)])
-            yield Race(write, int(records[other]), int(offset[other]), np.unique(cell[rows]))
+            yield Race(write, int(records[other]), int(offset[other]), distinct(cell[rows]))
 
 
 def _first(log: AccessLog, records: Positions, rows: Positions) -> int:

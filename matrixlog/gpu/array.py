@@ -46,7 +46,7 @@ class DeviceArray:
     """In bytes, within `memory`, which views share."""
 
     def __init__(self, host: ArrayLike, dtype: DTypeLike | None = None) -> None:
-        cells = np.asarray(host)
+        cells = _cells(host)
         self._allocate(cells.shape, fit.narrowed(cells.dtype) if dtype is None else dtype)
         self.write(host)
 
@@ -163,8 +163,10 @@ class DeviceArray:
 
     def write(self, source: "ArrayLike | DeviceArray") -> None:
         """Replace the contents with as many cells from the host or from the device."""
-        cells = source if isinstance(source, DeviceArray) else np.asarray(source)
-        if cells.size != self.size or (cells is source and _other_type(source, self)):
+        cells = _cells(source)
+        if cells.size != self.size or (
+            isinstance(cells, DeviceArray) and cells.dtype != self.dtype
+        ):
             raise BindingError(f"Cannot write {cells.dtype} of shape {cells.shape} to {self!r}.")
         gpu = device()
         with gpu.commands:
@@ -198,5 +200,8 @@ class DeviceArray:
             observer.filled(self)
 
 
-def _other_type(source: object, target: DeviceArray) -> bool:
-    return isinstance(source, DeviceArray) and source.dtype != target.dtype
+def _cells(source: ArrayLike | DeviceArray) -> NDArray[Any] | DeviceArray:
+    try:
+        return source if isinstance(source, DeviceArray) else np.asarray(source)
+    except ValueError as error:
+        raise BindingError(f"Cannot make a DeviceArray of this: {error}") from None

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ from wgpu.backends.wgpu_native._api import ffi, libf
 
 from matrixlog.gpu import adapter
 from matrixlog.gpu.commands import Commands, Range
-from matrixlog.gpu.memory import Memory, Pool, Transfers
+from matrixlog.gpu.memory import Memory, Meter, Pool, Transfers
 from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
 from matrixlog.gpu.timer import Timer
 from matrixlog.model.accesses import Triple
@@ -50,7 +51,7 @@ def loop_cut(label: str) -> LoopCutError:
 
 
 class Device:
-    """A wgpu device. Public are its description, `synchronize` and `timer`."""
+    """A wgpu device. Public are its description, `synchronize`, `timer` and `memory_meter`."""
 
     def __init__(self, raw: Any) -> None:
         info = raw.adapter.info
@@ -62,11 +63,14 @@ class Device:
 
         self.raw = raw
         self.commands = Commands(raw)
-        self.pool = Pool(self.commands, (256 << 20) if self.software else (4 << 30))
+        self.pool = Pool(
+            self.commands, 4 << 30 if info["adapter_type"] == "DiscreteGPU" else 512 << 20
+        )
         self.transfers = Transfers(self.commands, self.pool)
         self.running_timer: Timer | None = None
         self._guarded: dict[str, int] = {}  # The mark that each kernel leaves when it is cut.
-        self._may_be_cut = False
+        self._unchecked: set[int] = set()  # The threads whose dispatches may have been cut.
+        self._cut: dict[int, str] = {}  # Those that were, and have yet to be told.
 
     def __repr__(self) -> str:
         return f"<Device {adapter.describe(self.raw.adapter)}>"
@@ -101,6 +105,10 @@ class Device:
     def timer(self, each: bool = False) -> Timer:
         """A context that measures device time, with `each` that of every dispatch too."""
         return Timer(self, each)
+
+    def memory_meter(self) -> AbstractContextManager[Meter]:
+        """A context that measures the peak of device memory in use. Spare buffers do not count."""
+        return self.pool.meter()
 
     # The methods below are called inside `with device.commands`.
 
@@ -164,16 +172,20 @@ class Device:
         groups = pipeline.bind_groups(*resources)
         if self.running_timer:
             self.running_timer.before_dispatch(pipeline.label)
-        self._may_be_cut = bool(self._guarded)
+        if self._guarded:
+            self._unchecked.add(threading.get_ident())
         self.commands.dispatch(pipeline.raw, groups, workgroups, immediates)
 
     def read(self, source: Range, out: Bytes | None = None) -> Bytes:
         """The bytes of `source` once all queued work is done, unless a loop of it was cut."""
-        if self._may_be_cut:
-            self._may_be_cut = False
+        reader = threading.get_ident()
+        if self._unchecked:
+            threads, self._unchecked = {reader, *self._unchecked}, set()
             if mark := int(self.transfers.read(self._state.range).view(np.uint32)[0]):
                 self.commands.encoder().clear_buffer(self._state.buffer)
-                raise loop_cut(list(self._guarded)[mark - 1])
+                self._cut |= dict.fromkeys(threads, list(self._guarded)[mark - 1])
+        if reader in self._cut:
+            raise loop_cut(self._cut.pop(reader))
         return self.transfers.read(source, out)
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from matrixlog.analysis.barriers import Divergence, Ordering, is_barrier
-from matrixlog.analysis.columns import Positions
+from matrixlog.analysis.columns import Positions, distinct
 from matrixlog.analysis.races import Race, find_races, find_unset_reads
 from matrixlog.gpu.wording import VERBS, Names, signed
 from matrixlog.model.accesses import Act
@@ -39,8 +39,8 @@ def merged(findings: Iterable[tuple[Source, Finding]]) -> list[tuple[Source, Fin
     return result
 
 
-def _lines(names: Names, records: Iterable[int] | Positions) -> tuple[int, ...]:
-    sites = np.unique(names.log.site[np.fromiter(records, np.intp)])
+def _lines(names: Names, records: list[int] | Positions) -> tuple[int, ...]:
+    sites = distinct(names.log.site[records])
     return tuple(sorted({names.log.sites[site].line for site in sites}))
 
 
@@ -57,13 +57,13 @@ def _strays(names: Names) -> Iterator[Finding]:
     log = names.log
     records = log.where(lambda site: site.stray and site.stray.act != Act.RESULT)
     by_line: dict[tuple[str, int], list[int]] = {}
-    for site in np.unique(log.site[records]).tolist():
+    for site in distinct(log.site[records]).tolist():
         by_line.setdefault((log.sites[site].variable, log.sites[site].line), []).append(site)
     # Lines at which the very same invocations leave an array lack the same guard.
     faults: dict[tuple[str, bytes], list[Positions]] = {}
     for (variable, _), sites in by_line.items():
         these = records[np.isin(log.site[records], sites)]
-        faults.setdefault((variable, np.unique(log.invocation[these]).tobytes()), []).append(these)
+        faults.setdefault((variable, distinct(log.invocation[these]).tobytes()), []).append(these)
     findings = [_stray(names, key[0], np.concatenate(each)) for key, each in faults.items()]
     writable = {name for name, bound in names.bound.items() if bound.writable}
     yield from sorted(findings, key=lambda each: (each.lines, each.array not in writable))
@@ -103,13 +103,16 @@ def _stray(names: Names, variable: str, records: Positions) -> Finding:
 def _barrier(names: Names, divergence: Divergence, workgroups: int) -> Finding:
     log, arrivals = names.log, divergence.arrivals
     first = int(arrivals[0])
-    site, together = log.site_of(first), log.site[arrivals] == log.site[first]
+    site, together = log.site_of(first), divergence.together
     if together.all():
         assert divergence.absent is not None
         other = f"{names.invocation(divergence.absent)} finishes without it"
     else:
         elsewhere = int(arrivals[~together][0])
-        other = f"{names.author(elsewhere)} goes to the one at line {log.site_of(elsewhere).line}"
+        way = f"goes to the one at line {log.site_of(elsewhere).line}"
+        if log.site[elsewhere] == log.site[first]:
+            way = "gets there through another call, which makes it another barrier"
+        other = f"{names.author(elsewhere)} {way}"
     return Finding(
         kind="barrier",
         severity="error",
@@ -141,7 +144,7 @@ def _uninitialized(
         array=variable,
         cell=cell,
         lines=_lines(names, records),
-        count=len(np.unique(records)),
+        count=len(distinct(records)),
         message=_sentence(
             f"{names.author(record)} {VERBS[site.act]} {place} at line {site.line} before anything "
             "has written it. WGSL promises zeros there, but some drivers leave old data: set it "
@@ -154,7 +157,7 @@ def _faults(names: Names, races: list[Race]) -> list[list[Race]]:
     """Races that share a line, directly or through others, are taken for one fault."""
     faults: list[tuple[set[int], list[Race]]] = []
     for race in races:
-        lines, members = set(_lines(names, (race.write, race.other))), [race]
+        lines, members = set(_lines(names, [race.write, race.other])), [race]
         for fault in [fault for fault in faults if fault[0] & lines]:
             faults.remove(fault)
             lines, members = lines | fault[0], fault[1] + members
@@ -173,8 +176,8 @@ def _race(ordering: Ordering, names: Names, variable: str, races: list[Race]) ->
         severity="error",
         array=variable,
         cell=cell,
-        lines=_lines(names, (record for each in races for record in (each.write, each.other))),
-        count=len(np.unique(np.concatenate([each.cells for each in races]))),
+        lines=_lines(names, [record for each in races for record in (each.write, each.other)]),
+        count=len(distinct(np.concatenate([each.cells for each in races]))),
         message=_sentence(
             f"{names.author(race.write)} {VERBS[write.act]} {place} at line {write.line} and "
             f"{names.author(race.other)} {VERBS[other.act]} it at line {other.line}, with nothing "

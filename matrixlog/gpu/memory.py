@@ -5,6 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -42,6 +43,11 @@ class Memory:
         self._dropped.append(self.buffer)
 
 
+class Meter:
+    peak_bytes = 0
+    """The most that arrays held at once, above what they held at the start."""
+
+
 class Pool:
     """Hands out buffers and keeps up to `spare_bytes` of dropped ones.
 
@@ -54,6 +60,8 @@ class Pool:
         self._largest: int = commands.raw.limits["max-buffer-size"]
         self._dropped: deque[Any] = deque()
         self._spare: list[Any] = []
+        self._live_bytes = 0
+        self._meters: dict[Meter, int] = {}
         # The collector would release a buffer that only a dying cycle still refers to.
         self._owned: set[Any] = set()
         self.constant = lru_cache(maxsize=2048)(self._constant)
@@ -68,15 +76,37 @@ class Pool:
         # Sixteen sizes to each power of two: nearly equal requests share buffers.
         size = round_up(max(nbytes, 1), 1 << max(8, nbytes.bit_length() - 5))
         size = min(size, self._largest // 4 * 4)
+        self._collect()
+        buffer = self._take(size)
+        self._live_bytes += size
+        for meter, start in self._meters.items():
+            meter.peak_bytes = max(meter.peak_bytes, self._live_bytes - start)
+        return Memory(buffer, nbytes, self._dropped)
+
+    def _collect(self) -> None:
         while self._dropped:
             self._spare.append(self._dropped.popleft())
+            self._live_bytes -= self._spare[-1].size
+
+    def _take(self, size: int) -> Any:
         for index in reversed(range(len(self._spare))):
             if self._spare[index].size == size:
-                return Memory(self._spare.pop(index), nbytes, self._dropped)
+                return self._spare.pop(index)
         self.trim(self._spare_bytes)
         buffer = self.create(size, _USAGE)
         self._owned.add(buffer)
-        return Memory(buffer, nbytes, self._dropped)
+        return buffer
+
+    @contextmanager
+    def meter(self) -> Iterator[Meter]:
+        meter = Meter()
+        with self._commands:
+            self._collect()
+            self._meters[meter] = self._live_bytes
+        try:
+            yield meter
+        finally:
+            del self._meters[meter]
 
     def trim(self, keep_bytes: int) -> None:
         """Free the spare buffers that were dropped first."""

@@ -27,7 +27,7 @@ class Act(IntEnum):
     ATOMIC_WRITE = 3
     UPDATE = 4  # An atomic read-modify-write.
     RESULT = 5  # The old value that an update returned, where it is used.
-    BARRIER = 6
+    BARRIER = 6  # The value is a hash of the calls that led to it.
     SUBGROUP_BARRIER = 7  # The value tells subgroups apart.
     EXCHANGE = 8  # A subgroup operation. The value is the first record of all who took part.
     STRAY = 9  # The value is an index out of bounds, the offset that of the array it missed.

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.lexer import Text
@@ -16,6 +17,14 @@ Constant = Any
 _SHAPED = re.compile(r"(?:vec([234])|mat([234])x([234]))([fhiu]?)")
 _SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32", "": "f32"}
 _WORD = 0xFFFFFFFF
+_CANNOT_EVALUATE = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 class _Unsigned(int):
@@ -69,6 +78,9 @@ _EACH_COMPONENT: dict[str, Callable[..., Constant]] = {
     "countOneBits": lambda x: (x & _WORD).bit_count(),
     "countLeadingZeros": lambda x: 32 - (x & _WORD).bit_length(),
     "countTrailingZeros": lambda x: (x & -x).bit_length() - 1 if x else 32,
+    "reverseBits": lambda x: int(f"{x & _WORD:032b}"[::-1], 2),
+    "extractBits": lambda x, offset, count: x >> offset & (1 << min(count, 32)) - 1,
+    "fma": lambda a, b, c: a * b + c,
     "firstLeadingBit": lambda x: x.bit_length() - 1,
     "firstTrailingBit": lambda x: (x & -x).bit_length() - 1,
     **{name: getattr(math, name) for name in ("sqrt", "pow", "log2", "log", "exp", "sin", "cos")},
@@ -156,7 +168,9 @@ class Constants:
     def integer(self, node: s.Expression) -> int:
         try:
             return int(operator.index(self._value(node)))
-        except (ArithmeticError, LookupError, TypeError, AttributeError) as error:
+        except ShaderError:
+            raise
+        except _CANNOT_EVALUATE as error:
             raise self._source.error(node.start, f"cannot work out this size: {error}") from None
 
     def _value(self, node: s.Expression) -> Constant:

@@ -141,8 +141,10 @@ def _check_stride(shape: tuple[int, ...], dtype: DType, kind: t.Array | t.Matrix
         stride, element = level.stride, level.element
         filled = sum(math.prod(leaf.shape) * leaf.scalar.size for leaf in t.leaves(element))
         # A row may hold several elements, as when it is read four cells at a time.
-        several = filled == stride and any(
-            row % stride == 0 for row in (rows if dtype.itemsize < 4 else rows[-1:])
+        several = (
+            not isinstance(element, t.Array)
+            and filled == stride
+            and any(row % stride == 0 for row in (rows if dtype.itemsize < 4 else rows[-1:]))
         )
         if stride not in rows and not several and not isinstance(element, t.Scalar):
             raise Misfit(

@@ -4,6 +4,7 @@ Shapes are exact. The scalar type of a literal without a suffix is taken to be `
 whatever it is converted to later.
 """
 
+from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.constants import Constants, number, swizzle
@@ -66,10 +67,16 @@ class Inference:
         self._constants = constants
         self._declared: dict[s.Value, t.Type | None] = {}
 
+    def _named(self, node: s.Expression) -> t.Type | None:
+        try:
+            return self._constants.type(node)
+        except ShaderError:  # A size that is not worked out here.
+            return None
+
     def declared(self, node: s.Value) -> t.Type | None:
         if node not in self._declared:
             if node.type:
-                self._declared[node] = self._constants.type(node.type)
+                self._declared[node] = self._named(node.type)
             else:
                 self._declared[node] = self.type(node.value) if node.value else None
         return self._declared[node]
@@ -105,12 +112,12 @@ class Inference:
     def _call(self, node: s.Call) -> t.Type | None:
         callee, name = node.callee, node.callee.name
         if isinstance(callee.target, s.Function):
-            return self._constants.type(callee.target.result) if callee.target.result else None
-        constructed = self._constants.type(callee)
+            return self._named(callee.target.result) if callee.target.result else None
+        constructed = self._named(callee)
         if not isinstance(constructed, t.Opaque):
             return constructed
         if name == "bitcast" and callee.template:
-            return self._constants.type(callee.template[0])
+            return self._named(callee.template[0])
         for start, result in _RESULTS.items():
             if name.startswith(start):
                 return result

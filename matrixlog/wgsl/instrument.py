@@ -66,9 +66,17 @@ class _Instrumenter(Rewriter):
         self._runs: set[s.Node] = set()  # Everything inside a function's body.
         self._discarded: set[s.Node] = set()
         self._selected: set[s.Node] = set()
+        self._with_barrier: set[s.Declaration] = set()
         for function in entry.reachable:
             if isinstance(function, s.Function):
                 self._survey(function)
+        # The helpers that can reach a barrier. An added parameter tells their calls apart.
+        self._waiting = {
+            function
+            for function in entry.reachable
+            if function is not entry.function
+            and self._with_barrier.intersection(entry.shader.reachable(function))
+        }
 
     def _survey(self, function: s.Function) -> None:
         for node in s.walk(function.body):
@@ -79,6 +87,8 @@ class _Instrumenter(Rewriter):
                 self._discarded.update(part for part in (node.first, node.update) if part)
             elif isinstance(node, s.Assign) and node.target is None and node.value:
                 self._discarded.add(node.value)
+            elif isinstance(node, s.Call) and _builtin(node) in _BARRIERS:
+                self._with_barrier.add(function)
             elif isinstance(node, s.Call) and _builtin(node) == "select":
                 self._selected.update(part for each in node.arguments[:2] for part in s.walk(each))
 
@@ -93,6 +103,8 @@ class _Instrumenter(Rewriter):
                     return self._assignment(node, node.target, reference)
             elif isinstance(node, s.Call):
                 return self._call(node, _builtin(node))
+        elif isinstance(node, s.Function) and node in self._waiting:
+            return self.helper(node, self.renamed(node.name), f"{self.prefix}calls: u32")
         return self.spliced(node, {})
 
     def _site(self, act: Act, node: s.Node, **details: Any) -> int:
@@ -221,8 +233,12 @@ class _Instrumenter(Rewriter):
         if name in _BARRIERS or name == "subgroupBarrier":
             act = Act.BARRIER if name in _BARRIERS else Act.SUBGROUP_BARRIER
             site = self._site(act, node, orders=_BARRIERS.get(name, ()))
-            body = f"{p}log(vec3u({site}u, 0u, {p}subgroup)); {name}();"
-            return self._function(site, "()", body) + "()"
+            body = f"{p}log(vec3u({site}u, 0u, {p}value)); {name}();"
+            value = f"{p}calls" if name in _BARRIERS else f"{p}subgroup"
+            return f"{self._function(site, f'({p}value: u32)', body)}({value})"
+        if node.callee.target in self._waiting:
+            arguments = [f"{p}calls * 8191u + {node.end}u", *map(self.text, node.arguments)]
+            return f"{self.text(node.callee)}({', '.join(arguments)})"
         if name.startswith(("subgroup", "quad")) and node not in self._discarded:
             site = self._loads[node] = self._stores[node] = self._site(Act.EXCHANGE, node)
             body = f"let slot = {p}claim(); {p}put(slot, vec3u({site}u, 0u, subgroupMin(slot)));"
@@ -277,6 +293,7 @@ class _Instrumenter(Rewriter):
 struct {p}Head {{
     count: atomic<u32>, too_many: atomic<u32>, cut: atomic<u32>, zero: u32, records: array<vec4u>,
 }}
+const {p}calls = 0u;
 var<private> {p}invocation: u32;
 var<private> {p}subgroup: u32;
 var<private> {p}peak: u32;

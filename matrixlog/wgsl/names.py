@@ -17,7 +17,10 @@ def resolve(module: s.Module, source: Text) -> dict[str, s.Declaration]:
         if isinstance(node, s.Declaration) and declared.setdefault(node.name, node) is not node:
             raise source.error(node.name_start, f"`{node.name}` is declared twice")
     for node in module.declarations:
-        _visit(node, ChainMap(declared))
+        try:
+            _visit(node, ChainMap(declared))
+        except RecursionError:
+            raise source.too_much(node.start, "this is nested too deeply") from None
     return declared
 
 

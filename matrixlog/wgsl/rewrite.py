@@ -133,7 +133,10 @@ class Rewriter:
         parts = [code[each.start : each.end] for each in entry.shader.module.directives]
         try:
             for node in entry.reachable:
-                parts.append(self._demoted(function) if node is function else self.text(node) + ";")
+                if node is function:
+                    parts.append(self.helper(function, f"{self.prefix}body"))
+                else:
+                    parts.append(self.text(node) + ";")
         except RecursionError:
             raise self.source.too_much(node.start, "this is nested too deeply") from None
         attributes = " ".join(self.text(each) for each in function.attributes)
@@ -150,14 +153,15 @@ class Rewriter:
             tuple(self._extra_bindings),
         )
 
-    def _demoted(self, function: s.Function) -> str:
-        parameters = ", ".join(
-            f"{self.renamed(each.name)}: {self.text(each.type)}"
-            for each in function.parameters
-            if each.type
+    def helper(self, function: s.Function, name: str, *first: str) -> str:
+        """`function` as a plain one of another name, with added `first` parameters."""
+        own = (
+            f"{self.renamed(p.name)}: {self.text(p.type)}" for p in function.parameters if p.type
         )
         filters = " ".join(self.text(a) for a in function.attributes if a.name == "diagnostic")
-        return f"{filters} fn {self.prefix}body({parameters}) {self.text(function.body)}"
+        result = f"-> {self.text(function.result)}" if function.result else ""
+        parameters = ", ".join([*first, *own])
+        return f"{filters} fn {name}({parameters}) {result} {self.text(function.body)}"
 
 
 def unchanged(entry: EntryPoint) -> Program:

@@ -61,6 +61,24 @@ def test_freeing_a_buffer_that_queued_work_uses(monkeypatch):
     assert kept.numpy().tolist() == [1, 2, 3]
 
 
+def test_the_meter_counts_what_is_alive_at_once():
+    before = ml.DeviceArray.empty(1 << 16)
+    with ml.device().memory_meter() as meter:
+        for _ in range(3):
+            before.copy().copy()
+    assert meter.peak_bytes == 2 * before.nbytes
+
+
+def test_host_memory_is_reused_only_once_every_view_is_gone(monkeypatch):
+    monkeypatch.setattr(memory, "_CHUNK", 1 << 16)
+    view = ml.DeviceArray(np.ones((200, 200))).numpy()[5].view("f4")
+    address = view.ctypes.data - 5 * 800
+    other = ml.DeviceArray.zeros((200, 200)).numpy()
+    assert (view.all(), other.any()) == (True, False)
+    del view
+    assert ml.DeviceArray.zeros(200 * 200).numpy().ctypes.data == address
+
+
 def test_an_empty_array_exists():
     assert ml.DeviceArray(np.zeros((0, 3))).copy().numpy().shape == (0, 3)
 

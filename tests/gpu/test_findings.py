@@ -213,6 +213,17 @@ def test_different_barriers(name):
     assert (finding.kind, finding.lines, finding.count) == ("barrier", (1, 2), 2)
 
 
+def test_one_barrier_through_two_calls():
+    if not ml.device().software:
+        pytest.skip("a GPU may hang on this")
+    (finding,) = findings("if t < 3u { sync(); } else { sync(); }")
+    assert "through another call" in finding.message
+
+
+def test_a_dispatch_that_does_nothing():
+    assert findings("", workgroups=1) == findings("out[0] = t; sync();", workgroups=0) == []
+
+
 def test_a_subgroup_barrier_orders_only_its_subgroup():
     body = "tile[t] = t; subgroupBarrier(); out[g] = tile[t ^ 8u];"
     kinds = [finding.kind for finding in findings(body)]

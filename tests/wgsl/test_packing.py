@@ -79,6 +79,7 @@ def test_a_plain_array_is_its_bytes(kind, shape, dtype):
         ("array<vec4f>", np.zeros((4, 4, 3), "f4"), "takes 16 bytes"),
         ("array<vec4f>", np.zeros((6, 2), "f4"), "takes 16 bytes"),
         ("array<mat3x3f>", np.zeros((4, 4, 3), "f4"), "takes 16 bytes"),
+        ("array<array<f32, 4>, 8>", np.zeros((4, 8), "f4"), "takes 16 bytes"),
         ("array<vec4f>", np.zeros(6, "f4"), "whole elements"),
         ("array<f32, 4>", np.zeros(3, "f4"), "has 12 bytes"),
         ("array<f32, 4>", np.zeros(5, "f4"), "has 20 bytes"),
