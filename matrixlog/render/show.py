@@ -200,7 +200,8 @@ def _noun(relation: Relation, total: int) -> str:
 def _patterns(relation: Relation, total: int, is_steered: bool, room: Room) -> Iterator[Text]:
     found = patterns(relation, is_steered)
     kinds = count(len(found), "pattern") if found[0].is_regular else "no fixed pattern"
-    heading = f"{relation.of} <- {relation.source}: {kinds} in {_share(relation, total)}"
+    kinds = f"{kinds} in " if total > 1 else ""
+    heading = f"{relation.of} <- {relation.source}: {kinds}{_share(relation, total)}"
     heading += f" of {total:,}" * (len(relation.cells) < total)
     heading += _sizes(found[0]) * (len(found) == 1)
     if idle := np.count_nonzero(relation.counts == 0):
