@@ -23,7 +23,7 @@ class Case:
     inputs: Callable[..., Mapping[str, Any]] | None = None
     """By default `inputs_FUNC` or `inputs` beside the reference, as on the command line."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Further keywords for `ml.check`."""
+    """Keywords for `ml.Checker`."""
     features: Sequence[str] = ()
     """What the adapter must have, such as "subgroup". Without it the case is listed as skipped."""
     generate: Sequence[str] | None = None

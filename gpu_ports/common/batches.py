@@ -1,0 +1,61 @@
+"""One invocation an item, in as many dispatches as the adapter's limits call for."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+import matrixlog as ml
+from gpu_ports.common.errors import InputError
+from gpu_ports.common.kernels import ceil_div
+
+BATCH_WGSL = "common/batch.wgsl"
+"""Declares `batch`, for the kernels that `for_each` runs."""
+
+_ALIGNMENT = 64  # Rows of whole words then start at multiples of 256 bytes.
+
+
+def binding_bytes() -> int:
+    return ml.device().limits["max-storage-buffer-binding-size"]
+
+
+def check_rows(count: int, what: str) -> None:
+    """Raises InputError unless one binding holds `count` rows of 16 bytes."""
+    if count > (most := binding_bytes() // 16):
+        raise InputError(
+            f"{count:,} {what} are too many: {ml.device().name} binds at most "
+            f"{binding_bytes():,} bytes, which is enough for {most:,}"
+        )
+
+
+def batches(count: int, row_bytes: int, most: int = 1 << 31) -> Iterator[slice]:
+    """Splits `count` rows into runs of at most `most`, each of which can be bound."""
+    step = min(most, binding_bytes() // row_bytes) // _ALIGNMENT * _ALIGNMENT
+    for first in range(0, count, step):
+        yield slice(first, min(first + step, count))
+
+
+def for_each(
+    kernel: ml.Kernel, count: int, rows: Mapping[str, ml.DeviceArray] | None = None, **whole: object
+) -> None:
+    """Runs `kernel` for `count` items, and not at all for none.
+
+    The arrays in `rows` have a row an item and are bound a batch at a time, so they may be larger
+    than a binding. All other bindings are `whole`.
+    """
+    rows = rows or {}
+    row_bytes = max([4] + [array.nbytes // max(1, len(array)) for array in rows.values()])
+    width = kernel.workgroup_size[0]
+    for run in batches(count, row_bytes, 65535 * width):
+        size = run.stop - run.start
+        bindings = {"batch": {"first": run.start, "count": size}, **whole}
+        for name, array in rows.items():
+            bindings[name] = array[run]
+        kernel(bindings, workgroups=ceil_div(size, width))
+
+
+def bindable(array: NDArray[Any] | ml.DeviceArray) -> ml.DeviceArray:
+    """`array` on the device, copied there only if it cannot be bound where it is."""
+    if not isinstance(array, ml.DeviceArray):
+        return ml.DeviceArray(array)
+    return array.copy() if array.offset % 256 else array
