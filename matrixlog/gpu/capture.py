@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.gpu.dispatch import Dispatch
@@ -38,8 +39,10 @@ class Capture(Observer):
     @property
     def findings(self) -> list[Finding]:
         """Bounds, races, barriers and unset workgroup memory: one finding for each fault."""
-        pairs = ((each.source, found) for each in self.dispatches for found in each.findings)
-        return [finding for _, finding in merged(pairs)]
+        pairs = merged((each.source, found) for each in self.dispatches for found in each.findings)
+        if len({each.source.path for each in self.dispatches}) < 2:
+            return [finding for _, finding in pairs]
+        return [replace(each, message=f"{source.path}: {each.message}") for source, each in pairs]
 
     @property
     def gaps(self) -> list[str]:

@@ -78,6 +78,8 @@ class Logger:
         for where, copy in saved:
             device.transfers.copy(copy.range, where)
         room = min(int(self._records_each * invocations) + 4096, _FIRST_TRY)
+        if any(str(each.type).startswith("texture_storage") for each in entry.bindings):
+            room = 2 * _FIRST_TRY - 1  # A second attempt would find the texture changed.
         while True:
             count, cut, records = self._attempt(resources, workgroups, immediates, room)
             if records is not None:

@@ -82,6 +82,9 @@ def tokenize(source: Text) -> list[Token]:
             f"{source.path} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}. "
             "Large tables and trees belong in buffers."
         )
+    # These cannot reach wgpu even in a comment.
+    if stray := re.search(r"[\0\ud800-\udfff]", text):
+        raise ShaderError(f"{source.place(stray.start())}: unexpected character {stray.group()!r}")
     tokens: list[Token] = []
     candidates: list[tuple[int, int]] = []  # The token and bracket depth of each open `<`.
     depth = offset = 0

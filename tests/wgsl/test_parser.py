@@ -110,6 +110,7 @@ def test_bom_line_ends_and_names_beyond_ascii():
         ("#include <x>", "unexpected character '#'"),
         ("const a = 1; const a = 2;", "declared twice"),
         ("fn f() { g(); } fn g() { f(); }", "refers to itself"),
+        ("// \0", "unexpected character"),
         ("const € = 1;", "not a valid name"),
     ],
 )
