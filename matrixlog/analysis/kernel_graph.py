@@ -197,7 +197,7 @@ class _Graph:
         sites = [Site("constant"), Site("input")]
         for each in log.sites:
             op = {Act.EXCHANGE: "join", Act.UPDATE: "atomic"}.get(each.act, "write")
-            sites += Site(op, 0, each.line, each.text), Site("join", 0, each.line, each.text)
+            sites += (Site(name, 0, each.line, each.text, scope=1) for name in (op, "join"))
         return Recording(
             device="gpu",
             site=site.astype(np.int32),

@@ -99,6 +99,16 @@ def test_a_host_array_that_changed_in_between_is_a_new_input():
     assert set(run.trace().sources("narrow#2", (0,))) == {"wide#2", "params.gain"}
 
 
+def test_show_and_why_take_a_kernels_trace(cli, tmp_path):
+    path = tmp_path / "kernel.mlog"
+    traced("tile[t] = a[t];\nworkgroupBarrier();\nout[t] = tile[3u - t];").save(path)
+    assert "out <- a" in cli("show", path)[1]
+    out = cli("why", path, "--of", "out", "--at", "1")[1]
+    assert (
+        out.index("out[t] = tile[3u - t];") < out.index("tile[t] = a[t];") < out.index("a[2] = 2")
+    )
+
+
 def test_history_and_written_cells():
     with ml.capture() as run:
         ml.Kernel(PAIRS)(wide=np.ones((6, 2)), narrow=np.zeros((2, 3)), params=PARAMS, workgroups=2)
