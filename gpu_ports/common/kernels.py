@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import matrixlog as ml
+from gpu_ports.common.unroll import unrolled
 
 _ROOT = Path(__file__).parent.parent
 _MAX_WORKGROUPS = 65535  # Along one axis, on any adapter.
@@ -21,6 +22,7 @@ def shader(*files: str, generated: str = "") -> ml.Kernel:
 
     Cached, so call it at each use: a kernel kept elsewhere would escape `edited`.
     WGSL lets declarations stand in any order. Name the main file first, and its line numbers hold.
+    Marked loops are `unrolled`.
     """
     edit = _edit.get()
     return _shader(files, generated, edit if edit and edit[0] in files else None)
@@ -28,13 +30,13 @@ def shader(*files: str, generated: str = "") -> ml.Kernel:
 
 @lru_cache(maxsize=128)
 def _shader(files: tuple[str, ...], generated: str, edit: Edit | None) -> ml.Kernel:
-    if len(files) == 1 and not generated and not edit:
-        return ml.Kernel(_ROOT / files[0])
     texts = {name: (_ROOT / name).read_text(encoding="utf-8") for name in files}
+    first = texts[files[0]] if files else None
     if edit:
         name, old, new = edit
         texts[name] = texts[name].replace(old, new)
-    return ml.Kernel("\n".join([*texts.values(), generated]))
+    text = unrolled("\n".join(filter(None, [*texts.values(), generated])))
+    return ml.Kernel(_ROOT / files[0] if text == first else text)
 
 
 @contextmanager

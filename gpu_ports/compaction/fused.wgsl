@@ -16,7 +16,7 @@ fn flag_bits(quad: vec4u) -> u32 {
 
 fn load_rows(tile: u32) {
     if (tile + 1u) * TILE <= arrayLength(&keep) {
-        for (var row = 0u; row < ROWS; row++) {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
             let quad = quad_of(tile, row);
             rows[row] = keep_quads[quad];
             flags[row] = flag_bits(rows[row]);
@@ -27,10 +27,11 @@ fn load_rows(tile: u32) {
             }
         }
     } else {
-        for (var row = 0u; row < ROWS; row++) {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
             let cell = 4u * quad_of(tile, row);
             rows[row] = vec4u(item(cell), item(cell + 1u), item(cell + 2u), item(cell + 3u));
-            flags[row] = flag_bits(vec4u(term(cell), term(cell + 1u), term(cell + 2u), term(cell + 3u)));
+            let terms = vec4u(term(cell), term(cell + 1u), term(cell + 2u), term(cell + 3u));
+            flags[row] = flag_bits(terms);
         }
     }
 }
@@ -46,16 +47,16 @@ fn compact_fused(id: Invocation) {
 
     var places: array<u32, ROWS>;
     var team_count = 0u;
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         let counts = team_scan(countOneBits(flags[row]));
         places[row] = team_count + counts.x;
         team_count += counts.y;
     }
     let counts = scan_teams(team_count);
     post(tile, OWN, counts.y);
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         var place = counts.x + places[row];
-        for (var part = 0u; part < 4u; part++) {
+        for (var part = 0u; part < 4u; part++) { // Unrolled.
             if (flags[row] >> part & 1u) == 1u {
                 packed[place] = rows[row][part];
                 place++;
@@ -64,8 +65,15 @@ fn compact_fused(id: Invocation) {
     }
 
     let before = look_back(tile, counts.y); // Its barrier publishes `packed`.
-    for (var place = lane; place < counts.y; place += WORKGROUP) {
-        kept[before + place] = packed[place];
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
+        if 4u * row * WORKGROUP < counts.y {
+            for (var part = 0u; part < 4u; part++) { // Unrolled.
+                let place = (4u * row + part) * WORKGROUP + lane;
+                if place < counts.y {
+                    kept[before + place] = packed[place];
+                }
+            }
+        }
     }
     if lane == 0u && (tile + 1u) * TILE >= arrayLength(&keep) {
         count = before + counts.y;

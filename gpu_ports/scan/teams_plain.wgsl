@@ -37,7 +37,8 @@ fn scan_teams(total: u32) -> vec2u {
     workgroupBarrier(); // Publishes the totals.
     if lane < WORKGROUP / RUN {
         var running = 0u;
-        for (var other = lane * RUN; other < (lane + 1u) * RUN; other++) {
+        for (var step = 0u; step < RUN; step++) { // Unrolled.
+            let other = lane * RUN + step;
             let next = combine(running, team_totals[other]);
             team_totals[other] = running;
             running = next;

@@ -61,9 +61,14 @@ fn scan_teams(total: u32) -> vec2u {
     }
     workgroupBarrier(); // Publishes the totals.
     var folds = vec2u();
-    for (var other = 0u; other < WORKGROUP / team_size; other++) {
-        folds.x = select(folds.x, folds.y, other == team);
-        folds.y = combine(folds.y, team_totals[other]);
+    for (var first = 0u; first * team_size < WORKGROUP; first += team_size) {
+        let other = first + member;
+        var seen = 0u;
+        if other * team_size < WORKGROUP {
+            seen = team_totals[other];
+        }
+        folds.x = combine(folds.x, team_fold(select(0u, seen, other < team)));
+        folds.y = combine(folds.y, team_fold(seen));
     }
     return folds;
 }

@@ -24,12 +24,12 @@ fn is_surplus(tile: u32) -> bool {
 
 fn load_rows(tile: u32) {
     if (tile + 1u) * TILE <= arrayLength(&values) {
-        for (var row = 0u; row < ROWS; row++) {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
             let quad = value_quads[quad_of(tile, row)];
             rows[row] = vec4u(encode(quad.x), encode(quad.y), encode(quad.z), encode(quad.w));
         }
     } else {
-        for (var row = 0u; row < ROWS; row++) {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
             let cell = 4u * quad_of(tile, row);
             rows[row] = vec4u(term(cell), term(cell + 1u), term(cell + 2u), term(cell + 3u));
         }
@@ -48,7 +48,7 @@ fn after(fold: u32, quad: vec4u) -> vec4u {
 // Scans `rows` within the team. Gives the fold of the earlier teams, and that of the tile.
 fn scan_rows() -> vec2u {
     var total = 0u;
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         var quad = rows[row];
         quad.y = combine(quad.x, quad.y);
         quad.z = combine(quad.y, quad.z);
@@ -61,7 +61,7 @@ fn scan_rows() -> vec2u {
 }
 
 fn store_rows(tile: u32, before: u32) {
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         let quad = after(before, rows[row]);
         let index = quad_of(tile, row);
         if index < arrayLength(&scanned) {
@@ -78,7 +78,7 @@ fn reduce_tiles(id: Invocation) {
     }
     load_rows(tile);
     var fold = 0u;
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         let quad = rows[row];
         fold = combine(fold, combine(combine(quad.x, quad.y), combine(quad.z, quad.w)));
     }

@@ -16,6 +16,7 @@ _Keys = TypeVar("_Keys", words.Host, ml.DeviceArray)
 _Payload = TypeVar("_Payload", words.Host, ml.DeviceArray)
 _NOTHING, _PAYLOAD, _INDICES = range(3)  # `cargo` in radix.wgsl.
 _DIGIT_BITS = 8
+_BATCH = 4  # Tiles that one workgroup counts.
 
 
 def sort(keys: _Keys, *, bits: int = 32, subgroups: bool = True) -> _Keys:
@@ -82,7 +83,14 @@ def _sort(
         return words.empty(0), words.empty(0)
     tiling, band = _tiling(subgroups)
     ranks = "sort/rank_ballots.wgsl" if tiling.subgroups else "sort/rank_masks.wgsl"
-    module = tiling.module("sort/radix.wgsl", ranks, BAND=band)
+    module = tiling.module(
+        "sort/radix.wgsl",
+        ranks,
+        BAND=band,
+        BANDS=tiling.workgroup // band,
+        SHARE=ceil_div(1 << _DIGIT_BITS, tiling.workgroup),
+        BATCH=_BATCH,
+    )
     count_digits = module.entry("count_digits", TYPE_OF_KEY=words.type_code(keys))
     scatter = count_digits.entry("scatter")
     tiles = ceil_div(keys.size, tiling.workgroup * tiling.rows)
@@ -98,7 +106,9 @@ def _sort(
             "write_keys": int(write_keys),
         }
         counts = words.empty(tiles << _DIGIT_BITS)
-        count_digits(digit=digit, keys=ordered, counts=counts, workgroups=grid(tiles))
+        count_digits(
+            digit=digit, keys=ordered, counts=counts, workgroups=grid(ceil_div(tiles, _BATCH))
+        )
         next_keys = words.empty(keys.size if write_keys else 1)
         next_cargo = words.empty(keys.size if cargo else 1)
         scatter(
@@ -118,5 +128,5 @@ def _tiling(subgroups: bool) -> tuple[Tiling, int]:
     """The tiling, and how many lanes rank their keys together."""
     least, most = ml.device().subgroup_sizes or (0, 0)
     if subgroups and 0 < least == most <= 32:
-        return Tiling(8 * most, 16, True), most
-    return Tiling(128, 16, False), 32
+        return Tiling(8 * most, 12, True), most
+    return Tiling(128, 12, False), 32

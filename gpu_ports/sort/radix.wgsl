@@ -3,7 +3,6 @@
 // earlier teams, earlier rows and earlier lanes. `count_digits` and a scan give the first two terms.
 const DIGITS = 256u;
 const TILE = ROWS * WORKGROUP;
-const DIGITS_A_LANE = (DIGITS + WORKGROUP - 1u) / WORKGROUP;
 
 // What travels with the keys: nothing (0), or one of these.
 const PAYLOAD = 1u;
@@ -24,9 +23,9 @@ struct Digit {
 @group(0) @binding(5) var<storage, read_write> sorted_keys: array<u32>;
 @group(0) @binding(6) var<storage, read_write> sorted_payload: array<u32>;
 
-var<workgroup> histogram: array<atomic<u32>, DIGITS>;
+var<workgroup> histogram: array<atomic<u32>, BATCH * DIGITS>;
 // For each band of lanes and each digit, first the keys so far, then their start in `staged`.
-var<workgroup> band_counts: array<atomic<u32>, WORKGROUP / BAND * DIGITS>;
+var<workgroup> band_counts: array<atomic<u32>, BANDS * DIGITS>;
 // The tile in sorted order, so that neighbours write neighbouring words.
 var<workgroup> staged: array<u32, TILE>;
 var<workgroup> shifts: array<u32, DIGITS>; // From a place in `staged` to one in the result.
@@ -60,45 +59,55 @@ fn key_at(cell: u32) -> u32 {
     return select(keys[min(cell, last)], select(~SIGN, ~0u, TYPE_OF_KEY == 0u), cell > last);
 }
 
+// A workgroup counts a batch of tiles, so that its counts of one digit are neighbours in memory.
 @compute @workgroup_size(WORKGROUP)
 fn count_digits(id: Invocation) {
-    let tile = join(id);
-    if tile >= tile_count() {
-        return;
-    }
-    var own: array<u32, ROWS>;
-    for (var row = 0u; row < ROWS; row++) {
-        own[row] = key_at(cell_of(tile, row));
-    }
-    for (var value = lane; value < DIGITS; value += WORKGROUP) {
-        atomicStore(&histogram[value], 0u);
+    let first = join(id) * BATCH;
+    for (var slot = lane; slot < BATCH * DIGITS; slot += WORKGROUP) {
+        atomicStore(&histogram[slot], 0u);
     }
     workgroupBarrier(); // Publishes the zeros.
-    for (var row = 0u; row < ROWS; row++) {
-        atomicAdd(&histogram[digit_of(own[row])], 1u);
+    for (var tile = first; tile < min(first + BATCH, tile_count()); tile++) {
+        var own: array<u32, ROWS>;
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            own[row] = key_at(cell_of(tile, row));
+        }
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            atomicAdd(&histogram[(tile - first) * DIGITS + digit_of(own[row])], 1u);
+        }
     }
     workgroupBarrier(); // Ends the counting.
-    for (var value = lane; value < DIGITS; value += WORKGROUP) {
-        counts[value * tile_count() + tile] = atomicLoad(&histogram[value]);
+    for (var slot = lane; slot < BATCH * DIGITS; slot += WORKGROUP) {
+        let value = slot / BATCH;
+        let tile = first + slot % BATCH;
+        if tile < tile_count() {
+            counts[value * tile_count() + tile] = atomicLoad(&histogram[slot % BATCH * DIGITS + value]);
+        }
     }
 }
 
-// Turns `band_counts` into places in `staged`, and sets `shifts`.
-fn place_digits(tile: u32) {
-    let first = min(lane * DIGITS_A_LANE, DIGITS);
-    let end = min(first + DIGITS_A_LANE, DIGITS);
+// Turns `band_counts` into places in `staged`, and takes those off the starts in `shifts`.
+fn place_digits() {
     var total = 0u;
-    for (var value = first; value < end; value++) {
-        for (var band = 0u; band < WORKGROUP / BAND; band++) {
-            total += atomicLoad(&band_counts[band * DIGITS + value]);
+    for (var share = 0u; share < SHARE; share++) { // Unrolled.
+        let value = lane * SHARE + share;
+        if value < DIGITS {
+            for (var band = 0u; band < BANDS; band++) { // Unrolled.
+                total += atomicLoad(&band_counts[band * DIGITS + value]);
+            }
         }
     }
     let in_team = team_scan(total);
     var place = scan_teams(in_team.y).x + in_team.x;
-    for (var value = first; value < end; value++) {
-        shifts[value] = starts[value * tile_count() + tile] - place;
-        for (var band = 0u; band < WORKGROUP / BAND; band++) {
-            place += atomicExchange(&band_counts[band * DIGITS + value], place);
+    for (var share = 0u; share < SHARE; share++) { // Unrolled.
+        let value = lane * SHARE + share;
+        if value < DIGITS {
+            shifts[value] -= place;
+            for (var band = 0u; band < BANDS; band++) { // Unrolled.
+                let count = atomicLoad(&band_counts[band * DIGITS + value]);
+                atomicStore(&band_counts[band * DIGITS + value], place);
+                place += count;
+            }
         }
     }
 }
@@ -112,34 +121,40 @@ fn scatter(id: Invocation) {
     let filled = min(TILE, arrayLength(&keys) - tile * TILE);
     let band = lane / BAND * DIGITS;
     var own: array<u32, ROWS>;
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         own[row] = key_at(cell_of(tile, row));
     }
-    for (var slot = lane; slot < WORKGROUP / BAND * DIGITS; slot += WORKGROUP) {
-        clear_slot(slot);
+    for (var share = 0u; share < SHARE; share++) { // Unrolled.
+        let value = lane * SHARE + share;
+        if value < DIGITS {
+            for (var other = 0u; other < BANDS; other++) { // Unrolled.
+                clear_slot(other * DIGITS + value);
+            }
+            shifts[value] = starts[value * tile_count() + tile];
+        }
     }
     workgroupBarrier(); // Publishes the zeros.
 
     var places: array<u32, ROWS>;
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         places[row] = rank_in_band(band, digit_of(own[row]));
     }
     workgroupBarrier(); // Ends the counting.
-    place_digits(tile);
+    place_digits();
     workgroupBarrier(); // Publishes the places and the shifts.
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         places[row] += atomicLoad(&band_counts[band + digit_of(own[row])]);
         staged[places[row]] = own[row];
     }
     if digit.cargo == PAYLOAD {
-        for (var row = 0u; row < ROWS; row++) {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
             own[row] = payload[min(cell_of(tile, row), arrayLength(&keys) - 1u)];
         }
     }
     workgroupBarrier(); // Publishes the keys.
 
     var targets: array<u32, ROWS>;
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         let place = row * WORKGROUP + lane;
         let key = staged[place];
         targets[row] = place + shifts[digit_of(key)];
@@ -151,11 +166,11 @@ fn scatter(id: Invocation) {
         return;
     }
     workgroupBarrier(); // Frees `staged` for the payload.
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         staged[places[row]] = select(own[row], cell_of(tile, row), digit.cargo == INDICES);
     }
     workgroupBarrier(); // Publishes the payload.
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < ROWS; row++) { // Unrolled.
         let place = row * WORKGROUP + lane;
         if place < filled {
             sorted_payload[targets[row]] = staged[place];

@@ -7,7 +7,7 @@ fn clear_slot(slot: u32) {
 // How many keys of this band, in earlier rows or earlier lanes, have this digit.
 fn rank_in_band(band: u32, value: u32) -> u32 {
     var peers = ~0u >> (32u - BAND);
-    for (var bit = 0u; bit < 8u; bit++) {
+    for (var bit = 0u; bit < 8u; bit++) { // Unrolled.
         let is_set = (value & 1u << bit) != 0u;
         peers &= subgroupBallot(is_set).x ^ select(~0u, 0u, is_set);
     }

@@ -1,6 +1,6 @@
 // Ranks without subgroups: the lanes of a band that share a digit meet in a word of workgroup
 // memory, where each sets its own bit.
-var<workgroup> meetings: array<atomic<u32>, WORKGROUP / BAND * DIGITS>;
+var<workgroup> meetings: array<atomic<u32>, BANDS * DIGITS>;
 
 fn clear_slot(slot: u32) {
     atomicStore(&band_counts[slot], 0u);
