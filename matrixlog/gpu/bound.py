@@ -72,7 +72,7 @@ class Bound:
 
     def cell(self, byte: int) -> Cell | None:
         """The host's cell at `byte`, which may lie beyond either end of a plain array."""
-        if plain := self.plain:
+        if (plain := self.plain) and plain.shape:
             row, rest = divmod(byte // plain.dtype.itemsize, math.prod(plain.shape[1:]))
             inner = np.unravel_index(rest, plain.shape[1:]) if plain.shape[1:] else ()
             return (row, *map(int, inner))

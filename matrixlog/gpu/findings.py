@@ -165,10 +165,15 @@ def _faults(names: Names, races: list[Race]) -> list[list[Race]]:
     return [members for _, members in sorted(faults, key=lambda fault: min(fault[0]))]
 
 
+def _writes_at_one_line(names: Names, race: Race) -> bool:
+    write, other = names.log.site_of(race.write), names.log.site_of(race.other)
+    return other.act == Act.WRITE and write.line == other.line
+
+
 def _race(ordering: Ordering, names: Names, variable: str, races: list[Race]) -> Finding:
     log = names.log
-    # Two writes are the plainer story: no barrier would help them.
-    race = min(races, key=lambda each: log.site_of(each.other).act != Act.WRITE)
+    # Two writes at one line are the plainest story, and no barrier would help them.
+    race = min(races, key=lambda each: not _writes_at_one_line(names, each))
     write, other = log.site_of(race.write), log.site_of(race.other)
     place, cell = names.place(variable, race.offset, max(write.vector, len(write.units)))
     return Finding(
@@ -190,7 +195,7 @@ def _race_fix(ordering: Ordering, names: Names, race: Race) -> str:
     log = names.log
     write, other = log.site_of(race.write), log.site_of(race.other)
     apart = ordering.workgroup[race.write] != ordering.workgroup[race.other]
-    one_site = log.site[race.write] == log.site[race.other]
+    barrier_between = not apart and ordering.barriers[race.write] != ordering.barriers[race.other]
     if (
         write.vector > 1
         and len(other.units) == 1
@@ -200,7 +205,7 @@ def _race_fix(ordering: Ordering, names: Names, race: Race) -> str:
             "They use different components, but a write to one may rewrite the whole vector. "
             "Use an array of scalars, or let one invocation write all of it."
         )
-    if one_site and write.act == Act.WRITE:
+    if _writes_at_one_line(names, race) and not barrier_between:
         own = np.flatnonzero(log.invocation[: race.write] == log.invocation[race.write])
         if any(
             log.site_of(record).variable == write.variable and log.site_of(record).act == Act.READ

@@ -7,7 +7,7 @@ from typing import Any
 import wgpu
 
 from matrixlog.gpu.commands import Range, cause
-from matrixlog.model.gpu_errors import LimitError, ShaderError
+from matrixlog.model.gpu_errors import BindingError, LimitError, ShaderError
 from matrixlog.wgsl.rewrite import Program
 from matrixlog.wgsl.shader import Variable
 
@@ -30,11 +30,11 @@ def buffer_layout(variables: Iterable[Variable]) -> Layout:
     return {slot(variable): {"buffer": {"type": kind(variable)}} for variable in variables}
 
 
-def _refusal(error: Exception, what: str) -> Exception:
+def _refusal(error: Exception, what: str, otherwise: type[Exception] = ShaderError) -> Exception:
     if "device is lost" in str(error):
         return error
     exceeded = any(word in str(error) for word in ("limit", "Too many", "exceeds", "at most"))
-    kind = LimitError if exceeded and "ShaderModule" not in str(error) else ShaderError
+    kind = LimitError if exceeded and "ShaderModule" not in str(error) else otherwise
     return kind(f"{what}: {cause(error)}")
 
 
@@ -80,7 +80,7 @@ class Pipeline:
             if layout is None:
                 self._layouts = [self.raw.get_bind_group_layout(group) for group in groups]
         except wgpu.GPUError as error:
-            raise _refusal(error, f"{label} cannot run") from None
+            raise _refusal(error, f"`{label}` cannot run") from None
         self.bind_groups = lru_cache(maxsize=256)(self._bind_groups)
 
     def _group_layout(self, entries: Layout, group: int) -> Any:
@@ -97,7 +97,12 @@ class Pipeline:
         for (group, binding), resource in zip(self._slots, resources, strict=True):
             resource = resource._asdict() if isinstance(resource, Range) else resource
             entries[group].append({"binding": binding, "resource": resource})
-        return [
-            self._device.create_bind_group(layout=layout, entries=each)
-            for layout, each in zip(self._layouts, entries, strict=True)
-        ]
+        try:
+            return [
+                self._device.create_bind_group(layout=layout, entries=each)
+                for layout, each in zip(self._layouts, entries, strict=True)
+            ]
+        except wgpu.GPUError as error:
+            raise _refusal(
+                error, f"`{self.label}` cannot take its bindings", BindingError
+            ) from None

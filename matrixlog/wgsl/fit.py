@@ -114,6 +114,8 @@ def check_bytes(shape: tuple[int, ...], dtype: DType, kind: t.Type) -> None:
             f"{described}. Small integers are packed several to a word: pad the array to a "
             "multiple of 4 bytes, or give each cell a word with .astype(np.uint32)."
         )
+    if nbytes % 4:
+        raise Misfit(f"{described}, and a binding needs a multiple of 4.")
     if isinstance(kind, t.Array | t.Matrix):
         _check_stride(shape, dtype, kind)
     if end := t.open_end(kind):

@@ -137,8 +137,6 @@ def _first_dtype(kind: t.Type) -> fit.DType:
 
 def _plain(variable: Variable, value: object, host: NDArray[Any], dtype: fit.DType) -> Packed:
     data = as_bytes(fit.converted(host, dtype))
-    if len(data) % 4:
-        raise Misfit(f"the array has {len(data):,} bytes, and a binding needs a multiple of 4.")
     return Packed(variable, value, data, (Piece((), host, host.ndim, dtype, 0, host.shape),))
 
 

@@ -159,6 +159,14 @@ def test_bad_calls_leave_the_device_usable(changes, kind, message):
     assert y[5] == 11
 
 
+def test_an_odd_count_of_half_floats_is_refused_on_either_side():
+    body = "@compute @workgroup_size(1) fn main() { words[0] = 1h; }"
+    kernel, odd = ml.Kernel(f"enable f16; {WORDS.replace('u32', 'f16')} {body}"), np.zeros(3, "f2")
+    for y in (odd, ml.DeviceArray(odd)):
+        with pytest.raises(errors.LayoutError, match="multiple of 4"):
+            kernel(words=y, workgroups=1)
+
+
 def test_every_missing_or_unfit_binding_is_named():
     kernel = ml.Kernel(SCALE, "scale")
     with pytest.raises(errors.BindingError, match=r"`x` \(array<f32>, line 5\), `params`"):

@@ -12,7 +12,7 @@ from matrixlog.gpu.logger import Logger
 from matrixlog.gpu.pipeline import Slot, buffer_layout, slot
 from matrixlog.gpu.sanitize.report import Writer
 from matrixlog.model.accesses import Triple
-from matrixlog.model.gpu_errors import LimitError, LoopCutError, ShaderError
+from matrixlog.model.gpu_errors import BindingError, LimitError, LoopCutError, ShaderError
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.references import is_followed
 from matrixlog.wgsl.shader import Shader
@@ -89,7 +89,7 @@ class Job:
                     writer.dispatched(self._logged(stage.logger))
             except ShaderError as error:
                 reason = stage.refusal = str(error)
-            except (LimitError, LoopCutError) as error:
+            except (BindingError, LimitError, LoopCutError) as error:
                 reason = str(error)
             stage.device.commands.submit()
             if reason:
