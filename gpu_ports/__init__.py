@@ -5,4 +5,7 @@ PORTS = (
     "scan",
     "compaction",
     "sort",
+    "knn",
+    "edge_cost",
+    "decimate",
 )

@@ -18,6 +18,9 @@ CLEAN, FOUND_ERRORS, COULD_NOT_RUN = 0, 1, 2
 COMMANDS = {
     "verify": ("gpu_ports.verify.command", "check the kernels against their loops' traces"),
     "bench": ("gpu_ports.bench.command", "time the ports beside their peers"),
+    "decimate": ("gpu_ports.decimate.command", "merge Gaussian splats until fewer are left"),
+    "train": ("gpu_ports.forest.train_command", "fit a pixel classifier to painted labels"),
+    "classify": ("gpu_ports.forest.classify_command", "classify every pixel of an image"),
 }
 
 
