@@ -11,6 +11,7 @@ from gpu_ports.window_attention.windows import PerAxis, Windows, bias_rows, wind
 from matrixlog import DeviceArray, device
 
 _MAX_DEPTH = 128
+_LANES = 128  # As in fused.wgsl.
 
 
 def window_attention(
@@ -42,8 +43,7 @@ def window_attention(
 
     quads = ceil_div(depth, 4)
     out = DeviceArray.empty((count, heads, 4 * quads))
-    tile = _tiling(heads, quads)
-    kernel("fused", "attend", "".join(f"const {name} = {n}u;" for name, n in tile.items()))(
+    kernel("fused", "attend", f"const QUADS = {quads}u;")(
         sizes=_sizes(windows, heads, depth),
         slots=windows._slots,
         q=resized(queries, 4 * quads),
@@ -51,7 +51,7 @@ def window_attention(
         v=resized(values, 4 * quads),
         bias=table,
         out=out,
-        workgroups=grid(ceil_div(count, tile["TILE"]) * (heads // tile["TEAM"])),
+        workgroups=grid(ceil_div(count, _LANES) * heads),
     )
     return delivered(resized(out, depth), q)
 
@@ -89,18 +89,6 @@ def block_values(windows: Windows, weights: Like, v: Array) -> Like:
     out = DeviceArray.empty(values.shape)
     _step("block_values", out.size, windows, heads, depth, blocks=blocks, v=values, out=out)
     return delivered(out, weights)
-
-
-def _tiling(heads: int, quads: int) -> dict[str, int]:
-    """The constants of fused.wgsl."""
-    team = max(n for n in range(1, 9) if heads % n == 0 and n * quads <= 32)
-    return {
-        "QUADS": quads,
-        "TEAM": team,
-        "TILE": 32,
-        "QUERIES": 2 if quads <= 4 else 1,
-        "STAGE": 16,
-    }
 
 
 def _partition(windows: object) -> Windows:

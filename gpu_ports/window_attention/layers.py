@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_ports.common.errors import InputError
-from gpu_ports.common.kernels import ceil_div, grid
+from gpu_ports.common.kernels import ceil_div
 from gpu_ports.window_attention.arrays import Shape, host_floats
-from gpu_ports.window_attention.launch import for_each, kernel
+from gpu_ports.window_attention.launch import for_each
 from matrixlog import DeviceArray
 
 Weights = Mapping[str, NDArray[Any]]
 
 NO_ROW = 0xFFFFFFFF
-_TILE_ROWS, _TILE_COLUMNS, _SLICE = 128, 32, 16  # As in linear.wgsl.
+_TILE = 8  # As in linear.wgsl.
 _TEAM = 8  # As in rows.wgsl.
 
 
@@ -33,11 +33,10 @@ class Linear:
 
     def __init__(self, weight: NDArray[np.float32], bias: NDArray[np.float32] | None) -> None:
         self.outputs, self.inputs = weight.shape
-        self._tiles = ceil_div(self.outputs, _TILE_COLUMNS)
-        width = self._tiles * _TILE_COLUMNS
-        padded = np.zeros((ceil_div(self.inputs, _SLICE) * _SLICE, width), np.float32)
+        quads, bands = ceil_div(self.inputs, 4), ceil_div(self.outputs, _TILE)
+        padded = np.zeros((4 * quads, _TILE * bands), np.float32)
         padded[: self.inputs, : self.outputs] = weight.T
-        offsets = np.zeros(width, np.float32)
+        offsets = np.zeros(_TILE * bands, np.float32)
         if bias is not None:
             offsets[: self.outputs] = bias
         self._weight, self._bias = DeviceArray(padded), DeviceArray(offsets)
@@ -45,17 +44,22 @@ class Linear:
     def __call__(
         self, x: DeviceArray, *, gelu: bool = False, add_to: DeviceArray | None = None
     ) -> DeviceArray:
-        out = DeviceArray.empty((len(x), self.outputs)) if add_to is None else add_to
-        if len(x):
-            kernel("linear", "linear", GELU=gelu, ACCUMULATE=add_to is not None)(
-                sizes={"rows": len(x), "inputs": self.inputs, "outputs": self.outputs},
-                x=x,
-                weight=self._weight,
-                bias=self._bias,
-                out=out,
-                workgroups=grid(ceil_div(len(x), _TILE_ROWS) * self._tiles),
-            )
-        return out
+        inputs, outputs = self._weight.shape
+        out = DeviceArray.empty((len(x), outputs)) if add_to is None else resized(add_to, outputs)
+        for_each(
+            ceil_div(len(x), _TILE) * outputs // _TILE,
+            "linear",
+            "linear",
+            sizes={"rows": len(x), "gelu": int(gelu), "accumulate": int(add_to is not None)},
+            x=resized(x, inputs),
+            weight=self._weight,
+            bias=self._bias,
+            out=out,
+        )
+        result = resized(out, self.outputs)
+        if add_to is not None and result is not add_to:
+            add_to.write(result)
+        return result
 
 
 class LayerNorm:

@@ -1,6 +1,8 @@
 // Window partition. The CPU loop compares every token with every other, only to learn which share
-// a window. A sort by (batch, window, place in the window) makes each window one run instead.
+// a window. A sort by batch and window makes each window one run instead, and then a token has
+// only its own run to look through.
 const LANES = 128u; // A power of two.
+const OPENS = 0x80000000u; // Marks the first position of a window.
 
 struct Layout {
     least: vec4i, // The least coordinates.
@@ -8,34 +10,21 @@ struct Layout {
     width: vec4u, // 1 along the batch axis.
 }
 
-// A sort key is one word of a number whose digits are the four windows and the place.
-struct Key {
-    window_weight: vec4u, // 0 for the digits of other words.
-    place_weight: vec4u,
-}
-
 struct Cell {
     window: vec4u,
     place: vec4u,
 }
 
-struct Status {
-    windows: u32,
-    duplicate: atomic<u32>, // The last position that repeats the one before it, or 0.
-}
-
 @group(0) @binding(0) var<storage, read> coords: array<vec4i>;
 @group(0) @binding(1) var<uniform> grid: Layout;
-@group(0) @binding(2) var<uniform> key: Key;
-@group(0) @binding(3) var<storage, read> order: array<u32>;
-@group(0) @binding(4) var<storage, read> numbers: array<u32>; // Of each position's window, from 1.
+// A sort key is one word of a number whose digits are the batch and the window along each axis.
+@group(0) @binding(2) var<uniform> weights: vec4u; // 0 for the digits of other words.
+@group(0) @binding(3) var<storage, read> sorted: array<u32>; // Tokens.
+@group(0) @binding(4) var<storage, read> marks: array<u32>;
 @group(0) @binding(5) var<storage, read_write> boxes: array<vec4i>;
-@group(0) @binding(6) var<storage, read_write> keys: array<u32>;
-@group(0) @binding(7) var<storage, read_write> opens: array<u32>;
-@group(0) @binding(8) var<storage, read_write> status: Status;
-@group(0) @binding(9) var<storage, read_write> starts: array<u32>;
-@group(0) @binding(10) var<storage, read_write> slots: array<vec4u>;
-@group(0) @binding(11) var<storage, read_write> lengths: array<u32>;
+@group(0) @binding(6) var<storage, read_write> out: array<u32>;
+@group(0) @binding(7) var<storage, read_write> duplicates: atomic<u32>;
+@group(0) @binding(8) var<storage, read_write> slots: array<vec4u>;
 
 var<workgroup> lows: array<vec4i, LANES>;
 var<workgroup> highs: array<vec4i, LANES>;
@@ -45,11 +34,6 @@ fn cell_of(token: u32) -> Cell {
     let distance = bitcast<vec4u>(coords[token]) - bitcast<vec4u>(grid.least);
     let rest = distance % grid.width + grid.phase;
     return Cell(distance / grid.width + rest / grid.width, rest % grid.width);
-}
-
-fn key_of(token: u32) -> u32 {
-    let cell = cell_of(token);
-    return dot(cell.window, key.window_weight) + dot(cell.place, key.place_weight);
 }
 
 // The least and the greatest coordinates that each workgroup sees.
@@ -82,8 +66,8 @@ fn bound(launch: Launch) {
 @compute @workgroup_size(LANES)
 fn first_keys(launch: Launch) {
     let token = invocation(launch);
-    if token < arrayLength(&keys) {
-        keys[token] = key_of(token);
+    if token < arrayLength(&out) {
+        out[token] = dot(cell_of(token).window, weights);
     }
 }
 
@@ -91,51 +75,71 @@ fn first_keys(launch: Launch) {
 @compute @workgroup_size(LANES)
 fn later_keys(launch: Launch) {
     let position = invocation(launch);
-    if position < arrayLength(&keys) {
-        keys[position] = key_of(order[position]);
+    if position < arrayLength(&out) {
+        out[position] = dot(cell_of(sorted[position]).window, weights);
     }
 }
 
+// A position's mark is its code, and OPENS. The code numbers the places of a window so that the
+// difference of two codes gives their row of the bias table.
 @compute @workgroup_size(LANES)
 fn mark_windows(launch: Launch) {
     let position = invocation(launch);
+    if position >= arrayLength(&out) {
+        return;
+    }
     if position == 0u {
-        opens[0] = 1u;
-    } else if position < arrayLength(&order) {
-        let cell = cell_of(order[position]);
-        let previous = cell_of(order[position - 1u]);
-        let same_window = all(cell.window == previous.window);
-        opens[position] = u32(!same_window);
-        if same_window && all(cell.place == previous.place) {
-            atomicMax(&status.duplicate, position);
-        }
+        atomicStore(&duplicates, 0u); // For `fill_slots`.
     }
+    let cell = cell_of(sorted[position]);
+    let side = 2u * grid.width - 1u;
+    let code = (cell.place.y * side.z + cell.place.z) * side.w + cell.place.w;
+    let opens = position == 0u || any(cell.window != cell_of(sorted[position - 1u]).window);
+    out[position] = code | select(0u, OPENS, opens);
 }
 
-@compute @workgroup_size(LANES)
-fn find_starts(launch: Launch) {
-    let position = invocation(launch);
-    let count = arrayLength(&numbers);
-    if position == count {
-        status.windows = numbers[count - 1u];
-        starts[numbers[count - 1u]] = count;
-    } else if position < count && (position == 0u || numbers[position] != numbers[position - 1u]) {
-        starts[numbers[position] - 1u] = position;
-    }
-}
-
-// All that attention needs of a position, in one load: its token, its place as a row of the bias
-// table, and the positions at which its window starts and ends.
+// Orders each window by code, in `out`. A slot is all that attention needs of a position, in one
+// load: its token, its code, and the positions at which its window starts and ends.
 @compute @workgroup_size(LANES)
 fn fill_slots(launch: Launch) {
     let position = invocation(launch);
-    if position < arrayLength(&order) {
-        let token = order[position];
-        let place = cell_of(token).place;
-        let side = 2u * grid.width - 1u;
-        let code = (place.y * side.z + place.z) * side.w + place.w;
-        let number = numbers[position];
-        slots[position] = vec4u(token, code, starts[number - 1u], starts[number]);
+    let count = arrayLength(&marks);
+    if position >= count {
+        return;
+    }
+    // Only duplicates make a run longer than this, and such a run could be all of the input.
+    let volume = grid.width.y * grid.width.z * grid.width.w;
+    var start = position;
+    while marks[start] < OPENS && position - start < volume {
+        start--;
+    }
+    let code = marks[position] & ~OPENS;
+    var end = start;
+    var lower = 0u;
+    var equal = 0u;
+    loop {
+        let other = marks[end] & ~OPENS;
+        lower += u32(other < code);
+        equal += u32(other == code);
+        end++;
+        if end == count || marks[end] >= OPENS || end - start > volume {
+            break;
+        }
+    }
+    if equal > 1u || end - start > volume {
+        atomicOr(&duplicates, 1u);
+    } else {
+        out[start + lower] = sorted[position];
+        slots[start + lower] = vec4u(sorted[position], code, start, end);
+    }
+}
+
+// Flags the first position of each window, and the one past the last.
+@compute @workgroup_size(LANES)
+fn flag_starts(launch: Launch) {
+    let position = invocation(launch);
+    if position < arrayLength(&out) {
+        out[position] = u32(position == arrayLength(&slots) || slots[position].z == position);
     }
 }
 
@@ -143,8 +147,8 @@ fn fill_slots(launch: Launch) {
 @compute @workgroup_size(LANES)
 fn row_lengths(launch: Launch) {
     let position = invocation(launch);
-    if position < arrayLength(&slots) {
+    if position < arrayLength(&out) {
         let slot = slots[position];
-        lengths[position] = slot.w - slot.z;
+        out[position] = slot.w - slot.z;
     }
 }

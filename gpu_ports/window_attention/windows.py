@@ -2,13 +2,16 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div
+from gpu_ports.common.words import empty
+from gpu_ports.compaction import compact
 from gpu_ports.scan import scan
 from gpu_ports.sort import argsort, sort_pairs
 from gpu_ports.window_attention.arrays import Array, voxels
@@ -24,7 +27,7 @@ _WORD = 1 << 32
 
 def per_axis(name: str, value: PerAxis) -> tuple[int, int, int]:
     try:
-        a, b, c = map(operator.index, np.broadcast_to(value, 3))
+        a, b, c = map(operator.index, value if isinstance(value, Iterable) else (value,) * 3)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an integer or three integers, not {value!r}") from None
     return a, b, c
@@ -51,40 +54,40 @@ class Windows:
 
     order: DeviceArray
     """The rows of `coords`, window after window."""
-    starts: DeviceArray
-    """Window `w` holds `order[starts[w]:starts[w + 1]]`."""
 
     def __init__(self, coords: Array, window: PerAxis = 7, shift: PerAxis = 0) -> None:
         self.window, self.shift = window_widths(window), per_axis("shift", shift)
         cells = voxels("coords", coords)
         count = len(cells)
-        self._slots = DeviceArray.empty((count, 4), np.uint32)
+        self.order, self._slots = empty(count), DeviceArray.empty((count, 4), np.uint32)
         if count == 0:
-            self.order, self.starts = (DeviceArray.zeros(n, np.uint32) for n in (0, 1))
             return
-
         grid, windows_across = _layout(cells, (1, *self.window), (0, *self.shift))
-        order = _sorted(cells, grid, windows_across)
-        placed = {"coords": cells, "grid": grid, "order": order}
-        opens, starts = (DeviceArray.empty(n, np.uint32) for n in (count, count + 1))
-        status = DeviceArray.zeros(2, np.uint32)
-        for_each(count, "partition", "mark_windows", opens=opens, status=status, **placed)
-        numbered = {"numbers": scan(opens, inclusive=True), "starts": starts}
-        for_each(count + 1, "partition", "find_starts", status=status, **numbered)
-        for_each(count, "partition", "fill_slots", slots=self._slots, **placed, **numbered)
-
-        windows, duplicate = status.numpy().tolist()
-        if duplicate:
-            first, second = order.numpy()[duplicate - 1 : duplicate + 1].tolist()
-            voxel = tuple(cells.numpy()[first].tolist())
-            raise InputError(f"duplicate voxel {voxel}: it stands in rows {first} and {second}")
-        self.order, self.starts = order, starts[: windows + 1]
+        marks, duplicates = empty(count), empty(1)
+        both = {
+            "grid": grid,
+            "sorted": _sorted(cells, grid, windows_across),
+            "duplicates": duplicates,
+        }
+        for_each(count, "partition", "mark_windows", coords=cells, out=marks, **both)
+        for_each(
+            count, "partition", "fill_slots", marks=marks, out=self.order, slots=self._slots, **both
+        )
+        if duplicates.numpy()[0]:
+            raise _duplicate(cells.numpy())
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
     def __repr__(self) -> str:
-        return f"<Windows: {len(self):,} of {self.window} that hold {len(self.order):,} tokens>"
+        return f"<Windows of {self.window}, shifted by {self.shift}: {len(self.order):,} tokens>"
+
+    @cached_property
+    def starts(self) -> DeviceArray:
+        """Window `w` holds `order[starts[w]:starts[w + 1]]`."""
+        if len(self.order) == 0:
+            return DeviceArray.zeros(1, np.uint32)
+        return compact(self._from_slots("flag_starts", len(self.order) + 1), indices=True)
 
     @cached_property
     def pairs(self) -> int:
@@ -95,9 +98,12 @@ class Windows:
     @cached_property
     def _rows(self) -> DeviceArray:
         """For each position in `order`, the first pair of its row."""
-        lengths = DeviceArray.empty(len(self.order), np.uint32)
-        for_each(len(lengths), "partition", "row_lengths", slots=self._slots, lengths=lengths)
-        return scan(lengths)
+        return scan(self._from_slots("row_lengths", len(self.order)))
+
+    def _from_slots(self, entry: str, count: int) -> DeviceArray:
+        out = empty(count)
+        for_each(count, "partition", entry, slots=self._slots, out=out)
+        return out
 
 
 def windows_of(coords: Array | Windows, window: PerAxis, shift: PerAxis) -> Windows:
@@ -130,24 +136,23 @@ def _layout(
 
 
 def _sorted(coords: DeviceArray, grid: Grid, windows_across: list[int]) -> DeviceArray:
-    """The order of the tokens. One sort does, unless their bounding box has over 2**32 voxels."""
+    """The tokens by window. One sort does, unless their bounding box has over 2**32 windows."""
     count, order = len(coords), None
-    for weights, values in _words([*windows_across, *grid["width"]]):
-        keys = DeviceArray.empty(count, np.uint32)
-        key = {"window_weight": tuple(weights[:4]), "place_weight": tuple(weights[4:])}
-        bindings = {"coords": coords, "grid": grid, "key": key, "keys": keys}
-        bits = max(1, (values - 1).bit_length())
+    for weights, values in _key_words(windows_across):
+        keys = empty(count)
+        bindings = {"coords": coords, "grid": grid, "weights": tuple(weights), "out": keys}
+        bits = (values - 1).bit_length()
         if order is None:
             for_each(count, "partition", "first_keys", **bindings)
             order = argsort(keys, bits=bits)
         else:
-            for_each(count, "partition", "later_keys", order=order, **bindings)
+            for_each(count, "partition", "later_keys", sorted=order, **bindings)
             _, order = sort_pairs(keys, order, bits=bits)
     assert order is not None
     return order
 
 
-def _words(radices: list[int]) -> list[tuple[list[int], int]]:
+def _key_words(radices: list[int]) -> list[tuple[list[int], int]]:
     """Packs digits into 32-bit words, the last digits first.
 
     For each word, the weight of every digit in it and the number of values that it can take.
@@ -162,3 +167,11 @@ def _words(radices: list[int]) -> list[tuple[list[int], int]]:
             weights[digit] = values
             values *= radices[digit]
     return [*words, (weights, values)]
+
+
+def _duplicate(coords: NDArray[np.int32]) -> InputError:
+    order = np.lexsort(coords.T)
+    position = (coords[order[1:]] == coords[order[:-1]]).all(axis=1).argmax()
+    first, second = order[position : position + 2]
+    voxel = tuple(coords[first].tolist())
+    return InputError(f"duplicate voxel {voxel}: it stands in rows {first} and {second}")
