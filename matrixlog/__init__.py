@@ -9,6 +9,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from matrixlog.check.checker import Checker as Checker
+    from matrixlog.check.checker import assert_equivalent as assert_equivalent
+    from matrixlog.check.checker import check as check
+    from matrixlog.check.launch import Launch as Launch
+    from matrixlog.check.pair import Pair as Pair
+    from matrixlog.check.report import Report as Report
+    from matrixlog.check.report import Waiver as Waiver
     from matrixlog.gpu import DeviceArray as DeviceArray
     from matrixlog.gpu import Kernel as Kernel
     from matrixlog.gpu import device as device
@@ -16,19 +23,26 @@ if TYPE_CHECKING:
     from matrixlog.log import MatrixLog as MatrixLog
     from matrixlog.model.errors import MatrixlogError as MatrixlogError
     from matrixlog.trace import Trace as Trace
+    from matrixlog.trace import explain as explain
     from matrixlog.trace import load as load
     from matrixlog.tracer import trace as trace
 
 _HOMES = {
+    "Checker": "matrixlog.check.checker",
     "DeviceArray": "matrixlog.gpu",
     "Kernel": "matrixlog.gpu",
+    "Launch": "matrixlog.check.launch",
     "MatrixLog": "matrixlog.log",
     "MatrixlogError": "matrixlog.model.errors",
+    "Pair": "matrixlog.check.pair",
+    "Report": "matrixlog.check.report",
     "Trace": "matrixlog.trace",
-    "assert_equivalent": "matrixlog.check",
+    "Waiver": "matrixlog.check.report",
+    "assert_equivalent": "matrixlog.check.checker",
     "capture": "matrixlog.gpu.capture",
-    "check": "matrixlog.check",
+    "check": "matrixlog.check.checker",
     "device": "matrixlog.gpu",
+    "explain": "matrixlog.trace",
     "load": "matrixlog.trace",
     "trace": "matrixlog.tracer",
 }

@@ -1,0 +1,74 @@
+"""A recording as operations on numbers, with copies looked through."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.analysis.passes import skip
+from matrixlog.model.recording import INDEXED_OPS, Mask, Number, Recording
+
+Floats = NDArray[np.float64]
+Nodes = NDArray[np.intp]
+
+COPIES = "copy cast load store merge select positive"
+STAIRS = "floor ceil trunc rint floor_divide sign"
+"""Operations whose results are exact, as long as the operand stays on its stair."""
+
+
+class Arithmetic:
+    """Columns with an entry a node. `left` and `right` are operands, and never copies."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        value, number, parent = recording.value, recording.number, recording.left
+        self.value = value
+        self.size = np.where(np.isfinite(value), np.abs(value), 0)
+        self.is_real = number >= Number.FLOAT
+        self.is_complex = number == Number.COMPLEX
+        self.is_whole = (number == Number.INT) | (number == Number.BOOL)
+
+        # A NumPy sum's own result can be far from that of its tree, where the terms cancel.
+        same = ~(np.abs(value - value[parent]) > self.size / 256) | self.has("add")[parent]
+        alike = (self.is_real == self.is_real[parent]) & (self.is_whole == self.is_whole[parent])
+        self.is_copy = self.has(COPIES) & (parent != 0) & same & alike
+        self.source = skip(recording, self.is_copy)
+        self.left = self.source[parent]
+        self.right = self.source[recording.right] * ~recording.nodes_with(INDEXED_OPS)
+        cancels = self.has("subtract") & (self.left == self.right) & (value == 0)
+        self.left[cancels] = self.right[cancels] = 0
+        self.is_leaf = (self.left == 0) & (self.right == 0)
+        self.is_computed = self.is_real & ~self.is_copy & ~self.is_leaf & ~self.has(STAIRS)
+        """Whether the node is a float that its operands' errors reach."""
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def has(self, ops: str) -> Mask:
+        """For each node, whether its operation is one of these words."""
+        return self.recording.nodes_with(ops.split())
+
+    def by_op(self, mask: Mask) -> Iterator[tuple[str, Nodes]]:
+        """The nodes of `mask`, an operation at a time."""
+        nodes = np.flatnonzero(mask)
+        ops, of_site = np.unique([site.op for site in self.recording.sites], return_inverse=True)
+        codes = of_site[self.recording.site[nodes]]
+        for code in np.flatnonzero(np.bincount(codes)):
+            yield str(ops[code]), nodes[codes == code]
+
+
+def fits(values: Floats) -> Mask:
+    """Which values a float32 holds exactly, with no subnormal that a GPU could flush to zero."""
+    normal = (np.abs(values) >= 2.0**-126) | (values == 0)
+    return np.asarray((values.astype(np.float32) == values) & normal | np.isnan(values))
+
+
+def is_power_of_two(values: Floats) -> Mask:
+    return np.asarray(np.abs(np.frexp(values)[0]) == 0.5)
+
+
+def largest_by(groups: NDArray[np.integer], values: Floats) -> Floats:
+    """For each of the non-negative values, the largest in its group."""
+    largest = np.zeros(int(groups.max(initial=0)) + 1)
+    np.maximum.at(largest, groups, values)
+    return largest[groups]

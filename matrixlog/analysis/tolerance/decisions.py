@@ -1,0 +1,128 @@
+"""Finds where a rounding error could change a result by more than its own size."""
+
+import numpy as np
+
+from matrixlog.analysis.tolerance.arithmetic import (
+    COPIES,
+    STAIRS,
+    Arithmetic,
+    Nodes,
+    is_power_of_two,
+)
+from matrixlog.analysis.tolerance.rules import Steps
+from matrixlog.analysis.tolerance.spread import Spread
+from matrixlog.model.recording import Mask, Number
+
+_COMPARISONS = "less less_equal greater greater_equal equal not_equal"
+_AT_ZERO = "sign signbit truth branch logical_not sqrt log log2 log10"
+_QUOTIENTS = "floor_divide remainder fmod"
+_ORDERINGS = "argmax argmin argsort"
+_TREES = {"argmax": "maximum", "argmin": "minimum", "argsort": "join"}
+_KNOWN = f"{_COMPARISONS} {_AT_ZERO} {_ORDERINGS} {STAIRS} {COPIES} isnan isinf isfinite size type"
+_NOTHING = 2.0**-120  # A bound this small only allows for flushing: the value is a true zero.
+_MOST_LEAVES = 1 << 23
+
+
+def close_calls(math: Arithmetic, steps: Steps, spread: Spread) -> Mask:
+    close = np.zeros(len(math), bool)
+    of_floats = (math.is_real[math.left] | math.is_real[math.right]) & ~math.is_copy
+    rounded = of_floats & (steps.inexact[math.left] | steps.inexact[math.right])
+
+    for op, nodes in math.by_op(rounded & math.has(_COMPARISONS)):
+        left, right = math.left[nodes], math.right[nodes]
+        in_32_bits = getattr(np, op)(*(math.value[x].astype(np.float32) for x in (left, right)))
+        given = _is_given(math, steps, left) & _is_given(math, steps, right)
+        settled = given & (in_32_bits == (math.value[nodes] != 0))
+        close[nodes] = ~settled & _near(math, steps, spread, left, right)
+
+    nodes = np.flatnonzero(rounded & math.has(_AT_ZERO))
+    bound = spread.of(math.left[nodes])
+    close[nodes] = np.abs(math.value[math.left[nodes]]) < bound - _NOTHING
+
+    truncates = math.has(COPIES) & (math.recording.number == Number.INT)
+    for op, nodes in math.by_op(rounded & (math.has("floor ceil trunc rint") | truncates)):
+        x = math.value[math.left[nodes]]
+        edge = np.floor(x) + 0.5 if op == "rint" else np.rint(x)
+        is_edge = (edge != 0) | (op in ("floor", "ceil"))
+        close[nodes] = is_edge & (np.abs(x - edge) < spread.of(math.left[nodes]) - _NOTHING)
+
+    nodes = np.flatnonzero(of_floats & math.has(_QUOTIENTS))
+    left, right = math.left[nodes], math.right[nodes]
+    x, y = math.value[left], math.value[right]
+    bound = spread.of(left) + np.abs(x / y) * spread.of(right) + np.abs(x) * 2.0**-21
+    exact = ~rounded[nodes] & is_power_of_two(y)
+    close[nodes] = ~exact & (np.abs(x - y * np.rint(x / y)) < bound - _NOTHING)
+
+    for op, nodes in math.by_op(math.has(_ORDERINGS) & steps.inexact[math.left]):
+        close[nodes] = _ordering(math, steps, spread, op, nodes)
+    return close
+
+
+def hidden_calls(math: Arithmetic, steps: Steps) -> Mask:
+    rounded = steps.inexact[math.left] | steps.inexact[math.right]
+    of_integers = math.is_whole[math.left] & (math.is_whole[math.right] | (math.right == 0))
+    unknown = math.is_whole & ~math.is_copy & ~math.has(_KNOWN) & ~of_integers
+    from_gap = math.is_whole & math.has("gap")[math.left]
+    return np.asarray(rounded & (unknown | from_gap | steps.unruled))
+
+
+def _is_given(math: Arithmetic, steps: Steps, nodes: Nodes) -> Mask:
+    """Whether the GPU's value is known: the CPU's, rounded to float32 at most once."""
+    return np.asarray(~steps.inexact[nodes] | math.is_leaf[nodes] & ~steps.is_formula[nodes])
+
+
+def _near(math: Arithmetic, steps: Steps, spread: Spread, a: Nodes, b: Nodes) -> Mask:
+    """Whether rounding could change the order of two values, or part two equal ones."""
+    gap = np.abs(math.value[a] - math.value[b])
+    near = (gap < spread.worst(a) + spread.worst(b)) & (steps.inexact[a] | steps.inexact[b])
+    at = np.flatnonzero(near)
+    a, b, gap = a[at], b[at], gap[at]
+    # One operation on the same known operands gives the same result twice, however it rounds.
+    twins = (gap == 0) & ~steps.is_sum[a] & ~math.is_leaf[a] & _same_op(math, a, b)
+    for operands in (math.left, math.right):
+        x, y = operands[a], operands[b]
+        equal = (x == y) | (math.value[x] == math.value[y])
+        twins &= equal & _is_given(math, steps, x) & _is_given(math, steps, y)
+    twins |= (gap == 0) & _is_given(math, steps, a) & _is_given(math, steps, b)
+    near[at] = ~twins & (gap < spread.of(a, b) - _NOTHING)
+    return np.asarray(near)
+
+
+def _same_op(math: Arithmetic, a: Nodes, b: Nodes) -> Mask:
+    ops = np.array([site.op for site in math.recording.sites])
+    return np.asarray(ops[math.recording.site[a]] == ops[math.recording.site[b]])
+
+
+def _ordering(math: Arithmetic, steps: Steps, spread: Spread, op: str, nodes: Nodes) -> Mask:
+    """For each result of `argmax`, `argmin` or `argsort`, whether it has a near rival."""
+    roots, lane = np.unique(math.left[nodes], return_inverse=True)
+    owner, leaf = _leaves(math, roots, math.has(_TREES[op]))
+    if len(leaf) > _MOST_LEAVES:
+        return np.ones(len(nodes), bool)
+    order = np.lexsort((math.value[leaf] * (-1 if op == "argmax" else 1), owner))
+    owner, leaf = owner[order], leaf[order]
+    first = np.searchsorted(owner, np.arange(len(roots)))
+    if op != "argsort":
+        rivals = _near(math, steps, spread, leaf, leaf[first[owner]])
+        return np.asarray(np.bincount(owner, rivals)[lane] > 0)
+
+    tied = (owner[1:] == owner[:-1]) & _near(math, steps, spread, leaf[1:], leaf[:-1])
+    # Equal values stand or fall together.
+    run = np.cumsum(
+        np.append(True, np.diff(math.value[leaf]) != 0) | (np.diff(owner, prepend=0) != 0)
+    )
+    tied = (np.bincount(run, np.append(tied, False) | np.append(False, tied)) > 0)[run]
+    if not np.array_equal(np.bincount(lane), np.bincount(owner)):
+        return np.asarray(np.bincount(owner, tied)[lane] > 0)
+    close = np.empty(len(nodes), bool)
+    close[np.argsort(lane, kind="stable")] = tied
+    return close
+
+
+def _leaves(math: Arithmetic, roots: Nodes, is_inner: Mask) -> tuple[Nodes, Nodes]:
+    """The leaves of the trees, each beside the position of its root."""
+    owner, node = np.arange(len(roots)), roots.astype(np.intp)
+    while (inner := is_inner[node]).any() and len(node) <= _MOST_LEAVES:
+        owner = np.concatenate([owner[~inner], owner[inner], owner[inner]])
+        node = np.concatenate([node[~inner], math.left[node[inner]], math.right[node[inner]]])
+    return owner, node

@@ -1,0 +1,126 @@
+"""Carries rounding errors forward through a trace, in two ways at once.
+
+The worst case adds up every error at its full size. It is safe, and tight for short formulas, but
+it grows exponentially where errors really cancel, as in the steps of a diffusion. So a few samples
+of random errors, with their signs, go through the same operations. The smaller answer counts.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats, Nodes
+from matrixlog.analysis.tolerance.rules import LINEAR, MIXED, Steps
+from matrixlog.model.recording import Ints
+
+SLACK = 2
+"""On the worst case: the kernel may use another formula with a few more roundings."""
+_SAMPLES = 16
+_DEVIATIONS = 4  # Of errors that are each drawn at their bound: about 18 of the real ones.
+_BATCH = 1 << 14
+
+
+class Spread:
+    """Has a row for each node with an error, in order of depth. Row 0 has none."""
+
+    def __init__(self, math: Arithmetic, steps: Steps) -> None:
+        self._math, self._steps = math, steps
+        self._rng = np.random.default_rng(0)
+        depth = _depths(steps)
+        nodes = np.flatnonzero(depth)
+        batch = depth[nodes] * 256 + steps.kind[nodes]
+        order = np.argsort(batch, kind="stable")
+        self._nodes = nodes = np.concatenate([[0], nodes[order]])
+        self._row = np.zeros(len(math), np.intp)
+        self._row[nodes] = np.arange(len(nodes))
+        self._left, self._right = self._row[steps.left[nodes]], self._row[steps.right[nodes]]
+        self._worst = steps.own[nodes]
+        self._samples = self._own_errors()
+
+        changes = np.flatnonzero(np.diff(batch[order], prepend=-1)) + 1
+        starts = np.union1d(changes, np.arange(1, len(nodes), _BATCH))
+        self._carry(starts.tolist(), steps.kind[nodes[starts]].tolist())
+
+    def _own_errors(self) -> NDArray[np.float32]:
+        """Each operation errs by itself, and also in step with all others at its place."""
+        math, steps, nodes = self._math, self._steps, self._nodes
+        samples = self._rng.standard_normal((len(nodes), _SAMPLES), np.float32)
+        biases = self._rng.standard_normal((len(math.recording.sites), _SAMPLES), np.float32)
+        for start in range(0, len(nodes), _BATCH):
+            some, rows = nodes[start : start + _BATCH], samples[start : start + _BATCH]
+            leaning = np.where(math.value[some] < 0, -1, 1) * ~steps.is_sum[some]
+            rows += biases[math.recording.site[some]] * leaning[:, None].astype(np.float32)
+            rows *= steps.scatter[some, None].astype(np.float32)
+        return samples
+
+    def _carry(self, starts: list[int], kinds: list[int]) -> None:
+        worst, samples, steps = self._worst, self._samples, self._steps
+        by_left, by_right = steps.by_left[self._nodes], steps.by_right[self._nodes]
+        a, b = by_left[:, None].astype(np.float32), by_right[:, None].astype(np.float32)
+        by_left, by_right = np.abs(by_left), np.abs(by_right)
+        for start, end, kind in zip(starts, [*starts[1:], len(worst)], kinds, strict=False):
+            rows = slice(start, end)
+            if kind > MIXED:
+                self._evaluate(steps.functions[kind], rows)
+                continue
+            left, right = self._left[rows], self._right[rows]
+            worst[rows] += by_left[rows] * worst[left] + by_right[rows] * worst[right]
+            passed = a[rows] * samples.take(left, 0)
+            if kind != LINEAR:
+                passed *= self._signs(passed.shape)
+            passed += b[rows] * samples.take(right, 0)
+            samples[rows] += passed if kind == LINEAR else passed * self._signs(passed.shape)
+
+    def _signs(self, shape: tuple[int, ...]) -> NDArray[np.int8]:
+        return np.asarray(self._rng.integers(0, 2, shape, np.int8) * 2 - 1)
+
+    def _evaluate(self, function: np.ufunc, rows: slice) -> None:
+        """Apply the function to moved operands, which also holds at a kink or a domain's edge."""
+        math, nodes = self._math, self._nodes[rows]
+        sides = [(math.left, self._left, (1, 1, -1, -1)), (math.right, self._right, (1, -1, 1, -1))]
+        values, moves = [], []
+        for operands, their_rows, corners in sides[: function.nin]:
+            at = their_rows[rows]
+            values.append(math.value[operands[nodes], None])
+            moves.append(np.hstack([self._worst[at, None] * corners, self._samples[at]]))
+        centre = function(*values)
+        change = function(*(x + move for x, move in zip(values, moves, strict=True))) - centre
+        if not np.isfinite(change).all():
+            mirrored = function(*(x - move for x, move in zip(values, moves, strict=True)))
+            change = np.where(np.isfinite(change), change, centre - mirrored)
+            change[~np.isfinite(centre[:, 0])] = 0
+        # Of a complex number the trace has only the size, so the function's slope there is unknown.
+        of_complex = math.is_complex[nodes]
+        if of_complex.any():
+            slope = math.size[nodes, None] * np.maximum(1, 2 / np.maximum(values[0], 1e-30))
+            change[of_complex] = (slope * moves[0])[of_complex]
+        self._worst[rows] += np.abs(change[:, :4]).max(axis=1)
+        self._samples[rows] += change[:, 4:]
+
+    def of(self, nodes: Ints | Nodes, others: Ints | Nodes | None = None) -> Floats:
+        """The bound for each of `nodes`, which are no copies, or for its distance from another."""
+        rows = self._row[nodes]
+        worst, samples = self._worst[rows], self._samples[rows].astype(float)
+        if others is not None:
+            worst = worst + self._worst[self._row[others]]
+            samples -= self._samples[self._row[others]]
+        with np.errstate(all="ignore"):
+            sampled = _DEVIATIONS * np.sqrt(np.mean(samples * samples, axis=-1))
+            bound = np.fmin(SLACK * worst, sampled + np.where(worst > 0, 2.0**-125, 0))
+        return np.where(np.isnan(bound), np.inf, bound)
+
+    def worst(self, nodes: Ints | Nodes) -> Floats:
+        """An upper bound of `of` that is cheaper to get."""
+        return SLACK * np.nan_to_num(self._worst[self._row[nodes]], nan=np.inf)
+
+
+def _depths(steps: Steps) -> NDArray[np.int64]:
+    """For each node, the length of the longest chain of errors that ends in it."""
+    depth = (steps.own > 0).astype(np.int64)
+    depths = depth.data
+    nodes = np.flatnonzero(steps.passes_on)
+    columns = (nodes, steps.left[nodes], steps.right[nodes])
+    for node, left, right in zip(*(column.tolist() for column in columns), strict=True):
+        left, right = depths[left], depths[right]
+        if left or right:
+            depths[node] = (left if left > right else right) + 1
+    return depth

@@ -1,0 +1,133 @@
+"""The call that is checked, and private copies of its arguments."""
+
+import copy
+import types
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from matrixlog.check.cells import put
+from matrixlog.model.evidence import Changes
+from matrixlog.tracer.flow import ATOMS, attributes
+from matrixlog.tracer.linker import LIBRARIES
+from matrixlog.tracer.record import _named_arguments as named_arguments
+from matrixlog.tracer.shadows import AnyArray
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Both functions with what they take. The object of a bound method counts as an argument."""
+
+    cpu: Function
+    gpu: Function
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def named(self, function: Function | None = None) -> dict[str, Any]:
+        """The arguments under the names that a trace of `function` (the reference) gives them."""
+        return named_arguments(function or self.cpu, self.args, self.kwargs)
+
+    def copy(self, changes: Changes | None = None) -> "Arguments":
+        """Copies that share no cells with these, and overlap each other as these do."""
+        whole = (self.cpu, self.gpu, self.args, self.kwargs)
+        copier = _Copier(whole)
+        shared = {id(value) for value in _inside(self.cpu)}
+        # The GPU function's own object may hold device state, which a copy would lose.
+        owner = getattr(self.gpu, "__self__", None)
+        gpu = copier.copy(self.gpu) if id(owner) in shared else self.gpu
+        fresh = Arguments(copier.copy(self.cpu), gpu, *copier.copy((self.args, self.kwargs)))
+        for name, cells in (changes or {}).items():
+            put(fresh.named(), name, cells)
+        return fresh
+
+
+def _is_users_object(value: Any) -> bool:
+    package = type(value).__module__.partition(".")[0]
+    opaque = isinstance(value, (*ATOMS, types.FunctionType)) or package in LIBRARIES
+    return not opaque and package not in ("builtins", "functools") and bool(attributes(value))
+
+
+def _inside(value: Any) -> list[Any]:
+    if isinstance(value, types.MethodType):
+        return [value.__self__]
+    if isinstance(value, list | tuple | deque):
+        return [item for item in value if not isinstance(item, int | float)]
+    if isinstance(value, dict):
+        return list(value.values())
+    return list(attributes(value).values()) if _is_users_object(value) else []
+
+
+class _Copier:
+    """Copies arrays, containers and the user's objects. Libraries' objects are shared."""
+
+    def __init__(self, whole: Any) -> None:
+        self._copies: dict[int, Any] = {}
+        found, stack = {}, [whole]
+        while stack:
+            if id(value := stack.pop()) not in found:
+                found[id(value)] = value
+                stack += _inside(value)
+        arrays = [
+            x for x in found.values() if type(x) in (np.ndarray, np.memmap, np.recarray) and x.size
+        ]
+        group: list[AnyArray] = []
+        end = 0
+        for array in sorted(arrays, key=byte_bounds):
+            low, high = byte_bounds(array)
+            if low >= end:
+                self._overlap(group)
+                group = []
+            group.append(array)
+            end = max(end, high)
+        self._overlap(group)
+
+    def _overlap(self, group: list[AnyArray]) -> None:
+        """Copy arrays whose memory interleaves into one new buffer."""
+        if len(group) < 2 or any(array.dtype.hasobject for array in group):
+            return
+        lows, highs = zip(*map(byte_bounds, group), strict=True)
+        dtype = group[0].dtype
+        buffer = np.zeros(-(-(max(highs) - min(lows)) // dtype.itemsize), dtype)
+        for array in group:
+            offset = array.ctypes.data - min(lows)
+            view: AnyArray = np.ndarray(array.shape, array.dtype, buffer, offset, array.strides)
+            view[...] = array
+            view.flags.writeable = array.flags.writeable
+            self._copies[id(array)] = view.view(np.recarray) if type(array) is np.recarray else view
+
+    def copy(self, value: Any) -> Any:
+        if isinstance(value, ATOMS):
+            return value
+        if id(value) not in self._copies:
+            self._copies[id(value)] = self._new(value)
+        return self._copies[id(value)]
+
+    def _new(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            fresh: Any = np.array(value, order="K", subok=not isinstance(value, np.memmap))
+            fresh.flags.writeable = value.flags.writeable
+            return fresh
+        if isinstance(value, types.MethodType):
+            return types.MethodType(value.__func__, self.copy(value.__self__))
+        if isinstance(value, tuple):
+            return getattr(value, "_make", tuple)(map(self.copy, value))
+        if isinstance(value, np.void | set | bytearray | np.random.Generator):
+            return copy.deepcopy(value)
+        if not isinstance(value, list | deque | dict) and not _is_users_object(value):
+            return value
+        fresh = self._copies[id(value)] = copy.copy(value)
+        if isinstance(value, dict):
+            fresh.update({key: self.copy(item) for key, item in value.items()})
+        elif isinstance(value, list | deque):
+            fresh.clear()
+            fresh.extend(map(self.copy, value))
+        else:
+            for name, item in attributes(value).items():
+                object.__setattr__(fresh, name, self.copy(item))
+        return fresh

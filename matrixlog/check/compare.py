@@ -1,0 +1,112 @@
+"""Compares what the two sides left in each array."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from matrixlog.check.cells import as_array, find, parts_of, whole_parts
+from matrixlog.check.reference import Reference
+from matrixlog.model.recording import Mask
+from matrixlog.tracer.shadows import AnyArray
+
+
+@dataclass(frozen=True)
+class Margin:
+    """The user's tolerance for floats, in place of the trace's."""
+
+    rtol: float
+    atol: float
+
+
+@dataclass(frozen=True, eq=False)
+class Compared:
+    """One array. The values have a last axis for the parts of a cell."""
+
+    name: str
+    expected: AnyArray
+    actual: AnyArray
+    allowed: AnyArray
+    wrong: Mask
+    misfit: str = ""
+    """Why the cells could not be paired up, as the end of a sentence."""
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.misfit or self.wrong.any())
+
+    def only(self, cells: Mask | bool) -> "Compared":
+        return replace(self, wrong=self.wrong & cells, misfit=self.misfit * bool(np.any(cells)))
+
+
+def apart(a: AnyArray, b: AnyArray, allowed: AnyArray | float = 0) -> Mask:
+    """Which numbers differ by more than `allowed`. NaN equals NaN, and an infinity only itself."""
+    if a.dtype.kind in "biu" and b.dtype.kind in "biu":
+        return np.asarray(a != b)
+    with np.errstate(all="ignore"):
+        distance = np.abs(np.subtract(a, b, dtype=np.result_type(a, b, float)))
+    near = (distance <= allowed) & np.isfinite(distance)
+    return np.asarray(~(near | (a == b) | np.isnan(a) & np.isnan(b)))
+
+
+def compare(
+    reference: Reference, roots: Mapping[str, Any], margin: Margin | None
+) -> dict[str, Compared]:
+    """Every output, and every other argument, which the GPU must have left alone."""
+    compared = {}
+    for name, expected in reference.values.items():
+        value = find(roots, name)
+        if (same := reference.argument_behind(name)) and (
+            value is None or value is find(roots, same)
+        ):
+            continue
+        actual, misfit = _fitted(value, expected)
+        parts = parts_of(expected)
+        if misfit:
+            wrong = np.zeros(expected.shape, bool)
+            compared[name] = Compared(name, parts, parts, np.zeros(parts.shape), wrong, misfit)
+        else:
+            compared[name] = _cells(reference, name, parts, parts_of(actual), margin)
+    return compared
+
+
+def _fitted(value: Any, expected: AnyArray) -> tuple[AnyArray, str]:
+    """The GPU's array in the reference's shape, or what keeps it from that."""
+    actual = as_array(value)
+    if actual is None:
+        what = "nothing" if value is None else f"a {type(value).__name__}"
+        return expected, f"the GPU function gives {what}"
+    fields, theirs = expected.dtype.names or (), actual.dtype.names or ()
+    if not set(fields) <= set(theirs) or (theirs and not fields):
+        return expected, f"the GPU's cells are {actual.dtype}, not {expected.dtype}"
+    is_flat = actual.size == expected.size and min(actual.ndim, expected.ndim) <= 1
+    if not is_flat and actual.squeeze().shape != expected.squeeze().shape:
+        return expected, f"the GPU's has shape {actual.shape}"
+    actual = actual[list(fields)] if fields else actual
+    if parts_of(actual).shape[-1] != parts_of(expected).shape[-1]:
+        return expected, f"the GPU's cells are {actual.dtype}, not {expected.dtype}"
+    return actual.reshape(expected.shape), ""
+
+
+def _cells(
+    reference: Reference, name: str, expected: AnyArray, actual: AnyArray, margin: Margin | None
+) -> Compared:
+    allowed = np.zeros(expected.shape)
+    unset = reference.holds(name, "empty")[..., None]
+    wrong = apart(expected, actual) & ~unset
+    if wrong.any() and expected.dtype.kind in "fc":
+        size = np.nan_to_num(np.abs(expected).astype(float), posinf=0)
+        nodes = reference.nodes(name)
+        if margin:
+            allowed = (margin.atol + margin.rtol * size) * ~whole_parts(
+                reference.values[name].dtype
+            )
+        elif reference.has_floats:
+            bounds = reference.tolerance.of(nodes)
+            same_parts = bounds.shape == allowed.shape
+            allowed = allowed + (bounds if same_parts else bounds.max(axis=-1, keepdims=True))
+        if actual.dtype == np.float16:
+            allowed = allowed + np.spacing(np.abs(actual)).astype(float)
+        wrong &= apart(expected, actual, allowed)
+    return Compared(name, expected, actual, allowed, np.asarray(wrong.any(axis=-1)))

@@ -1,0 +1,182 @@
+"""One dispatch of a kernel, standing in for a GPU function: arguments bind by name."""
+
+import inspect
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from matrixlog.check.arguments import Arguments, Function
+from matrixlog.check.errors import CheckError
+from matrixlog.check.reference import Reference
+from matrixlog.gpu import Kernel
+from matrixlog.model.names import nearest, no_such
+from matrixlog.tracer.shadows import AnyArray
+from matrixlog.wgsl import fit
+from matrixlog.wgsl import types as t
+from matrixlog.wgsl.shader import Variable
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel and its dispatch size, to give to `check` in place of a GPU function.
+
+    A binding, an override, or a field of a struct binding takes the argument of its name, or else
+    the entry of `values`. Writable bindings that are left over start as zeros and stand for what
+    the reference returns.
+    """
+
+    kernel: Kernel | str | os.PathLike[str]
+    workgroups: int | Sequence[int]
+    entry: str | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise CheckError("A Launch is run by check. To dispatch a kernel yourself, call a Kernel.")
+
+    def load(self) -> Kernel:
+        kernel = self.kernel if isinstance(self.kernel, Kernel) else Kernel(self.kernel)
+        return kernel.entry(self.entry)
+
+
+def gpu_function(arguments: Arguments, reference: Reference) -> Function:
+    """The function that takes these arguments. A Launch learns from the reference what to return."""
+    launch = arguments.gpu
+    if not isinstance(launch, Launch):
+        return launch
+    plan = _Plan(launch, _defaults(arguments.cpu) | arguments.named(), reference)
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        return plan.run()
+
+    return dispatch
+
+
+def _defaults(function: Function) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return {}
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
+class _Plan:
+    def __init__(self, launch: Launch, named: dict[str, Any], reference: Reference) -> None:
+        self._launch, self._reference = launch, reference
+        self._given = dict(launch.values) | named
+        self._used: set[str] = set()
+        kernel = launch.load()
+        self._overrides = kernel._module.shader.values("override")
+        overrides = {name: self._take(name) for name in self._overrides if name in self._given}
+        self._kernel = kernel = kernel.entry(**overrides)
+        self._bindings: dict[str, Any] = {}
+        spare = []
+        for variable in kernel._entry.point.bindings:
+            if variable.name in self._given:
+                self._bindings[variable.name] = self._take(variable.name)
+            elif (fields := self._fields(variable)) is not None:
+                self._bindings[variable.name] = fields
+            else:
+                spare.append(variable)
+        self._results = dict(self._returned(spare))
+        for variable in spare:
+            self._refuse_binding(variable)
+        self._refuse_unused()
+
+    def _take(self, name: str) -> Any:
+        self._used.add(name)
+        return self._given[name]
+
+    def _wanted(self, variable: Variable) -> list[str]:
+        fields = variable.type.fields if isinstance(variable.type, t.Struct) else ()
+        return [each.name for each in fields if each.name in self._given or not _pads(each.name)]
+
+    def _fields(self, variable: Variable) -> dict[str, Any] | None:
+        wanted = self._wanted(variable)
+        if not wanted or not set(wanted) <= self._given.keys():
+            return None
+        return {name: self._take(name) for name in wanted}
+
+    def _returned(self, spare: list[Variable]) -> Iterator[tuple[str, AnyArray]]:
+        """Take a binding out of `spare` for each result: that of its local name, or the next."""
+        reference, arrays = self._reference, self._reference.recording.arrays
+        results = [name for name in reference.outputs if arrays[name].role == "returned"]
+        waiting = [name for name in results if not reference.argument_behind(name)]
+        for by_name in (True, False):
+            for variable in [each for each in spare if each.writable]:
+                local = arrays.get(variable.name)
+                for name in waiting:
+                    is_local = local and np.array_equal(local.addresses, arrays[name].addresses)
+                    if is_local or not by_name:
+                        spare.remove(variable)
+                        waiting.remove(name)
+                        self._bindings[variable.name] = _zeros(reference.values[name], variable)
+                        yield name, self._bindings[variable.name]
+                        break
+        if waiting and not spare:
+            raise CheckError(
+                f"{reference.recording.name} gives `{waiting[0]}`, and {self._kernel.path} has no "
+                "read_write binding left over to stand for it. Add one, or write a GPU function."
+            )
+
+    def _refuse_binding(self, variable: Variable) -> None:
+        wanted = self._wanted(variable)
+        missing = next((name for name in wanted if name not in self._given), variable.name)
+        place = f"the field `{missing}` of " if wanted else ""
+        free = [name for name in self._given if name not in self._used]
+        close = nearest(missing, free) or (free[0] if len(free) == 1 and not wanted else None)
+        is_number = wanted or isinstance(variable.type, t.Scalar)
+        raise CheckError(
+            f"Nothing binds to {place}`{variable.name}` ({self._kernel.path}, line "
+            f"{variable.line}): {self._reference.recording.name} takes "
+            f"{', '.join(self._given) or 'no arguments'}. "
+            + (f"Did you mean `{close}`? " if close else "")
+            + "Arguments bind by name: rename one, "
+            + (f"give a number with --set {missing}=N, " if is_number else "")
+            + "or write a GPU function that calls ml.Kernel."
+        )
+
+    def _refuse_unused(self) -> None:
+        kernel = self._kernel
+        for name in self._launch.values:
+            if name not in self._used and name not in kernel.bindings:
+                fields = [
+                    name for each in kernel._entry.point.bindings for name in self._wanted(each)
+                ]
+                known = [*kernel.bindings, *fields, *self._overrides]
+                raise CheckError(f"{kernel.path} has {no_such('binding or field', name, known)}")
+        for name in self._reference.outputs:
+            if name in self._given and name not in self._used and name not in kernel.bindings:
+                raise CheckError(
+                    f"{self._reference.recording.name} writes `{name}`, and {kernel.path} has "
+                    + no_such("binding", name, kernel.bindings)
+                )
+
+    def run(self) -> Any:
+        self._kernel(self._bindings, workgroups=self._launch.workgroups)
+        return self._shaped("return", self._reference.trace.result)
+
+    def _shaped(self, name: str, like: Any) -> Any:
+        """The results, held as the reference holds them."""
+        if name in self._results:
+            return self._results[name]
+        if name in self._reference.outputs:
+            return None
+        if isinstance(like, dict):
+            return {key: self._shaped(f"{name}[{key!r}]", item) for key, item in like.items()}
+        if isinstance(like, tuple | list):
+            return tuple(self._shaped(f"{name}[{at}]", item) for at, item in enumerate(like))
+        return None
+
+
+def _pads(name: str) -> bool:
+    return fit.is_padding((name,))
+
+
+def _zeros(like: AnyArray, variable: Variable) -> AnyArray:
+    """For a result of the reference: in the binding's type, unless that would misread it."""
+    wanted = np.dtype(t.DTYPES[next(t.leaves(variable.type)).scalar.name])
+    is_own = like.dtype.kind in "cV" or like.dtype.itemsize == wanted.itemsize
+    return np.zeros(like.shape, like.dtype if is_own else wanted)

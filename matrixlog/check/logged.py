@@ -1,0 +1,166 @@
+"""The run of the GPU function that is traced on the host and logged on the device."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from matrixlog.analysis.graph import Graph, TooManyPairs
+from matrixlog.analysis.passes import skip
+from matrixlog.analysis.walk import Paths
+from matrixlog.check.arguments import Arguments, Function
+from matrixlog.check.cells import find, root_of
+from matrixlog.check.launch import gpu_function
+from matrixlog.check.reference import Reference
+from matrixlog.check.splice import KERNEL_WRITES, Splicer
+from matrixlog.gpu import DeviceArray
+from matrixlog.gpu.capture import capture
+from matrixlog.gpu.findings import merged
+from matrixlog.model.errors import MatrixlogError, TraceError
+from matrixlog.model.evidence import Evidence
+from matrixlog.model.recording import Array, Mask, Recording, Source
+from matrixlog.tracer import record
+
+_MOST_STEPS = 200_000
+_LINE_SAMPLES = 512
+
+
+class Logged:
+    """`graph` leads from the arguments to the outputs, under the reference's names.
+
+    It is None where there was no dispatch, or where the host code could not be traced.
+    """
+
+    def __init__(self, given: Arguments, reference: Reference) -> None:
+        self.graph: Graph | None = None
+        self.untraced = ""
+        """Why the host code was not traced."""
+        arguments, splicer = given.copy(), Splicer()
+        function = gpu_function(arguments, reference)
+        try:
+            with capture(splicer) as self.capture:
+                trace = record(function, arguments.args, arguments.kwargs, extension=splicer)
+        except Exception as error:
+            if isinstance(error, MatrixlogError) and not isinstance(error, TraceError):
+                raise
+            self.untraced = str(error).rstrip(".") or type(error).__name__
+        else:
+            self.roots = arguments.named() | {"return": trace.result}
+            if self.capture.dispatches:
+                recording = _renamed(trace.recording, arguments, function)
+                self.graph = Graph(_with_results(recording, reference, self.roots, splicer))
+            return
+        # If the error was the function's own, this raises it again.
+        arguments = given.copy()
+        with capture() as self.capture:
+            self.roots = run_plainly(arguments, reference)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return list(dict.fromkeys(each.source for each in self.capture.dispatches))
+
+    def mentions(self, words: str) -> bool:
+        """Whether the code of any kernel has a match for this pattern."""
+        texts = (re.sub(r"//.*", "", source.text) for source in self.sources)
+        return any(re.search(words, text) for text in texts)
+
+    @cached_property
+    def findings(self) -> list[Evidence]:
+        """Bounds, races, barriers and unset workgroup memory."""
+        pairs = ((d.source, found) for d in self.capture.dispatches for found in d.findings)
+        return [Evidence(**vars(finding), source=source) for source, finding in merged(pairs)]
+
+    def follows(self, name: str, shape: tuple[int, ...]) -> bool:
+        """Whether `graph` has this array, cell for cell."""
+        array = self.graph.recording.arrays.get(name) if self.graph else None
+        return array is not None and array.shape == shape
+
+    def origins(self, name: str) -> dict[str, Mask]:
+        """The cells that still hold their first value, `empty` memory, or a host's `constant`."""
+        assert self.graph
+        recording = self.graph.recording
+        moves = recording.nodes_with(["copy", "cast", "load", "store", "merge", "select"])
+        first = skip(recording, moves & (recording.left != 0))[self.graph.final_nodes(name)]
+        in_place = recording.address[first] == self.graph.array(name).addresses
+        masks = {op: recording.nodes_with([op])[first] for op in ("input", "empty", "constant")}
+        masks["input"] &= in_place
+        return {op: mask.all(axis=-1) for op, mask in masks.items()}
+
+    def stores(self, name: str, cells: Mask) -> tuple[Source | None, tuple[int, ...]]:
+        """The WGSL lines that last wrote these cells; failing that, any that write the array."""
+        found: list[tuple[Source, int]] = []
+        if self.follows(name, cells.shape):
+            found = list(self._last_stores(name, cells)) or list(
+                self._last_stores(name, np.ones_like(cells))
+            )
+        value = find(self.roots, name)
+        for dispatch in () if found else reversed(self.capture.dispatches):
+            for binding, bound in dispatch.bound.items():
+                if binding == name or bound.value is value:
+                    lines = dispatch.store_lines(binding) or (bound.line,)
+                    found += [(dispatch.source, line) for line in lines]
+        source = found[0][0] if found else None
+        return source, tuple(sorted({line for own, line in found if own == source}))
+
+    def _last_stores(self, name: str, cells: Mask) -> Iterator[tuple[Source, int]]:
+        assert self.graph
+        recording, nodes = self.graph.recording, self.graph.final_nodes(name)[cells].ravel()
+        nodes = nodes[:: max(1, len(nodes) // _LINE_SAMPLES) | 1]
+        arrivals = self.graph.walker.walk(
+            Paths.starting(np.zeros_like(nodes), nodes),
+            stop=recording.nodes_with(KERNEL_WRITES),
+            alive=np.arange(len(recording)) > 0,
+            kinds="data",
+            limit=_MOST_STEPS,
+        )
+        with suppress(TooManyPairs):
+            for arrived in arrivals:
+                for site in np.unique(recording.site[arrived.node])[::-1].tolist():
+                    place = recording.sites[site]
+                    yield recording.sources[place.source], place.line
+
+
+def run_plainly(arguments: Arguments, reference: Reference) -> dict[str, Any]:
+    """Call the GPU function on a private copy, and give its arguments and its result by name."""
+    result = gpu_function(arguments, reference)(*arguments.args, **arguments.kwargs)
+    return arguments.named() | {"return": result}
+
+
+def _renamed(recording: Recording, arguments: Arguments, function: Function) -> Recording:
+    """With the reference's names for the arguments, which the GPU function may call otherwise."""
+    theirs, ours = arguments.named(function), arguments.named()
+    renames = {
+        old: new
+        for old, new in zip(reversed(theirs), reversed(ours), strict=False)
+        if theirs[old] is ours[new]
+    }
+    arrays = {}
+    for name, array in recording.arrays.items():
+        if array.role == "argument" and (root := root_of(name, renames)):
+            name = renames[root] + name[len(root) :]
+        elif array.role != "returned" and root_of(name, ours):
+            continue
+        arrays[name] = replace(array, name=name)
+    return replace(recording, arrays=arrays)
+
+
+def _with_results(
+    recording: Recording, reference: Reference, roots: dict[str, Any], splicer: Splicer
+) -> Recording:
+    """With every result in the reference's shape, those that stayed on the device included."""
+    arrays, final = dict(recording.arrays), recording.final
+    for name in reference.outputs:
+        value, shape = find(roots, name), reference.values[name].shape
+        if isinstance(value, DeviceArray):
+            nodes = splicer.cells(value)
+            addresses = len(final) + np.arange(nodes.size, dtype=np.int32).reshape(nodes.shape)
+            arrays[name] = Array(name, "returned", str(value.dtype), addresses)
+            final = np.concatenate([final, nodes.ravel()])
+        if (array := arrays.get(name)) and np.prod(array.shape) == np.prod(shape):
+            parts = array.addresses.shape[-1]
+            arrays[name] = replace(array, addresses=array.addresses.reshape(*shape, parts))
+    return replace(recording, arrays=arrays, final=final)

@@ -1,0 +1,76 @@
+"""A reference and its port, named by their files: what the commands and generated tests run."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from matrixlog.check.arguments import Arguments, Function
+from matrixlog.check.checker import Checker
+from matrixlog.check.launch import Launch
+from matrixlog.check.report import Report
+from matrixlog.gpu import Kernel
+from matrixlog.loading.functions import load_target
+from matrixlog.loading.inputs import Inputs, Size, bind
+from matrixlog.model.evidence import Changes
+
+
+class Pair:
+    """`cpu` is "FILE.py:FUNC"; so is `gpu`, unless it is a `Launch`. Paths start at `root`.
+
+    Arguments come from `inputs(rng)` in the reference's file, from an `npz` file and from `args`
+    such as "a=f32[4,4]", as on the command line. Nothing is loaded until it is needed.
+    """
+
+    def __init__(
+        self,
+        cpu: str,
+        gpu: str | Launch,
+        *,
+        root: str | os.PathLike[str] = "",
+        npz: str | os.PathLike[str] | None = None,
+        args: Iterable[str] = (),
+        checker: Checker | None = None,
+    ) -> None:
+        self._cpu, self._gpu, self._root = cpu, gpu, root
+        self._npz = None if npz is None else Path(root, npz)
+        self._args, self._checker = tuple(args), checker or Checker()
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return Inputs(load_target(os.path.join(self._root, self._cpu)), self._npz, self._args)
+
+    @cached_property
+    def _port(self) -> Function:
+        gpu = self._gpu
+        if isinstance(gpu, str):
+            return load_target(os.path.join(self._root, gpu)).function
+        if isinstance(gpu.kernel, Kernel) or "\n" in os.fspath(gpu.kernel):
+            return gpu
+        return replace(gpu, kernel=Path(self._root, gpu.kernel))
+
+    def inputs(self, seed: int = 0, size: Size | None = None) -> dict[str, Any]:
+        """Fresh arguments, by parameter name."""
+        return self._inputs.make(seed, size)
+
+    def _arguments(self, seed: int, size: Size | None) -> Arguments:
+        cpu = self._inputs.target.function
+        return Arguments(cpu, self._port, *bind(cpu, self.inputs(seed, size)))
+
+    def check(
+        self, seed: int = 0, size: Size | None = None, changes: Changes | None = None
+    ) -> Report:
+        """Check the inputs of this seed and size, after `changes`: a finding's counterexample."""
+        call = self._arguments(seed, size)
+        call = call.copy(changes) if changes else call
+        return self._checker.check(call.cpu, call.gpu, *call.args, **call.kwargs)
+
+    def assert_equivalent(
+        self, seed: int = 0, size: Size | None = None, changes: Changes | None = None
+    ) -> Report:
+        __tracebackhide__ = True
+        report = self.check(seed, size, changes)
+        report.raise_errors()
+        return report

@@ -1,0 +1,24 @@
+"""A check as the command line states it, which can be run or written into a test."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from matrixlog.check.checker import Checker
+from matrixlog.check.launch import Launch
+from matrixlog.check.pair import Pair
+from matrixlog.check.report import Waiver
+
+
+@dataclass(frozen=True)
+class Recipe:
+    cpu: str
+    gpu: str | Launch
+    npz: Path | None = None
+    args: tuple[str, ...] = ()
+    rtol: float | None = None
+    atol: float | None = None
+    waivers: tuple[Waiver, ...] = ()
+
+    def pair(self) -> Pair:
+        checker = Checker(rtol=self.rtol, atol=self.atol, waive=self.waivers)
+        return Pair(self.cpu, self.gpu, npz=self.npz, args=self.args, checker=checker)

@@ -1,0 +1,86 @@
+"""One traced run of the CPU function."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from matrixlog.analysis.tolerance import Accuracy, Tolerance
+from matrixlog.check.arguments import Arguments
+from matrixlog.check.cells import as_array, find
+from matrixlog.check.errors import CheckError
+from matrixlog.model.recording import Ints, Mask, Number
+from matrixlog.tracer import record
+from matrixlog.tracer.shadows import AnyArray
+
+
+class Reference:
+    """Runs on `arguments` themselves, which must be a private copy."""
+
+    def __init__(self, arguments: Arguments, max_accesses: int | None = None) -> None:
+        self.trace = record(arguments.cpu, arguments.args, arguments.kwargs, max_accesses)
+        self.recording, self.graph = self.trace.recording, self.trace.graph
+        self.roots: dict[str, Any] = arguments.named() | {"return": self.trace.result}
+        self.outputs = self.graph.outputs()
+        self.accuracy = Accuracy()
+        """Of the GPU. To be set before `tolerance` is used."""
+
+    @cached_property
+    def values(self) -> dict[str, AnyArray]:
+        """What the arguments and the results held at the end."""
+        values = {}
+        for name in dict.fromkeys([*self.outputs, *self.graph.inputs()]):
+            value = find(self.roots, name)
+            if (array := as_array(value)) is not None:
+                values[name] = array
+            elif name in self.outputs:
+                raise CheckError(
+                    f"{self.recording.name} leaves a {type(value).__name__} in `{name}` that is not "
+                    "an array of numbers, so it cannot be compared. Give it as an array or a list."
+                )
+        if not self.outputs:
+            raise CheckError(
+                f"{self.recording.name} writes to no argument and returns no numbers, so there is "
+                "nothing to compare. Pass its output array as an argument, or return it."
+            )
+        return values
+
+    @cached_property
+    def has_floats(self) -> bool:
+        return bool((self.recording.number >= Number.FLOAT).any())
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(self.recording, self.accuracy)
+
+    @property
+    def used_tolerance(self) -> bool:
+        return "tolerance" in vars(self)
+
+    def nodes(self, name: str) -> Ints:
+        """The final nodes in the shape of `values[name]`, with a last axis of parts."""
+        nodes, shape = self.graph.final_nodes(name), self.values[name].shape
+        if nodes.shape[:-1] == shape:
+            return nodes
+        # A list that shrank keeps its old length in the trace.
+        if nodes.ndim == len(shape) + 1 and all(np.greater_equal(nodes.shape[:-1], shape)):
+            return nodes[tuple(map(slice, shape))]
+        return np.resize(nodes, (*shape, 1))
+
+    def holds(self, name: str, ops: str) -> Mask:
+        """For each cell, whether all its final nodes have one of these operations."""
+        sites = self.recording.site[self.graph.origin[self.nodes(name)]]
+        return np.asarray(self.recording.sites_with(ops.split())[sites].all(axis=-1))
+
+    def written(self, name: str) -> Mask:
+        return ~self.holds(name, "input outside parameter empty")
+
+    def argument_behind(self, name: str) -> str | None:
+        """The argument that a returned array is, if it is one."""
+        addresses = self.graph.array(name).addresses
+        same = (
+            other
+            for other in self.graph.inputs()
+            if other != name and np.array_equal(self.graph.array(other).addresses, addresses)
+        )
+        return next(same, None) if addresses.size and name.startswith("return") else None

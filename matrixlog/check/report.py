@@ -1,0 +1,108 @@
+"""What a check found."""
+
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from rich.text import Text
+
+from matrixlog.analysis.graph import Graph
+from matrixlog.check.errors import CheckError
+from matrixlog.model.evidence import Evidence
+from matrixlog.model.findings import Kind
+from matrixlog.model.names import no_such
+from matrixlog.render.report import report_text
+from matrixlog.render.words import count
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """Accepts the findings of a kind, in one array or in any, at one WGSL line or at any."""
+
+    kind: Kind
+    array: str | None = None
+    line: int | None = field(default=None, kw_only=True)
+    reason: str = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(Kind):
+            raise CheckError(f"There is {no_such('kind of finding', self.kind, get_args(Kind))}")
+        if not isinstance(self.reason, str) or not self.reason.strip():
+            raise CheckError(f"The waiver of `{self.kind}` needs a reason, for the report to show.")
+
+    def covers(self, finding: Evidence) -> bool:
+        in_array = self.array in (None, finding.array)
+        return self.kind == finding.kind and in_array and self.line in (None, *finding.lines)
+
+
+@dataclass(kw_only=True, repr=False)
+class Report:
+    title: str
+    findings: list[Evidence] = field(default_factory=list)
+    waived: list[tuple[Evidence, str]] = field(default_factory=list)
+    """Findings that do not count, each with the reason given."""
+    cells: int = 0
+    """How many output cells were compared."""
+    dispatches: int = 0
+    accesses: int = 0
+    suspicions: int = 0
+    """Output cells whose dependencies looked different, though no changed input confirmed it."""
+    undecided: int = 0
+    """Cells that differ after a comparison or rounding that was too close to call."""
+    reruns: int = 0
+    """How many changed inputs were tried."""
+    notes: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """The checks that did not apply, and why."""
+    graphs: tuple[Graph, Graph | None] | None = None
+    """Of the CPU and the GPU, for matrixlog's own pages. Not part of the public interface."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is no error. There may be warnings."""
+        return not any(finding.severity == "error" for finding in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        counts = ("cells", "dispatches", "accesses", "suspicions", "undecided", "reruns")
+        return {
+            "ok": self.ok,
+            "findings": [finding.to_json() for finding in self.findings],
+            "waived": [finding.to_json() | {"reason": reason} for finding, reason in self.waived],
+            **{name: getattr(self, name) for name in (*counts, "notes", "skipped")},
+        }
+
+    @property
+    def summary(self) -> str:
+        """What was checked, as one sentence."""
+        parts = [f"{count(self.cells, 'cell')} compared"]
+        if self.dispatches:
+            plural = "" if self.dispatches == 1 else "es"
+            parts.append(f"{self.accesses:,} accesses logged in {self.dispatches} dispatch{plural}")
+        if self.reruns:
+            parts.append(f"{count(self.reruns, 'changed input')} tried")
+        parts.append(count(self.suspicions, "unconfirmed suspicion"))
+        return ", ".join(parts) + "."
+
+    def text(self, width: int = 100) -> Text:
+        """The findings with their maps, in colour."""
+        remarks = [("not checked", each) for each in self.skipped]
+        remarks += [("note", each) for each in self.notes]
+        return report_text(self.title, self.findings, self.waived, remarks, self.summary, width)
+
+    def __str__(self) -> str:
+        return self.text().plain
+
+    def __repr__(self) -> str:
+        kinds = ", ".join(f"{each.kind} in {each.array}" for each in self.findings)
+        return f"<Report on {self.title}: {kinds or 'ok'}>"
+
+    def raise_errors(self) -> None:
+        """Raises an AssertionError that shows the report, unless it is ok."""
+        __tracebackhide__ = True
+        if not self.ok:
+            raise NotEquivalent(self)
+
+
+class NotEquivalent(AssertionError):
+    def __init__(self, report: Report | str) -> None:
+        super().__init__(str(report))
+        self.report = report

@@ -1,0 +1,108 @@
+"""Tells a wrong cell from one that a close call explains.
+
+A comparison or a `floor` within rounding of its threshold may fall either way, and then the results
+differ by any amount. Such a difference is not held against the kernel. Instead the inputs behind the
+close calls are moved a little, and the kernel has to agree there.
+"""
+
+import numpy as np
+
+from matrixlog.analysis.passes import downstream
+from matrixlog.analysis.walk import Paths
+from matrixlog.check.trials import Trial, Trials
+from matrixlog.check.variation import Picks
+from matrixlog.model.recording import Mask
+
+_ATTEMPTS = 3
+
+
+class _Doubt:
+    """What the close calls of one trial can explain."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._reference = reference = trial.reference
+        recording, tolerance = reference.recording, reference.tolerance
+        close, hidden = tolerance.close_calls, tolerance.hidden_calls
+        self.calls = close | hidden
+        reach = self._reach(close) if close.any() else close
+        self.firm: dict[str, Mask | bool] = {
+            name: not close.any()
+            if each.misfit
+            else each.wrong & ~reach[reference.nodes(name)].any(-1)
+            for name, each in trial.arrays.items()
+        }
+        """The wrong cells that depend on no close call."""
+        self.any_firm = trial.only(self.firm).fails
+        # The arm that a branch did not take could have written anywhere.
+        self.turns_branch = bool((reach & recording.nodes_with(["branch"])).any())
+        self.is_complete = not self.turns_branch and not hidden.any()
+
+    def _reach(self, close: Mask) -> Mask:
+        """What depends on the close calls. A write at a doubtful index puts its array in doubt."""
+        recording = self._reference.recording
+        reach = downstream(recording, close)
+        astray = recording.address[recording.nodes_with(["store"]) & reach[recording.right]]
+        if not len(astray):
+            return reach
+        hit, doubted = np.zeros((2, len(recording.final) + 1), bool)
+        hit[astray] = True
+        for array in recording.arrays.values():
+            doubted[array.addresses] |= hit[array.addresses].any()
+        return downstream(recording, reach | doubted[recording.address])
+
+    def inputs(self, trials: Trials) -> Picks:
+        """The cells behind the close calls: floats, or integers where there are no floats."""
+        graph, recording = self._reference.graph, self._reference.recording
+        nodes = np.flatnonzero(self.calls)
+        arrivals = graph.walker.walk(
+            Paths.starting(np.zeros_like(nodes), nodes),
+            stop=recording.nodes_with(["input"]),
+            alive=graph.from_data,
+            kinds="data",
+        )
+        addresses = recording.address[Paths.joined(list(arrivals)).node]
+        arrays, picks = trials.variation.arrays, {}
+        for name in arrays:
+            cells = graph.positions(name)[addresses]
+            if (cells >= 0).any():
+                picks[name] = np.unique(cells[cells >= 0]).astype(np.intp)
+        return {n: cells for n, cells in picks.items() if arrays[n].dtype.kind in "fV"} or picks
+
+
+def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
+    """The trial with only the cells that are surely wrong, or a nudged one that shows the fault.
+
+    Also says whether the kernel kept disagreeing in cells that could not be decided.
+    """
+    if not trial.fails or not trial.reference.has_floats:
+        return trial, False
+    doubt = first = _Doubt(trial)
+    if not doubt.calls.any() or (doubt.any_firm and doubt.is_complete):
+        return trial, False
+
+    moved = trial
+    for attempt in range(_ATTEMPTS):
+        nudges = trials.variation.changes(doubt.inputs(trials), "nudge", attempt)
+        changes = {n: moved.changes.get(n, {}) | nudges.get(n, {}) for n in moved.changes | nudges}
+        if not nudges or (further := trials.run(changes)) is None:
+            break
+        if not further.fails:
+            return trial.only({}), False
+        moved, doubt = further, _Doubt(further)
+        both = {name: _both(first.firm[name], doubt.firm[name]) for name in first.firm}
+        if trial.only(both).fails:
+            return trial.only(first.firm), False
+        if doubt.any_firm and not doubt.turns_branch:
+            return (trial if _same_cells(trial, moved) else moved.only(doubt.firm)), False
+    settled = trial.only(first.firm if moved is trial else {})
+    return settled, not settled.fails
+
+
+def _both(a: Mask | bool, b: Mask | bool) -> Mask | bool:
+    return a & b if np.shape(a) == np.shape(b) else False
+
+
+def _same_cells(trial: Trial, moved: Trial) -> bool:
+    """Whether every cell that was wrong is still wrong."""
+    pairs = ((each.wrong, moved.arrays[name].wrong) for name, each in trial.arrays.items())
+    return all(np.array_equal(_both(old, new), old) for old, new in pairs)

@@ -1,0 +1,213 @@
+"""Changes cells of the inputs, within each array's range, keeping the structure that code relies on.
+
+The trace shows how an array is used. One that steers the loop, as an index or a bound, or that is
+searched, keeps whatever it had of these: its order and the range of its steps, having no repeats,
+pointing only backwards or only forwards. One that indexes itself, as a tree does, is left alone.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from matrixlog.analysis.needs import gather
+from matrixlog.check.cells import as_array, find, parts_of, whole_parts
+from matrixlog.check.reference import Reference
+from matrixlog.model.evidence import Changes
+from matrixlog.model.recording import INDEXED_OPS, Mask, Number
+from matrixlog.tracer.shadows import AnyArray
+
+How = Literal["high", "low", "other", "nudge"]
+Picks = dict[str, np.ndarray[Any, np.dtype[np.intp]]]
+"""Flat cells of some inputs."""
+
+FEW = 8
+"""An array of up to this many cells probably holds settings, and a row as short is a record."""
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+_SEARCHES = ["equal", "not_equal", "searchsorted", "digitize", "interp", "isin", "unique"]
+
+
+class Variation:
+    def __init__(self, roots: Mapping[str, Any], reference: Reference) -> None:
+        self._reference = reference
+        self.arrays: dict[str, AnyArray] = {}
+        """The inputs that have a range to vary in."""
+        for name in reference.graph.inputs():
+            value = find(roots, name)
+            array = None if _is_frozen(value) else as_array(value)
+            if (
+                array is not None
+                and array.size
+                and array.shape == reference.graph.array(name).shape
+            ):
+                table = parts_of(array).reshape(array.size, -1)
+                if (table != table[0]).any() and reference.graph.array(name).addresses.all():
+                    self.arrays[name] = array
+
+    @cached_property
+    def _uses(self) -> tuple[set[str], set[str], set[str]]:
+        """The inputs that steer, that are searched, and that index themselves."""
+        graph, recording = self._reference.graph, self._reference.recording
+        names = list(self.arrays)
+        is_input = np.flatnonzero(recording.nodes_with(["input"]))
+        seeds: dict[int, int] = {}
+        for bit, name in enumerate(names):
+            inside = graph.positions(name)[recording.address[is_input]] >= 0
+            seeds |= dict.fromkeys(is_input[inside].tolist(), 1 << bit)
+        left, right, indexed = recording.left, recording.right, recording.nodes_with(INDEXED_OPS)
+        bounds = recording.nodes_with(["range", "branch"]) & (recording.number[left] != Number.BOOL)
+        kinds = [
+            indexed & (right != 0),
+            bounds,
+            recording.nodes_with(_ORDERINGS),
+            recording.nodes_with(_SEARCHES),
+        ]
+        nodes = np.concatenate([np.flatnonzero(kind) for kind in kinds])
+        wanted = np.stack([left[nodes], right[nodes]], axis=1).ravel()
+        sets = gather(recording, seeds, wanted, left, right * ~indexed)
+        labels = np.repeat(np.arange(4), [kind.sum() for kind in kinds]).tolist()
+        loads_input = (
+            recording.nodes_with(["load"])[nodes] & np.isin(left[nodes], is_input)
+        ).tolist()
+        steers = searched = chased = 0
+        for kind, a, b, is_load in set(
+            zip(labels, sets[::2], sets[1::2], loads_input, strict=True)
+        ):
+            steers |= (b, a, 0, 0)[kind]
+            searched |= (0, 0, a ^ b, a | b)[kind]
+            chased |= a & b if is_load else 0
+        x, y, z = (
+            {n for i, n in enumerate(names) if m >> i & 1} for m in (steers, searched, chased)
+        )
+        return x, y, z
+
+    def changes(self, picks: Picks, how: How, seed: int) -> Changes:
+        """New values for the picked cells. A cell's value does not depend on the other picks."""
+        changes: Changes = {}
+        for name, cells in picks.items():
+            if name not in self.arrays or not len(cells):
+                continue
+            array, rng = self.arrays[name], np.random.default_rng(seed)
+            picked = np.zeros(array.shape, bool)
+            picked.flat[cells] = True
+            old = parts_of(array)
+            new = np.stack(
+                [
+                    self._vary(name, old[..., part], is_whole, picked, how, rng)
+                    for part, is_whole in enumerate(whole_parts(array.dtype))
+                ],
+                axis=-1,
+            )
+            differs = ((new != old) & (old == old)).any(axis=-1)
+            values = new[differs] if array.dtype.names else _short(new[differs][:, 0])
+            if differs.any():
+                at = map(tuple, np.argwhere(differs).tolist())
+                changes[name] = dict(zip(at, values.tolist(), strict=True))
+        return changes
+
+    def _vary(
+        self,
+        name: str,
+        old: AnyArray,
+        is_whole: bool,
+        picked: Mask,
+        how: How,
+        rng: np.random.Generator,
+    ) -> AnyArray:
+        steers, searched, chased = (name in each for each in self._uses)
+        is_index = is_whole and steers
+        if is_index and (how != "other" or old.size <= FEW or (chased and old.max() < old.size)):
+            return old
+        if (steers or searched) and (rows := _sorted_rows(old)) is not None:
+            return _between(rows, picked.reshape(rows.shape), is_whole, how, rng).reshape(old.shape)
+        if is_index and (rows := _distinct_rows(old)) is not None:
+            return _swapped(rows, picked.reshape(rows.shape), rng).reshape(old.shape)
+        is_records = is_whole and old.ndim > 1 and old.shape[-1] <= FEW < old.size // old.shape[-1]
+        columns = old.reshape(-1, old.shape[-1] if is_records else 1)
+        new = np.stack([_drawn(x, is_whole, how, rng) for x in columns.T], axis=1).reshape(
+            old.shape
+        )
+        if is_index and old.ndim == 1:
+            place = np.arange(len(old))
+            for points in (np.less, np.less_equal, np.greater, np.greater_equal):
+                if points(old, place)[1:-1].all():
+                    picked = picked & points(new, place)
+        return np.where(picked, new, old)
+
+
+def _is_frozen(value: Any) -> bool:
+    return isinstance(value, tuple) or (
+        isinstance(value, list) and bool(value) and _is_frozen(value[0])
+    )
+
+
+def _short(values: AnyArray) -> AnyArray:
+    """Float32 values as the shortest decimals that give them back."""
+    return values.astype(str).astype(float) if values.dtype == np.float32 else values
+
+
+def _drawn(column: AnyArray, is_whole: bool, how: How, rng: np.random.Generator) -> AnyArray:
+    """A new value for every cell, from those seen. NaNs and infinities stay where they are."""
+    finite = np.isfinite(column)
+    seen = column[finite]
+    if not len(seen):
+        return column
+    size = np.abs(seen) if seen.dtype.kind == "c" else seen
+    low, high = seen[size.argmin()], seen[size.argmax()]
+    if how == "nudge" and column.dtype.kind not in "bc":
+        step = 1 if is_whole else np.abs(column) * rng.uniform(2.0**-11, 2.0**-9, len(column))
+        up, down = column.astype(float) + step, column.astype(float) - step
+        moved = np.where((rng.random(len(column)) < 0.5) & (up <= high) | (down < low), up, down)
+        new = np.clip(np.where(finite, moved, low), low, high).astype(column.dtype)
+    elif how in ("high", "low"):
+        new = np.full_like(column, high if how == "high" else low)
+    else:
+        new = rng.choice(seen, len(column))
+    return np.where(finite, new, column)
+
+
+def _sorted_rows(array: AnyArray) -> AnyArray | None:
+    """The array as rows that all ascend or all descend, if it can be seen so."""
+    if array.dtype.kind in "bc" or array.size < 3:
+        return None
+    for rows in (array.reshape(1, -1), array.reshape(-1, array.shape[-1])):
+        ahead, behind = rows[:, 1:], rows[:, :-1]
+        if ahead.size and ((ahead >= behind).all() or (ahead <= behind).all()):
+            return rows
+    return None
+
+
+def _between(
+    rows: AnyArray, picked: Mask, is_whole: bool, how: How, rng: np.random.Generator
+) -> AnyArray:
+    """Move every second inner cell, so that the steps to its neighbours stay within those seen."""
+    wide = rows.astype(float)
+    steps = np.diff(wide)
+    before, after = wide[:, :-2], wide[:, 2:]
+    low = np.maximum(before + steps.min(), after - steps.max())
+    high = np.minimum(before + steps.max(), after - steps.min())
+    share = {"high": 1.0, "low": 0.0}.get(how, rng.random(low.shape))
+    moved = low + share * (high - low)
+    movable = (
+        picked[:, 1:-1] & (np.arange(low.shape[1]) % 2 == rng.integers(2)) & np.isfinite(moved)
+    )
+    new = rows.copy()
+    new[:, 1:-1][movable] = (np.rint(moved) if is_whole else moved)[movable]
+    return new
+
+
+def _distinct_rows(array: AnyArray) -> AnyArray | None:
+    for rows in (array.reshape(1, -1), array.reshape(-1, array.shape[-1])):
+        ordered = np.sort(rows)
+        if rows.shape[1] > 1 and (ordered[:, 1:] != ordered[:, :-1]).all():
+            return rows
+    return None
+
+
+def _swapped(rows: AnyArray, picked: Mask, rng: np.random.Generator) -> AnyArray:
+    new, partners = rows.copy(), rng.integers(rows.shape[1], size=rows.shape)
+    for row, a in np.argwhere(picked).tolist():
+        b = partners[row, a]
+        new[row, a], new[row, b] = new[row, b], new[row, a]
+    return new

@@ -1,0 +1,31 @@
+"""Compare a kernel with the CPU loop, cell by cell: values, unwritten cells, dependencies, races,
+bounds and layouts.
+
+GPU is a WGSL file, whose bindings take the arguments of the same name, or a function that takes
+what the CPU function takes.
+"""
+
+import argparse
+
+from matrixlog.cli import CLEAN, FOUND_ERRORS
+from matrixlog.cli.output import Output
+from matrixlog.cli.pairs import add_pair, recipe_of
+
+EXAMPLE = """matrixlog check pool.py:pool pool.wgsl --workgroups 1,1,1
+matrixlog check blur.py:blur blur.py:gpu_blur --size 48,64 --json"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_pair(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def run(args: argparse.Namespace, output: Output) -> int:
+    pair = recipe_of(args).pair()
+    with output.progress("Checking"):
+        report = pair.check(args.seed, args.size)
+    if args.json:
+        output.json(report.to_json())
+    else:
+        output.print(report.text(output.width))
+    return CLEAN if report.ok else FOUND_ERRORS

@@ -1,0 +1,88 @@
+"""The arguments that `check` and `gen-tests` share: the two sides, and the options of a check."""
+
+import argparse
+import ast
+import re
+from typing import Any
+
+from matrixlog.check.errors import CheckError
+from matrixlog.check.launch import Launch
+from matrixlog.check.recipe import Recipe
+from matrixlog.check.report import Waiver
+from matrixlog.cli.targets import add_inputs
+from matrixlog.loading.functions import names_function
+
+
+def add_pair(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("cpu", metavar="FILE.py:FUNC", help="the CPU function")
+    parser.add_argument("gpu", metavar="GPU", help="KERNEL.wgsl, or FILE.py:GPU_FUNC")
+    kernel = parser.add_argument_group("with KERNEL.wgsl")
+    kernel.add_argument("--workgroups", type=_counts, metavar="X,Y,Z", help="the dispatch size")
+    kernel.add_argument("--entry", metavar="NAME", help="the entry point, if there are several")
+    kernel.add_argument(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=NUMBER",
+        help="a uniform, a field of one or an override that is no argument of FUNC",
+    )
+    add_inputs(parser)
+    options = parser.add_argument_group(
+        "judging", "By default each float's tolerance comes from its trace, and integers are exact."
+    )
+    options.add_argument("--rtol", type=float, metavar="R", help="allow R times a float's size")
+    options.add_argument("--atol", type=float, metavar="A", help="allow A in every float")
+    options.add_argument(
+        "--waive",
+        type=_waiver,
+        action="append",
+        default=[],
+        metavar="KIND[:ARRAY][@LINE]=REASON",
+        help="accept a finding: 'race:flags=every writer stores 1'",
+    )
+
+
+def recipe_of(args: argparse.Namespace) -> Recipe:
+    gpu: str | Launch = args.gpu
+    if names_function(args.gpu):
+        if args.workgroups or args.entry or args.set:
+            raise CheckError(
+                f"--workgroups, --entry and --set go with a WGSL file; {args.gpu} dispatches itself."
+            )
+    elif args.workgroups is None:
+        raise CheckError(f"{args.gpu} needs its dispatch size, as in --workgroups 4,1,1.")
+    else:
+        gpu = Launch(args.gpu, args.workgroups, args.entry, dict(args.set))
+    return Recipe(
+        args.cpu, gpu, args.inputs, tuple(args.arg), args.rtol, args.atol, tuple(args.waive)
+    )
+
+
+def _counts(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+(\s*[,x]\s*\d+){0,2}", text):
+        raise argparse.ArgumentTypeError(f"expected up to three counts such as 4,4,1, not {text!r}")
+    return tuple(map(int, re.split("[,x]", text)))
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    try:
+        parsed = ast.literal_eval(value.strip())
+    except (ValueError, SyntaxError):
+        parsed = None
+    numbers = parsed if isinstance(parsed, tuple | list) else [parsed]
+    if not all(isinstance(number, int | float) for number in numbers):
+        raise argparse.ArgumentTypeError(f"expected n=100 or size=4,6, not {text!r}")
+    return name.strip(), tuple(parsed) if isinstance(parsed, list) else parsed
+
+
+def _waiver(text: str) -> Waiver:
+    match = re.fullmatch(r"([\w-]+)(?::([^@=]+))?(?:@(\d+))?=(.*)", text, re.DOTALL)
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected KIND[:ARRAY][@LINE]=REASON, not {text!r}")
+    kind, array, line, reason = match.groups()
+    try:
+        return Waiver(kind, array, line=int(line) if line else None, reason=reason)  # type: ignore[arg-type]
+    except CheckError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
