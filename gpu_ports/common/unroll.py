@@ -22,6 +22,9 @@ def unrolled(text: str) -> str:
     N is a literal, or a const set to one. The body must not break or continue that loop. All
     copies stand on the loop's first line, so the lines after the loop keep their numbers.
     """
+    for number, line in enumerate(text.splitlines(keepends=True), 1):
+        if _MARK in line and line.lstrip().startswith("for") and not _HEADER.search(line):
+            raise ml.MatrixlogError(f"Line {number} is marked, but does not count from 0u by ++.")
     # Last first, so that inner loops are done before their marks are dropped.
     for header in reversed(list(_HEADER.finditer(text))):
         variable, bound = header.groups()
@@ -33,9 +36,6 @@ def unrolled(text: str) -> str:
         )
         blank = "\n" * (1 + body.count("\n"))
         text = text[: header.start()] + " ".join(copies) + blank + text[end + 1 :]
-    for number, line in enumerate(text.splitlines(), 1):
-        if _MARK in line and line.lstrip().startswith("for"):
-            raise ml.MatrixlogError(f"Line {number} is marked, but does not count from 0u by ++.")
     return text
 
 

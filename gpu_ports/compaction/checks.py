@@ -1,0 +1,48 @@
+"""The compaction's kernels against reference.py."""
+
+from functools import partial
+
+from gpu_ports.common.words import Host
+from gpu_ports.compaction import compact, reference
+from gpu_ports.verify import Case, Fault
+
+_TILES = (1, 257, 8195)  # A tile has at most 8,192 cells.
+
+
+def non_zero(a: Host) -> Host:
+    return compact(a)
+
+
+_FUSED = Case("fused", reference.non_zero, non_zero, _TILES, generate=("--sizes", "1,257,8195"))
+_STEPS = Case(
+    "flag-scan-scatter", reference.non_zero, partial(compact, variant="flag-scan-scatter"), _TILES
+)
+
+CASES = [
+    _FUSED,
+    Case("fused, no subgroups", reference.non_zero, partial(compact, subgroups=False), _TILES),
+    Case("fused, by a mask", reference.masked, compact, _TILES[-1:]),
+    Case("fused, indices", reference.non_zero_indices, partial(compact, indices=True), _TILES[-1:]),
+    _STEPS,
+]
+
+FAULTS = [
+    Fault(
+        "dropped cells are scattered too",
+        _STEPS,
+        "compaction/steps.wgsl",
+        "if term(cell) == 1u {",
+        "if cell < arrayLength(&keep) {",
+        kinds=("race",),
+        size=257,
+    ),
+    Fault(
+        "one cell too many is copied",
+        _FUSED,
+        "compaction/fused.wgsl",
+        "if place < counts.y {",
+        "if place <= counts.y {",
+        kinds=("race",),
+        size=8195,
+    ),
+]

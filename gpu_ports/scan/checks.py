@@ -1,0 +1,85 @@
+"""The scan's kernels against reference.py."""
+
+from functools import partial
+
+from gpu_ports.common.kernels import edited
+from gpu_ports.common.words import Host
+from gpu_ports.scan import reference, scan
+from gpu_ports.verify import Case, Fault
+
+_WORKGROUPS = (1, 255, 257, 1000)  # The ladder's workgroups have 256 cells.
+_TILES = (1, 8191, 16_387)  # A tile has up to 8,192.
+
+
+def exclusive_sum(a: Host) -> Host:
+    return scan(a)
+
+
+def _falling_back(a: Host) -> Host:
+    """Every tile takes all earlier ones for silent, which a schedule would seldom bring about."""
+    with edited("scan/look_back.wgsl", "looks < PATIENCE", "false"):
+        return scan(a, variant="single-pass")
+
+
+def _variant(name: str, sizes: tuple[int, ...], subgroups: bool = True) -> Case:
+    label = name if subgroups else f"{name}, no subgroups"
+    port = partial(scan, variant=name, subgroups=subgroups)
+    return Case(label, reference.exclusive_sum, port, sizes)
+
+
+_DEFAULT = Case(
+    "sum", reference.exclusive_sum, exclusive_sum, (257,), generate=("--sizes", "1,257,8193")
+)
+_SWEEP = _variant("sweep-needed", _WORKGROUPS)
+_PLAIN = _variant("reduce-then-scan", _TILES, subgroups=False)
+_SINGLE = _variant("single-pass", _TILES)
+
+CASES = [
+    _DEFAULT,
+    _variant("naive", _WORKGROUPS),
+    _variant("sweep-all", _WORKGROUPS),
+    _SWEEP,
+    _variant("reduce-then-scan", _TILES),
+    _PLAIN,
+    _SINGLE,
+    _variant("single-pass", _TILES, subgroups=False),
+    Case("single-pass, falling back", reference.exclusive_sum, _falling_back, _TILES[-1:]),
+    Case("inclusive sum, f32", reference.inclusive_sum, partial(scan, inclusive=True), (8193,)),
+    Case(
+        "inclusive min, i32",
+        reference.inclusive_min,
+        partial(scan, inclusive=True, op="min"),
+        (8193,),
+    ),
+    Case("max, f32", reference.exclusive_max, partial(scan, op="max"), (8193,)),
+]
+
+FAULTS = [
+    Fault(
+        "no barrier after the totals",
+        _PLAIN,
+        "scan/teams_plain.wgsl",
+        "workgroupBarrier(); // Publishes the totals.",
+        "",
+        kinds=("race",),
+        size=257,
+    ),
+    Fault(
+        "a post loses its high half",
+        _SINGLE,
+        "scan/look_back.wgsl",
+        "kind << 16u | value >> 16u",
+        "kind << 16u",
+        kinds=("value",),
+        size=8193,
+    ),
+    Fault(
+        "a sweep one cell too far",
+        _SWEEP,
+        "scan/ladder.wgsl",
+        "fn sweep(cell: u32) {\n    if cell <",
+        "fn sweep(cell: u32) {\n    if cell <=",
+        kinds=("out-of-bounds",),
+        size=255,
+    ),
+]
