@@ -25,7 +25,7 @@ from matrixlog.analysis.columns import (
 from matrixlog.model.accesses import LOADS, WRITES, AccessLog, Act, Feed, Flow
 from matrixlog.model.recording import NO_ADDRESS, Number, Recording, Site
 
-_EDGES_EACH = 6  # For each record. Past that, the widest writes depend on all earlier reads.
+_EDGES_EACH = 2  # For each record. Past that, the widest writes depend on all earlier reads.
 _INPUT, _OWN_SITES = 1, 2
 
 

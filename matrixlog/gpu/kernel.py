@@ -48,18 +48,18 @@ def _load(source: str | os.PathLike[str]) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=256)
-def _module(text: str, path: str) -> "_Module":
-    return _Module(text, path)
+def _module(text: str, path: str, finite_loops: bool) -> "_Module":
+    return _Module(text, path, finite_loops)
 
 
 class _Module:
     """A valid module. Kernels made from the same text share it, and so their pipelines."""
 
-    def __init__(self, text: str, path: str) -> None:
+    def __init__(self, text: str, path: str, finite_loops: bool) -> None:
         self.shader = Shader(text, path)
         self.device = device()
         with self.device.commands:
-            self.raw = compile_module(self.device.raw, self.shader.code, path)
+            self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
         self.entry = lru_cache(maxsize=256)(self._entry)
 
     def _entry(self, name: str | None, *overrides: tuple[str, object]) -> "_Entry":
@@ -120,6 +120,7 @@ class Kernel:
     """WGSL source, or the path of a file of it, as a function of its bindings.
 
     `entry` may be left out where there is one entry point. Raises ShaderError for invalid WGSL.
+    `finite_loops` promises that every loop ends, which lets the driver unroll them.
     """
 
     def __init__(
@@ -127,8 +128,10 @@ class Kernel:
         source: str | os.PathLike[str],
         entry: str | None = None,
         overrides: Mapping[str, object] | None = None,
+        *,
+        finite_loops: bool = False,
     ) -> None:
-        self._module = _module(*_load(source))
+        self._module = _module(*_load(source), finite_loops)
         self._choose(entry, overrides or {})
 
     def _choose(self, name: str | None, overrides: Mapping[str, object]) -> None:

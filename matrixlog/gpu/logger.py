@@ -28,12 +28,15 @@ class Logger:
         self._layout = layout
         self.immediate_size = immediate_size
         self._slots = [slot(variable) for variable in entry.bindings]
-        self.instrumented: Instrumented = instrument(entry)
+        self.instrumented = self._instrument(1)
         self._pipelines: dict[int, Pipeline] = {}
         self._records_each = float(len(self.instrumented.sites))  # A guess, for one invocation.
         # A log is split over several bindings, never over several runs: two runs of a kernel
         # that hands out work through atomics need not agree on who did what.
         self._part = min(device.limits["max-storage-buffer-binding-size"], 1 << 30) // RECORD_BYTES
+
+    def _instrument(self, parts: int) -> Instrumented:
+        return instrument(self.entry, parts, self.entry.has_loops and self.device.cuts_loops)
 
     def _pipeline(self, parts: int) -> Pipeline:
         if parts not in self._pipelines:
@@ -44,7 +47,7 @@ class Logger:
                     f"{entry.label} leaves too few of the adapter's {free} storage buffers for "
                     f"the access log, which needs {parts}."
                 )
-            program = (self.instrumented if parts == 1 else instrument(entry, parts)).program
+            program = (self.instrumented if parts == 1 else self._instrument(parts)).program
             module = compile_module(raw, program.code, f"The instrumented copy of {entry.label}")
             self._pipelines[parts] = Pipeline(
                 raw,

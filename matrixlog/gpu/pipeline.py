@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import wgpu
+from wgpu.backends.wgpu_native import _api as native
 
 from matrixlog.gpu.commands import Range, cause
 from matrixlog.model.gpu_errors import BindingError, LimitError, ShaderError
@@ -38,9 +39,25 @@ def _refusal(error: Exception, what: str, otherwise: type[Exception] = ShaderErr
     return kind(f"{what}: {cause(error)}")
 
 
-def compile_module(raw: Any, code: str, path: str) -> Any:
+def compile_module(raw: Any, code: str, path: str, finite_loops: bool = False) -> Any:
+    """With `finite_loops`, loops lack the 64-bit counter with which wgpu ends endless ones.
+
+    That counter keeps NVIDIA's compiler from unrolling any loop, so local arrays fall out of
+    registers. Bounds checks stay.
+    """
     try:
-        return raw.create_shader_module(code=code)
+        if not finite_loops:
+            return raw.create_shader_module(code=code)
+        source = native.new_struct_p("WGPUShaderSourceWGSL *", code=native.to_c_string_view(code))
+        source.chain.sType = native.lib.WGPUSType_ShaderSourceWGSL
+        descriptor = native.new_struct_p(
+            "WGPUShaderModuleDescriptor *",
+            nextInChain=native.ffi.cast("WGPUChainedStruct *", source),
+            label=native.to_c_string_view(""),
+        )
+        checks = native.lib.WGPUShaderRuntimeChecks_BoundsChecks
+        made = native.libf.wgpuDeviceCreateShaderModuleTrusted(raw._internal, descriptor, checks)
+        return native.GPUShaderModule("", made, raw)
     except wgpu.GPUError as error:
         raise _refusal(error, f"{path} is not valid WGSL") from None
 

@@ -46,9 +46,12 @@ class Instrumented:
     """The site of each statement or call that gives one away."""
 
 
-def instrument(entry: EntryPoint, parts: int = 1) -> Instrumented:
-    """`entry` with a log in `parts` buffers, at free bindings of group 0."""
-    return _Instrumenter(entry).finish(parts)
+def instrument(entry: EntryPoint, parts: int = 1, cuts_loops: bool = False) -> Instrumented:
+    """`entry` with a log in `parts` buffers, at free bindings of group 0.
+
+    For a driver that `cuts_loops`, the header says whether it did.
+    """
+    return _Instrumenter(entry).finish(parts, cuts_loops)
 
 
 class _Instrumenter(Rewriter):
@@ -277,7 +280,7 @@ class _Instrumenter(Rewriter):
             return self._after(site, body, call)
         return self._through(site, at.type, body, call)
 
-    def finish(self, parts: int) -> Instrumented:
+    def finish(self, parts: int, cuts_loops: bool) -> Instrumented:
         p, entry = self.prefix, self.entry
         self.add_binding(f"{p}head", f"{p}Head")
         buffers = [f"{p}head.records", *(f"{p}part{n}" for n in range(1, parts))]
@@ -319,7 +322,8 @@ fn {p}log(row: vec3u) {{ {p}put({p}claim(), row); }}""")
             before += f" {p}subgroup = subgroupMin({p}invocation);"
         # The count itself could wrap around.
         after = f"if {p}peak >= {MAX_RECORDS}u {{ atomicStore(&{p}head.too_many, 1u); }} "
-        after += self.if_cut(f"{p}head.zero", f"atomicStore(&{p}head.cut, 1u);")
+        if cuts_loops:
+            after += self.if_cut(f"{p}head.zero", f"atomicStore(&{p}head.cut, 1u);")
         # A derived layout has only the bindings that wgpu sees used.
         keeps = " ".join(
             f"_ = {'' if each.space == 'handle' else '&'}{self.renamed(each.name)};"

@@ -7,7 +7,12 @@ from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.entry import EntryPoint
 
-_BUILTINS = {"workgroup_id": "vec3u", "num_workgroups": "vec3u", "local_invocation_index": "u32"}
+_BUILTINS = {
+    "workgroup_id": "vec3u",
+    "num_workgroups": "vec3u",
+    "local_invocation_id": "vec3u",
+    "local_invocation_index": "u32",
+}
 _NAMES_WE_USE = frozenset(
     (
         *t.DTYPES,
@@ -38,6 +43,7 @@ class Rewriter:
 
     def __init__(self, entry: EntryPoint) -> None:
         self.entry = entry
+        self._gate = ""
         self.source = entry.shader.source
         self.prefix = next(p for n in count() if (p := f"ml{n}_") not in self.source.text)
         self.added: list[str] = []
@@ -116,11 +122,15 @@ class Rewriter:
     def if_cut(self, zero: str, statement: str) -> str:
         """Code that runs `statement` if the driver has begun to end loops early.
 
-        Lavapipe before Mesa 24 gives all loops of 8 invocations 65,535 turns, then runs each at
+        Mesa 22's lavapipe gives all loops of 8 invocations 65,535 turns, then runs each at
         most once. `zero` must be 0 at run time and unknown to the compiler.
         """
         if not self.entry.has_loops:
             return ""
+        if (width := self.entry.workgroup_size[0]) % 16:
+            # It also runs the spare lanes of its last vector, which read zeros and so can loop
+            # until the turns are spent. A branch that they fail keeps them out.
+            self._gate = f"if {self.builtin('local_invocation_id')}.x < {zero} + {width}u "
         turns = f"{self.prefix}turns"
         return (
             f"var {turns} = 0u; while {turns} < {zero} + 2u {{ {turns}++; }} "
@@ -144,7 +154,7 @@ class Rewriter:
         arguments = ", ".join(self.renamed(each.name) for each in function.parameters)
         wrapper = (
             f"{attributes} fn {self.prefix}main({parameters}) {{\n"
-            f"{before}\n{self.prefix}body({arguments});\n{after}\n}}"
+            f"{before}\n{self._gate}{{ {self.prefix}body({arguments}); }}\n{after}\n}}"
         )
         return Program(
             "\n".join([*parts, *self.added, wrapper]),

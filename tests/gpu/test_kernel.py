@@ -1,7 +1,9 @@
+import math
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -86,6 +88,14 @@ def test_threads_share_the_device():
         assert list(pool.map(work, range(1, 13))) == list(range(5, 65, 5))
 
 
+def test_finite_loops_are_still_validated_and_run():
+    body = "@compute @workgroup_size(1) fn main() { for (var i = 0; i < 3; i++) { words[i] = 7; } }"
+    ml.Kernel(WORDS + body, finite_loops=True)(words=(words := [0] * 4), workgroups=1)
+    assert words == [7, 7, 7, 0]
+    with pytest.raises(errors.ShaderError, match="not valid WGSL"):
+        ml.Kernel(WORDS + body.replace("7", "7.5"), finite_loops=True)
+
+
 def test_timer():
     kernel, y = ml.Kernel(SCALE, "bump"), ml.DeviceArray.zeros(64)
     with ml.device().timer(each=True) as timer:
@@ -116,6 +126,23 @@ def test_a_long_loop_is_right_or_an_error():
     words.write([0, 60_000])
     kernel(words=words, workgroups=1)
     assert words.numpy()[0] == 60_000
+
+
+@pytest.mark.parametrize("size", ["3", "2, 2", "3, 1, 2", "12"])
+@pytest.mark.parametrize("context", [nullcontext, ml.capture])
+def test_a_workgroup_that_fills_no_vector_spends_no_turns(size, context):
+    kernel = ml.Kernel(
+        f"""{WORDS} @compute @workgroup_size({size})
+        fn main(@builtin(local_invocation_index) t: u32) {{
+            while words[t] < 3u {{ words[t]++; }}
+            workgroupBarrier();
+            while words[t] < 9u {{ words[t]++; }}
+        }}"""
+    )
+    words = [0] * math.prod(kernel.workgroup_size)
+    with context():
+        kernel(words=words, workgroups=1)
+    assert set(words) == {9}
 
 
 @pytest.mark.parametrize(
