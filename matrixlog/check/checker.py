@@ -137,6 +137,8 @@ class _Examination:
         logged, reference = trials.logged, trials.first.reference
         report.graphs = reference.graph, logged.graph
         report.dispatches, report.accesses = len(logged.capture.dispatches), logged.capture.accesses
+        sizes = (each.log.workgroup_size for each in logged.capture.dispatches)
+        report.workgroup_sizes = list(dict.fromkeys(sizes))
         report.skipped += skipped(logged, reference)
         self._add(logged.findings)
         self._add(self._cells())

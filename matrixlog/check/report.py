@@ -7,9 +7,12 @@ from rich.text import Text
 
 from matrixlog.analysis.graph import Graph
 from matrixlog.check.errors import CheckError
+from matrixlog.model.accesses import Triple
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.findings import Kind
 from matrixlog.model.names import no_such
+from matrixlog.render.html.findings import report_page
+from matrixlog.render.html.page import Page
 from matrixlog.render.report import report_text
 from matrixlog.render.words import count
 
@@ -43,6 +46,7 @@ class Report:
     cells: int = 0
     """How many output cells were compared."""
     dispatches: int = 0
+    workgroup_sizes: list[Triple] = field(default_factory=list)
     accesses: int = 0
     suspicions: int = 0
     """Output cells whose dependencies looked different, though no changed input confirmed it."""
@@ -84,9 +88,24 @@ class Report:
 
     def text(self, width: int = 100) -> Text:
         """The findings with their maps, in colour."""
-        remarks = [("not checked", each) for each in self.skipped]
-        remarks += [("note", each) for each in self.notes]
+        remarks = self._remarks()
         return report_text(self.title, self.findings, self.waived, remarks, self.summary, width)
+
+    def _remarks(self) -> list[tuple[str, str]]:
+        return [("not checked", each) for each in self.skipped] + [
+            ("note", each) for each in self.notes
+        ]
+
+    def page(self) -> Page:
+        """The page of `check --html`. Not part of the public interface."""
+        if self.graphs is None:
+            raise CheckError("This report holds no trace to draw.")
+        title = f"{'PASSED' if self.ok else 'FAILED'} {self.title}"
+        remarks = [f"{label}: {words}" for label, words in self._remarks()]
+        return report_page(title, self.summary, self.graphs, self.findings, self.waived, remarks)
+
+    def _repr_html_(self) -> str | None:
+        return self.page().framed() if self.graphs else None
 
     def __str__(self) -> str:
         return self.text().plain

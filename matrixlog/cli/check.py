@@ -9,6 +9,7 @@ import argparse
 
 from matrixlog.cli import CLEAN, FOUND_ERRORS
 from matrixlog.cli.output import Output
+from matrixlog.cli.pages import add_html, write_page
 from matrixlog.cli.pairs import add_pair, recipe_of
 
 EXAMPLE = """matrixlog check pool.py:pool pool.wgsl --workgroups 1,1,1
@@ -18,6 +19,7 @@ matrixlog check blur.py:blur blur.py:gpu_blur --size 48,64 --json"""
 def configure(parser: argparse.ArgumentParser) -> None:
     add_pair(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_html(parser)
 
 
 def run(args: argparse.Namespace, output: Output) -> int:
@@ -28,4 +30,6 @@ def run(args: argparse.Namespace, output: Output) -> int:
         output.json(report.to_json())
     else:
         output.print(report.text(output.width))
+    if args.html:
+        write_page(args.html, report.page(), output)
     return CLEAN if report.ok else FOUND_ERRORS

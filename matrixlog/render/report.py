@@ -47,7 +47,12 @@ def _verdict(title: str, findings: Sequence[Evidence], width: int) -> Text:
 
 
 def _heading(finding: Evidence) -> str:
-    words = f"{finding.kind} in {finding.array}" if finding.array else finding.kind
+    return finding.kind + finding_place(finding)
+
+
+def finding_place(finding: Evidence) -> str:
+    """Such as " in tile at sum.wgsl:14,17"."""
+    words = f" in {finding.array}" if finding.array else ""
     if finding.source and finding.lines:
         words += f" at {PurePath(finding.source.path).name}:{','.join(map(str, finding.lines))}"
     return words

@@ -1,0 +1,40 @@
+"""The sizes at which a dispatch tends to go wrong."""
+
+from collections.abc import Iterator
+
+from matrixlog.loading.inputs import Inputs, Size, bind
+from matrixlog.model.accesses import Triple
+from matrixlog.tracer import record
+
+_MOST_ACCESSES = 1_000_000
+_USUAL_WORKGROUP = (64, 1, 1)
+
+
+def awkward_sizes(axes: int, workgroups: list[Triple]) -> list[Size]:
+    """1, a workgroup minus and plus one, no power of two and, with several axes, not square.
+
+    `axes` is as `Inputs.size_axes`. `workgroups` has the workgroup sizes that the port uses.
+    """
+    sizes: list[Size] = []
+    for x, y, z in workgroups or [_USUAL_WORKGROUP]:
+        if not axes:
+            sizes += [n for side in dict.fromkeys((x, y)) for n in (1, side - 1, side + 1)]
+            sizes.append(2 * x + x // 2 + 3)
+            continue
+        # In NumPy's order. Along an axis that the workgroup does not span, a few cells do.
+        sides = [side if side > 1 else 4 for side in (*[1] * axes, z, y, x)][-axes:]
+        sizes += [(1,) * axes, tuple(n - 1 for n in sides), tuple(n + 1 for n in sides)]
+        sizes += [(*[3] * (axes - 1), 2 * sides[-1] + 3), (2 * sides[0] + 3, *[2] * (axes - 1))]
+    return [size for size in dict.fromkeys(sizes) if size]
+
+
+def refusals(inputs: Inputs, sizes: list[Size], seed: int) -> Iterator[tuple[Size, str]]:
+    """The sizes that the reference cannot run, or that would make a slow test, each with why."""
+    function = inputs.target.function
+    for size in sizes:
+        try:
+            record(function, *bind(function, inputs.make(seed, size)), _MOST_ACCESSES)
+        except Exception as error:
+            cause = error.__cause__ or error
+            is_large = "too large" in str(error)
+            yield size, "it is slow to trace" if is_large else f"{type(cause).__name__}: {cause}"

@@ -1,0 +1,101 @@
+"""Write a pytest file that checks a kernel against the CPU loop.
+
+It runs over several seeds and, where inputs() takes size= and a GPU function picks the dispatch,
+over awkward sizes. A counterexample that the check finds now is kept in the file as a regression
+case, also when the file is written again.
+"""
+
+import argparse
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from matrixlog.check.errors import CheckError
+from matrixlog.check.generate import Suite, read_suite, suite_text
+from matrixlog.check.launch import Launch
+from matrixlog.check.recipe import Recipe
+from matrixlog.check.sizes import awkward_sizes, refusals
+from matrixlog.cli import CLEAN, FOUND_ERRORS
+from matrixlog.cli.output import Output
+from matrixlog.cli.pairs import add_pair, recipe_of
+from matrixlog.cli.targets import inputs_of
+from matrixlog.loading.inputs import Size
+from matrixlog.model.files import read_bytes, write_text
+from matrixlog.render.words import count
+
+EXAMPLE = """matrixlog gen-tests pool.py:pool pool.wgsl --workgroups 1,1,1 -o test_pool.py
+matrixlog gen-tests blur.py:blur blur.py:gpu_blur --sizes 1x1,9x17 -o tests/test_blur.py"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_pair(parser)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="test_X.py")
+    parser.add_argument("--seeds", type=_seeds, default=3, metavar="N", help="how many (default 3)")
+    parser.add_argument(
+        "--sizes", type=_sizes, metavar="N,N", help="instead of the awkward ones: 1,65 or 1x1,9x17"
+    )
+    parser.add_argument(
+        "--check", action="store_true", help="write nothing; exit with 1 if the file is out of date"
+    )
+
+
+def run(args: argparse.Namespace, output: Output) -> int:
+    recipe, path = recipe_of(args), args.output
+    suite = replace(
+        read_suite(path), seeds=list(range(args.seed, args.seed + args.seeds)), size=args.size
+    )
+    if args.sizes is not None:
+        suite = replace(suite, sizes=args.sizes)
+    if args.check:
+        text = suite_text(recipe, suite, path.parent).encode()
+        is_fresh = path.exists() and read_bytes(path).replace(b"\r\n", b"\n") == text
+        if not is_fresh:
+            output.print(f"{path} is out of date: run this command without --check.")
+        return CLEAN if is_fresh else FOUND_ERRORS
+
+    with output.progress("Checking"):
+        suite = _tried(args, recipe, suite, output)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CheckError(f"Cannot make the folder of {path}: {error.strerror}.") from None
+    write_text(path, suite_text(recipe, suite, path.parent))
+    cases = {"seed": suite.seeds, "size": suite.sizes, "regression case": suite.regressions}
+    output.print(f"Wrote {path}: {', '.join(count(len(x), n) for n, x in cases.items() if x)}.")
+    return CLEAN
+
+
+def _tried(args: argparse.Namespace, recipe: Recipe, suite: Suite, output: Output) -> Suite:
+    """The suite with what a check shows: counterexamples, and the sizes that suit the kernels."""
+    report = recipe.pair().check(args.seed, args.size)
+    case = {"seed": args.seed} | ({} if args.size is None else {"size": args.size})
+    found = [case | {"changes": x.counterexample} for x in report.findings if x.counterexample]
+    regressions = list(suite.regressions)
+    regressions += [each for at, each in enumerate(found) if each not in regressions + found[:at]]
+    if not report.ok:
+        kinds = ", ".join(dict.fromkeys(each.kind for each in report.findings))
+        output.note(f"The test fails for now ({kinds}). `matrixlog check` shows why.")
+
+    inputs, sizes = inputs_of(args, args.cpu), args.sizes or []
+    for size in sizes:
+        inputs.make(args.seed, size)
+    is_fixed = isinstance(recipe.gpu, Launch) or args.inputs or args.arg
+    if args.sizes is None and inputs.size_axes is not None and not is_fixed:
+        sizes = awkward_sizes(inputs.size_axes, report.workgroup_sizes)
+        for size, reason in list(refusals(inputs, sizes, args.seed)):
+            output.note(f"Size {size} is left out: {reason}.")
+            sizes.remove(size)
+    return replace(suite, sizes=sizes, regressions=regressions)
+
+
+def _seeds(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 1000:
+        raise argparse.ArgumentTypeError(f"expected a number from 1 to 1000, not {text!r}")
+    return int(text)
+
+
+def _sizes(text: str) -> list[Size]:
+    if not re.fullmatch(r"(\d+(x\d+)*(,\d+(x\d+)*)*)?", text):
+        raise argparse.ArgumentTypeError(f"expected sizes such as 1,65 or 1x1,9x17, not {text!r}")
+    shapes = [tuple(map(int, part.split("x"))) for part in text.split(",") if part]
+    return [shape if len(shape) > 1 else shape[0] for shape in shapes]
