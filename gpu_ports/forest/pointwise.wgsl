@@ -1,0 +1,93 @@
+// The steps between the filter passes. Each pixel depends on that pixel alone: one invocation each.
+// The x and y of the dispatch run over the pixels of a plane, and z over the planes.
+const GROUP = 256u;
+override BITS = 32u; // Of a cell of the image: 8 or 16 for unsigned integers, 32 for floats.
+
+struct Planes {
+    area: u32,
+    first: u32, // The result for plane p goes to plane `first + p * step` of `results`.
+    step: u32,
+}
+
+@group(0) @binding(0) var<storage, read> a: array<f32>;
+@group(0) @binding(1) var<storage, read> b: array<f32>;
+@group(0) @binding(2) var<storage, read> c: array<f32>;
+@group(0) @binding(3) var<storage, read> image: array<u32>;
+@group(0) @binding(4) var<storage, read_write> results: array<f32>;
+@group(0) @binding(5) var<uniform> job: Planes;
+
+struct Where {
+    @builtin(global_invocation_id) id: vec3u,
+    @builtin(num_workgroups) groups: vec3u,
+}
+
+struct Cell { inside: bool, pixel: u32, source: u32, result: u32 }
+
+fn locate(here: Where) -> Cell {
+    let pixel = here.id.y * here.groups.x * GROUP + here.id.x;
+    let plane = job.first + here.id.z * job.step;
+    return Cell(pixel < job.area, pixel, here.id.z * job.area + pixel, plane * job.area + pixel);
+}
+
+// From interleaved channels to a plane of floats for each.
+@compute @workgroup_size(GROUP)
+fn split_channels(here: Where) {
+    let cell = locate(here);
+    if cell.inside {
+        let index = cell.pixel * here.groups.z + here.id.z;
+        let to_a_word = 32u / BITS;
+        let bits = extractBits(image[index / to_a_word], index % to_a_word * BITS, BITS);
+        results[cell.result] = select(f32(bits), bitcast<f32>(bits), BITS == 32u);
+    }
+}
+
+@compute @workgroup_size(GROUP)
+fn add(here: Where) {
+    let cell = locate(here);
+    if cell.inside {
+        results[cell.result] = a[cell.source] + b[cell.source];
+    }
+}
+
+@compute @workgroup_size(GROUP)
+fn subtract(here: Where) {
+    let cell = locate(here);
+    if cell.inside {
+        results[cell.result] = a[cell.source] - b[cell.source];
+    }
+}
+
+@compute @workgroup_size(GROUP)
+fn multiply(here: Where) {
+    let cell = locate(here);
+    if cell.inside {
+        results[cell.result] = a[cell.source] * b[cell.source];
+    }
+}
+
+// Scaled first: the structure tensor holds squares already, and their squares leave f32's range.
+fn hypot(x: f32, y: f32) -> f32 {
+    let scale = max(abs(x) + abs(y), 1e-37);
+    return scale * length(vec2f(x, y) / scale);
+}
+
+@compute @workgroup_size(GROUP)
+fn magnitude(here: Where) {
+    let cell = locate(here);
+    if cell.inside {
+        results[cell.result] = hypot(a[cell.source], b[cell.source]);
+    }
+}
+
+// Of [[a, b], [b, c]], into two planes, the larger first.
+@compute @workgroup_size(GROUP)
+fn eigenvalues(here: Where) {
+    let cell = locate(here);
+    if cell.inside {
+        let xx = a[cell.source];
+        let yy = c[cell.source];
+        let spread = hypot(0.5 * (xx - yy), b[cell.source]);
+        results[cell.result] = 0.5 * (xx + yy) + spread;
+        results[cell.result + job.area] = 0.5 * (xx + yy) - spread;
+    }
+}
