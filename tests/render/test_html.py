@@ -1,6 +1,7 @@
 """The page, in a real browser."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import matrixlog as ml
 from matrixlog.render.html import data
 from matrixlog.render.html.pages import trace_page
 from matrixlog.render.show import Selection
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture(scope="module")
@@ -184,3 +187,47 @@ def test_a_trace_too_large_for_a_page(monkeypatch):
     assert trace._repr_html_() is None
     with pytest.raises(ml.MatrixlogError, match="trace smaller inputs"):
         trace_page(trace.graph, Selection()).html()
+
+
+def test_a_verdict_leads_to_its_cell_and_lines(visit, cli, tmp_path):
+    path = tmp_path / "explain.html"
+    assert cli("explain", f"{EXAMPLES}/pool.py:pool", "--html", path)[0] == 0
+    page = visit(path.read_text("utf-8"))
+    assert "weights[2y .. 2y+1, 2x .. 2x+1]" in page.inner_text("#summary")
+    assert page.locator(".line .badge").all_inner_texts() == ["reduction"] * 2
+    page.locator(".item summary").last.press("Enter")
+    assert "x=0 writes filters[0, 0]" in page.locator(".item[open] pre").inner_text()
+    assert lit(page) == ["for x in range(4):reduction", "filters[y // 2, x // 2] += weights[y, x]"]
+    assert status(page)[0].startswith("filters[0, 0] = 14")
+
+
+def test_a_finding_leads_to_both_sides_and_both_sources(visit, cli, tmp_path):
+    path = tmp_path / "check.html"
+    pair = [f"{EXAMPLES}/pool.py:pool", EXAMPLES / "pool_wrong.wgsl", "--workgroups", "1,1,1"]
+    assert cli("check", *pair, "--html", path)[0] == 1
+    page = visit(path.read_text("utf-8"))
+    assert page.locator(".side h2").all_inner_texts() == ["CPU", "GPU"]
+    cpu, _, gpu, _, *differences = status(page)
+    assert cpu == "CPU: filters[0, 1] = 22, written at pool.py:9"
+    assert gpu.startswith("GPU: filters[0, 1]")
+    assert gpu.endswith("written at pool_wrong.wgsl:9, wrong")
+    assert differences == [
+        "misses weights[0..1, 3] (2 cells)",
+        "also reads weights[0..1, 1] (2 cells)",
+    ]
+    assert [line.split(" +=")[0] for line in lit(page)] == [
+        "filters[y // 2, x // 2]",
+        "filters[id.y * 2 + id.x]",
+    ]
+    cells(page, "filters").hover(position=middle(1, 0))
+    assert "wrong" not in page.inner_text("#status").replace("pool_wrong", "")
+    assert "misses" not in page.inner_text("#status")
+
+
+def test_a_report_without_a_gpu_run_displays_itself_in_a_notebook(visit):
+    launch = ml.Launch(EXAMPLES / "pool.wgsl", workgroups=(1, 1, 1))
+    report = ml.check(pool, launch, np.ones((4, 4), np.int32), np.zeros((2, 2), np.int32))
+    page = visit(report._repr_html_())
+    assert page.inner_text("h1").startswith("FAILED")
+    assert page.locator(".item .badge").first.inner_text() == "layout"
+    assert any("@binding" in line for line in lit(page))

@@ -68,6 +68,8 @@ def graph_data(graph: Graph, arrays: Sequence[str], sources: Sequence[Source]) -
                 "file": files[site.source] if files else -1,
                 "line": site.line,
                 "isInput": site.op == "input",
+                "isMove": site.op in ("copy", "cast", "store", "join"),
+                "isKernelStore": site.op in ("write", "atomic"),
                 "isMerge": site.op == "merge",
                 "isWrite": site.op not in NOT_WRITES,
             }

@@ -49,7 +49,7 @@ function examine({ run, views }) {
     for (let cell = 0; cell < table.length; cell++) table[cell] = needed[cell] ? NEEDED : ahead[cell] * REACHED;
   }
 
-  const site = run.siteOf(write), values = held.map((node) => run.valueText(node, 7));
+  const site = run.placeOfWrite(write), values = held.map((node) => run.valueText(node, 7));
   let text = cellName(array, chosen.cell) + (values.every(Boolean) ? ` = ${values.join(", ")}` : "");
   if (!write) text += ", not written";
   else if (listings[site.file] && site.line) text += `, written at ${listings[site.file].name}:${site.line}`;
@@ -74,7 +74,7 @@ function describe(side, { marks, text }) {
   });
   const isWrong = side.views.some((view) => view.array.name === chosen.name && view.wrong?.[chosen.cell]);
   const head = (sides.length > 1 ? `${side.label}: ` : "") + text + (isWrong ? ", wrong" : "");
-  return lines.length ? `${head}\n  ${lines.join(sides.length > 1 ? "; " : "\n  ")}` : head;
+  return lines.length ? `${head}\n  ${lines.join("\n  ")}` : head;
 }
 
 /** Redraws everything for the chosen cell. `cited` are an item's lines, which then lead. */
@@ -89,7 +89,7 @@ function update(cited = []) {
   });
   const described = answers.flatMap((answer, number) => (answer.text ? [describe(sides[number], answer)] : []));
   byId("status").textContent = described.join("\n") || "Point at a cell.";
-  if (isHeld && described.length) byId("status").append("\n", element("span", "faint", "(held)"));
+  byId("status").classList.toggle("held", isHeld);
   listings.forEach((listing, file) => {
     const inFile = (key) => answers.flatMap((answer) => answer[key]).filter((site) => site.file === file).map((site) => site.line);
     const lines = cited.filter((place) => place[0] === file).map((place) => place[1]);
@@ -156,7 +156,7 @@ async function addSide({ label, run: runData, wrong }) {
   const whole = byId("sides").clientWidth;
   const room = Math.max(160, (data.sides.length > 1 || whole > 600 ? whole / 2 : whole) - 24);
   const views = run.arrays.filter(({ size }) => size).map(
-    (array) => new View(run, array, room, masks.get(array.name), (cell, how) => choose(array.name, cell, how)),
+    (array) => new View(run, array, room, data.sides.length > 1, masks.get(array.name), (cell, how) => choose(array.name, cell, how)),
   );
   const replay = replayControl(run, label);
   if (data.sides.length > 1) replay.prepend(element("h2", "", label));
@@ -171,14 +171,14 @@ function addItem(item) {
   const details = element("details", "item", summary, element("pre", "", item.text));
   details.name = "item";
   const follow = () => {
-    chosen = choiceOf(item.cell);
-    isHeld = Boolean(chosen);
-    update(item.lines);
+    isHeld = Boolean(choiceOf(item.cell));
+    chosen = choiceOf(item.cell) ?? chosen;
+    update([...item.lines, ...item.related]);
   };
   summary.onclick = follow;
   for (const [file, line] of item.lines) listings[file].addBadge(line, badge());
   byId("items").append(details);
-  return { details, follow };
+  return { ...item, details, follow };
 }
 
 function addLegend() {
@@ -191,17 +191,21 @@ function addLegend() {
   }
 }
 
+document.body.classList.toggle("paired", data.sides.length > 1);
 byId("summary").textContent = data.summary;
 byId("notes").append(...data.notes.map((note) => element("li", "", note)));
-byId("files").append(...listings.map((listing) => listing.section));
+byId("files").append(...listings.filter((listing) => listing.name).map((listing) => listing.section));
 for (const side of data.sides) await addSide(side);
 addLegend();
 const items = data.items.map(addItem);
 chosen = choiceOf(data.start);
 update();
-if (items.length && !chosen) {
-  items[0].details.open = true;
-  items[0].follow();
+const trouble = items.find((item) => item.tone !== "good");
+if (trouble) {
+  trouble.details.open = true;
+  trouble.follow();
+  isHeld = false;
+  byId("status").classList.remove("held");
 }
 addEventListener("keydown", (event) => {
   if (event.key !== "Escape") return;

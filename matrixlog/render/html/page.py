@@ -13,8 +13,10 @@ from typing import Any, Literal
 
 from matrixlog.analysis.graph import Graph
 from matrixlog.model.recording import Cell, Mask, Source
-from matrixlog.render.html.data import graph_data, packed
+from matrixlog.render.html.data import PageTooLarge, graph_data, packed
 from matrixlog.render.words import note_text
+
+Tone = Literal["good", "warning", "error"]
 
 _SCRIPTS = ("run.js", "view.js", "listing.js", "page.js")
 
@@ -35,10 +37,12 @@ class Item:
 
     badge: str
     """Stands beside each of the lines too."""
-    tone: Literal["good", "warning", "error"]
+    tone: Tone
     title: str
     text: str = ""
     lines: Sequence[tuple[Source, int]] = ()
+    related: Sequence[tuple[Source, int]] = ()
+    """Lines that are lit too, but get no badge."""
     cell: tuple[str, Cell] | None = None
 
 
@@ -50,6 +54,8 @@ class Page:
     summary: str = ""
     sides: Sequence[Side]
     items: Sequence[Item] = ()
+    remarks: Sequence[str] | None = None
+    """By default, the notes of the first side's recording."""
     start: tuple[str, Cell] | None = None
     """The cell chosen at first."""
 
@@ -69,22 +75,34 @@ class Page:
         template = assets.joinpath("page.html").read_text("utf-8")
         return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], template)
 
-    def framed(self) -> str:
-        """The page in a frame, which keeps a notebook's scripts and styles apart from its own."""
+    def framed(self) -> str | None:
+        """For Jupyter: in a frame, which keeps the notebook's scripts and styles apart.
+
+        None, which asks Jupyter for text instead, if the page is too large.
+        """
+        try:
+            page = self.html()
+        except PageTooLarge:
+            return None
         return (
             f'<iframe title="{html.escape(self.title)}" sandbox="allow-scripts" '
             'style="width:100%;height:600px;border:1px solid #8884;resize:vertical" '
-            f'srcdoc="{html.escape(self.html())}"></iframe>'
+            f'srcdoc="{html.escape(page)}"></iframe>'
         )
 
     def _data(self) -> dict[str, Any]:
         recordings = [side.graph.recording for side in self.sides]
-        cited = [source for item in self.items for source, _ in item.lines]
+        cited = [source for item in self.items for source, _ in (*item.lines, *item.related)]
         sources = list(dict.fromkeys([*(s for r in recordings for s in r.sources), *cited]))
+        notes = [note_text(recordings[0], note) for note in recordings[0].notes]
+
+        def places(lines: Sequence[tuple[Source, int]]) -> list[tuple[int, int]]:
+            return [(sources.index(source), line) for source, line in lines]
+
         return {
             "summary": self.summary,
             "start": self.start,
-            "notes": [note_text(r, note) for r in recordings for note in r.notes],
+            "notes": notes if self.remarks is None else self.remarks,
             "files": [
                 {"name": PurePath(source.path).name, "lines": _lines(source.text)}
                 for source in sources
@@ -98,7 +116,7 @@ class Page:
                 for side in self.sides
             ],
             "items": [
-                vars(item) | {"lines": [(sources.index(s), line) for s, line in item.lines]}
+                vars(item) | {"lines": places(item.lines), "related": places(item.related)}
                 for item in self.items
             ],
         }

@@ -34,12 +34,16 @@ def trace_page(graph: Graph, selection: Selection) -> Page:
         title=graph.recording.name,
         summary=f"{count(len(graph.recording) - 1, 'value')} recorded",
         sides=[Side(graph.recording.device.upper(), graph, list(dict.fromkeys(outputs + others)))],
-        start=_start(graph, outputs[0], selection.at) if outputs else None,
+        start=starting_cell(graph, selection),
     )
 
 
-def _start(graph: Graph, name: str, at: Cell | None) -> tuple[str, Cell] | None:
-    """The cell asked for, or else a written one near the centre."""
+def starting_cell(graph: Graph, selection: Selection) -> tuple[str, Cell] | None:
+    """The cell asked for, or else a written one near the centre of the first output."""
+    outputs = selection.outputs(graph)
+    if not outputs:
+        return None
+    name, at = outputs[0], selection.at
     shape = graph.array(name).shape
     cells = shown_cells(graph, name) if at is None else flat_cell(graph, name, at)
     if not len(cells):

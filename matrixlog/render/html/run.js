@@ -83,6 +83,13 @@ class Run {
     return this.siteOf(node).isWrite ? node : 0;
   }
 
+  /** Where a write was made: in a kernel, if the host only fetched the value from there. */
+  placeOfWrite(write) {
+    let node = write;
+    while (node && this.siteOf(node).isMove) node = this.left[node];
+    return this.siteOf(this.siteOf(node).isKernelStore ? node : write);
+  }
+
   addressesOf(array, cell) {
     return [...array.addresses.subarray(cell * array.parts, (cell + 1) * array.parts)]
       .filter((address) => address >= 0);

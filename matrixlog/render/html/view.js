@@ -37,8 +37,11 @@ function sizedCanvas(className, width, height) {
 }
 
 class View {
-  /** `choose(cell, how)` is called with "point", "click" or "key". `room` is in pixels. */
-  constructor(run, array, room, wrong, choose) {
+  /**
+   * `choose(cell, how)` is called with "point", "click" or "key". `room` is in pixels. A squat view
+   * has its overview beside it, so that several can stand above each other.
+   */
+  constructor(run, array, room, isSquat, wrong, choose) {
     Object.assign(this, { run, array, wrong, choose, x0: 0, y0: 0, layer: 0, cursor: -1 });
     [this.height, this.width] = [1, 1, ...array.shape].slice(-2);
     this.area = this.height * this.width;
@@ -47,11 +50,13 @@ class View {
     this.margin = 8 * String(this.height - 1).length + 6;
     this.showsValues = array.parts === 1 && this.width * 44 + this.margin <= room && this.height <= 8;
     // Cells shrink a little if the whole array then fits.
-    const fitting = Math.floor(Math.min(20, (room - this.margin) / this.width, 400 / this.height));
+    const fitting = Math.floor(Math.min(20, (room - this.margin) / this.width, (isSquat ? 200 : 400) / this.height));
     const side = fitting >= 14 ? fitting : 20;
     [this.cellWidth, this.cellHeight] = this.showsValues ? [44, 34] : [side, side];
-    this.columns = clamp(Math.floor((room - this.margin) / this.cellWidth), 1, this.width);
-    this.rows = fitting >= 14 ? this.height : Math.min(this.height, MOST_ROWS);
+    const isWhole = this.showsValues || fitting >= 14;
+    const aside = isSquat && !isWhole && this.height > 1 ? Math.min(OVERVIEW, Math.floor(room / 3)) : 0;
+    this.columns = clamp(Math.floor((room - aside - this.margin) / this.cellWidth), 1, this.width);
+    this.rows = isWhole ? this.height : Math.min(this.height, isSquat ? 9 : MOST_ROWS);
 
     const caption = element("figcaption", "", element("b", "", array.name), " ");
     caption.append(element("span", "faint", `${array.dtype}[${array.shape}]`));
@@ -59,7 +64,7 @@ class View {
     this.figure.dataset.name = array.name;
     if (this.depth > 1) this.addLayerControl();
     this.addCells();
-    if (this.columns < this.width || this.rows < this.height) this.addOverview(room);
+    if (!isWhole) this.addOverview(aside || Math.min(OVERVIEW, room - this.margin), aside > 0);
   }
 
   addLayerControl() {
@@ -90,15 +95,16 @@ class View {
     canvas.onpointermove = (event) => under(event, "point");
     canvas.onclick = (event) => under(event, "click");
     canvas.onkeydown = (event) => this.press(event);
-    this.figure.append(canvas);
+    this.drawings = element("div", "drawings", canvas);
+    this.figure.append(this.drawings);
   }
 
-  addOverview(room) {
-    const longest = Math.min(OVERVIEW, room - this.margin);
+  addOverview(longest, isAside) {
     const scale = Math.min(6, longest / Math.max(this.width, this.height));
     this.small = [this.width, this.height].map((length) => Math.max(16, Math.round(length * scale)));
     this.overview = sizedCanvas("overview", ...this.small);
-    this.overview.style.marginLeft = `${this.margin}px`;
+    this.overview.style.margin = isAside ? `${RULER}px 0 0 6px` : `6px 0 0 ${this.margin}px`;
+    this.drawings.classList.toggle("aside", isAside);
     const under = (event, how) => {
       const x = Math.floor((event.offsetX / this.small[0]) * this.width);
       const y = Math.floor((event.offsetY / this.small[1]) * this.height);
@@ -106,7 +112,7 @@ class View {
     };
     this.overview.onpointermove = (event) => under(event, "point");
     this.overview.onclick = (event) => under(event, "click");
-    this.figure.append(this.overview);
+    this.drawings.append(this.overview);
   }
 
   cellAt(z, y, x) {
@@ -163,7 +169,7 @@ class View {
   }
 
   markOf(cell) {
-    return MARKS[this.marks[cell] || (this.wrong?.[cell] ? WRONG : 0)];
+    return MARKS[this.wrong?.[cell] && this.marks[cell] < MISSING ? WRONG : this.marks[cell]];
   }
 
   draw() {
