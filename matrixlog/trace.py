@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
+from matrixlog.analysis.explain import Explanation, explain_graph
 from matrixlog.analysis.graph import KINDS, Graph
 from matrixlog.model import saved
+from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.files import StrPath
 from matrixlog.model.recording import Cell, Recording
-from matrixlog.render.html.data import PageTooLarge
 from matrixlog.render.html.pages import trace_page
 from matrixlog.render.show import Selection, show, whole_map
 from matrixlog.render.window import Room
@@ -48,11 +49,7 @@ class Trace:
         return "\n\n".join(block.plain for block in show(self.graph, Selection(), Room()))
 
     def _repr_html_(self) -> str | None:
-        """The explorable page, for Jupyter; None, which asks for text instead, if too large."""
-        try:
-            return trace_page(self.graph, Selection()).framed()
-        except PageTooLarge:
-            return None
+        return trace_page(self.graph, Selection()).framed()
 
     def save(self, path: StrPath) -> None:
         """Writes the trace for `load`, all or nothing.
@@ -61,6 +58,13 @@ class Trace:
         dicts. The text of the traced source files is kept too.
         """
         saved.save(path, self.recording, self.result)
+
+
+def explain(trace: Trace) -> Explanation:
+    """A verdict on each loop, the gather formula of each output, and the work and critical path."""
+    if not isinstance(trace, Trace):
+        raise MatrixlogError(f"explain takes a Trace, not {type(trace).__name__}: use trace first")
+    return explain_graph(trace.graph)
 
 
 def load(path: StrPath) -> Trace:

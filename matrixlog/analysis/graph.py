@@ -1,6 +1,5 @@
 """Which cells depend on which: the queries behind maps, `why` and the checks."""
 
-import difflib
 import operator
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from matrixlog.analysis.passes import downstream, skip
 from matrixlog.analysis.walk import KINDS, Longs, Paths, TooManyPairs, Walker, check_kinds
 from matrixlog.model.errors import MatrixlogError
+from matrixlog.model.names import no_such
 from matrixlog.model.recording import (
     INDEXED_OPS,
     NOT_WRITES,
@@ -58,10 +58,7 @@ class Graph:
     def array(self, name: str) -> Array:
         arrays = self.recording.arrays
         if name not in arrays:
-            close = difflib.get_close_matches(str(name), arrays, n=1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            known = ", ".join(arrays) or "none"
-            raise UnknownArray(f"There is no array {name!r}.{hint} The arrays are: {known}.")
+            raise UnknownArray(no_such("array", name, arrays))
         return arrays[name]
 
     def cell(self, name: str, cell: int | Sequence[int]) -> Cell:

@@ -42,6 +42,7 @@ Ints = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 
 NO_ADDRESS = -1
+SHARED_SCOPE = 2**30
 LENGTH = "len()"
 """The `Site.variable` of a change to a list's or dict's length."""
 INDEXED_OPS = ("load", "store", "merge")
@@ -80,7 +81,10 @@ class Site:
     variable: str = ""
     """The scalar variable that this site assigns, if any."""
     scope: int = 0
-    """Tells apart equally named variables of different functions and callers."""
+    """Tells apart equally named variables of different functions and callers.
+
+    It is 0 for the call itself, and `SHARED_SCOPE` for a variable that several functions assign.
+    """
 
 
 @dataclass(frozen=True, eq=False)

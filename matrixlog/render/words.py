@@ -6,8 +6,9 @@ from pathlib import PurePath
 
 from rich.text import Text
 
+from matrixlog.analysis.explain import Explanation
 from matrixlog.analysis.graph import Graph
-from matrixlog.model.recording import Note, Recording
+from matrixlog.model.recording import Cell, Note, Recording
 
 
 def count(number: int, noun: str) -> str:
@@ -15,18 +16,24 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def paragraph(words: str, width: int, style: str = "") -> Text:
+def cell_name(name: str, cell: Cell | None) -> str:
+    """`a[1, 2]`, or the name alone for a scalar."""
+    return f"{name}[{', '.join(map(str, cell))}]" if cell else name
+
+
+def paragraph(words: str, width: int, style: str = "", indent: int = 0) -> Text:
     lines = textwrap.wrap(
         words,
         max(20, width),
-        subsequent_indent="  ",
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + 2),
         break_long_words=False,
         break_on_hyphens=False,
     )
     return Text("\n".join(lines), style)
 
 
-def note_text(recording: Recording, note: Note) -> str:
+def note_text(recording: Recording | Explanation, note: Note) -> str:
     """`blur.py:12: message (3 times)`."""
     place = ""
     if recording.sources and note.line:
@@ -34,7 +41,7 @@ def note_text(recording: Recording, note: Note) -> str:
     return place + note.message + (f" ({count(note.count, 'time')})" if note.count > 1 else "")
 
 
-def notes(recording: Recording, width: int) -> Text:
+def notes(recording: Recording | Explanation, width: int) -> Text:
     """The recording's notes, one a line; empty if it has none."""
     lines = [f"note: {note_text(recording, note)}" for note in recording.notes]
     return Text("\n").join(paragraph(line, width, "yellow") for line in lines)

@@ -61,12 +61,12 @@ class Flow:
         return self.tape.block(self.tape.variant(site, op), shape, left, right, values=values)
 
     def fold(self, site: int, op: str, nodes: Ints, number: int = Number.FLOAT) -> Ints:
-        """Combine along the last axis, as a tree."""
+        """Combine along the last axis, as a tree of neighbours."""
         if not nodes.shape[-1]:
             return np.zeros(nodes.shape[:-1], np.int32)
         while (count := nodes.shape[-1]) > 1:
-            half = count // 2
-            paired = self.combine(site, op, nodes[..., :half], nodes[..., half : 2 * half], number)
+            pairs = nodes[..., : count - 1 : 2], nodes[..., 1::2]
+            paired = self.combine(site, op, *pairs, number)
             nodes = np.concatenate([paired, nodes[..., -1:]], axis=-1) if count % 2 else paired
         return nodes[..., 0]
 

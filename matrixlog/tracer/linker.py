@@ -85,7 +85,7 @@ def python_versions() -> dict[int, types.FunctionType]:
         exec(compile(tree, inspect.getfile(module), "exec"), scope)
         for name, function in scope.items():
             if isinstance(function, types.FunctionType) and hasattr(module, name):
-                versions[id(getattr(module, name))] = function
+                versions[id(function)] = versions[id(getattr(module, name))] = function
     return versions
 
 
@@ -183,7 +183,7 @@ class Linker:
         else:
             source = tape.source(routine.source)
             tape.sites += [
-                dataclasses.replace(s, source=source, scope=scope) for s in routine.sites
+                dataclasses.replace(s, source=source, scope=s.scope or scope) for s in routine.sites
             ]
         self.contexts.append(context)
         self._bases.append(context.base)

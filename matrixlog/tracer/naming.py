@@ -192,13 +192,15 @@ class Namer:
             addresses = self._settle(argument.on_entry, end, held)
             if argument.always or self._was_used(argument, held[addresses]):
                 add(argument.name, "argument", argument.dtype(), addresses)
+        routines = {scope: c.routine.name for scope, c in enumerate(rt.linker.contexts, 1)}
         for (scope, name), cells in sorted(local.items(), key=lambda item: item[0][0]):
-            if name not in arrays or scope > 1:
-                unique = (
-                    name
-                    if name not in arrays
-                    else f"{rt.linker.contexts[scope - 1].routine.name}.{name}"
-                )
+            # An argument keeps its name, and a helper's variable gives way to its caller's.
+            unique = (
+                f"{routines[scope]}.{name}"
+                if name in arrays and 1 < scope <= len(routines)
+                else name
+            )
+            if unique not in arrays:
                 add(unique, "local", _dtype(rt.locals[scope, name][0]), self._own(cells, held))
         for name, (cells, dtype) in returned.items():
             add(name, "returned", dtype, self._own(cells, held))

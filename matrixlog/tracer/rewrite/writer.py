@@ -2,12 +2,13 @@
 
 import ast
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from matrixlog.model.recording import Site, Source
+from matrixlog.model.recording import SHARED_SCOPE, Site, Source
 from matrixlog.tracer.rewrite.names import Names
 from matrixlog.tracer.tape import NUMBERS
 
@@ -138,6 +139,9 @@ class Writer:
         """Code for the number of a new site here."""
         node = node or self.origin
         site = Site(op, line=getattr(node, "lineno", 0), text=self._text(node), variable=variable)
+        is_global = variable in self.unit.changing_globals and variable not in self.tagged
+        if is_global or variable in self.unit.volatile:
+            site = dataclasses.replace(site, scope=SHARED_SCOPE)
         self.routine.sites.append(site)
         return f"$base + {len(self.routine.sites) - 1}"
 

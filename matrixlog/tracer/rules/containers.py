@@ -209,9 +209,11 @@ def _look_up(call: Call) -> Tagged:
     at = keyed.address(rt, site, table, key[0])
     value = call.run()
     index = rt.tape.join(site, call.tags[0], rt.flow.deep(site, *key))
-    tag = keyed.read(rt, site, at, value, index)
-    if not present:
-        tag = rt.tape.derive(site, "select", value, call.take(2, "default")[1], 0, tag)
+    if present:
+        tag = keyed.read(rt, site, at, value, index)
+    else:
+        absent = rt.tape.derive(site, "contains", False, int(rt.tape.holder[at]), index)
+        tag = rt.tape.derive(site, "select", value, call.take(2, "default")[1], 0, absent)
     if len(table) != size:
         item = (value, call.take(2, "default")[1]) if len(table) > size else (None, 0)
         keyed.changed(rt, site, table, call.tags[0], key, item, len(table) - size, call.control)

@@ -278,16 +278,20 @@ def _extreme(call: Call) -> Tagged:
     tape, op = call.rt.tape, "maximum" if call.function is max else "minimum"
     beats = operator.gt if call.function is max else operator.lt
     items = _stream(call) if len(call.args) < 2 else Items(zip(call.args, call.tags, strict=True))
+    name = f"the {op} so far"
     best: Tagged | None = None
     for item in items.pairs:
         key, tag = keyed_by(call, item)
         tag = tag or (tape.constant(key) if type(key) in NUMBERS else 0)
         if best is None:
-            best, best_key, rivalry = item, key, tag
+            best, best_key = item, key
+            rivalry = tape.node(tape.variant(call.site, "copy", name), tag, 0, 0, NO_ADDRESS, key)
             continue
         if beats(key, best_key):
             best, best_key = item, key
-        rivalry = tape.node(tape.variant(call.site, op), rivalry, tag, 0, NO_ADDRESS, best_key)
+        rivalry = tape.node(
+            tape.variant(call.site, op, name), rivalry, tag, 0, NO_ADDRESS, best_key
+        )
     if best is None:
         call.args[0] = ()
         return _finished(call, call.run(), call.take(None, "default")[1], items)

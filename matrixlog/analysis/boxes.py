@@ -1,0 +1,66 @@
+"""Works out which box of an array each node depends on, without listing the cells.
+
+Listing them is quadratic for a running sum and cubic for a matrix product.
+"""
+
+import numpy as np
+
+from matrixlog.analysis.fitting import coordinates
+from matrixlog.analysis.walk import Longs, Paths
+from matrixlog.model.recording import Ints, Mask, Recording
+
+Box = tuple[int, ...]
+"""The lowest and the highest index along each axis in turn. `RAGGED` is not a box."""
+RAGGED: Box = (-1,)
+
+
+def union(a: Box, b: Box) -> Box:
+    if a is RAGGED or b is RAGGED:
+        return RAGGED
+    differing = [k for k in range(0, len(a), 2) if a[k] != b[k] or a[k + 1] != b[k + 1]]
+    if len(differing) == 1:
+        k = differing[0]
+        if a[k] <= b[k + 1] + 1 and b[k] <= a[k + 1] + 1:
+            return (*a[:k], min(a[k], b[k]), max(a[k + 1], b[k + 1]), *a[k + 2 :])
+    for outer, inner in ((a, b), (b, a)):
+        if all(outer[k] <= inner[k] and inner[k + 1] <= outer[k + 1] for k in differing):
+            return outer
+    return RAGGED
+
+
+def boxes_behind(
+    recording: Recording, paths: Paths, passing: Mask, cell: Ints, shape: tuple[int, ...]
+) -> tuple[Longs, list[Longs], list[Longs]] | None:
+    """For the owners of `paths`: those that reach the source, and their boxes' lows and highs.
+
+    `cell` gives each node's flat cell in the source, or -1. Paths go on through `passing` nodes.
+    None if the cells of some owner make no box.
+    """
+    leaves = np.flatnonzero(cell >= 0)
+    bounds = [
+        axis.tolist() for axis in coordinates(cell[leaves].astype(np.int64), shape) for _ in "lh"
+    ]
+    boxes: list[Box | None] = [None] * len(recording)
+    for node, leaf in zip(leaves.tolist(), zip(*bounds, strict=True), strict=True):
+        boxes[node] = leaf
+    nodes = np.flatnonzero(passing)
+    parents = (
+        column[nodes].tolist() for column in (recording.left, recording.right, recording.control)
+    )
+    for node, left, right, control in zip(nodes.tolist(), *parents, strict=True):
+        box, other = boxes[left], boxes[right]
+        if other:
+            box = union(box, other) if box else other
+        if control and (other := boxes[control]):
+            box = union(box, other) if box else other
+        boxes[node] = box
+
+    found: dict[int, Box] = {}
+    for owner, node in zip(paths.owner.tolist(), paths.node.tolist(), strict=True):
+        if box := boxes[node]:
+            found[owner] = union(found[owner], box) if owner in found else box
+    if RAGGED in found.values():
+        return None
+    owners = sorted(found)
+    table = np.array([found[owner] for owner in owners], np.int64).reshape(-1, 2 * len(shape))
+    return np.array(owners, np.int64), list(table.T[::2]), list(table.T[1::2])

@@ -1,0 +1,269 @@
+"""Finds index expressions that reproduce a relation between cells exactly.
+
+Candidates are guessed from a sample. None is given out before it has been checked on every pair.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from matrixlog.analysis.graph import distinct
+from matrixlog.analysis.walk import Longs
+
+_SAMPLE = 400
+_MAX_OFFSETS = 128
+_MAX_TERMS = 12
+
+_BORDERS: dict[str, Callable[[Longs, int], Longs]] = {
+    "": lambda at, size: at,
+    "clamp": lambda at, size: at.clip(0, size - 1),
+    "wrap": lambda at, size: at % size,
+    "mirror": lambda at, size: size - 1 - abs(at % max(1, 2 * size - 2) - (size - 1)),
+    "reflect": lambda at, size: np.minimum(at % (2 * size), 2 * size - 1 - at % (2 * size)),
+}
+"""What an index outside the array stands for. `mirror` does not repeat the edge; `reflect` does."""
+
+
+def axis_names(rank: int) -> list[str]:
+    if rank == 1:
+        return ["i"]
+    return ["z", "y", "x"][3 - rank :] if rank <= 3 else [f"i{axis}" for axis in range(rank)]
+
+
+def coordinates(flat: Longs, shape: tuple[int, ...]) -> list[Longs]:
+    return [axis.astype(np.int64) for axis in np.unravel_index(flat, shape)] if shape else []
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`constant + factors . features`, where a feature is an axis, or its quotient or remainder."""
+
+    names: tuple[str, ...]
+    factors: tuple[int, ...]
+    constant: int
+    values: Longs
+
+    def shifted(self, offset: int) -> "Affine":
+        return Affine(self.names, self.factors, self.constant + offset, self.values + offset)
+
+    def __str__(self) -> str:
+        text = ""
+        for name, factor in zip(self.names, self.factors, strict=True):
+            if factor:
+                is_alone = factor == 1 and sum(map(bool, (*self.factors, self.constant))) == 1
+                name = name if name.isalnum() or is_alone else f"({name})"
+                text += (
+                    f"{'-' if factor < 0 else '+'}{abs(factor) if abs(factor) > 1 else ''}{name}"
+                )
+        if text.startswith("-") and self.constant > 0:
+            return f"{self.constant}{text}"
+        return (text + f"{self.constant:+}" * bool(self.constant)).removeprefix("+") or "0"
+
+
+class Domain:
+    """The cells of an output that a formula is about, as sorted flat indices."""
+
+    def __init__(self, cells: Longs, shape: tuple[int, ...]) -> None:
+        self.cells, self.shape = cells, shape
+        self.axes, self.names = coordinates(cells, shape), axis_names(len(shape))
+
+    def __str__(self) -> str:
+        """Nothing for the whole array."""
+        size = math.prod(self.shape)
+        if len(self.cells) == size:
+            return ""
+        spans = [(int(axis.min()), int(axis.max())) for axis in self.axes]
+        if math.prod(high - low + 1 for low, high in spans) != len(self.cells):
+            return f"for {len(self.cells):,} of {size:,} cells"
+        limits = zip(self.names, spans, self.shape, strict=True)
+        return "for " + ", ".join(
+            f"{name} = {low}" + f" .. {high}" * (high > low)
+            for name, (low, high), extent in limits
+            if high - low + 1 < extent
+        )
+
+    @cached_property
+    def _sample(self) -> Longs:
+        if len(self.cells) <= _SAMPLE:
+            return np.arange(len(self.cells))
+        return np.random.default_rng(0).integers(len(self.cells), size=_SAMPLE)
+
+    def _steps(self, values: Longs, axis: int, stride: int) -> list[int]:
+        """The likeliest changes of `values` for a move of `stride` along an axis."""
+        at = self._sample
+        at = at[self.axes[axis][at] + stride < self.shape[axis]]
+        for multiple in (1, 2, 3, 4):  # Only every other cell may have been written.
+            wanted = self.cells[at] + multiple * stride * math.prod(self.shape[axis + 1 :])
+            found = np.searchsorted(self.cells, wanted).clip(max=len(self.cells) - 1)
+            exists = self.cells[found] == wanted
+            exists &= self.axes[axis][found] == self.axes[axis][at] + multiple * stride
+            if exists.any():
+                return _commonest((values[found] - values[at])[exists] // multiple, 2)
+        return [0, 1, -1] if np.ptp(self.axes[axis]) else [0]
+
+    def _period(self, values: Longs, axis: int) -> int:
+        """After how many cells along an axis `values` first change their step, or 0."""
+        others = [other == other[0] for k, other in enumerate(self.axes) if k != axis]
+        line = np.flatnonzero(np.logical_and.reduce([np.ones(len(values), bool), *others]))
+        steps = np.diff(values[line])
+        breaks = np.flatnonzero(steps != steps[:1])
+        return int(self.axes[axis][line[breaks[0] + 1]]) if len(breaks) else 0
+
+    def guesses(self, values: Longs, split: bool = False) -> Iterator[Affine]:
+        """Affine functions that agree with `values` in many cells. `split` allows `i//k` and `i%k`."""
+        names, features, options = [], [], []
+        for axis, (name, column) in enumerate(zip(self.names, self.axes, strict=True)):
+            period = self._period(values, axis) if split else 0
+            names += [f"{name}//{period}", f"{name}%{period}"] if period else [name]
+            features += np.divmod(column, period) if period else [column]
+            options += [self._steps(values, axis, period)] if period else []
+            options.append(self._steps(values, axis, 1))
+        for factors in itertools.islice(itertools.product(*options), 16):
+            line = sum(
+                (f * x for f, x in zip(factors, features, strict=True) if f), np.zeros_like(values)
+            )
+            for constant in _commonest((values - line)[self._sample], 2):
+                yield Affine(tuple(names), factors, constant, line + constant)
+
+
+def _commonest(values: Longs, count: int) -> list[int]:
+    found, counts = np.unique(values, return_counts=True)
+    return [int(value) for value in found[np.argsort(-counts, kind="stable")[:count]]]
+
+
+def _bordered(border: str, text: str) -> str:
+    return f"{border}({text})" if border else text
+
+
+def fit_span(domain: Domain, low: Longs, high: Longs, size: int, step: int = 1) -> str | None:
+    """The text for "from `low` to `high`" along an axis of `size`."""
+    is_point = np.array_equal(low, high)
+    for split, border in itertools.product((False, True), _BORDERS if is_point else ("", "clamp")):
+        ends = [
+            next(
+                (
+                    g
+                    for g in domain.guesses(end, split)
+                    if np.array_equal(_BORDERS[border](g.values, size), end)
+                ),
+                None,
+            )
+            for end in ((low,) if is_point else (low, high))
+        ]
+        if all(ends):
+            return _bordered(border, " .. ".join(map(str, ends)) + f" step {step}" * (step > 1))
+    return None
+
+
+def fit_boxes(
+    domain: Domain,
+    lows: list[Longs],
+    highs: list[Longs],
+    shape: tuple[int, ...],
+    steps: list[int] | None = None,
+) -> list[str] | None:
+    spans = [
+        fit_span(domain, *axis)
+        for axis in zip(lows, highs, shape, steps or [1] * len(shape), strict=True)
+    ]
+    return None if None in spans else [span for span in spans if span]
+
+
+class Relation:
+    """Pairs of an output's flat cell and a source's, unique and sorted."""
+
+    def __init__(self, keys: Longs, out_shape: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        """A key is `output cell * source size + source cell`."""
+        self.keys, self.shape, self.size = distinct(keys), shape, max(1, math.prod(shape))
+        owners, cells = np.divmod(self.keys, self.size)
+        self.firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+        self.counts = np.diff(self.firsts, append=len(owners))
+        self.domain = Domain(owners[self.firsts], out_shape)
+        self.axes = coordinates(cells, shape)
+        self.lows = [np.minimum.reduceat(axis, self.firsts) for axis in self.axes]
+        self.highs = [np.maximum.reduceat(axis, self.firsts) for axis in self.axes]
+
+    def fit(self) -> list[list[str]] | None:
+        """Terms, each with a text for each axis, whose union is the relation."""
+        box = self.fit_box()
+        return [box] if box is not None else self._fit_stencil()
+
+    def fit_box(self) -> list[str] | None:
+        extents = [high - low for low, high in zip(self.lows, self.highs, strict=True)]
+        steps = [1] * len(extents)
+        if not (math.prod(extent + 1 for extent in extents) == self.counts).all():  # type: ignore[union-attr]
+            if self.counts.max() < 3:  # Any two cells are evenly spaced.
+                return None
+            steps = [
+                max(1, int(np.gcd.reduce(axis - np.repeat(low, self.counts))))
+                for axis, low in zip(self.axes, self.lows, strict=True)
+            ]
+            volume = math.prod(
+                extent // step + 1 for extent, step in zip(extents, steps, strict=True)
+            )
+            if not np.all(volume == self.counts):
+                return None
+        return fit_boxes(self.domain, self.lows, self.highs, self.shape, steps)
+
+    def _fit_stencil(self) -> list[list[str]] | None:
+        """The same offsets around a point that moves with the output's cell."""
+        if self.counts.max() > _MAX_OFFSETS:
+            return None
+        # The fullest and most compact neighbourhood is one that no border has touched.
+        spread = sum(high - low for low, high in zip(self.lows, self.highs, strict=True))
+        model = int(np.lexsort((spread, -self.counts))[0])
+        around = slice(self.firsts[model], self.firsts[model] + self.counts[model])
+        choices = [
+            {guess.factors: guess for guess in self.domain.guesses(low)}.values()
+            for low in self.lows
+        ]
+        for anchors in itertools.islice(itertools.product(*choices), 8):
+            offsets = [
+                axis[around] - anchor.values[model]
+                for axis, anchor in zip(self.axes, anchors, strict=True)
+            ]
+            points = [
+                anchor.values[:, None] + offset
+                for anchor, offset in zip(anchors, offsets, strict=True)
+            ]
+            for border, place in _BORDERS.items():
+                placed = [place(at, size) for at, size in zip(points, self.shape, strict=True)]
+                if self._equals(placed):
+                    crossed = [(at != raw).any() for at, raw in zip(placed, points, strict=True)]
+                    return _stencil_terms(anchors, offsets, [border * bool(c) for c in crossed])
+        return None
+
+    def _equals(self, points: list[Longs]) -> bool:
+        """Whether these points, less those outside the array, are the relation."""
+        inside = np.logical_and.reduce(
+            [(at >= 0) & (at < size) for at, size in zip(points, self.shape, strict=True)]
+        )
+        if inside.sum() < len(self.keys):
+            return False
+        cells = np.ravel_multi_index(points, self.shape, mode="clip")
+        return np.array_equal(
+            distinct((self.domain.cells[:, None] * self.size + cells)[inside]), self.keys
+        )
+
+
+def _stencil_terms(
+    anchors: tuple[Affine, ...], offsets: list[Longs], borders: list[str]
+) -> list[list[str]] | None:
+    spans = [(int(offset.min()), int(offset.max())) for offset in offsets]
+    if math.prod(high - low + 1 for low, high in spans) == len(offsets[0]):
+        rows = [[sorted(set(span)) for span in spans]]
+    elif len(offsets[0]) <= _MAX_TERMS:
+        rows = [[[int(at)] for at in point] for point in zip(*offsets, strict=True)]
+    else:
+        return None
+    return [
+        [
+            _bordered(border, " .. ".join(str(anchor.shifted(end)) for end in ends))
+            for anchor, ends, border in zip(anchors, row, borders, strict=True)
+        ]
+        for row in rows
+    ]

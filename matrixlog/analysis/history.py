@@ -1,0 +1,95 @@
+"""What happened to each variable and cell over a whole run."""
+
+from functools import cached_property
+
+import numpy as np
+
+from matrixlog.analysis.graph import Graph
+from matrixlog.model.recording import INDEXED_OPS, LENGTH, NOT_WRITES, Cell, Ints, Mask, Site
+
+NEVER = np.iinfo(np.int32).max
+NOWHERE = -1
+
+
+class History:
+    """A *place* is an address, or (below -1) a scalar variable."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.recording = graph, graph.recording
+        recording = self.recording
+        self.columns = (recording.left, recording.right, recording.control)
+        self.is_merge = recording.nodes_with(["merge"])
+        self.has_merges = bool(self.is_merge.any())
+        given = recording.sites_with(set(NOT_WRITES) - {"merge"})
+        given[0] = True
+        self.is_given = given[recording.site]
+        """Constants, and cells as they were first seen. Their place on the tape means nothing."""
+
+    def origin(self, nodes: Ints) -> Ints:
+        return self.graph.origin[nodes] if self.has_merges else nodes
+
+    @cached_property
+    def place(self) -> Ints:
+        recording, ids = self.recording, dict[tuple[int, str], int]()
+        of_site = [
+            -2 - ids.setdefault((site.scope, site.variable), len(ids))
+            if site.variable and site.op != "gap"
+            else NOWHERE
+            for site in recording.sites
+        ]
+        variable = np.array(of_site, np.int32)[recording.site]
+        return np.where(recording.address >= 0, recording.address, variable)
+
+    @cached_property
+    def next_write(self) -> Ints:
+        """For each node with a place, the node that next wrote there, or `NEVER`."""
+        nodes = np.flatnonzero((self.place != NOWHERE) & ~self.is_merge)
+        # One key for place and time: a plain sort is several times quicker than a stable argsort.
+        keys = np.sort(self.place[nodes].astype(np.int64) << 32 | nodes)
+        order, same = keys.astype(np.int32), keys[1:] >> 32 == keys[:-1] >> 32
+        following = np.full(len(self.recording), NEVER, np.int32)
+        following[order[:-1][same]] = order[1:][same]
+        return following
+
+    @cached_property
+    def last_use(self) -> Ints:
+        """For each node, the last that read it. The caller reads the arguments and the result."""
+        recording = self.recording
+        last = np.zeros(len(recording), np.int32)
+        readers = np.arange(len(recording), dtype=np.int32)
+        # Naming the local arrays at the end makes nodes too, which are no uses.
+        at_end = np.array([site.scope == 0 for site in recording.sites])[recording.site]
+        reads_left = ~self.is_merge & ~(at_end & recording.nodes_with(["join"]))
+        for column, reads in zip(self.columns, (reads_left, ~at_end, ~at_end), strict=True):
+            np.maximum.at(last, self.origin(column), readers * reads)
+        for array in recording.arrays.values():
+            if array.role != "local":
+                last[self.origin(recording.final[array.addresses])] = NEVER
+        return last
+
+    @cached_property
+    def is_steered(self) -> Mask:
+        """For each node, whether it has an index, or is or is under a branch, from the data."""
+        recording, from_data = self.recording, self.graph.from_data
+        by_index = recording.nodes_with(INDEXED_OPS) & from_data[recording.right]
+        by_branch = recording.nodes_with(["branch"]) & from_data
+        steered: Mask = by_index | by_branch | from_data[recording.control]
+        return steered
+
+    def name(self, node: int) -> tuple[str, Cell | None]:
+        """The variable that holds a node, and for an array the cell."""
+        site, address = self.recording.site_of(node), int(self.recording.address[node])
+        if site.variable == LENGTH:
+            return _length_name(site), None
+        if address >= 0 and (located := self.graph.locate(address)):
+            return located[0], located[1] or None
+        if site.variable.startswith("."):
+            return site.text.partition(site.variable)[0] + site.variable, None
+        if address >= 0 and site.op == "store" and "[" in site.text:
+            return site.text.partition("[")[0], None
+        return site.variable or f"`{site.text}`", None
+
+
+def _length_name(site: Site) -> str:
+    owner = site.text.partition("(")[0].rpartition(".")[0] or site.text.partition("[")[0]
+    return f"len({owner})" if owner.replace(".", "").isidentifier() else "the list's length"

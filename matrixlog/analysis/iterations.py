@@ -1,0 +1,131 @@
+"""One loop's part of a recording: its nodes by iteration, and the edges between iterations."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.analysis.history import History
+from matrixlog.model.recording import Ints, Loop, Mask
+
+LEFT, RIGHT, CONTROL = range(3)
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Readers, the nodes that they took as parents, and those that really made the values."""
+
+    reader: Ints
+    parent: Ints
+    origin: Ints
+    slot: Ints
+
+    def __getitem__(self, keep: Mask) -> "Edges":
+        return Edges(self.reader[keep], self.parent[keep], self.origin[keep], self.slot[keep])
+
+    def __len__(self) -> int:
+        return len(self.reader)
+
+
+class Schedule:
+    """Tells in which iteration and execution of a loop a node was made."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.first = (np.cumsum(loop.counts) - loop.counts).astype(np.int32)
+        """For each execution, its first iteration."""
+        self.execution = np.repeat(np.arange(len(loop.counts), dtype=np.int32), loop.counts)
+        """For each iteration, its execution."""
+        self.stops = np.append(loop.starts[1:], np.int32(0))
+        self.stops[self.first + loop.counts - 1] = loop.ends
+
+    def iteration_of(self, nodes: Ints) -> Ints:
+        """Meaningful only for nodes that the loop `contains`."""
+        return (np.searchsorted(self.loop.starts, nodes, side="right") - 1).astype(np.int32)
+
+    def contains(self, nodes: Ints) -> Mask:
+        iteration = self.iteration_of(nodes)
+        return (iteration >= 0) & (nodes < self.stops[iteration])
+
+    def position_of(self, nodes: Ints) -> NDArray[np.int64]:
+        """For a loop over ranges, the loop variable at each node, in units of the step."""
+        iteration = self.iteration_of(nodes)
+        execution = self.execution[iteration]
+        start, step = self.loop.ranges[execution].T
+        positions: NDArray[np.int64] = start // step + iteration - self.first[execution]
+        return positions
+
+    def label(self, iteration: int) -> str:
+        """`i=3` for a loop over a range, or else `iteration 3`, counting from 0."""
+        execution = self.execution[iteration]
+        ordinal = iteration - int(self.first[execution])
+        start, step = self.loop.ranges[execution].tolist()
+        if step and self.loop.variable.isidentifier() and self.loop.variable != "_":
+            return f"{self.loop.variable}={start + step * ordinal}"
+        return f"iteration {ordinal}"
+
+
+class Iterations(Schedule):
+    """The arrays here have one entry for each node of the loop."""
+
+    def __init__(self, history: History, loop: Loop) -> None:
+        super().__init__(loop)
+        self.history, self.recording = history, history.recording
+        self._sizes = self.stops - loop.starts
+        begins = loop.starts[self.first]
+        sizes = loop.ends - begins
+        offsets = np.repeat(begins - (np.cumsum(sizes) - sizes).astype(np.int32), sizes)
+        self.nodes = offsets + np.arange(len(offsets), dtype=np.int32)
+        self.begin = np.repeat(begins, sizes)
+        """The first node of the node's execution."""
+        self.end = np.repeat(loop.ends, sizes)
+        self.start = np.repeat(loop.starts, self._sizes)
+        """The first node of the node's iteration."""
+        is_one_piece = not len(offsets) or offsets[0] == offsets[-1]
+        self.part = slice(begins[0], begins[0] + len(offsets)) if is_one_piece else self.nodes
+        """Indexes a whole column; a slice where possible, which copies nothing."""
+        self.site = self.recording.site[self.part]
+        self.parents = [column[self.part] for column in history.columns]
+
+    @cached_property
+    def iteration(self) -> Ints:
+        return np.repeat(np.arange(len(self._sizes), dtype=np.int32), self._sizes)
+
+    @cached_property
+    def stop(self) -> Ints:
+        """The node after the last of the node's iteration."""
+        return np.repeat(self.stops, self._sizes)
+
+    @cached_property
+    def inside(self) -> list[Mask]:
+        """For each slot, whether the parent was made in the same execution."""
+        is_given = self.history.is_given
+        return [(parent >= self.begin) & ~is_given[parent] for parent in self.parents]
+
+    def index_of(self, nodes: Ints) -> Ints:
+        """Where nodes of the loop are in the arrays here."""
+        if isinstance(self.part, slice):
+            return nodes - np.int32(self.part.start)
+        return np.searchsorted(self.nodes, nodes).astype(np.int32)
+
+    def edges(self, masks: list[Mask]) -> Edges:
+        """The edges that `masks` pick, one mask a slot."""
+        picked = [np.flatnonzero(mask) for mask in masks]
+        parent = np.concatenate([p[at] for p, at in zip(self.parents, picked, strict=True)])
+        slot = np.repeat(np.arange(3, dtype=np.int32), list(map(len, picked)))
+        return Edges(self.nodes[np.concatenate(picked)], parent, self.history.origin(parent), slot)
+
+    def reads(self, edges: Edges) -> Mask:
+        """Whether each edge is a read. A merge passes its variable on without reading it."""
+        return ~(self.history.is_merge[edges.reader] & (edges.slot == LEFT))
+
+    @cached_property
+    def carried(self) -> Edges:
+        """The reads of a value that an earlier iteration of the same execution made."""
+        masks = [(parent < self.start) & (parent >= self.begin) for parent in self.parents]
+        if self.history.has_merges:  # A merge in this iteration may hold an earlier one's value.
+            origins = map(self.history.origin, self.parents)
+            masks = [(origin < self.start) & (origin >= self.begin) for origin in origins]
+        edges = self.edges(masks)
+        return edges[self.reads(edges) & ~self.history.is_given[edges.origin]]

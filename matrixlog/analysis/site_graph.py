@@ -1,0 +1,176 @@
+"""A loop's dependences between sites instead of nodes, which is small enough to reason about."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from matrixlog.analysis.graph import distinct
+from matrixlog.analysis.iterations import Edges, Iterations
+from matrixlog.model.recording import Ints, Recording
+
+_CARRYING = {"copy", "cast", "load", "store"}
+
+
+class SiteGraph:
+    def __init__(self, loop: Iterations, flow: Edges) -> None:
+        """`flow` holds the loop's carried reads, without those of branches."""
+        self.loop = loop
+        recording, history = loop.recording, loop.history
+        self.feeds: dict[tuple[int, int], set[int]] = defaultdict(set)
+        """By site and slot, the sites whose nodes are read there within one execution."""
+        self.steady: set[int] = set()
+        """The sites of counters."""
+        is_branch = recording.sites_with(["branch"])
+        for slot, (parent, inside) in enumerate(zip(loop.parents, loop.inside, strict=True)):
+            producer = recording.site[parent]
+            # That an earlier iteration did not leave the loop is judged apart.
+            keep = inside & ~(is_branch[producer] & (parent < loop.start))
+            self._add(loop.site[keep], slot, producer[keep])
+
+        # What was read from an earlier iteration might as well have come from the site that
+        # replaces it in this one. So a first value set by other code still belongs to its fold.
+        successor = history.next_write[flow.origin]
+        updates = successor < loop.stop[loop.index_of(flow.reader)]
+        self.producer = recording.site[flow.parent]
+        """For each edge of `flow`, the site that it stands for."""
+        self._add(
+            recording.site[flow.reader[updates]],
+            flow.slot[updates],
+            recording.site[successor[updates]],
+        )
+
+        self.components = list(_components(self._inputs()))
+        """The strongly connected components, each after those that feed it."""
+        self.component = np.full(len(recording.sites), -1)
+        for number, sites in enumerate(self.components):
+            self.component[list(sites)] = number
+        closes = (
+            self.component[recording.site[flow.reader]]
+            == self.component[recording.site[np.where(updates, successor, 0)]]
+        )
+        self.producer[closes] = recording.site[successor[closes]]
+        reader = recording.site[flow.reader]
+        closed = self.component[reader] == self.component[self.producer]
+        for number in distinct(self.component[reader[closed]]).tolist():
+            while self.components[number] and self._absorb_update(number):
+                pass
+        self.in_cycle = self.component[reader] == self.component[self.producer]
+        """For each edge of `flow`, whether the value read goes into its own next value."""
+        self.is_cyclic = np.isin(self.component, distinct(self.component[reader[self.in_cycle]]))
+        self.cyclic = set(np.flatnonzero(self.is_cyclic).tolist())
+
+    def _absorb_update(self, number: int) -> bool:
+        """Let a cycle take in a statement that goes on with the same fold in the same cells.
+
+        In `f[i] += x; f[j] -= x` the values may only ever pass from the second to the first.
+        """
+        loop, recording = self.loop, self.loop.recording
+        own = self.components[number]
+        ops = {_family(recording.sites[site].op) for site in own}
+        for (site, slot), producers in list(self.feeds.items()):
+            if site in own or not producers & own:
+                continue
+            at = np.flatnonzero((loop.site == site) & loop.inside[slot])
+            at = at[self.component[recording.site[loop.parents[slot][at]]] == number]
+            writes = loop.history.next_write[loop.history.origin(loop.parents[slot][at])]
+            if not len(at) or (writes >= loop.stop[at]).any() or np.ptp(recording.site[writes]):
+                continue
+            path = _update_path(recording, int(writes[0]), int(loop.nodes[at[0]]))
+            if path and {_family(recording.sites[step].op) for step in path} <= ops | _CARRYING:
+                for other in {int(self.component[step]) for step in path} - {number}:
+                    own |= self.components[other]
+                    self.components[other] = set()
+                self.component[list(own)] = number
+                return True
+        return False
+
+    def _add(self, consumers: Ints, slots: Ints | int, producers: Ints) -> None:
+        count = len(self.loop.recording.sites)
+        keys = (consumers.astype(np.int64) * 3 + slots) * count + producers
+        found = np.flatnonzero(np.bincount(keys)) if count < 512 else distinct(keys)
+        for key in found.tolist():
+            self.feeds[divmod(key // count, 3)].add(key % count)
+
+    def _inputs(self) -> dict[int, set[int]]:
+        inputs: dict[int, set[int]] = defaultdict(set)
+        for (site, _), producers in self.feeds.items():
+            inputs[site] |= producers
+        return dict(inputs)
+
+    def behind(
+        self, operands: Iterable[tuple[int, int]], own: set[int]
+    ) -> Iterator[tuple[int, int]]:
+        """These operands (site and slot) and all that feed them, short of counters and `own`."""
+        stack, seen = list(operands), own | self.steady
+        while stack:
+            operand = stack.pop()
+            yield operand
+            for site in self.feeds.get(operand, set()) - seen:
+                seen.add(site)
+                stack += [(site, slot) for slot in range(3)]
+
+    def varies(self, operands: Iterable[tuple[int, int]], own: set[int] | None = None) -> bool:
+        """Whether the operands take different data in different iterations of an execution."""
+        loop, own = self.loop, own or set()
+        from_data = loop.history.graph.from_data
+        for site, slot in self.behind(operands, own):
+            at = np.flatnonzero(loop.site == site)
+            parent = loop.parents[slot][at]
+            inside = loop.inside[slot][at] & from_data[parent]
+            if loop.recording.sites[site].op == "gap" or (
+                inside.any() and self.feeds[site, slot] & (self.cyclic - self.steady - own)
+            ):
+                return True
+            at = at[~loop.inside[slot][at] & from_data[parent]]
+            parent, begin = loop.parents[slot][at], loop.begin[at]
+            if ((parent[1:] != parent[:-1]) & (begin[1:] == begin[:-1])).any():
+                return True
+        return False
+
+
+def _family(op: str) -> str:
+    return {"subtract": "add", "divide": "multiply"}.get(op, op)
+
+
+def _update_path(recording: Recording, write: int, reader: int, steps: int = 5) -> list[int]:
+    """The sites from a write back to the read that it updates; empty if it does not."""
+    site = int(recording.site[write])
+    if write == reader:
+        return [site]
+    if steps and write > reader:
+        for column in (recording.left, recording.right):
+            if rest := _update_path(recording, int(column[write]), reader, steps - 1):
+                return [site, *rest]
+    return []
+
+
+def _components(inputs: dict[int, set[int]]) -> Iterator[set[int]]:
+    """Tarjan's algorithm, without recursion."""
+    low: dict[int, int] = {}
+    done, path = set[int](), list[int]()
+    for root in inputs:
+        if root in low:
+            continue
+        low[root] = len(low)
+        path.append(root)
+        stack = [(root, low[root], iter(inputs[root]))]
+        while stack:
+            site, number, pending = stack[-1]
+            for other in pending:
+                if other not in low:
+                    low[other] = len(low)
+                    path.append(other)
+                    stack.append((other, low[other], iter(inputs.get(other, ()))))
+                    break
+                if other not in done:
+                    low[site] = min(low[site], low[other])
+            else:
+                stack.pop()
+                if low[site] < number:
+                    low[stack[-1][0]] = min(low[stack[-1][0]], low[site])
+                    continue
+                component = set(path[path.index(site) :])
+                del path[-len(component) :]
+                done |= component
+                yield component
