@@ -1,9 +1,9 @@
 // Searches a KD-tree. A query reads the tree and writes only its own row, so each is an invocation.
 // Queries run in leaf order, so that the invocations of a subgroup walk the same nodes.
+// The host adds the consts K, and FOURS, which is K / 4 rounded up.
 const WIDTH = 64u;
 const NONE = 0xffffffffu;
 override LEAF = 8u;
-override K = 16u;
 override WITH_DISTANCES = true;
 
 struct Search {
@@ -59,13 +59,13 @@ fn locate(@builtin(global_invocation_id) id: vec3u) {
     homes[id.x] = node - search.first_leaf;
 }
 
-// The nearest so far, sorted, four to a vector. All loops over them have constant bounds, so a GPU
-// keeps the K entries in registers and drops the rest.
-var<private> best_distances: array<vec4u, 16>;
-var<private> best_indices: array<vec4u, 16>;
+// The nearest so far, sorted, four to a vector. Every index into them is a constant, so a GPU
+// keeps them in registers.
+var<private> best_distances: array<vec4u, FOURS>;
+var<private> best_indices: array<vec4u, FOURS>;
 
 fn worst() -> Rank {
-    let last = K - 1u;
+    const last = K - 1u;
     return Rank(best_distances[last / 4u][last % 4u], best_indices[last / 4u][last % 4u]);
 }
 
@@ -73,7 +73,7 @@ fn insert(candidate: Rank) {
     let distance = vec4(candidate.x);
     let index = vec4(candidate.y);
     var carried = candidate;
-    for (var four = 0u; four < (K + 3u) / 4u; four++) {
+    for (var four = 0u; four < FOURS; four++) { // Unrolled.
         let d = best_distances[four];
         let i = best_indices[four];
         let moves = (distance < d) | ((distance == d) & (index < i));
@@ -105,7 +105,7 @@ fn find_nearest(@builtin(global_invocation_id) id: vec3u) {
     let row = order[id.x];
     let query = query_at(row);
     let skipped = select(search.first_self + row, NONE, search.first_self == NONE);
-    for (var four = 0u; four < (K + 3u) / 4u; four++) {
+    for (var four = 0u; four < FOURS; four++) { // Unrolled.
         best_distances[four] = vec4(NONE);
         best_indices[four] = vec4(NONE);
     }
@@ -133,7 +133,7 @@ fn find_nearest(@builtin(global_invocation_id) id: vec3u) {
         }
     }
 
-    for (var four = 0u; four < (K + 3u) / 4u; four++) {
+    for (var four = 0u; four < FOURS; four++) { // Unrolled.
         let d = best_distances[four];
         let i = best_indices[four];
         let at = row * K + 4u * four;

@@ -54,8 +54,9 @@ class Tree:
         """
         count, k = indices.shape
         asked = self._points if queries is None else queries
-        module = shader("knn/search.wgsl", BATCH_WGSL)
-        find = module.entry("find_nearest", LEAF=LEAF, K=k, WITH_DISTANCES=distances is not None)
+        sizes = f"const K = {k}u;\nconst FOURS = {ceil_div(k, 4)}u;"
+        module = shader("knn/search.wgsl", BATCH_WGSL, generated=sizes)
+        find = module.entry("find_nearest", LEAF=LEAF, WITH_DISTANCES=distances is not None)
         for run in batches(count, 4 * max(k, 3)):
             size = run.stop - run.start
             search = {
