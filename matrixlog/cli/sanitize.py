@@ -12,16 +12,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from rich.text import Text
-
 from matrixlog.cli import CLEAN, COULD_NOT_RUN, FOUND_ERRORS
 from matrixlog.cli.output import Output
 from matrixlog.gpu.sanitize import report
 from matrixlog.model.errors import MatrixlogError
-from matrixlog.model.findings import Finding
-from matrixlog.model.recording import Source
+from matrixlog.model.evidence import Evidence
+from matrixlog.render.report import _statement
 from matrixlog.render.words import count, paragraph
-from matrixlog.wgsl.lexer import Text as WgslText
 
 EXAMPLE = "matrixlog sanitize simulate.py --steps 3"
 
@@ -82,7 +79,7 @@ def _problem(summary: report.Summary, status: int) -> str:
 
 def _print(summary: report.Summary, errors: int, output: Output) -> None:
     for source, finding in summary.findings:
-        output.print(_finding(source, finding, output.width))
+        output.print(_statement(Evidence(**vars(finding), source=source), output.width))
         output.print()
     for gap in summary.gaps:
         output.print(paragraph(f"not checked: {gap}", output.width, "yellow"))
@@ -91,17 +88,3 @@ def _print(summary: report.Summary, errors: int, output: Output) -> None:
         f"{count(errors, 'error')} and {count(len(summary.findings) - errors, 'warning')} "
         f"in {dispatches}; accesses checked: {summary.accesses:,}"
     )
-
-
-def _finding(source: Source, finding: Finding, width: int) -> Text:
-    subject = f" on `{finding.array}`" if finding.array else ""
-    heading = Text.assemble(
-        (
-            f"{finding.severity}: {finding.kind}",
-            "bold red" if finding.severity == "error" else "yellow",
-        ),
-        f"{subject} in {source.path} ({count(finding.count, 'time')})",
-    )
-    lines = WgslText(source.text).lines
-    quoted = [Text(f"  {line:>4} | {lines[line - 1].rstrip()[:width]}") for line in finding.lines]
-    return Text("\n").join([heading, *quoted, paragraph(f"  {finding.message}", width)])

@@ -49,10 +49,6 @@ class Text:
     def _line_starts(self) -> list[int]:
         return [0, *(match.end() for match in _LINE_BREAK.finditer(self.text))]
 
-    @property
-    def lines(self) -> list[str]:
-        return _LINE_BREAK.split(self.text)
-
     def line(self, offset: int) -> int:
         return bisect_right(self._line_starts, offset)
 

@@ -134,7 +134,7 @@ def test_textures_are_named_and_kernels_are_checked_too(sanitize):
     status, out, _ = sanitize(TEXTURE + kernel, options=())
     assert status == 1
     assert "`picture` (line 2)" in out
-    assert "6 |     cells[id.x] = next + 1u;" in out
+    assert "6 | cells[id.x] = next + 1u;" in out
     assert "1 error and 0 warnings in 2 dispatches" in out
 
 

@@ -124,8 +124,8 @@ def _module(device: Any, *, code: str | bytes, label: str = "", **_: Any) -> Mod
     frame = inspect.currentframe()
     while frame and frame.f_back and frame.f_code.co_filename.startswith(libraries):
         frame = frame.f_back
-    place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else "?"
-    return Module(code, f"the shader {f'{label!r} ' if label else ''}made at {place}")
+    place = f"{os.path.basename(frame.f_code.co_filename)} line {frame.f_lineno}" if frame else "?"
+    return Module(code, f"<{label.replace('/', ' ') or 'shader'} from {place}>")
 
 
 def _group_layout(device: Any, *, entries: Any, **_: Any) -> dict[int, dict[str, Any]]:
