@@ -32,9 +32,9 @@ def test_functions_win_over_modules_of_the_same_name(first):
         "import matrixlog.trace, matrixlog.check\n"
         "from matrixlog.trace import Trace\n"
         "from matrixlog import trace, check\n"
-        "print({type(f).__name__ for f in (trace, check, ml.trace, ml.check, ml.explain)})"
+        "print({callable(f) for f in (trace, check, ml.trace, ml.check, ml.explain)})"
     )
-    assert python(code) == "{'function'}"
+    assert python(code) == "{True}"
 
 
 def test_every_public_name_loads():
