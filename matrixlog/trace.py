@@ -64,6 +64,8 @@ def explain(trace: Trace) -> Explanation:
     """A verdict on each loop, the gather formula of each output, and the work and critical path."""
     if not isinstance(trace, Trace):
         raise MatrixlogError(f"explain takes a Trace, not {type(trace).__name__}: use trace first")
+    if trace.recording.device != "cpu":
+        raise MatrixlogError("explain is about Python loops; for a kernel use show or why")
     return explain_graph(trace.graph)
 
 

@@ -58,7 +58,6 @@ class FormulaFinder:
         owner = np.full(len(recording.final) + 1, -1, np.int32)
         for number, name in reversed(list(enumerate(self.names))):
             owner[arrays[name].addresses] = number
-        owner[0] = -1
         self.array_of = owner[recording.address]
         """For each node, the first array of `names` that holds it, or -1."""
         visible = sum(array.role != "local" for array in arrays.values())
@@ -124,7 +123,7 @@ class _Output:
         finder, recording = self.finder, self.recording
         is_change = ~recording.nodes_with(set(NOT_WRITES) - {"merge"})
         nodes = np.flatnonzero(
-            (self.position >= 0)[recording.address] & is_change & (recording.address > 0)
+            (self.position >= 0)[recording.address] & is_change
         )
         site, steered = recording.site[nodes], self.graph.from_data[recording.right[nodes]]
         if (recording.sites_with(["store"])[site] & steered).any():

@@ -48,7 +48,7 @@ def get_attribute(
         return value, tag
     if owner is not None:
         at = rt.memory.member(rt.memory.members(owner), name, site, "parameter", value)
-        return value, rt.flow.load(site, value, int(rt.tape.holder[at]), tag)
+        return value, rt.flow.load(site, value, int(rt.tape.held(at)), tag)
     if isinstance(value, np.ndarray) and not rt.memory.knows(value):
         gap = rt.gap(site, f"{kind.__name__}.{name}", rt.flow.deep(site, target, tag))
         return value, rt.flow.adopt(site, "copy", value, gap)
@@ -164,4 +164,4 @@ def skip_attribute(rt: "Runtime", site: int, target: Any, name: str, control: in
     value = peek_attribute(target, name)
     at = rt.memory.member(rt.memory.members(target), name, site, "parameter", value)
     site = tape.variant(site, "merge", f".{name}")
-    tape.holder[at] = tape.node(site, int(tape.holder[at]), 0, control, at, value)
+    tape.holder[at] = tape.node(site, int(tape.held(at)), 0, control, at, value)

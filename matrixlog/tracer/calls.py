@@ -42,7 +42,7 @@ def call(
     if type(function) is types.MethodType and is_users(function.__func__):
         function, args, tags, tag = function.__func__, [function.__self__, *args], [tag, *tags], 0
     if original := python_versions().get(id(function)):
-        return _enter(Call(rt, site, original, args, tags, keywords, control), tag)
+        return _library(Call(rt, site, original, args, tags, keywords, control))
     made = Call(rt, site, function, args, tags, keywords, control)
     if not follow:
         return opaque(made)
@@ -123,15 +123,41 @@ def _construct(call: Call) -> Tagged:
 
 def _construct_dataclass(call: Call) -> Tagged:
     """A dataclass's `__init__` has no source, but it is known what it does."""
-    if hasattr(call.function, "__post_init__"):
+    rt, kind = call.rt, call.function
+    value, finish = object.__new__(kind), getattr(kind, "__post_init__", None)
+    if finish and not hasattr(value, "__dict__"):
         return opaque(call)
-    value = call.run()
+    passed: list[Any] = []
+    if finish:  # Put off, so that it can be followed.
+        vars(value)["__post_init__"] = lambda *extra: passed.extend(extra)
+    kind.__init__(value, *call.args, **{name: item for name, (item, _) in call.keywords.items()})
     keywords = {name: tag for name, (_, tag) in call.keywords.items()}
-    for name, tag in (
-        inspect.signature(call.function).bind(*call.tags, **keywords).arguments.items()
-    ):
-        store_attribute(call.rt, call.site, value, name, getattr(value, name), tag)
+    tags = inspect.signature(kind).bind(*call.tags, **keywords).arguments
+    for field in dataclasses.fields(kind):
+        if field.name in tags:
+            item = getattr(value, field.name)
+            store_attribute(rt, call.site, value, field.name, item, tags.pop(field.name))
+    if finish:
+        del vars(value)["__post_init__"]
+        extra = [rt.tape.join(call.site, *tags.values())] * len(passed)
+        rt.call(call.site, finish, 0, [value, *passed], [0, *extra], call.control)
     return value, 0
+
+
+def _library(call: Call) -> Tagged:
+    """Follow a function of `heapq` or `bisect`. A heap's top depends on all that went into it.
+
+    An item that does not sift up to the top never writes there, so that has to be added.
+    """
+    rt, site, heap = call.rt, call.site, call.get(0)
+    if not (call.name.startswith("heap") and type(heap) is list):
+        return _enter(call, 0)
+    rivals = [rt.flow.deep(site, *pair) for pair in call.pairs()[call.name != "heapify" :]]
+    rivals += rt.tape.held(rt.flow.slots(site, heap).addresses[:1]).tolist()
+    result = _enter(call, 0)
+    if heap and (order := rt.tape.join(site, *rivals)):
+        rt.skip_item(rt.tape.variant(site, "merge"), heap, 0, order)
+    return result
 
 
 def _compiled(call: Call, original: types.FunctionType) -> Tagged:

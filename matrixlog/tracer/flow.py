@@ -92,7 +92,7 @@ class Flow:
     def parts(self, site: int, array: AnyArray, tag: int = 0) -> Ints:
         """The nodes of an array, with a last axis for the parts of each cell."""
         addresses = self.memory.shadow(array, site).addresses
-        nodes = self.tape.holder[addresses]
+        nodes = self.tape.held(addresses)
         if tag:
             values = part_values(array, nodes.shape[-1])
             nodes = self.tape.block(
@@ -128,7 +128,7 @@ class Flow:
         """Give new nodes to `addresses`, which are some of `shadow`'s and have its last axis."""
         tape = self.tape
         if shadow.partial:
-            left = self.combine(site, "join", left, tape.holder[addresses])
+            left = self.combine(site, "join", left, tape.held(addresses))
         numbers = part_values(values, addresses.shape[-1])
         tape.holder[addresses] = tape.block(
             site, addresses.shape, left, right, control, addresses, numbers
@@ -161,7 +161,7 @@ class Flow:
         slots = self.memory.slots(items, site)
         if len(slots.addresses) != len(items):
             self.tape.note("gap", site, "resized", "a list was changed by code that was not traced")
-            held = self.join_all(site, self.tape.holder[slots.addresses])
+            held = self.join_all(site, self.tape.held(slots.addresses))
             gap = self.tape.node(self.tape.variant(site, "gap"), held, 0, 0, -1, None)
             self.rewrite(site, slots, [gap] * len(items))
         return slots
@@ -169,7 +169,7 @@ class Flow:
     def tags(self, site: int, items: Any) -> list[int]:
         """The tag of each item of a list, deque, tuple or string."""
         if isinstance(items, SEQUENCES):
-            tags: list[int] = self.tape.holder[self.slots(site, items).addresses].tolist()
+            tags: list[int] = self.tape.held(self.slots(site, items).addresses).tolist()
             return tags
         frozen = self.memory.frozen.get(id(items))
         if frozen and isinstance(items, range):
@@ -207,7 +207,7 @@ class Flow:
         """Make a list's items have `tags`, writing only those that do not have them yet."""
         kept = min(len(tags), len(slots.addresses))
         self.resize(slots, len(tags))
-        held = self.tape.holder[slots.addresses].tolist()
+        held = self.tape.held(slots.addresses).tolist()
         values = list(slots.target)
         changed = [i for i, tag in enumerate(tags) if i >= kept or not tag or tag != held[i]]
         self.memory.fill(
@@ -257,7 +257,7 @@ class Flow:
             elif frozen := memory.frozen.get(id(held)):
                 found += frozen.tags
             if members := memory.objects.get(id(held)):
-                found += self.tape.holder[list(members.addresses.values())].tolist()
+                found += self.tape.held(list(members.addresses.values())).tolist()
                 found += members.keys.values()
         return self.join_all(site, found)
 

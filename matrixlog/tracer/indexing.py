@@ -150,23 +150,23 @@ def follow_get(
         isinstance(value, np.ndarray) and value.shape == addresses.shape[:-1]
     )
     if not is_array:
-        return flow.load(site, value, flow.join_all(site, tape.holder[addresses]), tag)
+        return flow.load(site, value, flow.join_all(site, tape.held(addresses)), tag)
     if not (selection.advanced or selection.masks):
         if rt.memory.knows(value) or isinstance(value, np.void):
             view = Shadow(value, shadow.buffer, addresses, shadow.partial, True, selection.extent)
             rt.memory.register(view)
         else:
-            flow.fill(site, "copy", value, tape.holder[addresses]).extent = selection.extent
+            flow.fill(site, "copy", value, tape.held(addresses)).extent = selection.extent
         return tag
 
-    nodes = tape.holder[addresses]
+    nodes = tape.held(addresses)
     if nodes.shape[-1] != len(leaves(value.dtype)):
         nodes = flow.fold(site, "join", nodes)[..., None]
     index = index_nodes(rt, site, selection, shadow, value.ndim)
     result = flow.fill(site, "load", value, nodes, index)
     result.extent = selection.extent
     if len(selection.masks) == len(selection.key) == 1 and nodes.shape[-1] == 1:
-        held = tape.holder[result.addresses]
+        held = tape.held(result.addresses)
         result.picked = Picked(selection.masks[0][1].copy(), index, nodes[..., 0], held)
     return tag
 
@@ -181,7 +181,7 @@ def picked(rt: "Runtime", value: Any) -> Picked | None:
     if (
         shadow
         and shadow.picked
-        and np.array_equal(rt.tape.holder[shadow.addresses], shadow.picked.nodes)
+        and np.array_equal(rt.tape.held(shadow.addresses), shadow.picked.nodes)
     ):
         return shadow.picked
     return None
@@ -275,7 +275,7 @@ def merge(rt: "Runtime", site: int, addresses: Ints, values: Any, control: Nodes
     tape.holder[addresses] = tape.block(
         tape.variant(site, "merge"),
         addresses.shape,
-        tape.holder[addresses],
+        tape.held(addresses),
         0,
         control,
         addresses,

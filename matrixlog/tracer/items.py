@@ -58,7 +58,7 @@ def get_item(
             return value, _get_slice(rt, site, target, tag, key, key_tag, value)
         position, index = _position(rt, site, target, key, key_tag)
         if isinstance(target, SEQUENCES):
-            node = int(tape.holder[flow.slots(site, target).addresses[position]])
+            node = int(tape.held(flow.slots(site, target).addresses[position]))
         else:
             frozen = rt.memory.frozen.get(id(target))
             node = frozen.tags[position] if frozen else 0
@@ -74,7 +74,7 @@ def _get_slice(
     tape, extent = rt.tape, rt.memory.extent(items)
     from_end = any(bound is not None and bound < 0 for bound in (key.start, key.step))
     if isinstance(items, list):
-        tags = tape.holder[rt.flow.slots(site, items).addresses[key]].tolist()
+        tags = tape.held(rt.flow.slots(site, items).addresses[key]).tolist()
     else:
         tags = rt.flow.tags(site, items)[key]
     tag = tape.join(site, tag, key_tag, extent if from_end else 0)
@@ -153,7 +153,7 @@ def shifted(rt: "Runtime", site: int, items: Any, first: int, cause: int) -> Non
     """
     if cause and first:
         addresses = np.array(rt.memory.slots(items, site).addresses[first:], np.int32)
-        tape, held = rt.tape, rt.tape.holder[addresses]
+        tape, held = rt.tape, rt.tape.held(addresses)
         values = (tape.values(held), tape.numbers(held))
         merge = tape.variant(site, "merge")
         tape.holder[addresses] = tape.block(merge, held.shape, held, 0, cause, addresses, values)
@@ -169,7 +169,7 @@ def contains(
         target = link.to
     if isinstance(target, keyed.KEYED):
         found = key in target
-        node = int(rt.tape.holder[keyed.address(rt, site, target, key)])
+        node = int(rt.tape.held(keyed.address(rt, site, target, key)))
         index = rt.tape.join(site, tag, rt.flow.deep(site, key, key_tag))
         return found, rt.tape.node(site, node, index, 0, NO_ADDRESS, found)
     if isinstance(target, (*ATOMS, *SEQUENCES, tuple, np.ndarray)):
@@ -205,4 +205,4 @@ def skip_item(rt: "Runtime", site: int, target: Any, key: Any, control: int) -> 
         )
         indexing.merge(rt, site, cells, value, control)
         return
-    tape.holder[at] = tape.node(site, int(tape.holder[at]), 0, control, at, value)
+    tape.holder[at] = tape.node(site, int(tape.held(at)), 0, control, at, value)

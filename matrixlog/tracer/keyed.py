@@ -23,7 +23,7 @@ def address(rt: "Runtime", site: int, table: Any, key: Any) -> int:
 
 
 def read(rt: "Runtime", site: int, at: int, value: Any, index: int) -> int:
-    return rt.flow.load(site, value, int(rt.tape.holder[at]), index)
+    return rt.flow.load(site, value, int(rt.tape.held(at)), index)
 
 
 def put(

@@ -123,7 +123,7 @@ class Memory:
 
     def _first_sight(self, shadow: Shadow, site: int) -> None:
         addresses = shadow.addresses
-        unseen = self.tape.holder[addresses] == 0
+        unseen = self.tape.held(addresses) == 0
         self.tape.require(int(np.count_nonzero(unseen)))
         values, numbers = (
             np.broadcast_to(column, unseen.shape)[unseen]

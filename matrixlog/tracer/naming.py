@@ -97,7 +97,7 @@ class Namer:
             position = owner._fields.index(key) if isinstance(key, str) else key  # type: ignore[union-attr]
             return value, rt.flow.tags(self._site, owner)[position] if position < len(owner) else 0
         members = rt.memory.objects.get(id(owner))
-        return value, int(rt.tape.holder[members.addresses.get(key, 0)]) if members else 0
+        return value, int(rt.tape.held(members.addresses.get(key, 0))) if members else 0
 
     def _member(self, owner: Any, key: Any, op: str | None) -> _Cells:
         value, tag = self._tagged(owner, key)
@@ -125,7 +125,7 @@ class Namer:
         inner = (*_NESTED, np.ndarray, np.void)
         if rank == _MAX_RANK or not any(issubclass(kind, inner) for kind in set(map(type, value))):
             return _chosen(own[:, None], tag)
-        tags = tape.holder[own].tolist()
+        tags = tape.held(own).tolist()
         return self._stack(
             [
                 self._cells(item, tape.join(site, tag, node), op, rank + 1)
@@ -152,7 +152,7 @@ class Namer:
                 site, addresses[cells], [value[i] for i in cells], [tags[i] for i in cells]
             )
             if op:
-                rt.memory.freeze(value, tape.holder[addresses].tolist())
+                rt.memory.freeze(value, tape.held(addresses).tolist())
         return self._frozen[id(value)][1]
 
     @staticmethod

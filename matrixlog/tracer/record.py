@@ -68,7 +68,7 @@ def _run(
 ) -> Trace:
     site = _entry_site(rt, name, function)
     namer = Namer(rt, site)
-    namer.enter(_named_arguments(function, args, kwargs))
+    namer.enter(named_arguments(function, args, kwargs))
     keywords = {key: (value, 0) for key, value in kwargs.items()}
     try:
         result = rt.call(site, function, 0, list(args), [0] * len(args), 0, keywords)
@@ -132,7 +132,7 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
         return {}
 
 
-def _named_arguments(
+def named_arguments(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:
     named = {}

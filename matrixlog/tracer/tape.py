@@ -149,6 +149,11 @@ class Tape:
             self._flush()
         return np.arange(first, first + count, dtype=np.int32).reshape(shape)
 
+    def held(self, addresses: Any) -> Ints:
+        """The nodes at `addresses`. Working those out may replace `holder`, so it comes second."""
+        nodes: Ints = self.holder[addresses]
+        return nodes
+
     def values(self, nodes: Nodes) -> NDArray[np.float64]:
         self._flush()
         return np.asarray(np.frombuffer(self._columns["value"])[nodes])

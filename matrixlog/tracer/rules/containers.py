@@ -97,7 +97,7 @@ def _take(call: Call) -> Tagged:
     value = call.run()
     position = operator.index(position) % (len(items) + 1)
     node, index = (
-        int(tape.holder[slots.addresses.pop(position)]),
+        int(tape.held(slots.addresses.pop(position))),
         tape.join(site, index, call.tags[0]),
     )
     tag = rt.flow.load(site, value, node, tape.join(site, index, slots.extent))
@@ -212,7 +212,7 @@ def _look_up(call: Call) -> Tagged:
     if present:
         tag = keyed.read(rt, site, at, value, index)
     else:
-        absent = rt.tape.derive(site, "contains", False, int(rt.tape.holder[at]), index)
+        absent = rt.tape.derive(site, "contains", False, int(rt.tape.held(at)), index)
         tag = rt.tape.derive(site, "select", value, call.take(2, "default")[1], 0, absent)
     if len(table) != size:
         item = (value, call.take(2, "default")[1]) if len(table) > size else (None, 0)

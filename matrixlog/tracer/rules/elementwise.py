@@ -39,7 +39,7 @@ def elementwise(call: Call, op: str = "", count: int | None = None) -> int:
     bare = rt.flow.make(site, op, call.result, left, right)
     tag = call.give("load", bare, first.places)
     shadow = rt.memory.shadow(call.result, site)
-    shadow.picked = Picked(first.mask, first.places, bare, rt.tape.holder[shadow.addresses])
+    shadow.picked = Picked(first.mask, first.places, bare, rt.tape.held(shadow.addresses))
     return tag
 
 

@@ -158,7 +158,7 @@ def _to_list(call: Call) -> int:
 def _item(call: Call) -> int:
     array, tag = call.take(0)
     at: Callable[..., int] = call.rt.memory.shadow(array, call.site).addresses[..., 0].item
-    node = int(call.rt.tape.holder[at(*call.args[1:])])
+    node = int(call.rt.tape.held(at(*call.args[1:])))
     return call.rt.flow.load(call.site, call.result, node, tag)
 
 

@@ -2,6 +2,7 @@
 
 import builtins
 import cmath
+import contextlib
 import functools
 import math
 import operator
@@ -135,6 +136,7 @@ def _convert_scalar(call: Call) -> Tagged:
 
 
 @instead(print, isinstance, issubclass, type, hasattr, callable, id, super, object, open)
+@instead(contextlib.suppress, contextlib.nullcontext, contextlib.redirect_stdout)
 @instead(functools.wraps, functools.update_wrapper, operator.itemgetter, operator.attrgetter)
 @instead(np.errstate, np.seterr, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type)
 @instead(np.promote_types, np.can_cast, np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj)

@@ -111,7 +111,8 @@ def _fold_groups(
         values = totals - totals[first] + steps[first] + tape.values(starts)
     previous = np.where(is_first, starts, tape.size - 1 + np.arange(len(terms)))
     site = tape.variant(call.site, op)
-    nodes = tape.block(site, terms.shape, previous, terms, values=(values, Number.FLOAT))
+    number = np.maximum(np.maximum(tape.numbers(terms), tape.numbers(starts)), Number.INT)
+    nodes = tape.block(site, terms.shape, previous, terms, values=(values, number))
     is_last = np.roll(is_first, -1)
     return groups[is_last], nodes[is_last]
 
@@ -129,9 +130,10 @@ def _ufunc_at(call: Call) -> int:
             site, "join", indexing.index_nodes(rt, site, selection, shadow, addresses.ndim), index
         )
     operand = call.nodes(3) if len(call.args) > 3 else np.array(tape.constant(0), np.int32)
-    values = np.broadcast_to(tape.values(operand), addresses.shape)
-    terms = rt.flow.make(site, "load", values, operand, index).ravel()
-    cells, totals = _fold_groups(call, op, addresses.ravel(), terms, tape.holder[addresses].ravel())
+    numbers = (tape.values(operand), tape.numbers(operand))
+    load = tape.variant(site, "load")
+    terms = tape.block(load, addresses.shape, operand, index, values=numbers).ravel()
+    cells, totals = _fold_groups(call, op, addresses.ravel(), terms, tape.held(addresses).ravel())
     one_each = np.unique(addresses, return_index=True)[1]
     index = np.broadcast_to(index, addresses.shape).ravel()[one_each, None]
     values = np.ravel(array[key])[one_each]

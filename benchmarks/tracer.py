@@ -1,0 +1,132 @@
+"""Times `trace` beside the plain loop, and `explain` beside `trace`, in the same run.
+
+    python benchmarks/tracer.py [--repeats N]
+
+Times are the least CPU time of the repeats. Memory is the peak resident size of a new process.
+"""
+
+import argparse
+import gc
+import multiprocessing
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import matrixlog as ml
+
+
+def cross_stencil(src: Any, dst: Any) -> None:
+    h, w = src.shape
+    for y in range(1, h - 1):
+        for x in range(1, w - 1):
+            dst[y, x] = (src[y - 1, x] + src[y + 1, x] + src[y, x - 1] + src[y, x + 1]) * 0.25
+
+
+def box_stencil(src: Any, dst: Any) -> None:
+    h, w = src.shape
+    for y in range(1, h - 1):
+        for x in range(1, w - 1):
+            total = 0.0
+            for dy in range(-1, 2):
+                for dx in range(-1, 2):
+                    total += src[y + dy, x + dx]
+            dst[y, x] = total / 9
+
+
+def clamped_stencil(src: Any, dst: Any) -> None:
+    h, w = src.shape
+    for y in range(h):
+        for x in range(w):
+            total = 0.0
+            for dy in (-1, 0, 1):
+                for dx in (-1, 0, 1):
+                    total += src[min(max(y + dy, 0), h - 1), min(max(x + dx, 0), w - 1)]
+            dst[y, x] = total / 9
+
+
+def product(a: Any, b: Any, c: Any) -> None:
+    n = len(a)
+    for i in range(n):
+        for j in range(n):
+            for k in range(n):
+                c[i, j] += a[i, k] * b[k, j]
+
+
+def prefix_sum(a: Any, out: Any) -> None:
+    for i in range(1, len(a)):
+        out[i] = out[i - 1] + a[i - 1]
+
+
+def running_sum(a: Any, out: Any) -> None:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i]
+        out[i] = total
+
+
+Loop = Callable[..., None]
+CASES: list[tuple[str, Loop, tuple[int, ...]]] = [
+    ("4-point stencil, 256x256", cross_stencil, (256, 256)),
+    ("3x3 stencil, 256x256", box_stencil, (256, 256)),
+    ("3x3 stencil, clamped, 256x256", clamped_stencil, (256, 256)),
+    ("matrix product, 48^3", product, (48, 48)),
+    ("prefix sum in an array, 1e5", prefix_sum, (100_000,)),
+    ("prefix sum in a variable, 1e5", running_sum, (100_000,)),
+]
+
+
+def arguments(loop: Loop, shape: tuple[int, ...]) -> list[Any]:
+    rng = np.random.default_rng(0)
+    return [rng.random(shape, np.float32) for _ in range(loop.__code__.co_argcount)]
+
+
+def timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
+    gc.collect()
+    start = time.process_time()
+    result = function(*args)
+    return time.process_time() - start, result
+
+
+def speeds(loop: Loop, shape: tuple[int, ...], repeats: int) -> list[float]:
+    runs = []
+    for _ in range(repeats):
+        plain, _ = timed(loop, *arguments(loop, shape))
+        recording, trace = timed(ml.trace, loop, *arguments(loop, shape))
+        runs.append((plain, recording, timed(ml.explain, trace)[0]))
+    return [min(column) for column in zip(*runs, strict=True)]
+
+
+def footprint(side: int) -> tuple[float, float, float]:
+    """Seconds to trace the 3x3 stencil, and the peak megabytes before and after."""
+    unit = 1e6 if sys.platform == "darwin" else 1e3
+    ml.trace(box_stencil, *arguments(box_stencil, (3, 3)))
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    seconds, _ = timed(ml.trace, box_stencil, *arguments(box_stencil, (side, side)))
+    return seconds, before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5)
+    repeats = parser.parse_args().repeats
+    # First, since a new process starts with its parent's peak.
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        footprints = {side: pool.apply(footprint, (side,)) for side in (318, 1002)}
+
+    print("| Loop | Plain | `trace` / plain | `explain` / `trace` |\n|---|---|---|---|")
+    for name, loop, shape in CASES:
+        plain, recording, explaining = speeds(loop, shape, repeats)
+        ratios = f"{recording / plain:.1f} | {explaining / recording:.2f}"
+        print(f"| {name} | {plain * 1e3:.0f} ms | {ratios} |")
+    print("\n| 3x3 stencil | `trace` | Peak memory | Of that, the trace |\n|---|---|---|---|")
+    for side, (seconds, before, peak) in footprints.items():
+        accesses = f"{10 * (side - 2) ** 2 / 1e6:.0f} million accesses"
+        print(f"| {accesses} | {seconds:.1f} s | {peak:.0f} MB | {peak - before:.0f} MB |")
+
+
+if __name__ == "__main__":
+    main()
