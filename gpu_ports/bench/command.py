@@ -17,7 +17,7 @@ from rich.console import Console
 
 import matrixlog as ml
 from gpu_ports import PORTS
-from gpu_ports.bench.measure import measure, missing
+from gpu_ports.bench.measure import hold_cuda, measure, missing
 from gpu_ports.bench.plan import Benchmark
 from gpu_ports.bench.report import Report
 from gpu_ports.cli import CLEAN, FOUND_ERRORS
@@ -65,6 +65,8 @@ def run(args: argparse.Namespace) -> int:
     heading = f"{device.name} ({device.backend}), {os.cpu_count()} CPU cores"
     if device.software:
         heading += ". This adapter is software: its times say nothing about a GPU."
+    elif hold_cuda():
+        heading += ". A CUDA context is held, which keeps the card's clock up."
     terminal.print(heading)
 
     reports = []

@@ -37,7 +37,7 @@ def missing(needs: Iterable[str]) -> str:
     """Why something cannot run here, or the empty string."""
     for need in needs:
         if need == "cuda":
-            if not _has_cuda():
+            if not hold_cuda():
                 return "no CUDA device"
         elif not (shutil.which(need) if need == "nvcc" else _is_installed(need)):
             return f"{need} is not installed"
@@ -49,13 +49,19 @@ def _is_installed(module: str) -> bool:
 
 
 @cache
-def _has_cuda() -> bool:
+def hold_cuda() -> bool:
+    """Opens a CUDA context for the rest of the process, if there is a CUDA device.
+
+    Under Vulkan alone an H100 falls to its idle clock within seconds, and work does not wake it.
+    A context keeps it at the clock that the CUDA peers get.
+    """
 
     for name in ("libcuda.so.1", "nvcuda.dll"):
         try:
-            return bool(ctypes.CDLL(name).cuInit(0) == 0)
+            driver, context = ctypes.CDLL(name), ctypes.c_void_p()
         except OSError:
             continue
+        return not (driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0))
     return False
 
 

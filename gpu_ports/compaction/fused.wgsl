@@ -17,8 +17,10 @@ fn flag_bits(quad: vec4u) -> u32 {
 fn load_rows(tile: u32) {
     if (tile + 1u) * TILE <= arrayLength(&keep) {
         for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            rows[row] = keep_quads[quad_of(tile, row)];
+        }
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
             let quad = quad_of(tile, row);
-            rows[row] = keep_quads[quad];
             flags[row] = flag_bits(rows[row]);
             if SOURCE == VALUES {
                 rows[row] = value_quads[quad];

@@ -8,6 +8,7 @@ import matrixlog as ml
 from gpu_ports.common.kernels import ceil_div, grid, shader
 
 _CELLS_A_WORKGROUP = 256  # As in cells.wgsl.
+_POST = 32  # As in look_back.wgsl.
 
 
 class Tiling(NamedTuple):
@@ -35,7 +36,7 @@ def has_subgroups() -> bool:
 
 def blank_posts(tiles: int) -> ml.DeviceArray:
     """The `posts` of look_back.wgsl."""
-    return ml.DeviceArray.zeros(2 * tiles + 2, np.uint32)
+    return ml.DeviceArray.zeros(_POST * (tiles + 1), np.uint32)
 
 
 def one_for_each(cells: int) -> tuple[int, int]:

@@ -87,7 +87,7 @@ def _sort(
         "sort/radix.wgsl",
         ranks,
         BAND=band,
-        BANDS=tiling.workgroup // band,
+        PAIRS=tiling.workgroup // band // 2,
         SHARE=ceil_div(1 << _DIGIT_BITS, tiling.workgroup),
         BATCH=_BATCH,
     )
@@ -129,4 +129,4 @@ def _tiling(subgroups: bool) -> tuple[Tiling, int]:
     least, most = ml.device().subgroup_sizes or (0, 0)
     if subgroups and 0 < least == most <= 32:
         return Tiling(8 * most, 12, True), most
-    return Tiling(128, 12, False), 32
+    return Tiling(128, 12, False), 16

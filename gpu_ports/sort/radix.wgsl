@@ -24,11 +24,14 @@ struct Digit {
 @group(0) @binding(6) var<storage, read_write> sorted_payload: array<u32>;
 
 var<workgroup> histogram: array<atomic<u32>, BATCH * DIGITS>;
-// For each band of lanes and each digit, first the keys so far, then their start in `staged`.
-var<workgroup> band_counts: array<atomic<u32>, BANDS * DIGITS>;
+// For each band of lanes and each digit, first the keys so far, then their start in `staged`. Two
+// bands share a word, since workgroup memory limits how many workgroups run at once.
+var<workgroup> band_counts: array<atomic<u32>, PAIRS * DIGITS>;
 // The tile in sorted order, so that neighbours write neighbouring words.
 var<workgroup> staged: array<u32, TILE>;
 var<workgroup> shifts: array<u32, DIGITS>; // From a place in `staged` to one in the result.
+
+var<private> own: array<u32, ROWS>; // This lane's keys, and later their cargo.
 
 // Keys keep their bits. Only their digits are taken from a form that orders as NumPy does.
 fn digit_of(key: u32) -> u32 {
@@ -50,13 +53,55 @@ fn tile_count() -> u32 {
 }
 
 fn cell_of(tile: u32, row: u32) -> u32 {
-    return tile * TILE + (lane / BAND * ROWS + row) * BAND + lane % BAND;
+    return tile * TILE + lane / BAND * (BAND * ROWS) + lane % BAND + row * BAND;
 }
 
-// Past the end stands the greatest key, which a stable sort leaves past the end.
-fn key_at(cell: u32) -> u32 {
-    let last = arrayLength(&keys) - 1u;
-    return select(keys[min(cell, last)], select(~SIGN, ~0u, TYPE_OF_KEY == 0u), cell > last);
+fn is_whole(tile: u32) -> bool {
+    return (tile + 1u) * TILE <= arrayLength(&keys);
+}
+
+fn load_keys(tile: u32) {
+    if is_whole(tile) {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            own[row] = keys[cell_of(tile, row)];
+        }
+    } else {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            // Past the end stands the greatest key, which a stable sort leaves past the end.
+            own[row] = select(~SIGN, ~0u, TYPE_OF_KEY == 0u);
+            if cell_of(tile, row) < arrayLength(&keys) {
+                own[row] = keys[cell_of(tile, row)];
+            }
+        }
+    }
+}
+
+fn load_cargo(tile: u32) {
+    if digit.cargo == PAYLOAD && is_whole(tile) {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            own[row] = payload[cell_of(tile, row)];
+        }
+    } else {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            own[row] = cell_of(tile, row);
+            if digit.cargo == PAYLOAD && own[row] < arrayLength(&keys) {
+                own[row] = payload[own[row]];
+            }
+        }
+    }
+}
+
+// Where this lane's band counts a digit: the word, and the shift of its half.
+fn count_slot(value: u32) -> u32 {
+    return lane / (2u * BAND) * DIGITS + value;
+}
+
+fn count_shift() -> u32 {
+    return lane / BAND % 2u * 16u;
+}
+
+fn band_count(value: u32) -> u32 {
+    return atomicLoad(&band_counts[count_slot(value)]) >> count_shift() & 0xffffu;
 }
 
 // A workgroup counts a batch of tiles, so that its counts of one digit are neighbours in memory.
@@ -68,10 +113,7 @@ fn count_digits(id: Invocation) {
     }
     workgroupBarrier(); // Publishes the zeros.
     for (var tile = first; tile < min(first + BATCH, tile_count()); tile++) {
-        var own: array<u32, ROWS>;
-        for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            own[row] = key_at(cell_of(tile, row));
-        }
+        load_keys(tile);
         for (var row = 0u; row < ROWS; row++) { // Unrolled.
             atomicAdd(&histogram[(tile - first) * DIGITS + digit_of(own[row])], 1u);
         }
@@ -92,21 +134,22 @@ fn place_digits() {
     for (var share = 0u; share < SHARE; share++) { // Unrolled.
         let value = lane * SHARE + share;
         if value < DIGITS {
-            for (var band = 0u; band < BANDS; band++) { // Unrolled.
-                total += atomicLoad(&band_counts[band * DIGITS + value]);
+            for (var pair = 0u; pair < PAIRS; pair++) { // Unrolled.
+                total += atomicLoad(&band_counts[pair * DIGITS + value]);
             }
         }
     }
-    let in_team = team_scan(total);
+    let in_team = team_scan((total >> 16u) + (total & 0xffffu));
     var place = scan_teams(in_team.y).x + in_team.x;
     for (var share = 0u; share < SHARE; share++) { // Unrolled.
         let value = lane * SHARE + share;
         if value < DIGITS {
             shifts[value] -= place;
-            for (var band = 0u; band < BANDS; band++) { // Unrolled.
-                let count = atomicLoad(&band_counts[band * DIGITS + value]);
-                atomicStore(&band_counts[band * DIGITS + value], place);
-                place += count;
+            for (var pair = 0u; pair < PAIRS; pair++) { // Unrolled.
+                let both = atomicLoad(&band_counts[pair * DIGITS + value]);
+                let second = place + (both & 0xffffu);
+                atomicStore(&band_counts[pair * DIGITS + value], second << 16u | place);
+                place = second + (both >> 16u);
             }
         }
     }
@@ -119,15 +162,11 @@ fn scatter(id: Invocation) {
         return;
     }
     let filled = min(TILE, arrayLength(&keys) - tile * TILE);
-    let band = lane / BAND * DIGITS;
-    var own: array<u32, ROWS>;
-    for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        own[row] = key_at(cell_of(tile, row));
-    }
+    load_keys(tile);
     for (var share = 0u; share < SHARE; share++) { // Unrolled.
         let value = lane * SHARE + share;
         if value < DIGITS {
-            for (var other = 0u; other < BANDS; other++) { // Unrolled.
+            for (var other = 0u; other < PAIRS; other++) { // Unrolled.
                 clear_slot(other * DIGITS + value);
             }
             shifts[value] = starts[value * tile_count() + tile];
@@ -137,20 +176,16 @@ fn scatter(id: Invocation) {
 
     var places: array<u32, ROWS>;
     for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        places[row] = rank_in_band(band, digit_of(own[row]));
+        places[row] = rank_in_band(digit_of(own[row]));
     }
     workgroupBarrier(); // Ends the counting.
     place_digits();
     workgroupBarrier(); // Publishes the places and the shifts.
     for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        places[row] += atomicLoad(&band_counts[band + digit_of(own[row])]);
+        places[row] += band_count(digit_of(own[row]));
         staged[places[row]] = own[row];
     }
-    if digit.cargo == PAYLOAD {
-        for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            own[row] = payload[min(cell_of(tile, row), arrayLength(&keys) - 1u)];
-        }
-    }
+    load_cargo(tile);
     workgroupBarrier(); // Publishes the keys.
 
     var targets: array<u32, ROWS>;
@@ -167,7 +202,7 @@ fn scatter(id: Invocation) {
     }
     workgroupBarrier(); // Frees `staged` for the payload.
     for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        staged[places[row]] = select(own[row], cell_of(tile, row), digit.cargo == INDICES);
+        staged[places[row]] = own[row];
     }
     workgroupBarrier(); // Publishes the payload.
     for (var row = 0u; row < ROWS; row++) { // Unrolled.

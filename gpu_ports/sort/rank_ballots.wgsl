@@ -5,7 +5,7 @@ fn clear_slot(slot: u32) {
 }
 
 // How many keys of this band, in earlier rows or earlier lanes, have this digit.
-fn rank_in_band(band: u32, value: u32) -> u32 {
+fn rank_in_band(value: u32) -> u32 {
     var peers = ~0u >> (32u - BAND);
     for (var bit = 0u; bit < 8u; bit++) { // Unrolled.
         let is_set = (value & 1u << bit) != 0u;
@@ -15,7 +15,7 @@ fn rank_in_band(band: u32, value: u32) -> u32 {
     let rank = countOneBits(peers & ((1u << member) - 1u));
     var earlier = 0u;
     if member == leader {
-        earlier = atomicAdd(&band_counts[band + value], rank + 1u);
+        earlier = atomicAdd(&band_counts[count_slot(value)], (rank + 1u) << count_shift());
     }
-    return subgroupShuffle(earlier, leader) + rank;
+    return (subgroupShuffle(earlier, leader) >> count_shift() & 0xffffu) + rank;
 }

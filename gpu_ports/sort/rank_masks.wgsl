@@ -1,6 +1,6 @@
 // Ranks without subgroups: the lanes of a band that share a digit meet in a word of workgroup
-// memory, where each sets its own bit.
-var<workgroup> meetings: array<atomic<u32>, BANDS * DIGITS>;
+// memory, where each sets its own bit. A band has 16 lanes, so two share a word here too.
+var<workgroup> meetings: array<atomic<u32>, PAIRS * DIGITS>;
 
 fn clear_slot(slot: u32) {
     atomicStore(&band_counts[slot], 0u);
@@ -8,17 +8,18 @@ fn clear_slot(slot: u32) {
 }
 
 // How many keys of this band, in earlier rows or earlier lanes, have this digit.
-fn rank_in_band(band: u32, value: u32) -> u32 {
-    let own_bit = 1u << (lane % BAND);
-    atomicOr(&meetings[band + value], own_bit);
-    workgroupBarrier(); // All have arrived.
-    let peers = atomicLoad(&meetings[band + value]);
-    let rank = atomicLoad(&band_counts[band + value]) + countOneBits(peers & (own_bit - 1u));
-    workgroupBarrier(); // All have read.
-    if peers >> (lane % BAND) == 1u {
-        atomicStore(&band_counts[band + value], rank + 1u);
-        atomicStore(&meetings[band + value], 0u);
+fn rank_in_band(value: u32) -> u32 {
+    let slot = count_slot(value);
+    let own_bit = 1u << (lane % 32u);
+    let earlier = band_count(value);
+    atomicOr(&meetings[slot], own_bit);
+    workgroupBarrier(); // All have arrived, and have read the count.
+    let peers = atomicLoad(&meetings[slot]) & (0xffffu << count_shift());
+    workgroupBarrier(); // All have read the bits.
+    if peers >> (lane % 32u) == 1u {
+        atomicAdd(&band_counts[slot], countOneBits(peers) << count_shift());
+        atomicAnd(&meetings[slot], ~peers);
     }
-    workgroupBarrier(); // The word is free for the next row.
-    return rank;
+    workgroupBarrier(); // The words are ready for the next row.
+    return earlier + countOneBits(peers & (own_bit - 1u));
 }
