@@ -8,4 +8,6 @@ PORTS = (
     "knn",
     "edge_cost",
     "decimate",
+    "forest",
+    "window_attention",
 )

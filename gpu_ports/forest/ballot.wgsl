@@ -10,8 +10,8 @@ override HIGH: u32;
 // wraps them round to the start: that is how a split sends them left.
 const NANS = 0xfffffeu;
 
-fn key(value: f32) -> u32 {
-    let bits = bitcast<u32>(value);
+fn key_at(start: u32, column: u32) -> u32 {
+    let bits = bitcast<u32>(values[start + column * samples.column_stride]);
     return (bits ^ (u32(i32(bits) >> 31u) | 0x80000000u)) - NANS / 2u;
 }
 

@@ -61,9 +61,9 @@ class Ballots:
         yield batch
 
 
-def layout(samples: Samples, lanes: int) -> tuple[dict[str, int], tuple[int, int]]:
+def layout(samples: Samples, wide: int, high: int) -> tuple[dict[str, int], tuple[int, int]]:
     """The overrides and the workgroups that give each sample an invocation."""
-    wide = lanes if samples.height == 1 else 32
-    high = lanes // wide
+    if samples.height == 1:
+        wide, high = wide * high, 1
     groups = ceil_div(samples.width, wide), ceil_div(samples.height, high)
     return {"WIDE": wide, "HIGH": high}, groups

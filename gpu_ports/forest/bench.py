@@ -140,7 +140,7 @@ _BUFFER = Contender("forest", _port)
 _4K = 3840 * 2160
 BENCHMARKS = [
     Benchmark(
-        name="forest",
+        name="forest-tissue",
         description="RGB to labels: 21 smoothings, 100 trees of about 50,000 nodes in all",
         unit="pixels",
         sizes=(640 * 360, 1920 * 1080, _4K),
@@ -169,11 +169,11 @@ BENCHMARKS = [
     ),
     Benchmark(
         name="forest-forms",
-        description="trees in a buffer and as generated code, at 3840x2160 (software: 160x90)",
-        unit="trees",
-        sizes=(1, 4, 16),
-        quick_sizes=(1,),
-        make=lambda rng, trees: _make(rng, 160 * 90 if ml.device().software else _4K, trees),
+        description="100 trees in a buffer and as generated code (one tree on a software adapter)",
+        unit="pixels",
+        sizes=(_4K,),
+        quick_sizes=(64 * 36,),
+        make=lambda rng, pixels: _make(rng, pixels, trees=1 if ml.device().software else 100),
         check=_check,
         contenders=[Contender("buffer", _port), Contender("code", partial(_port, form="code"))],
         baselines=("buffer",),

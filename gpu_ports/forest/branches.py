@@ -12,9 +12,8 @@ from gpu_ports.forest.samples import Samples
 
 MAX_DEPTH = 60  # Compilers bound the nesting of blocks.
 MAX_TREE_NODES = 20_000
-MAX_NODES = 200_000
+MAX_NODES = 100_000
 _MODULE_NODES = 2_500  # Compile time grows faster than the size of a module.
-_LANES = 256
 
 
 def _statements(ballot: Ballot) -> Iterator[str]:
@@ -43,7 +42,7 @@ def source(batch: Sequence[Ballot], quads: int, add: bool) -> str:
         "fn branch(@builtin(global_invocation_id) id: vec3u) {",
         "if id.x >= samples.width || id.y >= samples.height { return; }",
         "let start = first_value(id.xy);",
-        *(f"let k{c} = key(values[start + {c}u * samples.column_stride]);" for c in columns),
+        *(f"let k{c} = key_at(start, {c}u);" for c in columns),
         *(f"var v{quad} = vec4u();" for quad in range(quads)),
         *(line for ballot in batch for line in _statements(ballot)),
         *(f"cast_votes(id.xy, {quad}u, v{quad}, {str(add).lower()});" for quad in range(quads)),
@@ -69,7 +68,7 @@ class Branches:
         self._sources = [source(each, ballots.quads, n > 0) for n, each in enumerate(batches)]
 
     def __call__(self, samples: Samples, votes: ml.DeviceArray) -> None:
-        shape, workgroups = layout(samples, _LANES)
+        shape, workgroups = layout(samples, 8, 32)
         for text in self._sources:
             kernel = shader(*FILES, generated=text).entry(**shape)
             kernel(samples.bindings, votes=votes, workgroups=workgroups)

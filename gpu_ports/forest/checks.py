@@ -38,10 +38,10 @@ def _tree(root: Node, spread: int) -> Tree:
 
 
 @cache
-def _forest(form: Form = "buffer", spread: int = 1) -> Forest:
+def _forest(form: Form = "buffer", spread: int = 1, label_type: str = "int64") -> Forest:
     """The reference's trees. They read column `spread * n` where the reference reads column n."""
     trees = [_tree(root, spread) for root in reference.TREES]
-    ensemble = Ensemble(trees, np.arange(reference.CLASSES, dtype=np.int32), 8 * spread)
+    ensemble = Ensemble(trees, np.arange(reference.CLASSES, dtype=label_type), 8 * spread)
     return Forest(Model(ensemble, _FEATURES, None), form)
 
 
@@ -71,26 +71,32 @@ def predict_proba_code(table: NDArray[Any]) -> Any:
 
 
 def classify(image: NDArray[Any]) -> Any:
-    return _forest().predict(image=image)
+    return _forest(label_type="uint8").predict(image=image)
 
 
 def smooth_in_tiles(image: NDArray[Any]) -> Any:
     return _SMOOTHING(image, tile=5)[:, :, 0]
 
 
-_SMOOTH = Case("smooth", reference.smooth, smooth, ((1, 1), (2, 3), (33, 5), (3, 67)), generate=())
+_SMOOTH = Case(
+    "smooth",
+    reference.smooth,
+    smooth,
+    ((1, 1), (2, 3), (33, 5), (3, 67)),
+    generate=("--seeds", "1", "--sizes", "1x9,9x1,4x65,33x3"),
+)
 _TILED = Case("smooth in tiles", reference.smooth, smooth_in_tiles, ((9, 8),))
-_PREDICT = Case("predict", reference.predict, predict, (1, 255, 257), generate=())
+_PREDICT = Case("predict", reference.predict, predict, (1, 63, 257), generate=())
 _SHARES = Case("probabilities", reference.predict_proba, predict_proba, (1, 257))
 CASES = [
     _SMOOTH,
     _TILED,
-    Case("features", reference.features, features, ((5, 6),)),
+    Case("features", reference.features, features, ((3, 5),)),
     _PREDICT,
     _SHARES,
     Case("probabilities, many features", reference.predict_proba, predict_proba_wide, (257,)),
     Case("probabilities, generated code", reference.predict_proba, predict_proba_code, (257,)),
-    Case("image to labels", reference.classify, classify, ((33, 9),)),
+    Case("image to labels", reference.classify, classify, ((9, 9),)),
 ]
 
 FAULTS = [

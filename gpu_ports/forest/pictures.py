@@ -1,5 +1,6 @@
 """Image files, read at their full depth. A TIFF is mapped from disk, so it may exceed memory."""
 
+import errno
 import os
 import re
 from collections.abc import Iterator
@@ -67,8 +68,10 @@ def read(path: str | os.PathLike[str], indexed: bool = False) -> Picture:
         else:
             with require("imageio.v3", "images").imopen(data, "r", plugin="pillow") as file:
                 about = file.metadata(index=0)
-                see_through = "RGBA" if "transparency" in about else "RGB"
-                mode = {"P": "P" if indexed else see_through, "CMYK": "RGB"}.get(about["mode"])
+                clear = about.get("transparency")
+                # Indices can be labels only if the empty ground is index 0.
+                palette = "P" if indexed and not clear else "RGB" if clear is None else "RGBA"
+                mode = {"P": palette, "CMYK": "RGB"}.get(about["mode"])
                 pixels = file.read(index=0, mode=mode, rotate=True)
         pixels = np.atleast_3d(pixels)
         return Picture(pixels, pixels.shape[-1] in (2, 4), jpeg)
@@ -155,6 +158,10 @@ def creating(
     # Writing to a mapped file on a full disk kills the process, so claim the space now.
     if hasattr(os, "posix_fallocate"):
         with path.open("r+b") as file:
-            os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+            try:
+                os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+            except OSError as error:
+                if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                    raise
     yield mapped
     mapped.flush()

@@ -112,18 +112,19 @@ def predict_proba(table: Floats) -> Floats:
     return shares
 
 
-def predict(table: Floats) -> NDArray[np.int32]:
+def predict(table: Floats) -> NDArray[np.int64]:
     shares = predict_proba(table)
-    labels = np.zeros(len(table), np.int32)
+    labels = np.zeros(len(table), np.int64)
     for sample in range(len(table)):
         labels[sample] = np.argmax(shares[sample])  # The first of equals.
     return labels
 
 
-def classify(image: Floats) -> NDArray[np.int32]:
+def classify(image: Floats) -> NDArray[np.uint8]:
     """From an image (y, x, 1) to its labels."""
     height, width, _ = image.shape
-    return predict(features(image).reshape(height * width, -1)).reshape(height, width)
+    labels = predict(features(image).reshape(height * width, -1))
+    return labels.reshape(height, width).astype(np.uint8)
 
 
 def inputs(rng: np.random.Generator, size: int = 8) -> dict[str, Any]:

@@ -23,12 +23,14 @@ from gpu_ports.forest.samples import Output, Samples
 
 Progress = Callable[[float], object]
 _MEMORY = 1536 << 20  # For one tile on the device. An adapter with small bindings gets less.
-_LONGEST = 1 << 18  # Of a tile's side or a table's piece, to keep within 65,535 workgroups.
+_LONGEST = 1 << 18  # Of a tile's side, to keep within 65,535 workgroups.
 _NATIVE = (np.dtype(np.uint8), np.dtype(np.uint16), np.dtype(np.float32))
 
 
 def as_array(array: Any, what: str) -> Any:
     """`array` itself if it can be sliced like a NumPy array, so that it stays where it is."""
+    if hasattr(array, "toarray"):
+        raise InputError(f"{what} must be dense: pass `.toarray()` of a sparse matrix")
     if not isinstance(getattr(array, "dtype", None), np.dtype) or isinstance(array, np.ndarray):
         try:
             array = np.asarray(array)
@@ -261,7 +263,7 @@ def over_table(
     on_device = isinstance(table, ml.DeviceArray)
     if on_device and table.dtype != np.float32:
         raise DTypeError(f"features on the device must be float32, not {table.dtype}")
-    most = min(_capacity([4 * columns, output.scratch, output.nbytes]), 16 * _LONGEST)
+    most = min(_capacity([4 * columns, output.scratch, output.nbytes]), 8 * _LONGEST)
     most = max(1, min(most, tile or most))
 
     if on_device:

@@ -15,7 +15,8 @@ from gpu_ports.forest.samples import Samples
 _QUADS = 4  # Of classes, in registers. More classes take further walks.
 _TURNS = 1 << 14  # Of an invocation's loops in one dispatch. Lavapipe cuts them at 65,535.
 _WAYS = 4  # Trees that the kernel walks at once.
-_LANES = 128
+# Staging pays where neighbours read different columns, as in a table. But it takes workgroup
+# memory: with 147 columns an H100 held so few invocations that direct reads were far faster.
 _MOST_STAGED = 32
 
 
@@ -67,9 +68,9 @@ class Walk:
             self._batches.append(_Batch(len(batch), ml.DeviceArray(nodes), leaves))
 
     def __call__(self, samples: Samples, votes: ml.DeviceArray) -> None:
-        room = ml.device().limits["max-compute-workgroup-storage-size"] // (4 * _LANES)
-        staged = self._columns if self._columns <= min(room, _MOST_STAGED) else 0
-        shape, workgroups = layout(samples, _LANES)
+        staged = self._columns if self._columns <= _MOST_STAGED else 0
+        # Pixels in a patch tend to take the same branches, but direct reads want whole lines.
+        shape, workgroups = layout(samples, 8 if staged else 32, 8)
         module = shader("forest/walk.wgsl", *FILES)
         for number, batch in enumerate(self._batches):
             for quads, leaves in batch.leaves.items():

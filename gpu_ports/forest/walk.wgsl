@@ -27,11 +27,15 @@ fn descend(node: vec2u, start: u32, lane: u32) -> vec2u {
     if STAGED > 0u {
         own = stage[column * WIDE * HIGH + lane];
     } else {
-        own = key(values[start + column * samples.column_stride]);
+        own = key_at(start, column);
     }
     let missing_left = (node.y >> COLUMN_BITS) & 1u;
     let right = own + missing_left * NANS > node.x;
     return nodes[(node.y >> (COLUMN_BITS + 1u)) + u32(right)];
+}
+
+fn votes_in(rows: vec4u) -> vec4u {
+    return leaves[rows.x] + leaves[rows.y] + leaves[rows.z] + leaves[rows.w];
 }
 
 @compute @workgroup_size(WIDE, HIGH)
@@ -43,11 +47,15 @@ fn walk(
         return;
     }
     let start = first_value(id.xy);
-    for (var column = 0u; column < STAGED; column++) {
-        stage[column * WIDE * HIGH + lane] = key(values[start + column * samples.column_stride]);
+    // Four loads at a time, so that they wait together. The last column may be repeated.
+    for (var first = 0u; first < STAGED; first += 4u) {
+        for (var next = 0u; next < 4u; next++) { // Unrolled.
+            let column = min(first + next, max(STAGED, 1u) - 1u);
+            stage[column * WIDE * HIGH + lane] = key_at(start, column);
+        }
     }
 
-    var own = array<vec4u, 4>();
+    var own = array<vec4u, 4>(); // Indexed by constants only, so that it stays in registers.
     // A step is two loads, each waiting for the one before. Four trees at once fill those waits.
     for (var tree = 0u; tree < batch.trees; tree += 4u) {
         var a = nodes[tree];
@@ -60,12 +68,15 @@ fn walk(
             c = descend(c, start, lane);
             d = descend(d, start, lane);
         }
-        for (var quad = 0u; quad < QUADS; quad++) {
-            let row = vec4u(a.x, b.x, c.x, d.x) * QUADS + quad;
-            own[quad] += leaves[row.x] + leaves[row.y] + leaves[row.z] + leaves[row.w];
-        }
+        let rows = vec4u(a.x, b.x, c.x, d.x) * QUADS;
+        own[0] += votes_in(rows);
+        if QUADS > 1u { own[1] += votes_in(rows + 1u); }
+        if QUADS > 2u { own[2] += votes_in(rows + 2u); }
+        if QUADS > 3u { own[3] += votes_in(rows + 3u); }
     }
-    for (var quad = 0u; quad < QUADS; quad++) {
-        cast_votes(id.xy, batch.first_quad + quad, own[quad], batch.add != 0u);
-    }
+    let add = batch.add != 0u;
+    cast_votes(id.xy, batch.first_quad, own[0], add);
+    if QUADS > 1u { cast_votes(id.xy, batch.first_quad + 1u, own[1], add); }
+    if QUADS > 2u { cast_votes(id.xy, batch.first_quad + 2u, own[2], add); }
+    if QUADS > 3u { cast_votes(id.xy, batch.first_quad + 3u, own[3], add); }
 }

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpu_ports.cli import main
 from gpu_ports.forest import Forest, pictures
 
 imagecodecs = pytest.importorskip("imagecodecs")
@@ -16,18 +15,13 @@ SMALL = ("--features", "smoothing", "--scales", "1.6", "--trees", "5")
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch, scene, trained):
+def run(gpu_ports, tmp_path, monkeypatch, scene, trained):
     """Runs `gpu-ports ARGS` in a folder with image.png, labels.png and model."""
     monkeypatch.chdir(tmp_path)
     iio.imwrite("image.png", scene[0])
     iio.imwrite("labels.png", scene[2])
     trained.save("model")
-
-    def run(*args):
-        capsys.readouterr()
-        return (main(args), *capsys.readouterr())
-
-    return run
+    return gpu_ports
 
 
 def write(path, pixels):
@@ -106,6 +100,10 @@ def test_a_palette_gives_indices_as_labels_and_colours_as_an_image(scene, tmp_pa
         painted.save(tmp_path / name)
         np.testing.assert_array_equal(pictures.read_labels(tmp_path / name)[0], labels)
         np.testing.assert_array_equal(pictures.read(tmp_path / name).pixels, colours[labels])
+    painted.save(tmp_path / "labels.png", transparency=2)
+    found, names = pictures.read_labels(tmp_path / "labels.png")
+    np.testing.assert_array_equal(found, 2 - labels)
+    assert names == ["#ff0000", "#ffffff"]
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])

@@ -5,7 +5,7 @@ import pytest
 from sklearn import ensemble, tree
 
 import matrixlog as ml
-from gpu_ports.forest import Features, Forest, walk
+from gpu_ports.forest import Features, Forest, branches, walk
 from gpu_ports.forest.saved import Model
 from gpu_ports.forest.trees import Ensemble, Tree
 
@@ -280,3 +280,15 @@ def test_models_that_predict_otherwise_are_refused(rng):
 def test_bad_calls_are_refused(trained, arguments, words):
     with pytest.raises(ml.MatrixlogError, match=words):
         trained.predict(**arguments)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_further_classes_and_batches_pass_the_access_log(rng, monkeypatch, form):
+    monkeypatch.setattr(walk, "_TURNS", 25)
+    monkeypatch.setattr(branches, "_MODULE_NODES", 8)
+    model = ensemble.ExtraTreesClassifier(3, max_depth=1, random_state=0)
+    table, labels = data(rng, rows=70, classes=18)
+    with ml.capture() as run:
+        assert_same(model.fit(table, labels), table, form)
+    assert len(run.dispatches) >= 6
+    assert (run.findings, run.gaps) == ([], [])
