@@ -4,13 +4,17 @@ import argparse
 from pathlib import Path
 
 from matrixlog.cli.output import Output
+from matrixlog.cli.targets import output_path
 from matrixlog.model.files import write_text
 from matrixlog.render.html.page import Page
 
 
 def add_html(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--html", type=Path, metavar="OUT.html", help="write a page to explore; it needs no network"
+        "--html",
+        type=output_path,
+        metavar="OUT.html",
+        help="write a page to explore; it needs no network",
     )
 
 

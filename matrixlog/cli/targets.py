@@ -106,6 +106,16 @@ def cell(text: str) -> Cell:
     return tuple(axes[axis] for axis in sorted(axes, reverse=True))
 
 
+def output_path(text: str) -> Path:
+    """An argparse type that refuses, before any long work, a path that is surely a slip."""
+    path = Path(text)
+    if path.suffix in (".py", ".wgsl", ".npz") and path.exists():
+        raise argparse.ArgumentTypeError(f"{text} looks like an input, so it is left as it is")
+    if not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"cannot write {text}: there is no folder {path.parent}")
+    return path
+
+
 def _size(text: str) -> Size:
     if not re.fullmatch(r"\d+([,x]\d+)*", text):
         raise argparse.ArgumentTypeError(f"expected a size such as 64 or 48,64, not {text!r}")

@@ -5,11 +5,10 @@ is saved.
 """
 
 import argparse
-from pathlib import Path
 
 from matrixlog.cli import CLEAN
 from matrixlog.cli.output import Output
-from matrixlog.cli.targets import add_target, traced
+from matrixlog.cli.targets import add_target, output_path, traced
 from matrixlog.render.words import inventory, notes
 
 EXAMPLE = """\
@@ -19,7 +18,9 @@ matrixlog trace blur.py:blur --inputs photo.npz -o blur.mlog"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, metavar="OUT.mlog", help="save the trace")
+    parser.add_argument(
+        "-o", "--output", type=output_path, metavar="OUT.mlog", help="save the trace"
+    )
     add_target(parser)
 
 

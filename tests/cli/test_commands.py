@@ -83,6 +83,7 @@ def test_ways_to_name_a_cell(cli, loop, at):
         ("show loop.py:shift --at x=1,x=2", "expected a cell"),
         ("show loop.py:shift --inputs loop.py", "not an .npz"),
         ("show loop.py:shift --html absent/a.html", "cannot write absent/a.html"),
+        ("trace loop.py:shift -o loop.py", "looks like an input"),
         ("trace loop.py:shift -o absent/a.mlog", "cannot write absent/a.mlog"),
     ],
 )
