@@ -1,0 +1,25 @@
+"""The GPU against the CPU, cell by cell. Written by `matrixlog gen-tests`."""
+
+from pathlib import Path
+
+import pytest
+
+import matrixlog as ml
+
+PAIR = ml.Pair(
+    "../../gpu_ports/sort/reference.py:sort_pairs",
+    "../../gpu_ports/sort/checks.py:pairs",
+    root=Path(__file__).parent,
+)
+SEEDS = [0, 1, 2]
+SIZES = [1, 65, 257]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_seed(seed):
+    PAIR.assert_equivalent(seed=seed)
+
+
+@pytest.mark.parametrize("size", SIZES, ids=str)
+def test_size(size):
+    PAIR.assert_equivalent(seed=0, size=size)
