@@ -1,5 +1,6 @@
 """Buffers on the device: a pool of them, and transfers through reused staging buffers."""
 
+import itertools
 import os
 import weakref
 from collections import deque
@@ -63,7 +64,8 @@ class Pool:
         self._live_bytes = 0
         self._meters: dict[Meter, int] = {}
         # The collector would release a buffer that only a dying cycle still refers to.
-        self._owned: set[Any] = set()
+        self._owned: dict[Any, int] = {}
+        self._numbers = itertools.count()
         self.constant = lru_cache(maxsize=2048)(self._constant)
 
     def allocate(self, nbytes: int) -> Memory:
@@ -89,12 +91,14 @@ class Pool:
             self._live_bytes -= self._spare[-1].size
 
     def _take(self, size: int) -> Any:
-        for index in reversed(range(len(self._spare))):
-            if self._spare[index].size == size:
-                return self._spare.pop(index)
+        if fitting := [buffer for buffer in self._spare if buffer.size == size]:
+            # Taking the oldest gives repeated work the same buffers, and so cached bind groups.
+            buffer = min(fitting, key=self._owned.__getitem__)
+            self._spare.remove(buffer)
+            return buffer
         self.trim(self._spare_bytes)
         buffer = self.create(size, _USAGE)
-        self._owned.add(buffer)
+        self._owned[buffer] = next(self._numbers)
         return buffer
 
     @contextmanager
@@ -115,7 +119,7 @@ class Pool:
             self._commands.submit()  # Submitting a destroyed buffer aborts the process.
             buffer = self._spare.pop(0)
             total -= buffer.size
-            self._owned.remove(buffer)
+            del self._owned[buffer]
             buffer.destroy()
 
     def create(self, size: int, usage: int) -> Any:

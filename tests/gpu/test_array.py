@@ -42,6 +42,17 @@ def test_views_write_and_fill_like_numpy(dtype):
     assert np.array_equal(array[4:].view("u4"), host[4:].view("u4"))
 
 
+def test_repeated_work_gets_the_same_buffers():
+    def work():
+        arrays = [ml.DeviceArray.empty(4321) for _ in range(3)]
+        buffers = [array.memory.buffer for array in arrays]
+        del arrays[1]
+        return buffers
+
+    work()
+    assert work() == work()
+
+
 def test_reused_buffers_are_zeroed_and_live_ones_are_not_reused():
     array = ml.DeviceArray(np.ones(7777))
     buffer, view = array.memory.buffer, array[:2]
