@@ -2,6 +2,8 @@
 
 import importlib
 import math
+import statistics
+import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -84,6 +86,11 @@ def _is_right(problem: Problem, result: Array) -> bool:
     return _error(result, problem.expected) < 1e-4
 
 
+def _wall_ms(work: Callable[[], Any], wait: Callable[[], object]) -> float:
+    """What a caller with arrays on the device waits: the device's clock leaves out some of it."""
+    return 1e3 * statistics.median(timeit.repeat(lambda: (work(), wait()), number=1, repeat=7))
+
+
 def _ours(problem: Problem, work: Callable[..., Any], partitioned: bool = False) -> Run:
     coords, *rest = map(ml.DeviceArray, problem.arrays)
     first = Windows(coords, _WINDOW, _SHIFT) if partitioned else coords
@@ -91,8 +98,11 @@ def _ours(problem: Problem, work: Callable[..., Any], partitioned: bool = False)
     def notes() -> dict[str, float]:
         with ml.device().memory_meter() as meter:
             result = work(first, *rest)
-        error = _error(result.numpy(), problem.expected)
-        return {"peak MB": meter.peak_bytes / 1e6, "error": error}
+        return {
+            "wall ms": _wall_ms(lambda: work(first, *rest), ml.device().synchronize),
+            "peak MB": meter.peak_bytes / 1e6,
+            "off float64 by": _error(result.numpy(), problem.expected),
+        }
 
     host = None if partitioned else lambda: work(*problem.arrays)
     return Run(host=host, device=lambda: work(first, *rest), notes=notes)
@@ -122,8 +132,11 @@ def _theirs(
 
     def notes() -> dict[str, float]:
         peak_bytes, result = _peer().metered(work)
-        difference = _error(ours(*problem.arrays), fetch(result))
-        return {"peak MB": peak_bytes / 1e6, "port differs by": difference}
+        return {
+            "wall ms": _wall_ms(work, _peer().torch.cuda.synchronize),
+            "peak MB": peak_bytes / 1e6,
+            "off the port by": _error(ours(*problem.arrays), fetch(result)),
+        }
 
     return Run(host=host, device=work, clock=torch_clock, fetch=fetch, notes=notes)
 
@@ -158,20 +171,24 @@ def _torch_partitioned(problem: Problem, call_alone: bool) -> Run:
     return _theirs(problem, _fused, lambda: attention(*operands), finish=padded.unpad)
 
 
-def _benchmark(name: str, description: str, *contenders: Contender, **different: Any) -> Benchmark:
-    usual: dict[str, Any] = {
-        "sizes": (12_500, 50_000, 200_000, 800_000),
-        "quick_sizes": (200, 2_000),
-        "make": _attention_problem,
-    }
+def _benchmark(
+    name: str,
+    description: str,
+    *contenders: Contender,
+    make: Callable[[np.random.Generator, int], Problem] = _attention_problem,
+    needs: tuple[str, ...] = (),
+) -> Benchmark:
     return Benchmark(
         name=name,
         description=f"{description}; surfaces, window 7, 6 heads of 16, float32",
         unit="voxels",
+        sizes=(12_500, 50_000, 200_000),
+        quick_sizes=(60, 2_000),
+        make=make,
         check=_is_right,
         contenders=contenders,
         baselines=("PyTorch",),
-        **(usual | different),
+        needs=needs,
     )
 
 
@@ -200,7 +217,6 @@ BENCHMARKS = [
         ),
         Contender("PyTorch", _torch_block, _TORCH),
         make=_block_problem,
-        sizes=(12_500, 50_000, 200_000),
         needs=("scipy",),
     ),
 ]

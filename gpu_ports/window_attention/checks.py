@@ -1,5 +1,6 @@
 """The kernels against the traces of reference.py, and faults that must be found."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 import gpu_ports.window_attention as port
 from gpu_ports.verify import Case, Fault
 from gpu_ports.window_attention import reference
+from gpu_ports.window_attention.layers import Linear
 from gpu_ports.window_attention.reference import Array
 from gpu_ports.window_attention.samples import random_block
+from matrixlog import DeviceArray
 
 Inputs = dict[str, Any]
 
@@ -31,6 +34,10 @@ def block_values(coords: Array, weights: Array, v: Array, window: int, shift: in
     return port.block_values(port.Windows(coords, window, shift), weights, v)
 
 
+def linear(x: Array, weight: Array, bias: Array) -> Array:
+    return Linear(weight, bias)(DeviceArray(x)).numpy()
+
+
 def swin_block(coords: Array, x: Array, weights: Inputs, window: int, shift: int) -> Array:
     return port.SwinBlock(weights, window, shift)(coords, x)
 
@@ -43,20 +50,24 @@ def expand_patches(parents: Array, x: Array, coords: Array, weights: Inputs) -> 
     return port.PatchExpansion(weights)(parents, x, coords)
 
 
-def _attention_inputs(rng: np.random.Generator, size: int, *, names: str, depth: int = 3) -> Inputs:
-    given = reference.inputs_partition(rng, size)
-    pairs = sum(len(others) for _, others in reference.block_rows(**given))
-    shapes = {"bias": (125, 2), "logits": (pairs, 2), "weights": (pairs, 2)}
-    for name in names.split():
-        given[name] = rng.standard_normal(shapes.get(name, (size, 2, depth)), np.float32)
-    return given
+def _step_inputs(rng: np.random.Generator, size: int, names: tuple[str, ...]) -> Inputs:
+    given = reference.inputs(rng, size)
+    rows = reference.block_rows(given["coords"], given["window"], given["shift"])
+    shape = sum(len(others) for _, others in rows), given["q"].shape[1]
+    given["logits"] = given["weights"] = rng.standard_normal(shape, np.float32)
+    return {name: given[name] for name in ("coords", *names, "window", "shift")}
 
 
 def _scattered_inputs(rng: np.random.Generator, size: int) -> Inputs:
     """Two clusters so far apart that the sort key takes several words."""
     given = reference.inputs_partition(rng, size)
-    given["coords"][::2] += 1 << 20
+    given["coords"][::2] += (0, 1 << 20, 0, 1 << 14)
     return given
+
+
+def _linear_inputs(rng: np.random.Generator, size: int) -> Inputs:
+    shapes = {"x": (size, 5), "weight": (9, 5), "bias": (9,)}
+    return {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
 
 
 def _block_inputs(rng: np.random.Generator, size: int) -> Inputs:
@@ -87,38 +98,49 @@ def _expand_inputs(rng: np.random.Generator, size: int) -> Inputs:
     return {"parents": parents, "x": x, "coords": coords, "weights": weights}
 
 
-def _attention_case(name: str, pair: tuple[Any, Any], names: str, *sizes: int) -> Case:
-    return Case(name, *pair, sizes=sizes, inputs=partial(_attention_inputs, names=names))
+def _step(loop: Callable[..., Array], step: Callable[..., Array], *names: str) -> Case:
+    return Case(step.__name__, loop, step, sizes=(65,), inputs=partial(_step_inputs, names=names))
 
 
-_PARTITION = Case("partition", reference.partition, partition, sizes=(1, 129), generate=())
-_FUSED = _attention_case(
-    "fused", (reference.window_attention, port.window_attention), "q k v bias", 1, 67
+_FUSED = Case(
+    "fused",
+    reference.window_attention,
+    port.window_attention,
+    sizes=(1, 65),
+    generate=("--seeds", "1", "--sizes", "1,40"),
 )
-_SOFTMAX = _attention_case(
-    "softmax", (reference.segmented_softmax, segmented_softmax), "logits", 67
-)
+_PARTITION = Case("partition", reference.partition, partition, sizes=(1, 129, 520))
 
 CASES = [
     _PARTITION,
     Case("long keys", reference.partition, partition, sizes=(20,), inputs=_scattered_inputs),
     _FUSED,
-    _attention_case("logits", (reference.block_logits, block_logits), "q k bias", 67),
-    _SOFTMAX,
-    _attention_case("values", (reference.block_values, block_values), "weights v", 67),
-    Case("block", reference.swin_block, swin_block, sizes=(20,), inputs=_block_inputs),
+    _step(reference.block_logits, block_logits, "q", "k", "bias"),
+    _step(reference.segmented_softmax, segmented_softmax, "logits"),
+    _step(reference.block_values, block_values, "weights", "v"),
+    Case("linear", reference.linear, linear, sizes=(513,), inputs=_linear_inputs),
+    Case("block", reference.swin_block, swin_block, sizes=(18,), inputs=_block_inputs),
     Case("merging", reference.merge_patches, merge_patches, sizes=(40,), inputs=_merge_inputs),
-    Case("expansion", reference.expand_patches, expand_patches, sizes=(40,), inputs=_expand_inputs),
+    Case("expansion", reference.expand_patches, expand_patches, sizes=(26,), inputs=_expand_inputs),
 ]
 
 FAULTS = [
     Fault(
-        "keys replaced while they are read",
+        "bias of the opposite offset",
         _FUSED,
         "window_attention/fused.wgsl",
-        "workgroupBarrier(); // The previous keys have been read.",
+        "sizes.centre + slot.y - key.y",
+        "sizes.centre + key.y - slot.y",
+        kinds=("value", "missing-dependency"),
+        size=16,
+    ),
+    Fault(
+        "no barrier in the bounding box",
+        _PARTITION,
+        "window_attention/partition.wgsl",
+        "workgroupBarrier();",
         "",
         kinds=("race",),
-        size=67,
+        size=129,
     ),
 ]

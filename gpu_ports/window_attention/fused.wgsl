@@ -1,17 +1,18 @@
 // Attention in one pass. Each (token, head) is independent of the others, and its loop over keys
 // carries only a maximum and two sums, so logits are folded in as they come and never stored.
 //
-// A workgroup takes consecutive positions of the partition for one head. Neighbouring lanes then
-// read the same key at the same time, which the cache serves faster than workgroup memory did.
+// A band of lanes takes consecutive positions of the partition for one head, and so reads the same
+// key at the same time. The next band takes the next head, which lies beside it in the cache.
 // The host declares QUADS: the features of a head, in fours.
 const LANES = 128u;
+const BAND = 16u; // Short enough that its lanes are mostly in one window.
 const LOWEST = -3.4028234e38;
 // A logit may exceed `peak` by this much before the sums are rescaled, which makes that rare.
 const SLACK = 8.0;
 
 struct Sizes {
     heads: u32,
-    depth: u32,
+    quads: u32,
     centre: u32, // The row of the bias table for a token and itself.
     scale: f32,
 }
@@ -26,8 +27,8 @@ struct Sizes {
 
 @compute @workgroup_size(LANES)
 fn attend(launch: Launch) {
-    let head = workgroup_number(launch) % sizes.heads;
-    let position = workgroup_number(launch) / sizes.heads * LANES + launch.lane;
+    let head = invocation(launch) / BAND % sizes.heads;
+    let position = invocation(launch) / BAND / sizes.heads * BAND + launch.lane % BAND;
     if position >= arrayLength(&slots) {
         return;
     }
@@ -41,8 +42,10 @@ fn attend(launch: Launch) {
     var peak = LOWEST;
     var total = 0.0; // Of exp(logit - peak).
     var sum: array<vec4f, QUADS>; // Of exp(logit - peak) * v.
+    var next = slots[slot.z].xy;
     for (var other = slot.z; other < slot.w; other++) {
-        let key = slots[other].xy;
+        let key = next;
+        next = slots[min(other + 1u, slot.w - 1u)].xy; // Early: the key's loads must wait for it.
         let theirs = (key.x * sizes.heads + head) * QUADS;
         var logit = bias[(sizes.centre + slot.y - key.y) * sizes.heads + head];
         for (var d = 0u; d < QUADS; d++) { // Unrolled.

@@ -3,15 +3,15 @@
 import math
 
 from gpu_ports.common.errors import InputError
-from gpu_ports.common.kernels import ceil_div, grid
+from gpu_ports.common.kernels import ceil_div
 from gpu_ports.window_attention.arrays import Array, Like, delivered, floats
-from gpu_ports.window_attention.launch import for_each, kernel
+from gpu_ports.window_attention.launch import for_each
 from gpu_ports.window_attention.layers import resized
 from gpu_ports.window_attention.windows import PerAxis, Windows, bias_rows, windows_of
 from matrixlog import DeviceArray, device
 
 _MAX_DEPTH = 128
-_LANES = 128  # As in fused.wgsl.
+_BAND = 16  # As in fused.wgsl.
 
 
 def window_attention(
@@ -38,20 +38,20 @@ def window_attention(
             f"the fused kernel takes heads of up to {_MAX_DEPTH} features, not {depth}: "
             "use block_logits, segmented_softmax and block_values"
         )
-    if count == 0:
-        return delivered(DeviceArray.empty(queries.shape), q)
-
     quads = ceil_div(depth, 4)
     out = DeviceArray.empty((count, heads, 4 * quads))
-    kernel("fused", "attend", f"const QUADS = {quads}u;")(
+    for_each(
+        ceil_div(count, _BAND) * _BAND * heads,
+        "fused",
+        "attend",
+        f"const QUADS = {quads}u;",
         sizes=_sizes(windows, heads, depth),
         slots=windows._slots,
-        q=resized(queries, 4 * quads),
-        k=resized(keys, 4 * quads),
-        v=resized(values, 4 * quads),
+        q=_padded(queries),
+        k=_padded(keys),
+        v=_padded(values),
         bias=table,
         out=out,
-        workgroups=grid(ceil_div(count, _LANES) * heads),
     )
     return delivered(resized(out, depth), q)
 
@@ -64,9 +64,8 @@ def block_logits(windows: Windows, q: Like, k: Array, bias: Array) -> Like:
     queries, keys, table = _operands(_partition(windows), q, k, bias)
     count, heads, depth = queries.shape
     out = _blocks(windows, heads)
-    _step(
-        "block_logits", count * heads, windows, heads, depth, q=queries, k=keys, bias=table, out=out
-    )
+    arrays = {"q": _padded(queries), "k": _padded(keys), "bias": table, "out": out}
+    _step("block_logits", count * heads, windows, heads, depth, **arrays)
     return delivered(out, q)
 
 
@@ -86,9 +85,10 @@ def block_values(windows: Windows, weights: Like, v: Array) -> Like:
     values = _heads("v", v, _partition(windows))
     _, heads, depth = values.shape
     blocks = floats("weights", weights, (windows.pairs, heads))
-    out = DeviceArray.empty(values.shape)
-    _step("block_values", out.size, windows, heads, depth, blocks=blocks, v=values, out=out)
-    return delivered(out, weights)
+    padded = _padded(values)
+    out = DeviceArray.empty(padded.shape)
+    _step("block_values", out.size // 4, windows, heads, depth, blocks=blocks, v=padded, mixed=out)
+    return delivered(resized(out, depth), weights)
 
 
 def _partition(windows: object) -> Windows:
@@ -113,9 +113,14 @@ def _operands(
     return queries, keys, floats(f"bias, for a window of {windows.window},", bias, shape)
 
 
+def _padded(features: DeviceArray) -> DeviceArray:
+    """With whole quads in each head, as the kernels load them."""
+    return resized(features, 4 * ceil_div(features.shape[2], 4))
+
+
 def _sizes(windows: Windows, heads: int, depth: int) -> dict[str, float]:
-    centre = bias_rows(windows.window) // 2
-    return {"heads": heads, "depth": depth, "centre": centre, "scale": 1 / math.sqrt(depth)}
+    quads, centre = ceil_div(depth, 4), bias_rows(windows.window) // 2
+    return {"heads": heads, "quads": quads, "centre": centre, "scale": 1 / math.sqrt(depth)}
 
 
 def _blocks(windows: Windows, heads: int) -> DeviceArray:

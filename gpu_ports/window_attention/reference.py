@@ -130,24 +130,26 @@ def layer_norm(x: Array, weight: Array, bias: Array) -> Array:
     return out
 
 
+def linear(x: Array, weight: Array, bias: Array) -> Any:
+    return x @ weight.T + bias
+
+
 def swin_block(
     coords: Array, x: Array, weights: dict[str, Array], window: int = 7, shift: int = 0
 ) -> Array:
-    def norm(name: str, x: Array) -> Array:
-        return layer_norm(x, weights[name + ".weight"], weights[name + ".bias"])
-
-    def linear(name: str, x: Array) -> Any:
-        return x @ weights[name + ".weight"].T + weights[name + ".bias"]
+    def of(layer: str) -> tuple[Array, Array]:
+        return weights[layer + ".weight"], weights[layer + ".bias"]
 
     table = weights["attn.relative_position_bias_table"]
-    qkv = linear("attn.qkv", norm("norm1", x)).reshape(len(x), 3, table.shape[1], -1)
+    qkv = linear(layer_norm(x, *of("norm1")), *of("attn.qkv"))
+    qkv = qkv.reshape(len(x), 3, table.shape[1], -1)
     mixed = window_attention(coords, qkv[:, 0], qkv[:, 1], qkv[:, 2], table, window, shift)
-    x = x + linear("attn.proj", mixed.reshape(x.shape))
-    hidden = linear("mlp.fc1", norm("norm2", x))
+    x = x + linear(mixed.reshape(x.shape), *of("attn.proj"))
+    hidden = linear(layer_norm(x, *of("norm2")), *of("mlp.fc1"))
     for i in range(len(hidden)):
         for c in range(hidden.shape[1]):
             hidden[i, c] *= 0.5 * (1 + math.erf(hidden[i, c] / math.sqrt(2)))
-    return np.asarray(x + linear("mlp.fc2", hidden))
+    return np.asarray(x + linear(hidden, *of("mlp.fc2")))
 
 
 def merge_patches(coords: Array, x: Array, weights: dict[str, Array]) -> tuple[Array, Array]:
@@ -180,16 +182,15 @@ def expand_patches(parents: Array, x: Array, coords: Array, weights: dict[str, A
 
 
 def inputs_partition(rng: np.random.Generator, size: int = 40) -> dict[str, Any]:
-    """Tokens in two batches around the origin, about six to a window."""
-    side = 3 * math.ceil((size / 12) ** (1 / 3))
+    """Tokens in two batches around the origin, in up to a third of the voxels."""
+    side = math.ceil((1.6 * size) ** (1 / 3))
     cells = np.unravel_index(rng.permutation(2 * side**3)[:size], (2, side, side, side))
-    coords = np.stack(cells, axis=1) - (0, 2, 2, 2)
+    coords = np.stack(cells, axis=1) - (0, 1, 2, 2)
     return {"coords": coords.astype(np.int32), "window": 3, "shift": 1}
 
 
-def inputs(rng: np.random.Generator, size: int = 12) -> dict[str, Any]:
-    """For the map: the tokens stand window by window, and have one head of one feature."""
-    given = inputs_partition(rng, size)
-    given["coords"] = given["coords"][partition(**given)[0]]
-    q, k, v = (rng.standard_normal((size, 1, 1), np.float32) for _ in range(3))
-    return given | {"q": q, "k": k, "v": v, "bias": rng.standard_normal((125, 1), np.float32)}
+def inputs(rng: np.random.Generator, size: int = 16) -> dict[str, Any]:
+    """Two heads of five features."""
+    q, k, v = (rng.standard_normal((size, 2, 5), np.float32) for _ in range(3))
+    bias = rng.standard_normal((125, 2), np.float32)
+    return inputs_partition(rng, size) | {"q": q, "k": k, "v": v, "bias": bias}

@@ -5,7 +5,7 @@ const LANES = 128u;
 
 struct Sizes {
     heads: u32,
-    depth: u32,
+    quads: u32, // The features of a head, in fours.
     centre: u32, // The row of the bias table for a token and itself.
     scale: f32,
 }
@@ -22,12 +22,13 @@ struct Row {
 @group(0) @binding(0) var<uniform> sizes: Sizes;
 @group(0) @binding(1) var<storage, read> slots: array<vec4u>; // Token, code, start, end.
 @group(0) @binding(2) var<storage, read> rows: array<u32>;
-@group(0) @binding(3) var<storage, read> q: array<f32>;
-@group(0) @binding(4) var<storage, read> k: array<f32>;
-@group(0) @binding(5) var<storage, read> v: array<f32>;
+@group(0) @binding(3) var<storage, read> q: array<vec4f>;
+@group(0) @binding(4) var<storage, read> k: array<vec4f>;
+@group(0) @binding(5) var<storage, read> v: array<vec4f>;
 @group(0) @binding(6) var<storage, read> bias: array<f32>;
 @group(0) @binding(7) var<storage, read> blocks: array<f32>;
 @group(0) @binding(8) var<storage, read_write> out: array<f32>;
+@group(0) @binding(9) var<storage, read_write> mixed: array<vec4f>;
 
 fn row_of(number: u32) -> Row {
     let position = number / sizes.heads;
@@ -40,7 +41,7 @@ fn row_of(number: u32) -> Row {
 }
 
 fn features_of(token: u32, head: u32) -> u32 {
-    return (token * sizes.heads + head) * sizes.depth;
+    return (token * sizes.heads + head) * sizes.quads;
 }
 
 @compute @workgroup_size(LANES)
@@ -51,8 +52,8 @@ fn block_logits(launch: Launch) {
         let other = slots[row.start + column];
         let key = features_of(other.x, row.head);
         var product = 0.0;
-        for (var d = 0u; d < sizes.depth; d++) {
-            product += q[query + d] * k[key + d];
+        for (var d = 0u; d < sizes.quads; d++) {
+            product += dot(q[query + d], k[key + d]);
         }
         let offset = sizes.centre + row.code - other.y;
         out[row.cell + column * sizes.heads] =
@@ -80,18 +81,18 @@ fn segmented_softmax(launch: Launch) {
     }
 }
 
-// An invocation for each feature of each row.
+// An invocation for each four features of each row.
 @compute @workgroup_size(LANES)
 fn block_values(launch: Launch) {
-    let row = row_of(invocation(launch) / sizes.depth);
-    let d = invocation(launch) % sizes.depth;
+    let row = row_of(invocation(launch) / sizes.quads);
+    let d = invocation(launch) % sizes.quads;
     if row.length == 0u {
         return;
     }
-    var total = 0.0;
+    var total = vec4f();
     for (var column = 0u; column < row.length; column++) {
         let value = v[features_of(slots[row.start + column].x, row.head) + d];
         total += blocks[row.cell + column * sizes.heads] * value;
     }
-    out[features_of(row.token, row.head) + d] = total;
+    mixed[features_of(row.token, row.head) + d] = total;
 }

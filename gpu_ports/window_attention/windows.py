@@ -15,13 +15,14 @@ from gpu_ports.compaction import compact
 from gpu_ports.scan import scan
 from gpu_ports.sort import argsort, sort_pairs
 from gpu_ports.window_attention.arrays import Array, voxels
-from gpu_ports.window_attention.launch import for_each, kernel
+from gpu_ports.window_attention.launch import for_each
 from matrixlog import DeviceArray
 
 PerAxis = int | Sequence[int]
 """One integer for all three axes, or one for each."""
 
 _MAX_WIDTH = 64
+_LANES = 128  # As in partition.wgsl.
 _WORD = 1 << 32
 
 
@@ -125,9 +126,9 @@ def _layout(
     coords: DeviceArray, widths: tuple[int, ...], shifts: tuple[int, ...]
 ) -> tuple[Grid, list[int]]:
     """Where the windows lie, and how many of them span the coordinates along each axis."""
-    workgroups = min(ceil_div(len(coords), 512), 256)
+    workgroups = min(ceil_div(len(coords), 4 * _LANES), 256)
     boxes = DeviceArray.empty((2 * workgroups, 4), np.int32)
-    kernel("partition", "bound")(coords=coords, boxes=boxes, workgroups=workgroups)
+    for_each(workgroups * _LANES, "partition", "bound", coords=coords, boxes=boxes)
     corners = boxes.numpy()
     least, greatest = corners.min(axis=0).tolist(), corners.max(axis=0).tolist()
     phase = [(least[axis] - shifts[axis]) % widths[axis] for axis in range(4)]

@@ -48,6 +48,17 @@ def test_voxelised_scan(attend, shared, operands, dense, assert_close):
     assert_close(attend(**given, shift=3), dense(**given, shift=3))
 
 
+def test_agrees_with_pytorch(rng, operands, assert_close):
+    torch = pytest.importorskip("torch")
+    from gpu_ports.window_attention.peer import Padded
+
+    *arrays, window = operands(surface_voxels(rng, 3000)).values()
+    where = "cuda" if torch.cuda.is_available() else "cpu"
+    coords, *rest = (torch.from_numpy(array).to(where) for array in arrays)
+    expected = Padded(coords, window, 3).attend(*rest).cpu().numpy()
+    assert_close(window_attention(*arrays, window, 3), expected)
+
+
 @both_ways
 def test_windows_of_1_to_343_tokens(attend, rng, operands, dense, assert_close):
     full = np.argwhere(np.ones((7, 7, 7)))
@@ -99,6 +110,13 @@ def test_a_nan_stays_in_its_window(attend, cloud, operands, name):
     spoilt = number.ravel() % 2 == 0
     given[name][spoilt] = np.nan
     assert np.array_equal(np.isnan(attend(**given)).any(axis=(1, 2)), spoilt)
+
+
+@both_ways
+def test_workgroups_over_two_axes(attend, cloud, operands, dense, assert_close, monkeypatch):
+    monkeypatch.setattr("gpu_ports.common.kernels._MAX_WORKGROUPS", 2)
+    given = operands(cloud(300))
+    assert_close(attend(**given), dense(**given))
 
 
 def test_blocks_are_stored_row_by_row(cloud, operands, assert_close):

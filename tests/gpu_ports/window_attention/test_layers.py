@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
-from gpu_ports.window_attention import PatchExpansion, PatchMerging, SwinBlock, Windows, block
+from gpu_ports.window_attention import (
+    PatchExpansion,
+    PatchMerging,
+    SwinBlock,
+    Windows,
+    block,
+    reference,
+)
 from gpu_ports.window_attention.samples import random_block
 
 
@@ -60,6 +67,12 @@ def test_block_on_the_device_and_in_parts(rng, cloud, dense_block, assert_close,
     result = SwinBlock(weights, shift=3)(Windows(coords, shift=3), on_device)
     assert_close(result.numpy(), dense_block(coords, x, weights, 7, 3))
     assert np.array_equal(on_device.numpy(), x)
+
+
+def test_the_reference_block_is_right(rng, cloud, dense_block, assert_close):
+    coords, x = cloud(30, side=4), rng.standard_normal((30, 6), np.float32)
+    arguments = coords, x, random_block(rng, 6, 2, 3), 3, 1
+    assert_close(reference.swin_block(*arguments), dense_block(*arguments))
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,13 @@ def test_names_a_duplicate_voxel(cloud, first, second):
         Windows(coords)
 
 
+def test_a_flood_of_duplicates_is_refused_at_once():
+    coords = np.zeros((100_000, 4), int)
+    coords[::2, 3] = 1
+    with pytest.raises(ml.MatrixlogError, match=r"duplicate voxel \(0, 0, 0, 0\)"):
+        Windows(coords, window=2)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

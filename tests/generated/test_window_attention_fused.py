@@ -1,0 +1,25 @@
+"""The GPU against the CPU, cell by cell. Written by `matrixlog gen-tests`."""
+
+from pathlib import Path
+
+import pytest
+
+import matrixlog as ml
+
+PAIR = ml.Pair(
+    "../../gpu_ports/window_attention/reference.py:window_attention",
+    "../../gpu_ports/window_attention/gpu.py:window_attention",
+    root=Path(__file__).parent,
+)
+SEEDS = [0]
+SIZES = [1, 40]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_seed(seed):
+    PAIR.assert_equivalent(seed=seed)
+
+
+@pytest.mark.parametrize("size", SIZES, ids=str)
+def test_size(size):
+    PAIR.assert_equivalent(seed=0, size=size)
