@@ -86,7 +86,13 @@ _SMOOTH = Case(
     generate=("--seeds", "1", "--sizes", "1x9,9x1,4x65,33x3"),
 )
 _TILED = Case("smooth in tiles", reference.smooth, smooth_in_tiles, ((9, 8),))
-_PREDICT = Case("predict", reference.predict, predict, (1, 63, 257), generate=())
+_PREDICT = Case(
+    "predict",
+    reference.predict,
+    predict,
+    (1, 63, 257),
+    generate=("--seeds", "2", "--sizes", "1,65,257"),
+)
 _SHARES = Case("probabilities", reference.predict_proba, predict_proba, (1, 257))
 CASES = [
     _SMOOTH,

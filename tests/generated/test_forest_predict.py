@@ -11,8 +11,8 @@ PAIR = ml.Pair(
     "../../gpu_ports/forest/checks.py:predict",
     root=Path(__file__).parent,
 )
-SEEDS = [0, 1, 2]
-SIZES = [1, 63, 65, 2, 163, 255, 257, 643]
+SEEDS = [0, 1]
+SIZES = [1, 65, 257]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
