@@ -55,7 +55,7 @@ def _moves(shape: tuple[int, ...], cpu: Longs, gpu: Longs) -> Iterator[str]:
     steps = np.array(np.unravel_index(gpu, shape)) - np.array(np.unravel_index(cpu, shape))
     moved = np.flatnonzero(steps[:, 0])
     if (steps == steps[:, :1]).all() and len(moved):
-        along = [(_axis_name(shape, axis), int(steps[axis, 0])) for axis in moved]
+        along = [(_axis_name(shape, int(axis)), int(steps[axis, 0])) for axis in moved]
         if all(abs(step) == 1 for _, step in along):
             where = " and ".join(f"{axis}{step:+}" for axis, step in along)
             yield f"shifted by one: the kernel reads at {where}"

@@ -20,16 +20,16 @@ _PROBE = """
 @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {
     let unit = x[id.x];
     let angle = unit * 4.0;
-    y[id.x] = array(sin(angle), cos(angle), asin(unit), acos(unit), atan(angle), atan2(unit, -0.25));
+    y[id.x] = array(sin(angle), cos(angle), asin(unit), acos(unit), atan(angle), atan2(unit, -.25));
 }
 """
 
 
 @functools.cache
-def _angle_errors() -> tuple[float, float]:
-    """Twice the adapter's worst error in sin and cos, and in their inverses.
+def _angle_errors() -> tuple[float, ...]:
+    """Twice the adapter's worst error in sin and cos, in asin and acos, and in atan and atan2.
 
-    WGSL allows about 5e-4 for both, which would hide real faults. Most adapters do far better.
+    WGSL allows about 5e-4 for most, which would hide real faults. Adapters mostly do far better.
     """
     x = np.linspace(-1, 1, 8192, dtype=np.float32)
     y = np.zeros((len(x), 6), np.float32)
@@ -38,18 +38,18 @@ def _angle_errors() -> tuple[float, float]:
     waves = [np.sin(angle), np.cos(angle)]
     arcs = [np.arcsin(unit), np.arccos(unit), np.arctan(angle), np.arctan2(unit, -0.25)]
     errors = np.maximum(2 * np.abs(y.T - [*waves, *arcs]).max(axis=1), _FINE)
-    return float(errors[:2].max()), float(errors[2:].max())
+    return tuple(errors.reshape(3, 2).max(axis=1).tolist())
 
 
 def accuracy_of(logged: Logged, reference: Reference, has_halves: bool) -> Accuracy:
     """`has_halves` says that the outputs are float16."""
+    errors: tuple[float, ...] = (_FINE,) * 3
     if logged.sources:
         computes_angles = logged.mentions(_ANGLES)
-        sine, arc = _angle_errors() if computes_angles else (_FINE, _FINE)
+        errors = _angle_errors() if computes_angles else errors
         has_halves = logged.mentions(r"\benable\s+f16|2x16float|quantizeToF16")
     else:
-        texts = (source.text for source in reference.recording.sources)
-        computes_angles, sine, arc = any(re.search(_ANGLES, text) for text in texts), _FINE, _FINE
-    if has_halves:
-        return Accuracy(HALF_ULP, 2.0**-7, 2.0**-7, computes_angles)
-    return Accuracy(sine=sine, arc=arc, computes_angles=computes_angles)
+        computes_angles = any(re.search(_ANGLES, x.text) for x in reference.recording.sources)
+    sine, arcsine, arctangent = (2.0**-7,) * 3 if has_halves else errors
+    ulp = HALF_ULP if has_halves else Accuracy.ulp
+    return Accuracy(ulp, sine, arcsine, arctangent, computes_angles)

@@ -14,7 +14,7 @@ from matrixlog.check.cells import put
 from matrixlog.model.evidence import Changes
 from matrixlog.tracer.flow import ATOMS, attributes
 from matrixlog.tracer.linker import LIBRARIES
-from matrixlog.tracer.record import named_arguments as named_arguments
+from matrixlog.tracer.record import named_arguments
 from matrixlog.tracer.shadows import AnyArray
 
 Function = Callable[..., Any]

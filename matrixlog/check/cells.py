@@ -86,10 +86,10 @@ def _stacked(rows: list[Any]) -> AnyArray:
     rank = max(row.ndim for row in rows)
     rows = [row.reshape(row.shape + (1,) * (rank - row.ndim)) for row in rows]
     dtype = np.result_type(*{row.dtype for row in rows if row.size} or [float])
-    table = np.zeros((len(rows), *np.max([row.shape for row in rows], axis=0)), dtype)
+    table: Any = np.zeros((len(rows), *np.max([row.shape for row in rows], axis=0)), dtype)
     for at, row in enumerate(rows):
         table[(at, *map(slice, row.shape))] = row
-    return table
+    return np.asarray(table)
 
 
 def parts_of(array: AnyArray) -> AnyArray:

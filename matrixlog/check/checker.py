@@ -25,7 +25,6 @@ from matrixlog.check.unwritten import unwritten
 from matrixlog.gpu import Kernel
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.gpu_errors import LayoutError
-from matrixlog.model.recording import Source
 from matrixlog.render.words import count
 
 _UNDECIDED_SHARE = 0.05
@@ -36,7 +35,7 @@ class Checker:
     """`check` with options, which are kept apart from the checked functions' own keywords.
 
     Giving `rtol` or `atol` replaces the tolerance of floats by `atol + rtol * abs(cpu)`. `seed`
-    picks the changed inputs that are tried.
+    picks the changed inputs that are tried. `max_accesses` is the limit of each side's trace.
     """
 
     def __init__(
@@ -46,17 +45,18 @@ class Checker:
         atol: float | None = None,
         waive: Iterable[Waiver] = (),
         seed: int = 0,
+        max_accesses: int | None = None,
     ) -> None:
         for name, value in (("rtol", rtol), ("atol", atol)):
             if value is not None and not 0 <= value < math.inf:
                 raise CheckError(f"{name} must be a finite number, 0 or more, not {value}.")
         self._margin = None if rtol is None and atol is None else Margin(rtol or 0, atol or 0)
-        self._waivers = [waive] if isinstance(waive, Waiver) else list(waive)
+        self._waivers: list[Waiver] = [waive] if isinstance(waive, Waiver) else list(waive)
         if not all(isinstance(each, Waiver) for each in self._waivers):
             raise CheckError(
                 '`waive` takes a list such as [ml.Waiver("race", "tile", reason=...)].'
             )
-        self._seed = seed
+        self._seed, self._max_accesses = seed, max_accesses
 
     def check(self, cpu: Function, gpu: Function, /, *args: Any, **kwargs: Any) -> Report:
         """Run both functions on copies of the arguments, and report where they differ.
@@ -69,7 +69,7 @@ class Checker:
         if not callable(gpu):
             raise CheckError(f"The GPU side must be a function, not {type(gpu).__name__}.")
         given = Arguments(cpu, gpu, args, kwargs)
-        reference = Reference(given.copy())
+        reference = Reference(given.copy(), self._max_accesses)
         report = Report(title=f"{_name(gpu)} against {reference.recording.name}")
         report.cells = sum(
             reference.values[name].size
@@ -77,11 +77,12 @@ class Checker:
             if not reference.argument_behind(name)
         )
         try:
-            logged = Logged(given, reference)
+            logged = Logged(given, reference, self._max_accesses)
         except LayoutError as error:
-            source = _source(gpu)
-            # Nothing ran, so there is nothing to waive in favour of.
-            report.findings = [Evidence(**vars(each), source=source) for each in error.findings]
+            # Not open to a waiver: nothing has run.
+            report.findings = [
+                Evidence(**vars(each), source=error.source) for each in error.findings
+            ]
             report.cells, report.graphs = 0, (reference.graph, None)
             report.skipped.append(
                 "everything else: the kernel cannot run on data that does not fit."
@@ -95,7 +96,7 @@ class Checker:
     def assert_equivalent(
         self, cpu: Function, gpu: Function, /, *args: Any, **kwargs: Any
     ) -> Report:
-        """`check`, raising an AssertionError with the report's text and maps if it finds an error."""
+        """`check`, raising an AssertionError with the report and its maps on an error."""
         __tracebackhide__ = True
         report = self.check(cpu, gpu, *args, **kwargs)
         report.raise_errors()
@@ -111,10 +112,6 @@ def _name(gpu: Function) -> str:
     if isinstance(gpu, Launch):
         return PurePath(gpu.load().path).name
     return str(getattr(gpu, "__name__", type(gpu).__name__))
-
-
-def _source(gpu: Function) -> Source | None:
-    return Source(gpu.load().path, gpu.load().source) if isinstance(gpu, Launch) else None
 
 
 class _Examination:

@@ -71,6 +71,16 @@ def compare(
     return compared
 
 
+def still_close(earlier: Compared, cpu: Any, gpu: Any) -> bool:
+    """Whether two new values agree within the tolerance of an earlier comparison."""
+    if (expected := as_array(cpu)) is None or expected.shape != earlier.wrong.shape:
+        return False
+    actual, misfit = _fitted(gpu, expected)
+    # A cell that was near zero then has a tolerance too small to go by.
+    allowed = np.maximum(earlier.allowed, np.median(earlier.allowed) if expected.size else 0)
+    return not misfit and not apart(parts_of(expected), parts_of(actual), allowed).any()
+
+
 def _fitted(value: Any, expected: AnyArray) -> tuple[AnyArray, str]:
     """The GPU's array in the reference's shape, or what keeps it from that."""
     actual = as_array(value)

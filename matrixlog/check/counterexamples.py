@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
+from matrixlog.check.cells import cell_at
 from matrixlog.check.compare import apart
 from matrixlog.check.suspicions import Suspicions
 from matrixlog.check.ties import settle
@@ -17,6 +19,7 @@ _NODES = 2_000_000
 """How much of the reference is traced in all, over the changed inputs."""
 _FEWEST_RUNS, _MOST_RUNS = 4, 20
 _SHRINKING_RUNS = 24
+_CONTESTS = ["maximum", "minimum", "fmax", "fmin", "logical_or", "logical_and", "branch"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +36,8 @@ class Counterexample:
 class Search:
     def __init__(self, trials: Trials, suspicions: Suspicions, seed: int) -> None:
         self._trials, self._suspicions = trials, suspicions
+        self._base = trials.first
+        """The trial that changes start from."""
         self._rng = np.random.default_rng(seed)
         affordable = _NODES // len(trials.first.reference.recording)
         self._runs = min(max(affordable, _FEWEST_RUNS), _MOST_RUNS)
@@ -40,17 +45,33 @@ class Search:
 
     def run(self, known_wrong: bool) -> list[Counterexample]:
         """Those of the first changed input that gives any. `known_wrong`: the given input fails."""
-        for picks, how in self._rounds():
+        for picks, how in islice(self._rounds(), _FEWEST_RUNS if known_wrong else None):
             seed = int(self._rng.integers(2**32))
             if (trial := self._try(picks, how, seed)) is None:
                 continue
-            witnesses = (self._witness(trial, name, picks) for name in trial.arrays)
+            witnesses = filter(None, (self._witness(trial, name, picks) for name in trial.arrays))
             found = [
-                each for each in witnesses if each and not (known_wrong and each.kind == "value")
+                self._shrunk(each, how, seed)
+                for each in witnesses
+                if not known_wrong or self._explains(each)
             ]
             if found:
-                return [self._shrunk(each, how, seed) for each in found]
+                return found
         return []
+
+    def _explains(self, found: Counterexample) -> bool:
+        """Whether it says why values are wrong.
+
+        A cell that only takes part in decisions can seem ignored when a tie is broken otherwise.
+        """
+        reference, name = self._trials.first.reference, found.name
+        if found.kind == "value" or not reference.written(name).flat[found.cell]:
+            return False
+        if found.kind == "extra-dependency":
+            return True
+        cell = cell_at(reference.graph.array(name).shape, found.cell)
+        needed = reference.graph.sources(name, cell, ("data", "index"))
+        return any(needed.get(n, set()) & x.keys() for n, x in found.trial.changes.items())
 
     def _rounds(self) -> Iterator[tuple[Picks, How]]:
         suspicions, rng = self._suspicions, self._rng
@@ -64,22 +85,49 @@ class Search:
         # such as zero weights, can hide a fault.
         suspects = suspicions.cells(sum(groups))
         arrays = self._trials.variation.arrays
-        everything = {n: np.arange(x.size) for n, x in arrays.items() if x.size > FEW} | suspects
+        everything = {
+            n: np.arange(x.size) for n, x in arrays.items() if x.size > FEW or n in suspects
+        }
+        yield from self._past_extremes(everything)
         rounds = [(suspects, 1.0), (everything, 0.5), (suspects, 0.2), (everything, 1.0)]
         for picks, share in rounds[: self._runs - 2 * len(groups)]:
             yield {n: x[rng.random(len(x)) < share] for n, x in picks.items()}, "other"
 
+    def _past_extremes(self, everything: Picks) -> Iterator[tuple[Picks, How]]:
+        """No value in range beats the largest, so a maximum over all cells hides those it misses.
+
+        These rounds start from an input in which the extreme cells have stepped back.
+        """
+        trials, sets = self._trials, self._suspicions
+        if not trials.first.reference.recording.nodes_with(_CONTESTS).any():
+            return
+        steps: tuple[tuple[How, How], ...] = (("below high", "high"), ("above low", "low"))
+        for back, how in steps:
+            changes = trials.variation.changes(everything, back, 0, {})
+            shapes = {name: trials.variation.arrays[name].shape for name in changes}
+            stepped = {
+                n: np.ravel_multi_index(np.array([*x]).T, shapes[n]) for n, x in changes.items()
+            }
+            targets = sets.beside(sets.bits(stepped))
+            if targets and (base := trials.run(changes)):
+                self._base = base
+                for bits in targets:
+                    yield sets.cells(bits), how
+        self._base = trials.first
+
     def _try(self, picks: Picks, how: How, seed: int) -> Trial | None:
         """The trial, if both sides accept the changes and then disagree."""
-        changes = self._trials.variation.changes(picks, how, seed)
-        if not changes or (trial := self._trials.run(changes)) is None:
+        changes = self._trials.variation.changes(picks, how, seed, self._base.changes)
+        if changes == self._base.changes or self._trials.surely_agree(changes):
+            return None
+        if (trial := self._trials.run(changes)) is None:
             return None
         trial, _ = settle(self._trials, trial)
         return trial if trial.fails else None
 
     def _kinds(self, trial: Trial, name: str) -> dict[Kind, Mask]:
         """The wrong cells, by which side alone has moved."""
-        old, new = self._trials.first.arrays[name], trial.arrays[name]
+        old, new = self._base.arrays[name], trial.arrays[name]
         if old.wrong.shape != new.wrong.shape or old.misfit or name not in self._suspicions.cpu:
             return {"value": new.wrong}
         allowed = np.maximum(old.allowed, new.allowed)
@@ -102,7 +150,7 @@ class Search:
             for cell in np.flatnonzero(cells).tolist():
                 if kind == "value" or self._suspects(kind, name, cell) & changed:
                     return Counterexample(kind, name, cell, trial, trial.arrays[name].wrong, picks)
-        if trial.arrays[name].misfit and not self._trials.first.arrays[name].misfit:
+        if trial.arrays[name].misfit and not self._base.arrays[name].misfit:
             return Counterexample("value", name, 0, trial, trial.arrays[name].wrong, picks)
         return None
 

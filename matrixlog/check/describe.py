@@ -83,9 +83,9 @@ def undecidable(logged: Logged, trial: Trial, name: str) -> Evidence:
     compared = trial.arrays[name]
     flat = int(compared.wrong.argmax())
     message = (
-        f"{_values(compared, flat)}, and {_share(compared.wrong, 'differs', 'differ')} Each follows "
-        "a comparison or rounding that is too close to call, also on nearby inputs, so the kernel "
-        "may be right. Check it on inputs with fewer near-ties."
+        f"{_values(compared, flat)}, and {_share(compared.wrong, 'differs', 'differ')} "
+        "Each follows a comparison or rounding that is too close to call, also on nearby inputs, "
+        "so the kernel may be right. Check it on inputs with fewer near-ties."
     )
     return _finding(logged, "value", name, compared.wrong, flat, message, severity="warning")
 

@@ -14,7 +14,7 @@ from matrixlog.loading.inputs import Size
 from matrixlog.model.files import read_bytes
 
 _HEADER = '"""The GPU against the CPU, cell by cell. Written by `matrixlog gen-tests`."""'
-_SHORT = 88  # The default line length of ruff and black.
+_SHORT, _LONG = 88, 100  # The usual limits of a line. The file is stable under either.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,12 @@ def suite_text(recipe: Recipe, suite: Suite, folder: Path) -> str:
     seed = suite.seeds[0]
     constants = {"SEEDS": suite.seeds, "SIZES": suite.sizes, "REGRESSIONS": suite.regressions}
     lines = [_HEADER, "", "from pathlib import Path", "", "import pytest", ""]
-    lines += ["import matrixlog as ml", "", *_lines("PAIR = ", _pair(recipe, folder))]
+    lines += [
+        "# isort: split",
+        "import matrixlog as ml",
+        "",
+        *_lines("PAIR = ", _pair(recipe, folder)),
+    ]
     for name, values in constants.items():
         if name == "REGRESSIONS" and values:
             lines += [
@@ -67,7 +72,7 @@ def suite_text(recipe: Recipe, suite: Suite, folder: Path) -> str:
         lines += _test("size", "SIZES, ids=str", f"seed={seed}, size=size")
     if suite.regressions:
         lines += _test("regression", "REGRESSIONS", "**regression")
-    return "".join(f"{line}{'  # noqa: E501' * (len(line) > 100)}\n" for line in lines)
+    return "\n".join(lines) + "\n"
 
 
 def _test(name: str, values: str, keywords: str) -> list[str]:
@@ -116,7 +121,9 @@ def _pair(recipe: Recipe, folder: Path) -> _Code:
         )
         for each in recipe.waivers
     ]
-    judging = _given(rtol=recipe.rtol, atol=recipe.atol, waive=waivers)
+    judging = _given(
+        rtol=recipe.rtol, atol=recipe.atol, waive=waivers, max_accesses=recipe.max_accesses
+    )
     options = _given(
         root=_Code("Path(__file__).parent"),
         npz=recipe.npz and relative(recipe.npz),
@@ -143,7 +150,8 @@ def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str]:
 def _atom(value: Any) -> str:
     text = repr(value)
     if isinstance(value, str):
-        return f'"{text[1:-1]}"' if '"' not in value else text
+        quote = "'" if value.count('"') > value.count("'") else '"'
+        return quote + "".join("\\" + x if x == quote else repr(x)[1:-1] for x in value) + quote
     if isinstance(value, float) and not math.isfinite(value):
         return text.replace("inf", "1e999")
     return text.replace("e+", "e")
@@ -158,6 +166,9 @@ def _lines(label: str, value: Any, indent: str = "", end: str = "") -> list[str]
     """On one line if it fits; else an item a line, with the trailing comma that keeps it so."""
     opening, items, closing = _parts(value)
     line = f"{indent}{label}{_inline(value)}{end}"
+    if isinstance(value, str) and len(line) > _LONG:
+        pieces = (_atom(value[at : at + 56]) for at in range(0, len(value), 56))
+        return [f"{indent}{label}(", *(f"{indent}    {x}" for x in pieces), f"{indent}){end}"]
     if len(line) <= _SHORT or not items:
         return [line]
     inner = [line for item in items for line in _lines(*item, f"{indent}    ", ",")]

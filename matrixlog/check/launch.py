@@ -42,7 +42,7 @@ class Launch:
 
 
 def gpu_function(arguments: Arguments, reference: Reference) -> Function:
-    """The function that takes these arguments. A Launch learns from the reference what to return."""
+    """The function that takes these arguments. A Launch returns what the reference does."""
     launch = arguments.gpu
     if not isinstance(launch, Launch):
         return launch
@@ -68,12 +68,13 @@ class _Plan:
         self._given = dict(launch.values) | named
         self._used: set[str] = set()
         kernel = launch.load()
-        self._overrides = kernel._module.shader.values("override")
-        overrides = {name: self._take(name) for name in self._overrides if name in self._given}
+        overrides = {
+            name: self._take(name) for name in kernel.override_names if name in self._given
+        }
         self._kernel = kernel = kernel.entry(**overrides)
         self._bindings: dict[str, Any] = {}
         spare = []
-        for variable in kernel._entry.point.bindings:
+        for variable in kernel.used_bindings:
             if variable.name in self._given:
                 self._bindings[variable.name] = self._take(variable.name)
             elif (fields := self._fields(variable)) is not None:
@@ -142,10 +143,8 @@ class _Plan:
         kernel = self._kernel
         for name in self._launch.values:
             if name not in self._used and name not in kernel.bindings:
-                fields = [
-                    name for each in kernel._entry.point.bindings for name in self._wanted(each)
-                ]
-                known = [*kernel.bindings, *fields, *self._overrides]
+                fields = [name for each in kernel.used_bindings for name in self._wanted(each)]
+                known = [*kernel.bindings, *fields, *kernel.override_names]
                 raise CheckError(f"{kernel.path} has {no_such('binding or field', name, known)}")
         for name in self._reference.outputs:
             if name in self._given and name not in self._used and name not in kernel.bindings:

@@ -35,7 +35,7 @@ class Logged:
     It is None where there was no dispatch, or where the host code could not be traced.
     """
 
-    def __init__(self, given: Arguments, reference: Reference) -> None:
+    def __init__(self, given: Arguments, reference: Reference, max_accesses: int | None) -> None:
         self.graph: Graph | None = None
         self.untraced = ""
         """Why the host code was not traced."""
@@ -43,7 +43,7 @@ class Logged:
         function = gpu_function(arguments, reference)
         try:
             with capture(splicer) as self.capture:
-                trace = record(function, arguments.args, arguments.kwargs, extension=splicer)
+                trace = record(function, arguments.args, arguments.kwargs, max_accesses, splicer)
         except Exception as error:
             if isinstance(error, MatrixlogError) and not isinstance(error, TraceError):
                 raise
@@ -88,7 +88,7 @@ class Logged:
         in_place = recording.address[first] == self.graph.array(name).addresses
         masks = {op: recording.nodes_with([op])[first] for op in ("input", "empty", "constant")}
         masks["input"] &= in_place
-        return {op: mask.all(axis=-1) for op, mask in masks.items()}
+        return {op: np.asarray(mask.all(axis=-1)) for op, mask in masks.items()}
 
     def stores(self, name: str, cells: Mask) -> tuple[Source | None, tuple[int, ...]]:
         """The WGSL lines that last wrote these cells; failing that, any that write the array."""

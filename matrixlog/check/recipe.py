@@ -18,7 +18,10 @@ class Recipe:
     rtol: float | None = None
     atol: float | None = None
     waivers: tuple[Waiver, ...] = ()
+    max_accesses: int | None = None
 
     def pair(self) -> Pair:
-        checker = Checker(rtol=self.rtol, atol=self.atol, waive=self.waivers)
+        checker = Checker(
+            rtol=self.rtol, atol=self.atol, waive=self.waivers, max_accesses=self.max_accesses
+        )
         return Pair(self.cpu, self.gpu, npz=self.npz, args=self.args, checker=checker)

@@ -35,10 +35,11 @@ class Reference:
                 values[name] = array
             elif name in self.outputs:
                 raise CheckError(
-                    f"{self.recording.name} leaves a {type(value).__name__} in `{name}` that is not "
-                    "an array of numbers, so it cannot be compared. Give it as an array or a list."
+                    f"{self.recording.name} leaves a {type(value).__name__} in `{name}` that is "
+                    "not an array of numbers, so it cannot be compared. Use an array or a list."
                 )
-        if not self.outputs:
+        computes = self.graph.from_data & self.recording.nodes_with(["store"])
+        if not self.outputs and (computes.any() or not values):
             raise CheckError(
                 f"{self.recording.name} writes to no argument and returns no numbers, so there is "
                 "nothing to compare. Pass its output array as an argument, or return it."

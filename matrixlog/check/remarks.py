@@ -17,6 +17,8 @@ _LOOSE = 0.01
 
 
 def skipped(logged: Logged, reference: Reference) -> Iterator[str]:
+    if not reference.outputs:
+        yield f"values: on these inputs {reference.recording.name} writes and returns nothing."
     if not logged.sources:
         yield (
             "races, bounds, barriers, layouts and unset workgroup memory: the GPU function ran no "

@@ -122,6 +122,10 @@ class Report:
 
 
 class NotEquivalent(AssertionError):
-    def __init__(self, report: Report | str) -> None:
+    def __init__(self, report: Report) -> None:
         super().__init__(str(report))
         self.report = report
+
+    def __reduce__(self) -> tuple[type[AssertionError], tuple[str]]:
+        """To another process goes the text, without the traces."""
+        return AssertionError, (str(self),)

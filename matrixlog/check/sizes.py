@@ -18,7 +18,7 @@ def awkward_sizes(axes: int, workgroups: list[Triple]) -> list[Size]:
     sizes: list[Size] = []
     for x, y, z in workgroups or [_USUAL_WORKGROUP]:
         if not axes:
-            sizes += [n for side in dict.fromkeys((x, y)) for n in (1, side - 1, side + 1)]
+            sizes += [1, x - 1, x + 1, *([y - 1, y + 1] if y > 1 else [])]
             sizes.append(2 * x + x // 2 + 3)
             continue
         # In NumPy's order. Along an axis that the workgroup does not span, a few cells do.

@@ -11,9 +11,10 @@ from matrixlog.gpu import DeviceArray
 from matrixlog.gpu.bound import Bound
 from matrixlog.gpu.dispatch import Dispatch
 from matrixlog.gpu.observer import Observer
-from matrixlog.model.recording import Ints, Site
+from matrixlog.model.recording import Ints, Mask, Site
 from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.runtime import Runtime
+from matrixlog.tracer.shadows import part_values
 from matrixlog.tracer.tape import NUMBERS, Tagged
 
 KERNEL_WRITES = ("write", "atomic")
@@ -161,7 +162,7 @@ class Splicer(Observer):
                     value, tag = rt.get_item(site, value, 0, name, 0, 0)
             yield value, tag, places
 
-    def _write_back(self, bound: Bound, after: Ints, stored: np.ndarray[Any, Any]) -> None:
+    def _write_back(self, bound: Bound, after: Ints, stored: Mask) -> None:
         rt, site = self._place
         if isinstance(bound.value, DeviceArray):
             words, per_word = self._memory(bound.value), _WORD // bound.unit
@@ -176,7 +177,11 @@ class Splicer(Observer):
             changed = stored[places].any(axis=-1)
             nodes, addresses = self._joined(after[places[changed]]), addresses[changed]
             rt.tape.holder[addresses] = rt.tape.block(
-                rt.tape.variant(site, "store"), addresses.shape, nodes[:, None], address=addresses
+                rt.tape.variant(site, "store"),
+                addresses.shape,
+                nodes[:, None],
+                address=addresses,
+                values=part_values(np.ravel(value)[changed], addresses.shape[-1]),
             )
 
     def _addresses(self, value: Any) -> Ints | None:

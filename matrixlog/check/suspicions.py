@@ -112,6 +112,19 @@ class Suspicions:
                 chosen[group] |= 1 << bit
         return [bits for bits in chosen if bits]
 
+    def beside(self, rivals: int) -> list[int]:
+        """Sets of suspects to try for the cells that need one of `rivals`, without those."""
+        suspects = 0
+        for name, sets in self.cpu.items():
+            for cell, needed in enumerate(sets):
+                if needed & rivals:
+                    suspects |= self.missing(name, cell)
+                    suspects |= self.extra(name, cell) if name in self.gpu else 0
+        if not (suspects := suspects & ~rivals):
+            return []
+        # Without a log all cells are suspect, and the ends are the likeliest to be left out.
+        return [suspects] if self.gpu else [1 << suspects.bit_length() - 1, suspects & -suspects]
+
     def _suspects(self, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
         """The missing inputs come first, since the log errs only towards too many."""
         cells = [

@@ -1,8 +1,8 @@
 """Tells a wrong cell from one that a close call explains.
 
 A comparison or a `floor` within rounding of its threshold may fall either way, and then the results
-differ by any amount. Such a difference is not held against the kernel. Instead the inputs behind the
-close calls are moved a little, and the kernel has to agree there.
+differ by any amount. Such a difference is not held against the kernel. Instead the inputs behind
+the close calls are moved a little, and the kernel has to agree there.
 """
 
 import numpy as np
@@ -82,9 +82,8 @@ def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
 
     moved = trial
     for attempt in range(_ATTEMPTS):
-        nudges = trials.variation.changes(doubt.inputs(trials), "nudge", attempt)
-        changes = {n: moved.changes.get(n, {}) | nudges.get(n, {}) for n in moved.changes | nudges}
-        if not nudges or (further := trials.run(changes)) is None:
+        changes = trials.variation.changes(doubt.inputs(trials), "nudge", attempt, moved.changes)
+        if changes == moved.changes or (further := trials.run(changes)) is None:
             break
         if not further.fails:
             return trial.only({}), False

@@ -12,7 +12,7 @@ import numpy as np
 from matrixlog.check.accuracy import accuracy_of
 from matrixlog.check.arguments import Arguments
 from matrixlog.check.cells import as_array, find
-from matrixlog.check.compare import Compared, Margin, compare
+from matrixlog.check.compare import Compared, Margin, compare, still_close
 from matrixlog.check.logged import Logged, run_plainly
 from matrixlog.check.reference import Reference
 from matrixlog.check.variation import Variation
@@ -20,6 +20,7 @@ from matrixlog.gpu.capture import capture
 from matrixlog.model.evidence import Changes
 from matrixlog.model.gpu_errors import DeviceError, LoopCutError
 from matrixlog.model.recording import Mask, Recording
+from matrixlog.tracer.shadows import AnyArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,30 @@ class Trials:
         self.runs += 1
         return roots
 
+    def surely_agree(self, changes: Changes) -> bool:
+        """A test without tracing, several times as quick as `run`. False may mean "not known"."""
+        first = self.first
+        if self._has_branches:  # Only the tracer can stop an endless loop.
+            return False
+        call = self.given.copy(changes)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = call.named() | {"return": call.cpu(*call.args, **call.kwargs)}
+        except (Exception, SystemExit):
+            return False
+        if (actual := self.run_gpu(changes, first.reference)) is None:
+            return False
+        agree = all(
+            still_close(each, find(expected, name), find(actual, name))
+            for name, each in first.arrays.items()
+        )
+        self.runs -= not agree  # The same input is about to be run again.
+        return agree
+
+    @cached_property
+    def _has_branches(self) -> bool:
+        return bool(self.first.reference.recording.nodes_with(["branch", "gap"]).any())
+
     def run(self, changes: Changes) -> Trial | None:
         """None if either side refuses the inputs, or the reference goes astray on them."""
         first = self.first.reference
@@ -98,7 +123,7 @@ class Trials:
         arrays = compare(reference, roots, self._margin)
         for name, each in arrays.items():
             if each.wrong.any() and _fit(first.values[name]).all():
-                arrays[name] = each.only(_fit(each.expected).all(axis=-1))
+                arrays[name] = each.only(np.asarray(_fit(each.expected).all(axis=-1)))
         return Trial(changes, reference, arrays)
 
 
@@ -106,7 +131,7 @@ def _wraps(recording: Recording) -> bool:
     return any(note.kind == "negative-index" for note in recording.notes)
 
 
-def _fit(values: np.ndarray[Any, Any]) -> Mask:
+def _fit(values: AnyArray) -> Mask:
     """Which numbers are finite in 32 bits. WGSL promises nothing about the others."""
     if values.dtype.kind in "iu":
         return np.asarray((values >= -(2**31)) & (values < 2**32))

@@ -6,6 +6,7 @@ from matrixlog.check.cells import as_array, find, parts_of
 from matrixlog.check.compare import Compared, apart
 from matrixlog.check.trials import Trials
 from matrixlog.model.recording import Mask
+from matrixlog.tracer.shadows import AnyArray
 
 
 def unwritten(trials: Trials, compared: Compared) -> Mask:
@@ -16,7 +17,7 @@ def unwritten(trials: Trials, compared: Compared) -> Mask:
     before = as_array(find(trials.given.named() | {"return": None}, name))
     kept = np.zeros(written.shape, bool)
     if before is not None and before.shape == written.shape:
-        kept = ~apart(parts_of(before), compared.actual).any(axis=-1)
+        kept = np.asarray(~apart(parts_of(before), compared.actual).any(axis=-1))
 
     if logged.follows(name, written.shape):
         origins = logged.origins(name)
@@ -46,7 +47,7 @@ def _never_read(trials: Trials, name: str) -> Mask:
     return ~np.asarray(read[reference.graph.array(name).addresses].any(axis=-1))
 
 
-def _stay_marked(trials: Trials, name: str, before: np.ndarray, cells: Mask) -> Mask:  # type: ignore[type-arg]
+def _stay_marked(trials: Trials, name: str, before: AnyArray, cells: Mask) -> Mask:
     """Put other values in the cells, and see in which the GPU function leaves them."""
     marks = (parts_of(before)[cells] == 0).astype(int)
     values = (marks if before.dtype.names else marks[:, 0]).tolist()

@@ -1,4 +1,4 @@
-"""Changes cells of the inputs, within each array's range, keeping the structure that code relies on.
+"""Changes cells of the inputs, within each array's range and keeping the structure that it has.
 
 The trace shows how an array is used. One that steers the loop, as an index or a bound, or that is
 searched, keeps whatever it had of these: its order and the range of its steps, having no repeats,
@@ -18,7 +18,8 @@ from matrixlog.model.evidence import Changes
 from matrixlog.model.recording import INDEXED_OPS, Mask, Number
 from matrixlog.tracer.shadows import AnyArray
 
-How = Literal["high", "low", "other", "nudge"]
+How = Literal["high", "low", "other", "nudge", "below high", "above low"]
+"""To the largest or smallest value, to any that was seen, to one nearby, or off an extreme."""
 Picks = dict[str, np.ndarray[Any, np.dtype[np.intp]]]
 """Flat cells of some inputs."""
 
@@ -82,19 +83,21 @@ class Variation:
         )
         return x, y, z
 
-    def changes(self, picks: Picks, how: How, seed: int) -> Changes:
-        """New values for the picked cells. A cell's value does not depend on the other picks."""
-        changes: Changes = {}
+    def changes(self, picks: Picks, how: How, seed: int, start: Changes) -> Changes:
+        """`start` and new values for the picked cells, which do not depend on the other picks."""
+        changes = dict(start)
         for name, cells in picks.items():
             if name not in self.arrays or not len(cells):
                 continue
             array, rng = self.arrays[name], np.random.default_rng(seed)
             picked = np.zeros(array.shape, bool)
             picked.flat[cells] = True
-            old = parts_of(array)
+            given, old = parts_of(array), parts_of(array).copy()
+            for cell, value in start.get(name, {}).items():
+                old[cell] = value
             new = np.stack(
                 [
-                    self._vary(name, old[..., part], is_whole, picked, how, rng)
+                    self._vary(name, given[..., part], old[..., part], is_whole, picked, how, rng)
                     for part, is_whole in enumerate(whole_parts(array.dtype))
                 ],
                 axis=-1,
@@ -103,12 +106,13 @@ class Variation:
             values = new[differs] if array.dtype.names else _short(new[differs][:, 0])
             if differs.any():
                 at = map(tuple, np.argwhere(differs).tolist())
-                changes[name] = dict(zip(at, values.tolist(), strict=True))
+                changes[name] = start.get(name, {}) | dict(zip(at, values.tolist(), strict=True))
         return changes
 
     def _vary(
         self,
         name: str,
+        given: AnyArray,
         old: AnyArray,
         is_whole: bool,
         picked: Mask,
@@ -119,15 +123,20 @@ class Variation:
         is_index = is_whole and steers
         if is_index and (how != "other" or old.size <= FEW or (chased and old.max() < old.size)):
             return old
-        if (steers or searched) and (rows := _sorted_rows(old)) is not None:
+        rows = _sorted_rows(old) if steers or searched else None
+        if rows is not None and how != "nudge":
             return _between(rows, picked.reshape(rows.shape), is_whole, how, rng).reshape(old.shape)
-        if is_index and (rows := _distinct_rows(old)) is not None:
-            return _swapped(rows, picked.reshape(rows.shape), rng).reshape(old.shape)
+        if is_index and (lists := _distinct_rows(old)) is not None:
+            return _swapped(lists, picked.reshape(lists.shape), rng).reshape(old.shape)
         is_records = is_whole and old.ndim > 1 and old.shape[-1] <= FEW < old.size // old.shape[-1]
-        columns = old.reshape(-1, old.shape[-1] if is_records else 1)
-        new = np.stack([_drawn(x, is_whole, how, rng) for x in columns.T], axis=1).reshape(
-            old.shape
-        )
+        width = old.shape[-1] if is_records else 1
+        columns = zip(given.reshape(-1, width).T, old.reshape(-1, width).T, strict=True)
+        new = np.stack([_drawn(*x, is_whole, how, rng) for x in columns], axis=1).reshape(old.shape)
+        if rows is not None:
+            ordered = np.sort(np.where(picked, new, old).reshape(rows.shape))
+            return (ordered if (rows[:, 0] <= rows[:, -1]).all() else ordered[:, ::-1]).reshape(
+                old.shape
+            )
         if is_index and old.ndim == 1:
             place = np.arange(len(old))
             for points in (np.less, np.less_equal, np.greater, np.greater_equal):
@@ -147,10 +156,12 @@ def _short(values: AnyArray) -> AnyArray:
     return values.astype(str).astype(float) if values.dtype == np.float32 else values
 
 
-def _drawn(column: AnyArray, is_whole: bool, how: How, rng: np.random.Generator) -> AnyArray:
-    """A new value for every cell, from those seen. NaNs and infinities stay where they are."""
+def _drawn(
+    given: AnyArray, column: AnyArray, is_whole: bool, how: How, rng: np.random.Generator
+) -> AnyArray:
+    """A new value for every cell, from those given. NaNs and infinities stay where they are."""
     finite = np.isfinite(column)
-    seen = column[finite]
+    seen = given[np.isfinite(given)]
     if not len(seen):
         return column
     size = np.abs(seen) if seen.dtype.kind == "c" else seen
@@ -160,6 +171,11 @@ def _drawn(column: AnyArray, is_whole: bool, how: How, rng: np.random.Generator)
         up, down = column.astype(float) + step, column.astype(float) - step
         moved = np.where((rng.random(len(column)) < 0.5) & (up <= high) | (down < low), up, down)
         new = np.clip(np.where(finite, moved, low), low, high).astype(column.dtype)
+    elif how in ("below high", "above low"):
+        extreme = high if how == "below high" else low
+        others = np.sort(seen[seen != extreme])
+        inner = others[-1 if how == "below high" else 0] if len(others) else extreme
+        new = np.where(column == extreme, inner, column)
     elif how in ("high", "low"):
         new = np.full_like(column, high if how == "high" else low)
     else:
@@ -184,6 +200,8 @@ def _between(
     """Move every second inner cell, so that the steps to its neighbours stay within those seen."""
     wide = rows.astype(float)
     steps = np.diff(wide)
+    if how in ("below high", "above low"):
+        return rows
     before, after = wide[:, :-2], wide[:, 2:]
     low = np.maximum(before + steps.min(), after - steps.max())
     high = np.minimum(before + steps.max(), after - steps.min())

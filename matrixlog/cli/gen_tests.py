@@ -60,8 +60,12 @@ def run(args: argparse.Namespace, output: Output) -> int:
     except OSError as error:
         raise CheckError(f"Cannot make the folder of {path}: {error.strerror}.") from None
     write_text(path, suite_text(recipe, suite, path.parent))
-    cases = {"seed": suite.seeds, "size": suite.sizes, "regression case": suite.regressions}
-    output.print(f"Wrote {path}: {', '.join(count(len(x), n) for n, x in cases.items() if x)}.")
+    cases = {
+        "seed": args.seeds,
+        "size": len(suite.sizes),
+        "regression case": len(suite.regressions),
+    }
+    output.print(f"Wrote {path}: {', '.join(count(x, n) for n, x in cases.items() if x)}.")
     return CLEAN
 
 

@@ -34,6 +34,9 @@ def add_pair(parser: argparse.ArgumentParser) -> None:
     options.add_argument("--rtol", type=float, metavar="R", help="allow R times a float's size")
     options.add_argument("--atol", type=float, metavar="A", help="allow A in every float")
     options.add_argument(
+        "--max-accesses", type=_limit, metavar="N", help="refuse a longer trace (default 5e7)"
+    )
+    options.add_argument(
         "--waive",
         type=_waiver,
         action="append",
@@ -48,14 +51,21 @@ def recipe_of(args: argparse.Namespace) -> Recipe:
     if names_function(args.gpu):
         if args.workgroups or args.entry or args.set:
             raise CheckError(
-                f"--workgroups, --entry and --set go with a WGSL file; {args.gpu} dispatches itself."
+                f"--workgroups, --entry and --set go with a WGSL file, not with {args.gpu}."
             )
     elif args.workgroups is None:
         raise CheckError(f"{args.gpu} needs its dispatch size, as in --workgroups 4,1,1.")
     else:
         gpu = Launch(args.gpu, args.workgroups, args.entry, dict(args.set))
     return Recipe(
-        args.cpu, gpu, args.inputs, tuple(args.arg), args.rtol, args.atol, tuple(args.waive)
+        args.cpu,
+        gpu,
+        args.inputs,
+        tuple(args.arg),
+        args.rtol,
+        args.atol,
+        tuple(args.waive),
+        args.max_accesses,
     )
 
 
@@ -63,6 +73,12 @@ def _counts(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\d+(\s*[,x]\s*\d+){0,2}", text):
         raise argparse.ArgumentTypeError(f"expected up to three counts such as 4,4,1, not {text!r}")
     return tuple(map(int, re.split("[,x]", text)))
+
+
+def _limit(text: str) -> int:
+    if not re.fullmatch(r"\d+(\.\d*)?(e\d)?", text):
+        raise argparse.ArgumentTypeError(f"expected a number such as 2e8, not {text!r}")
+    return int(float(text))
 
 
 def _setting(text: str) -> tuple[str, Any]:

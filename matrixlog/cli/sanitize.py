@@ -17,7 +17,7 @@ from matrixlog.cli.output import Output
 from matrixlog.gpu.sanitize import report
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.evidence import Evidence
-from matrixlog.render.report import _statement
+from matrixlog.render.report import statement
 from matrixlog.render.words import count, paragraph
 
 EXAMPLE = "matrixlog sanitize simulate.py --steps 3"
@@ -79,7 +79,7 @@ def _problem(summary: report.Summary, status: int) -> str:
 
 def _print(summary: report.Summary, errors: int, output: Output) -> None:
     for source, finding in summary.findings:
-        output.print(_statement(Evidence(**vars(finding), source=source), output.width))
+        output.print(statement(Evidence(**vars(finding), source=source), output.width))
         output.print()
     for gap in summary.gaps:
         output.print(paragraph(f"not checked: {gap}", output.width, "yellow"))

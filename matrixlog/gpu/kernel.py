@@ -20,8 +20,9 @@ from matrixlog.gpu.logger import Logger
 from matrixlog.gpu.observer import observers
 from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
 from matrixlog.model.accesses import Triple
-from matrixlog.model.gpu_errors import BindingError, LimitError, ShaderError
+from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError, ShaderError
 from matrixlog.model.names import no_such
+from matrixlog.model.recording import Source
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.lexer import MAX_CHARACTERS
 from matrixlog.wgsl.packing import Packed, pack
@@ -170,6 +171,15 @@ class Kernel:
         return self._module.shader.bindings
 
     @property
+    def used_bindings(self) -> Sequence[Variable]:
+        """Those that the entry point uses, and so needs a value for."""
+        return self._entry.point.bindings
+
+    @property
+    def override_names(self) -> list[str]:
+        return list(self._module.shader.values("override"))
+
+    @property
     def workgroup_size(self) -> Triple:
         return self._entry.point.workgroup_size
 
@@ -198,7 +208,11 @@ class Kernel:
         counts = self._counts(workgroups)
         watching = observers.get()
         with gpu.commands:
-            arguments = entry.binder.bind(values)
+            try:
+                arguments = entry.binder.bind(values)
+            except LayoutError as error:
+                error.source = Source(self.path, self.source)
+                raise
             if isinstance(counts, Range):
                 _refuse_written_counts(counts, arguments)
             if not watching:

@@ -36,7 +36,7 @@ class Logger:
         self._part = min(device.limits["max-storage-buffer-binding-size"], 1 << 30) // RECORD_BYTES
 
     def _instrument(self, parts: int) -> Instrumented:
-        return instrument(self.entry, parts, self.entry.has_loops and self.device.cuts_loops)
+        return instrument(self.entry, parts, self.device.cuts_loops)
 
     def _pipeline(self, parts: int) -> Pipeline:
         if parts not in self._pipelines:

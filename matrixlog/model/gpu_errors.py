@@ -2,6 +2,7 @@
 
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.findings import Finding
+from matrixlog.model.recording import Source
 
 
 class ShaderError(MatrixlogError, ValueError):
@@ -14,6 +15,9 @@ class BindingError(MatrixlogError, ValueError):
 
 class LayoutError(BindingError):
     """Host data does not fit its WGSL type. `findings` has an entry for each such binding."""
+
+    source: Source | None = None
+    """The module that the findings' lines are in."""
 
     def __init__(self, *findings: Finding) -> None:
         super().__init__(*findings)

@@ -30,7 +30,7 @@ def report_text(
         explained = finding.kind == "value" and any(
             other.array == finding.array and other.kind.endswith("dependency") for other in findings
         )
-        blocks += [_statement(finding, width), *_maps(finding, width, with_needs=not explained)]
+        blocks += [statement(finding, width), *_maps(finding, width, with_needs=not explained)]
     lines = [paragraph(f"waived: {_heading(x)}: {reason}", width, "dim") for x, reason in waived]
     lines += [paragraph(f"{label}: {words}", width, "yellow") for label, words in remarks]
     if lines:
@@ -58,7 +58,8 @@ def finding_place(finding: Evidence) -> str:
     return words
 
 
-def _statement(finding: Evidence, width: int) -> Text:
+def statement(finding: Evidence, width: int) -> Text:
+    """The finding's heading, its message and its lines of WGSL."""
     lines = [paragraph(f"{finding.severity}: {_heading(finding)}", width, _TONES[finding.severity])]
     for words in finding.message.splitlines():
         lines.append(paragraph(f"  {words}", width))

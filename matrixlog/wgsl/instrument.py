@@ -49,7 +49,7 @@ class Instrumented:
 def instrument(entry: EntryPoint, parts: int = 1, cuts_loops: bool = False) -> Instrumented:
     """`entry` with a log in `parts` buffers, at free bindings of group 0.
 
-    For a driver that `cuts_loops`, the header says whether it did.
+    For a driver that `cuts_loops`, the header says whether it did, and workgroup memory is zeroed.
     """
     return _Instrumenter(entry).finish(parts, cuts_loops)
 
@@ -322,7 +322,8 @@ fn {p}log(row: vec3u) {{ {p}put({p}claim(), row); }}""")
             before += f" {p}subgroup = subgroupMin({p}invocation);"
         # The count itself could wrap around.
         after = f"if {p}peak >= {MAX_RECORDS}u {{ atomicStore(&{p}head.too_many, 1u); }} "
-        if cuts_loops:
+        if cuts_loops:  # That driver also leaves old data in workgroup memory.
+            before += self.zeroing()
             after += self.if_cut(f"{p}head.zero", f"atomicStore(&{p}head.cut, 1u);")
         # A derived layout has only the bindings that wgpu sees used.
         keeps = " ".join(

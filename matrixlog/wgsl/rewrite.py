@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import count
+from math import prod
 
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
@@ -136,6 +137,28 @@ class Rewriter:
             f"var {turns} = 0u; while {turns} < {zero} + 2u {{ {turns}++; }} "
             f"if {turns} < 2u {{ {statement} }}"
         )
+
+    def zeroing(self) -> str:
+        """Code that gives workgroup memory the zeros that WGSL promises."""
+        shared = [each for each in self.entry.variables.values() if each.space == "workgroup"]
+        if not shared:
+            return ""
+        lane, lanes = self.builtin("local_invocation_index"), prod(self.entry.workgroup_size)
+
+        def zero(place: str, kind: t.Type, depth: int) -> str:
+            if isinstance(kind, t.Struct):
+                return "".join(zero(f"{place}.{f.name}", f.type, depth) for f in kind.fields)
+            if isinstance(kind, t.Array):
+                k = f"{self.prefix}k{depth}"
+                first, step = ("0u", 1) if depth else (lane, lanes)
+                inner = zero(f"{place}[{k}]", kind.element, depth + 1)
+                return f"for (var {k} = {first}; {k} < {kind.count}u; {k} += {step}u) {{ {inner} }}"
+            if isinstance(kind, t.Scalar) and kind.atomic:
+                return f"atomicStore(&{place}, {kind.name}());"
+            return f"{place} = {self.spelled(kind)}();"
+
+        code = "".join(zero(self.renamed(each.name), each.type, 0) for each in shared)
+        return f" {code} workgroupBarrier();"
 
     def program(self, before: str, after: str) -> Program:
         """The entry point as a plain function, called by a new one between the given code."""

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.analysis.passes import skip
+from matrixlog.analysis.passes import downstream, skip
 from matrixlog.model.recording import INDEXED_OPS, Mask, Number, Recording
 
 Floats = NDArray[np.float64]
-Nodes = NDArray[np.intp]
+Nodes = NDArray[np.integer]
 
 COPIES = "copy cast load store merge select positive"
 STAIRS = "floor ceil trunc rint floor_divide sign"
@@ -24,9 +24,15 @@ class Arithmetic:
         value, number, parent = recording.value, recording.number, recording.left
         self.value = value
         self.size = np.where(np.isfinite(value), np.abs(value), 0)
+        # `max(0, x)` is a float's outcome even where it gives the integer, and so are its copies.
+        picks = self.has("maximum minimum fmax fmin") & (number == Number.INT)
         self.is_real = number >= Number.FLOAT
+        if picks.any():
+            follows = picks | self.has(COPIES) & (number == Number.INT) & (number[parent] == number)
+            columns = (parent * follows, recording.right * picks)
+            self.is_real = downstream(recording, self.is_real, *columns)
         self.is_complex = number == Number.COMPLEX
-        self.is_whole = (number == Number.INT) | (number == Number.BOOL)
+        self.is_whole = (number != Number.NONE) & ~self.is_real
 
         # A NumPy sum's own result can be far from that of its tree, where the terms cancel.
         same = ~(np.abs(value - value[parent]) > self.size / 256) | self.has("add")[parent]
@@ -71,4 +77,4 @@ def largest_by(groups: NDArray[np.integer], values: Floats) -> Floats:
     """For each of the non-negative values, the largest in its group."""
     largest = np.zeros(int(groups.max(initial=0)) + 1)
     np.maximum.at(largest, groups, values)
-    return largest[groups]
+    return np.asarray(largest[groups])

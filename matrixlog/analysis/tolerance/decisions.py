@@ -11,7 +11,7 @@ from matrixlog.analysis.tolerance.arithmetic import (
 )
 from matrixlog.analysis.tolerance.rules import Steps
 from matrixlog.analysis.tolerance.spread import Spread
-from matrixlog.model.recording import Mask, Number
+from matrixlog.model.recording import Mask
 
 _COMPARISONS = "less less_equal greater greater_equal equal not_equal"
 _AT_ZERO = "sign signbit truth branch logical_not sqrt log log2 log10"
@@ -39,7 +39,7 @@ def close_calls(math: Arithmetic, steps: Steps, spread: Spread) -> Mask:
     bound = spread.of(math.left[nodes])
     close[nodes] = np.abs(math.value[math.left[nodes]]) < bound - _NOTHING
 
-    truncates = math.has(COPIES) & (math.recording.number == Number.INT)
+    truncates = math.has(COPIES) & math.is_whole
     for op, nodes in math.by_op(rounded & (math.has("floor ceil trunc rint") | truncates)):
         x = math.value[math.left[nodes]]
         edge = np.floor(x) + 0.5 if op == "rint" else np.rint(x)

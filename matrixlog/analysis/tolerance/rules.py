@@ -35,8 +35,9 @@ class Accuracy:
     ulp: float = 2.0**-23
     sine: float = 2.0**-11
     """The absolute error of sin and cos from -pi to pi."""
-    arc: float = 2.0**-10
-    """The absolute error of their inverses."""
+    arcsine: float = 2.0**-10
+    """The absolute error of asin and acos."""
+    arctangent: float = 2.0**-10
     computes_angles: bool = False
     """Whether what are constants to the trace may come from sin and cos on the GPU."""
 
@@ -138,11 +139,15 @@ class Steps:
         self.own[products & ~self.inexact] = 0
         self.scatter = self.own.copy()
         """As `own`, for errors that add up as independent ones do."""
+        self.bias = self.own.copy()
+        """The error that may lean the same way in every operation at one place in the code."""
+        whole = sums.nodes[sums.is_whole & self.inexact[sums.nodes]]
+        self.bias[whole] = accuracy.ulp / 2 * math.size[whole]
         self.own[sums.nodes], self.scatter[sums.nodes] = sums.added(self.inexact[sums.nodes])
         self.is_sum = np.zeros(len(math), bool)
         self.is_sum[sums.nodes] = True
         self.own[self.inexact & math.is_real] += _FLUSHED
-        for column in (self.own, self.scatter, self.by_left, self.by_right):
+        for column in (self.own, self.scatter, self.bias, self.by_left, self.by_right):
             column[~np.isfinite(column) | np.isinf(math.value)] = 0
 
     def _add_leaves(self) -> None:
@@ -204,8 +209,10 @@ class Steps:
         own = _ULPS[op](x, y, np.abs(v)) * accuracy.ulp
         if op in ("sin", "cos", "tan"):
             own = (own + accuracy.sine) * (2 + 2 * v * v if op == "tan" else 1)
-        elif op in ("arcsin", "arccos", "arctan", "arctan2"):
-            own += accuracy.arc
+        elif op in ("arcsin", "arccos"):
+            own += accuracy.arcsine
+        elif op in ("arctan", "arctan2"):
+            own += accuracy.arctangent
         self.own[nodes] = own
         self._rounds[nodes] = ~_EXACT[op](x, y, v) if op in _EXACT else own > 0
         if op in _SLOPES:
@@ -213,7 +220,7 @@ class Steps:
         elif isinstance(function, np.ufunc):
             self.kind[nodes] = kind = MIXED + 1 + len(self.functions)
             self.functions[kind] = function
-        return others
+        return np.asarray(others)
 
     def _add_unruled(self, op: str, nodes: Nodes) -> None:
         """Errors relative to the largest result at this place, and operands' in proportion."""

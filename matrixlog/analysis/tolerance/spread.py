@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats, Nodes
 from matrixlog.analysis.tolerance.rules import LINEAR, MIXED, Steps
-from matrixlog.model.recording import Ints
 
 SLACK = 2
 """On the worst case: the kernel may use another formula with a few more roundings."""
@@ -47,9 +46,9 @@ class Spread:
         biases = self._rng.standard_normal((len(math.recording.sites), _SAMPLES), np.float32)
         for start in range(0, len(nodes), _BATCH):
             some, rows = nodes[start : start + _BATCH], samples[start : start + _BATCH]
-            leaning = np.where(math.value[some] < 0, -1, 1) * ~steps.is_sum[some]
-            rows += biases[math.recording.site[some]] * leaning[:, None].astype(np.float32)
+            leaning = np.copysign(steps.bias[some], math.value[some]).astype(np.float32)
             rows *= steps.scatter[some, None].astype(np.float32)
+            rows += biases[math.recording.site[some]] * leaning[:, None]
         return samples
 
     def _carry(self, starts: list[int], kinds: list[int]) -> None:
@@ -96,7 +95,7 @@ class Spread:
         self._worst[rows] += np.abs(change[:, :4]).max(axis=1)
         self._samples[rows] += change[:, 4:]
 
-    def of(self, nodes: Ints | Nodes, others: Ints | Nodes | None = None) -> Floats:
+    def of(self, nodes: Nodes, others: Nodes | None = None) -> Floats:
         """The bound for each of `nodes`, which are no copies, or for its distance from another."""
         rows = self._row[nodes]
         worst, samples = self._worst[rows], self._samples[rows].astype(float)
@@ -108,7 +107,7 @@ class Spread:
             bound = np.fmin(SLACK * worst, sampled + np.where(worst > 0, 2.0**-125, 0))
         return np.where(np.isnan(bound), np.inf, bound)
 
-    def worst(self, nodes: Ints | Nodes) -> Floats:
+    def worst(self, nodes: Nodes) -> Floats:
         """An upper bound of `of` that is cheaper to get."""
         return SLACK * np.nan_to_num(self._worst[self._row[nodes]], nan=np.inf)
 

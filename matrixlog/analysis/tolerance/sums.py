@@ -37,6 +37,8 @@ class Sums:
         uses = np.bincount(operands.ravel(), minlength=len(math))
         row = np.cumsum(is_sum) - 1
         self._inner = np.where(is_sum[operands] & (uses[operands] == 1), row[operands], -1)
+        self.is_whole = ~np.isin(np.arange(len(nodes)), self._inner, kind="table")
+        """Whether an addition completes its sum."""
         terms = np.nan_to_num(math.value[operands], posinf=0, neginf=0) * (self._inner < 0)
         terms[1] *= self.sign
 

@@ -1,0 +1,148 @@
+"""Decisions within rounding of their threshold are excused. Exact ties are not."""
+
+import math
+
+import numpy as np
+import pytest
+
+import matrixlog as ml
+
+F = np.float32
+TENTHS = np.arange(64) % 10 / 10 + np.arange(64) // 10
+
+
+def rng():
+    return np.random.default_rng(2)
+
+
+def floors(a):
+    out = np.zeros(len(a), np.int32)
+    for i in range(len(a)):
+        out[i] = math.floor(a[i] / 0.1)
+    return out
+
+
+def test_a_floor_on_its_edge_may_fall_either_way(launch):
+    report = ml.check(floors, launch("a:f out:i!", "out[i] = i32(floor(a[i] * 10.0));"), TENTHS)
+    assert not report.findings and report.undecided > 0
+    assert "too close to call" in report.notes[0]
+
+
+def test_a_fault_behind_close_calls_is_found_on_nudged_inputs(launch):
+    report = ml.check(floors, launch("a:f out:i!", "out[i] = i32(round(a[i] * 10.0));"), TENTHS)
+    assert [each.kind for each in report.findings] == ["value"]
+    assert report.findings[0].counterexample
+
+
+def histogram(a, bins):
+    for x in a:
+        bins[int(x / 0.1)] += 1
+
+
+@pytest.mark.parametrize(("rounding", "ok"), [("floor", True), ("ceil", False)])
+def test_a_close_call_in_an_index_excuses_the_other_bin_too(launch, rounding, ok):
+    gpu = launch("a:f bins:atomic<u32>!", f"atomicAdd(&bins[u32({rounding}(a[i] * 10.0))], 1u);")
+    assert ml.check(histogram, gpu, TENTHS, np.zeros(70, np.uint32)).ok == ok
+
+
+def test_a_close_call_may_change_the_length_of_the_result():
+    def kept(a):
+        return [x for x in a if x * 3 > 0.3]
+
+    a = np.array([0.0, 0.1, 0.5, 0.7])
+    assert len(kept(a)) == 3
+    assert ml.check(kept, lambda a: a[a.astype(F) > F(0.1)], a).ok
+    assert not ml.check(kept, lambda a: a[a > 0.6], a).ok
+
+
+def above(a, b):
+    out = np.zeros(len(a), np.uint32)
+    for i in range(len(a)):
+        if a[i] * 0.5 + b[i] >= 2:
+            out[i] = 1
+    return out
+
+
+@pytest.mark.parametrize(("test", "found"), [(">=", []), (">", ["value"])])
+def test_an_exact_tie_must_break_the_same_way(launch, kinds, test, found):
+    a, b = rng().integers(0, 9, (2, 64)) / 4
+    gpu = launch("a:f b:f out:u!", f"out[i] = u32(a[i] * 0.5 + b[i] {test} 2.0);")
+    assert kinds(above, gpu, a, b) == found
+
+
+def nearest(points, centres):
+    return np.argmin(np.sqrt(((points[:, None] - centres) ** 2).sum(axis=-1)), axis=1)
+
+
+NEAREST = """var best = 1e30;
+for (var c = 0u; c < arrayLength(&centres); c++) {
+    let d = points[i] - centres[c];
+    if dot(d, d) TEST best { best = dot(d, d); out[i] = c; } }"""
+
+
+@pytest.mark.parametrize(("test", "ok"), [("<", True), ("<=", False)])
+def test_ties_between_equal_distances_on_a_grid(launch, test, ok):
+    gpu = launch("points:vec2f centres:vec2f out:u!", NEAREST.replace("TEST", test))
+    points, centres = rng().integers(0, 6, (64, 2)), [[0, 0], [2, 0], [4, 4], [0, 4]]
+    assert ml.check(nearest, gpu, points.astype(F), F(centres)).ok == ok
+
+
+def test_near_ties_in_an_argmin_and_an_argsort(launch):
+    points, centres = rng().integers(0, 9, (64, 2)) * 0.1, np.array([[1, 1], [5, 1], [3, 7]]) * 0.1
+    gpu = launch("points:vec2f centres:vec2f out:u!", NEAREST.replace("TEST", "<="))
+    report = ml.check(nearest, gpu, points, centres)
+    assert not report.findings and report.undecided
+
+    def order(a):
+        return np.argsort(a[:, 0] + a[:, 1], kind="stable")
+
+    report = ml.check(order, lambda a: order(a.astype(F)), points)
+    assert not report.findings and report.undecided
+    assert not ml.check(order, lambda a: order(a * [1, 1.5]), points).ok
+
+
+def test_equal_float64_inputs_stay_tied():
+    def first_largest(a):
+        return np.argmax(a)
+
+    def last_largest(a):
+        return len(a) - 1 - np.argmax(a[::-1])
+
+    assert not ml.check(first_largest, last_largest, np.array([0.1, 0.7, 0.3, 0.7])).ok
+
+
+@pytest.mark.parametrize(("bias", "found"), [("0.5", []), ("0.49", ["value"])])
+def test_rounding_integer_pixels(launch, kinds, bias, found):
+    def grey(r, g):
+        return np.floor(0.3 * r + 0.7 * g + 0.5).astype(np.uint32)
+
+    body = f"out[i] = u32(mix(f32(r[i]), f32(g[i]), 0.7) + {bias} - 0.1 * f32({bias} < 0.5));"
+    r, g = rng().integers(0, 256, (2, 1024), np.uint32)
+    assert kinds(grey, launch("r:u g:u out:u!", body, groups=16), r, g)[:1] == found
+
+
+def escape_times(c):
+    out = np.zeros(len(c), np.uint32)
+    for i in range(len(c)):
+        x = y = 0.0
+        while out[i] < 150 and x * x + y * y <= 4:
+            x, y = x * x - y * y + c[i, 0], 2 * x * y + c[i, 1]
+            out[i] += 1
+    return out
+
+
+@pytest.mark.parametrize(("limit", "ok"), [("4.0", True), ("4.2", False)])
+def test_a_chaotic_loop(launch, limit, ok):
+    body = f"""var z = vec2f(); while out[i] < 150u && dot(z, z) <= {limit} {{
+        z = vec2f((z.x - z.y) * (z.x + z.y), 2.0 * z.x * z.y) + c[i]; out[i]++; }}"""
+    c = rng().uniform((-0.76, 0.1), (-0.73, 0.13), (64, 2))
+    report = ml.check(escape_times, launch("c:vec2f out:u!", body), c)
+    assert report.ok == ok, str(report)
+
+
+def test_differences_that_stay_undecided_get_a_warning():
+    def always_tied(a):
+        return (a * 0.1 + a * 0.2 > a * 0.3).astype(int)
+
+    report = ml.check(always_tied, lambda a: 1 - always_tied(a), rng().uniform(1, 2, 20))
+    assert [each.severity for each in report.findings] == ["warning"] and report.ok
