@@ -6,6 +6,8 @@ import numpy as np
 
 import matrixlog as ml
 
+WGSL = Path(__file__).with_name("blur.wgsl")
+
 
 def blur(src):
     height, width = src.shape
@@ -23,7 +25,7 @@ def blur(src):
 def gpu_blur(src):
     height, width = src.shape
     dst = np.empty((height, width), np.float32)
-    kernel = ml.Kernel(Path(__file__).with_name("blur.wgsl"))
+    kernel = ml.Kernel(WGSL)
     kernel(
         src=src.astype(np.float32),
         dst=dst,

@@ -1,6 +1,7 @@
 """Trace: the public face of a recording."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,9 @@ from matrixlog.model import saved
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.files import StrPath
 from matrixlog.model.recording import Cell, Recording
+from matrixlog.render.explain import explanation_text
 from matrixlog.render.html.pages import trace_page
+from matrixlog.render.html.verdicts import explanation_page
 from matrixlog.render.show import Selection, show, whole_map
 from matrixlog.render.window import Room
 
@@ -60,13 +63,30 @@ class Trace:
         saved.save(path, self.recording, self.result)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _ShownExplanation(Explanation):
+    """Prints as `matrixlog explain` does, and displays as its page in Jupyter."""
+
+    _graph: Graph = field(compare=False)
+
+    def __str__(self) -> str:
+        return explanation_text(self, Room().width).plain
+
+    def __repr__(self) -> str:
+        verdicts = ", ".join(f"line {loop.line} {loop.verdict}" for loop in self.loops)
+        return f"<Explanation of {self.name}: {verdicts or 'no loops'}>"
+
+    def _repr_html_(self) -> str | None:
+        return explanation_page(self._graph, self).framed()
+
+
 def explain(trace: Trace) -> Explanation:
     """A verdict on each loop, the gather formula of each output, and the work and critical path."""
     if not isinstance(trace, Trace):
         raise MatrixlogError(f"explain takes a Trace, not {type(trace).__name__}: use trace first")
     if trace.recording.device != "cpu":
         raise MatrixlogError("explain is about Python loops; for a kernel use show or why")
-    return explain_graph(trace.graph)
+    return _ShownExplanation(**vars(explain_graph(trace.graph)), _graph=trace.graph)
 
 
 def load(path: StrPath) -> Trace:

@@ -39,6 +39,12 @@ def test_the_blur_kernel_is_right(cli, size):
     assert cli("check", *BLUR, "--size", size)[0] == 0
 
 
+def test_the_kernel_has_the_map_of_the_loop(cli):
+    on_cpu, on_gpu = (cli("show", target, "--size", "5,6") for target in BLUR)
+    assert "9 patterns" in on_cpu[1]
+    assert on_gpu == on_cpu
+
+
 def test_the_blur_of_a_real_image(cli, shared, tmp_path):
     image = pytest.importorskip("PIL.Image").open(shared("data/cell.png"))
     crop = np.asarray(image)[300:428, 350:478].astype(np.float32)

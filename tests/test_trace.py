@@ -46,6 +46,12 @@ def test_a_map_too_large_for_a_string_is_refused():
     assert trace.map("return", "a", at=(5, 6)).count("[*]") == 2
 
 
+def test_a_trace_and_an_explanation_print_as_the_commands_do():
+    trace = ml.trace(pool, np.ones((4, 4)), np.zeros((2, 2)))
+    assert str(trace).startswith("filters <- weights: 1 pattern in 4 cells")
+    assert "<- reduction" in str(ml.explain(trace))
+
+
 def test_a_mistyped_name():
     with pytest.raises(ml.MatrixlogError, match="mean 'return'"):
         ml.trace(double, np.ones(2)).map("retrun", "a")

@@ -136,6 +136,12 @@ def test_json_is_alone_on_stdout_whatever_the_user_prints(loop):
     assert sorted(err.replace(b"\n", b"")) == list(b"abc")
 
 
+def test_a_plain_loop_is_shown_without_wgpu(loop):
+    spy = "import atexit, sys\natexit.register(lambda: print('wgpu' in sys.modules))"
+    loop.write_text(LOOP + spy, encoding="utf-8")
+    assert start("show", "loop.py:shift").communicate()[0].endswith(b"False\n")
+
+
 def test_json_when_the_command_cannot_run(cli, loop):
     status, out, _ = cli("explain", "absent.py:f", "--json")
     assert (status, json.loads(out)["ok"]) == (2, False)

@@ -179,6 +179,7 @@ def test_odd_shapes_and_an_empty_trace(visit):
 def test_a_trace_displays_itself_in_a_notebook(visit):
     trace = ml.trace(pool, np.ones((4, 4)), np.zeros((2, 2)))
     assert status(visit(trace._repr_html_()))[0].startswith("filters[0, 0] = 4,")
+    assert visit(ml.explain(trace)._repr_html_()).locator(".item").count() == 2
 
 
 def test_a_trace_too_large_for_a_page(monkeypatch):
