@@ -4,6 +4,7 @@ import json
 import pickle
 import random
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +66,15 @@ def test_the_whole_recording_comes_back(trace, path):
     assert_same(loaded.result, trace.result)
     assert loaded.sources("out", (2,)) == {"a": {(1,), (2,)}}
     assert str(loaded) == str(trace)
+
+
+def test_a_file_of_version_1_stays_readable():
+    """The file holds the fixture `trace`. Never write it again: users have files like it."""
+    loaded = ml.load(Path(__file__).with_name("version_1.mlog"))
+    assert (loaded.result[0].tolist(), loaded.result[1]) == ([1, 1, 1, -3], 5)
+    assert loaded.sources("out", (2,)) == {"a": {(1,), (2,)}}
+    assert [note.kind for note in loaded.recording.notes][:1] == ["negative-index"]
+    assert [loop.verdict for loop in ml.explain(loaded).loops] == ["parallel"]
 
 
 def test_results_come_back(trace, path):
