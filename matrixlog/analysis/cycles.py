@@ -255,7 +255,7 @@ class Cycle:
         return self.history.place[nodes]
 
     def _is_champion_read(self, champions: int) -> bool:
-        """Whether the best so far is used for more than keeping its companions, such as its index."""
+        """Whether the best so far is used for more than keeping a companion, such as its index."""
         sites, graph = self.recording.sites, self.graph
         branches = {site for site, op in self.op.items() if op == "branch"}
         if self._is_read_in_loop(branches):

@@ -114,8 +114,8 @@ class Domain:
         return int(self.axes[axis][line[breaks[0] + 1]]) if len(breaks) else 0
 
     def guesses(self, values: Longs, split: bool = False) -> Iterator[Affine]:
-        """Affine functions that agree with `values` in many cells. `split` allows `i//k` and `i%k`."""
-        names, features, options = [], [], []
+        """Functions that agree with `values` in many cells. `split` allows `i//k` and `i%k`."""
+        names, features, options = list[str](), list[Longs](), list[list[int]]()
         for axis, (name, column) in enumerate(zip(self.names, self.axes, strict=True)):
             period = self._period(values, axis) if split else 0
             names += [f"{name}//{period}", f"{name}%{period}"] if period else [name]
@@ -139,21 +139,20 @@ def _bordered(border: str, text: str) -> str:
     return f"{border}({text})" if border else text
 
 
+def _fit(domain: Domain, values: Longs, size: int, split: bool, border: str) -> Affine | None:
+    for guess in domain.guesses(values, split):
+        # An index far outside the array is no border case, whatever it comes out as.
+        is_near = not border or (-size <= guess.values.min() and guess.values.max() < 2 * size)
+        if is_near and np.array_equal(_BORDERS[border](guess.values, size), values):
+            return guess
+    return None
+
+
 def fit_span(domain: Domain, low: Longs, high: Longs, size: int, step: int = 1) -> str | None:
     """The text for "from `low` to `high`" along an axis of `size`."""
     is_point = np.array_equal(low, high)
     for split, border in itertools.product((False, True), _BORDERS if is_point else ("", "clamp")):
-        ends = [
-            next(
-                (
-                    g
-                    for g in domain.guesses(end, split)
-                    if np.array_equal(_BORDERS[border](g.values, size), end)
-                ),
-                None,
-            )
-            for end in ((low,) if is_point else (low, high))
-        ]
+        ends = [_fit(domain, end, size, split, border) for end in (low, high)[is_point:]]
         if all(ends):
             return _bordered(border, " .. ".join(map(str, ends)) + f" step {step}" * (step > 1))
     return None
@@ -213,15 +212,19 @@ class Relation:
         """The same offsets around a point that moves with the output's cell."""
         if self.counts.max() > _MAX_OFFSETS:
             return None
-        # The fullest and most compact neighbourhood is one that no border has touched.
-        spread = sum(high - low for low, high in zip(self.lows, self.highs, strict=True))
-        model = int(np.lexsort((spread, -self.counts))[0])
-        around = slice(self.firsts[model], self.firsts[model] + self.counts[model])
+        # The model must be a cell whose neighbourhood no border has touched. Wrapping spreads a
+        # neighbourhood out, and clamping and mirroring draw it in.
+        spread = np.sum(np.subtract(self.highs, self.lows), axis=0)
+        models = dict.fromkeys(
+            int(np.lexsort((sign * spread, -self.counts))[0]) for sign in (1, -1)
+        )
         choices = [
             {guess.factors: guess for guess in self.domain.guesses(low)}.values()
             for low in self.lows
         ]
-        for anchors in itertools.islice(itertools.product(*choices), 8):
+        tries = itertools.product(itertools.islice(itertools.product(*choices), 8), models)
+        for anchors, model in tries:
+            around = slice(self.firsts[model], self.firsts[model] + self.counts[model])
             offsets = [
                 axis[around] - anchor.values[model]
                 for axis, anchor in zip(self.axes, anchors, strict=True)

@@ -122,9 +122,7 @@ class _Output:
     def formulas(self) -> Iterator[Formula]:
         finder, recording = self.finder, self.recording
         is_change = ~recording.nodes_with(set(NOT_WRITES) - {"merge"})
-        nodes = np.flatnonzero(
-            (self.position >= 0)[recording.address] & is_change
-        )
+        nodes = np.flatnonzero((self.position >= 0)[recording.address] & is_change)
         site, steered = recording.site[nodes], self.graph.from_data[recording.right[nodes]]
         if (recording.sites_with(["store"])[site] & steered).any():
             yield Formula(self.name, "", "", _SCATTERED)
@@ -183,16 +181,20 @@ class _Output:
         whole = self._relation(source, paths.owner, paths.node)
         if (terms := whole.fit()) is not None:
             return [self._formula(source, terms, whole.domain)]
-        # Each read in the code may have a pattern of its own.
-        reads = self.recording.site[paths.reader] * 2 + (
-            self.recording.left[paths.reader] != paths.node
-        )
+        # Each operation in the code may have a pattern of its own, or each of its operands.
+        site = self.recording.site[paths.reader]
+        for reads in (site, site * 2 + (self.recording.left[paths.reader] != paths.node)):
+            if found := self._by_group(source, paths, reads):
+                return found
+        return [Formula(self.name, source, "", _IRREGULAR)]
+
+    def _by_group(self, source: str, paths: Paths, reads: Ints) -> list[Formula]:
         groups = np.flatnonzero(np.bincount(reads)).tolist()
         by_domain: dict[bytes, tuple[list[list[str]], Domain]] = {}
-        for group in groups:
+        for group in groups if 1 < len(groups) <= _MAX_GROUPS else ():
             part = self._relation(source, paths.owner[reads == group], paths.node[reads == group])
-            if not 1 < len(groups) <= _MAX_GROUPS or (terms := part.fit()) is None:
-                return [Formula(self.name, source, "", _IRREGULAR)]
+            if (terms := part.fit()) is None:
+                return []
             by_domain.setdefault(part.domain.cells.tobytes(), ([], part.domain))[0].extend(terms)
         return [self._formula(source, *found) for found in by_domain.values()]
 

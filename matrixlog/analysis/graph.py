@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,8 @@ from matrixlog.model.recording import (
 )
 
 __all__ = ["KINDS", "Graph", "TooManyPairs"]
+
+_Integer = TypeVar("_Integer", bound=np.integer)
 
 MAX_STEPS = 50_000_000
 """How much of the graph `Graph.pairs` walks before it refuses."""
@@ -221,7 +224,7 @@ class Graph:
         return self.recording.nodes_with(["input"])
 
 
-def distinct(keys: Longs) -> Longs:
+def distinct(keys: NDArray[_Integer]) -> NDArray[_Integer]:
     """The sorted distinct keys. Sorting is several times quicker than `np.unique`'s hashing."""
     keys = np.sort(keys)
     return keys[np.concatenate(([True], keys[1:] != keys[:-1]))] if len(keys) else keys

@@ -118,7 +118,8 @@ class Iterations(Schedule):
 
     def reads(self, edges: Edges) -> Mask:
         """Whether each edge is a read. A merge passes its variable on without reading it."""
-        return ~(self.history.is_merge[edges.reader] & (edges.slot == LEFT))
+        passes_on: Mask = self.history.is_merge[edges.reader] & (edges.slot == LEFT)
+        return ~passes_on
 
     @cached_property
     def carried(self) -> Edges:

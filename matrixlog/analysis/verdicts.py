@@ -30,18 +30,29 @@ VERDICTS: tuple[Verdict, ...] = (
 
 _ADVICE: dict[Verdict, str] = {
     "double-buffer": "Read from one array and write to a second.",
-    "reduction": "Give each output cell an invocation that gathers its terms, or combine them in a tree.",
+    "reduction": "Give each output cell an invocation that gathers its terms, or use a tree.",
     "scatter": "Use atomics, or sort by the index and reduce each segment.",
-    "scan": "Work out all the running values first with gpu_ports.scan, or use gpu_ports.compaction.compact to keep some items.",
+    "scan": (
+        "Work out all the running values first with gpu_ports.scan, "
+        "or use gpu_ports.compaction.compact to keep some items."
+    ),
     "sequential": "Run one dispatch for each step, and look for parallel work inside the step.",
     "unknown": "Write the call out as loops or NumPy, or move it out of the loop.",
 }
-_SCRATCH = (
-    " If it is only scratch space, give each invocation its own, and nothing is left to combine."
+_LAST = "Let only the last iteration that writes it do so."
+_SCRATCH = " If it is only scratch space, give each invocation its own."
+_LINEAR = (
+    "The step is linear, so its (factor, offset) pairs can be composed in a scan. "
+    "Or else run one dispatch for each step."
 )
-_LINEAR = "The step is linear, so the (factor, offset) pairs can be composed in a scan. Or else run one dispatch for each step."
-_SPLIT = "The value does not build on its own earlier ones: compute it for all iterations in one dispatch and use it in a second, or recompute it where it is read."
-_EXIT = "If the test does not depend on earlier steps, run them all and take the first that passes with a minimum. Or else run one dispatch for each step, and read the test back."
+_SPLIT = (
+    "The value does not build on its own earlier ones: compute it for all iterations in one "
+    "dispatch and use it in a second, or recompute it where it is read."
+)
+_EXIT = (
+    "If the test does not depend on earlier steps, run them all and take the first that passes "
+    "with a minimum. Or else run one dispatch for each step, and read the test back."
+)
 _MAX_SKEW = 4
 
 
@@ -240,19 +251,18 @@ class LoopJudge:
                     "scatter", *pair, "is written at indices that come from the data and collide"
                 )
             elif self.recording.sites[site].variable != LENGTH:
-                advice = "Let only the last iteration that writes it do so."
                 is_read = (history.last_use[first] > first).all() and self.recording.address[
                     first[0]
                 ] >= 0
                 reason = "keeps the last value written, which is used afterwards"
-                yield self._conflict("reduction", *pair, reason, advice + _SCRATCH * bool(is_read))
+                yield self._conflict("reduction", *pair, reason, _LAST + _SCRATCH * bool(is_read))
 
     def _keys(self, mask: Mask) -> Any:
         places = self.history.place[self.loop.nodes[mask]]
         return self.loop.begin[mask].astype(np.int64) << 32 | places.view(np.uint32)
 
     def _wavefront(self) -> str:
-        """Advice, if an inner loop's index shows that slanted lines of iterations are independent."""
+        """Advice, if an inner loop shows that slanted lines of iterations are independent."""
         flow, loop = self._flow, self.loop
         flow = flow[~np.isin(self.recording.site[flow.origin], list(self.counters))]
         down = loop.iteration_of(flow.reader) - loop.iteration_of(flow.origin)
@@ -272,7 +282,7 @@ class LoopJudge:
             if is_tied and skew <= min(_MAX_SKEW, other.counts.max() // 2) and loop.loop.variable:
                 slope = f"{skew}*" if skew > 1 else ""
                 line = f"{slope}{loop.loop.variable} + {other.variable}"
-                return f"Run wavefronts: iterations with the same {line} are independent, so one dispatch can take each."
+                return f"Run wavefronts: one dispatch for all iterations with the same {line}."
         return ""
 
     def _by_site(self, first: Ints, *others: Ints) -> Iterator[tuple[Ints, ...]]:

@@ -145,7 +145,8 @@ def formulas_text(explanation: Explanation, width: int) -> Text:
 
 def payoff_text(explanation: Explanation, width: int) -> Text:
     work, ratio = explanation.work, explanation.parallelism
-    words = f"Work: {count(work, 'operation')}. Critical path: {explanation.critical_path:,}. Ratio: {ratio:,.1f}."
+    words = f"Work: {count(work, 'operation')}. Critical path: {explanation.critical_path:,}."
+    words += f" Ratio: {ratio:,.1f}."
     if explanation.critical_path_without_folds < explanation.critical_path:
         ratio = work / explanation.critical_path_without_folds
         words += (
@@ -155,5 +156,8 @@ def payoff_text(explanation: Explanation, width: int) -> Text:
     if ratio >= _BUSY_GPU:
         advice = "That is enough to keep a GPU busy."
     else:
-        advice = f"A port pays if the ratio reaches about {_BUSY_GPU:,} at your real sizes: see how it grows with a larger input."
+        advice = (
+            f"A port pays if the ratio reaches about {_BUSY_GPU:,} at your real sizes: "
+            "see how it grows with a larger input."
+        )
     return Text("\n").join([paragraph(words, width, "bold"), paragraph(advice, width)])

@@ -59,7 +59,8 @@ def call(
         return _construct(made)
     if isinstance(function, functools.partial):
         link = rt.memory.links.get(id(function))
-        first, given = link.to if link else ([0] * len(function.args), {})
+        first: list[int] = link.to[0] if link else [0] * len(function.args)
+        given: dict[str, Tagged] = link.to[1] if link else {}
         given = {name: given.get(name, (value, 0)) for name, value in function.keywords.items()}
         args, tags = [*function.args, *args], [*first, *tags]
         return call(rt, site, function.func, tag, args, tags, control, given | keywords)
@@ -85,6 +86,7 @@ def _enter(call: Call, tag: int) -> Tagged:
             linked, routine, tags, call.keywords, defaults.keys if defaults else {}
         )
     control = rt.tape.join(call.site, call.control, tag)
+    rt.tape.check()
     frame = Frame(rt.linker.context(routine, call.site).base, control, tags)
     keywords = {name: value for name, (value, _) in call.keywords.items()}
     value = linked(*call.args, **keywords, **{FRAME: frame})
@@ -107,7 +109,7 @@ def _construct(call: Call) -> Tagged:
         given = dict(zip(kind._fields, call.tags, strict=False))
         given |= {name: tag for name, (_, tag) in call.keywords.items()}
         return rt.built(site, value, [given.get(name, 0) for name in kind._fields]), 0
-    if type(kind).__call__ is not type.__call__ or kind.__new__ is not object.__new__:  # type: ignore[comparison-overlap]
+    if type(kind).__call__ is not type.__call__ or kind.__new__ is not object.__new__:
         return opaque(call)
     initialise = kind.__init__
     if initialise is object.__init__:
@@ -169,7 +171,7 @@ def _compiled(call: Call, original: types.FunctionType) -> Tagged:
     python = dataclasses.replace(call, function=original)
     if rt.in_compiled:
         return _enter(python, 0)
-    changeable = [
+    changeable: list[tuple[Any, Any]] = [
         (held, held.copy())
         for held in rt.flow.reachable([call.args, call.keywords])
         if held is not call.args
@@ -183,7 +185,7 @@ def _compiled(call: Call, original: types.FunctionType) -> Tagged:
     if isinstance(traced, types.GeneratorType):
         return traced, tag
     for held, before in changeable:
-        held[slice(None) if isinstance(held, list) else ...] = before
+        held[slice(None) if type(held) is list else ...] = before
     return _transfer(call, traced, tag, call.run())
 
 

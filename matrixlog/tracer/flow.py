@@ -210,12 +210,9 @@ class Flow:
         held = self.tape.held(slots.addresses).tolist()
         values = list(slots.target)
         changed = [i for i, tag in enumerate(tags) if i >= kept or not tag or tag != held[i]]
-        self.memory.fill(
-            self.tape.variant(site, "store"),
-            *([column[i] for i in changed] for column in (slots.addresses, values, tags)),
-            index=index,
-            control=control,
-        )
+        at = [slots.addresses[i] for i in changed]
+        values, tags = [values[i] for i in changed], [tags[i] for i in changed]
+        self.memory.fill(self.tape.variant(site, "store"), at, values, tags, index, control)
 
     def build(self, site: int, items: Any, tags: Sequence[int], extent: int = 0) -> None:
         """Record a new list, deque or tuple whose items have `tags`."""
@@ -289,7 +286,8 @@ class Flow:
 def attributes(target: Any) -> dict[str, Any]:
     """An object's own attributes, from its `__dict__` and its slots."""
     found = dict(getattr(target, "__dict__", {}))
-    for name in _slot_names(type(target)):
+    kind: type = type(target)
+    for name in _slot_names(kind):
         if hasattr(target, name):
             found[name] = getattr(target, name)
     return found
@@ -324,7 +322,7 @@ def _contents(value: Any) -> Iterable[Any]:
     if isinstance(value, types.FunctionType):
         return _captured(value)
     if isinstance(value, types.MappingProxyType | type({}.keys()) | type({}.values())):
-        return (getattr(value, "mapping", None), *value)  # type: ignore[misc]
+        return (getattr(value, "mapping", None), *value)
     if isinstance(value, np.flatiter | memoryview):
         return (value.base if isinstance(value, np.flatiter) else value.obj,)
     if type(value).__module__.partition(".")[0] in ("matrixlog", "logging", "wgpu"):

@@ -63,7 +63,7 @@ def get_item(
             frozen = rt.memory.frozen.get(id(target))
             node = frozen.tags[position] if frozen else 0
         return value, flow.load(site, value, node, tape.join(site, tag, index))
-    if isinstance(target, (*ATOMS, *_INDEX_MAKERS)):
+    if issubclass(type(target), (*ATOMS, *_INDEX_MAKERS)):
         return rt.made_from(site, "range", target[key], [target, key], [tag, key_tag])
     return rt.call(site, operator.getitem, 0, [target, key], [tag, key_tag], control)
 
@@ -172,7 +172,7 @@ def contains(
         node = int(rt.tape.held(keyed.address(rt, site, target, key)))
         index = rt.tape.join(site, tag, rt.flow.deep(site, key, key_tag))
         return found, rt.tape.node(site, node, index, 0, NO_ADDRESS, found)
-    if isinstance(target, (*ATOMS, *SEQUENCES, tuple, np.ndarray)):
+    if issubclass(type(target), (*ATOMS, *SEQUENCES, tuple, np.ndarray)):
         return rt.made_from(site, "isin", key in target, [target, key], [tag, key_tag])
     return rt.call(site, operator.contains, 0, [target, key], [tag, key_tag], control)
 

@@ -74,7 +74,7 @@ def pairs(rt: "Runtime", site: int, source: Any, tag: int) -> Iterator[Tagged] |
             if not isinstance(source, ValuesView | ItemsView):
                 yield key, key_tag
                 continue
-            item = table[key]
+            item = dict.get(table, key)  # type: ignore[arg-type]
             item_tag = read(rt, site, address(rt, site, table, key), item, tag)
             if isinstance(source, ValuesView):
                 yield item, item_tag

@@ -19,9 +19,37 @@ from matrixlog.tracer.source import find_definition
 from matrixlog.tracer.tape import Tagged, Tape
 
 LIBRARIES = frozenset(
-    "IPython PIL _pytest cupy cv2 dask h5py imageio jax llvmlite matplotlib matrixlog networkx "
-    "numba numpy pandas pytest rich scipy skimage sklearn sympy tensorflow tifffile torch tqdm "
-    "triton wgpu xarray".split()
+    [
+        "IPython",
+        "PIL",
+        "_pytest",
+        "cupy",
+        "cv2",
+        "dask",
+        "h5py",
+        "imageio",
+        "jax",
+        "llvmlite",
+        "matplotlib",
+        "matrixlog",
+        "networkx",
+        "numba",
+        "numpy",
+        "pandas",
+        "pytest",
+        "rich",
+        "scipy",
+        "skimage",
+        "sklearn",
+        "sympy",
+        "tensorflow",
+        "tifffile",
+        "torch",
+        "tqdm",
+        "triton",
+        "wgpu",
+        "xarray",
+    ]
 )
 """Packages whose Python code is not followed, since their work is done in compiled code."""
 _CALLERS_APART = 64

@@ -1,90 +1,149 @@
 """Marks where each iteration of a loop begins."""
 
 import itertools
-from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matrixlog.model.recording import NO_ADDRESS, Loop
-from matrixlog.tracer.tape import Tape
+from matrixlog.tracer.tape import Tagged, Tape, packed
 
-_ITERATIONS_A_CHECK = 1 << 12
+_BATCH = 1 << 13
+_END = -1
+"""Follows an execution's last mark, which is where it ended."""
 
 
 class LoopLog:
     """The executions of one loop. A recursive execution goes to a log of its own, `inner`."""
 
-    __slots__ = (
-        *("_ends", "_first", "_may_leave", "_runs", "_starts", "_tape"),
-        *("busy", "control", "extent", "inner", "marks", "site", "span", "steps"),
-    )
-
     def __init__(self, tape: Tape, site: int, may_leave: bool) -> None:
         self._tape, self.site, self._may_leave = tape, site, may_leave
-        self._starts = array("i")
-        self._ends = array("i")
-        """For each execution, its number of iterations and its end."""
-        self._runs: list[tuple[int, int, int]] = [(0, 0, 0)]
-        """From which execution on the range had which start and step. These seldom change."""
-        self._first = 0
+        self.marked: list[int] = []
+        self._spans: list[range | None] = []
+        """For each execution whose marks have not been sorted yet, its range."""
+        self._starts, self._counts, self._ends = bytearray(), bytearray(), bytearray()
+        self._ranges: list[tuple[int, NDArray[np.int64]]] = []
+        """Numbers of executions, each with their starts and steps: one row if all have the same."""
+        self._unfinished = 0
+        """The sorted iterations of the execution under way."""
         self.busy = False
         self.inner: LoopLog | None = None
         self.control = 0
-        self.span: range | None = None
         self.extent: Callable[[], int] | None = None
         """Gives the tag of the number of items, where that is only known at the end."""
-        self.steps: Iterator[Any] | None = None
-        # Drawing from `marks` notes the tape's size. It is all C: 70 ns against 190 for a call.
-        tapes = itertools.chain.from_iterable(self._batches())
-        self.marks = map(self._starts.append, map(getattr, tapes, itertools.repeat("size")))
+        self.items: Iterable[Any] = ()
+        self.tag = 0
+        """The tag of the latest of `items`."""
+        self.is_plain = False
+        """Whether the items have no tags and cost nothing to get. Then the loop makes the marks."""
 
-    def _batches(self) -> Iterator[Iterator[Tape]]:
-        yield itertools.repeat(self._tape, _ITERATIONS_A_CHECK)
-        while True:
-            self._tape.spend_iterations(_ITERATIONS_A_CHECK)
-            if self.span is not None and not self._may_leave:
-                self._tape.require(len(self.span[: 2**62]) - (len(self._starts) - self._first))
-            yield itertools.repeat(self._tape, _ITERATIONS_A_CHECK)
+    def open(self, span: range | None, items: Iterable[Any], is_plain: bool, control: int) -> None:
+        if len(self.marked) > _BATCH:
+            self._check()
+        self.busy = True
+        self.items = items
+        self.is_plain = is_plain
+        self.control = control
+        self._spans.append(span)
 
-    def deeper(self) -> "LoopLog":
-        self.inner = self.inner or LoopLog(self._tape, self.site, self._may_leave)
-        return self.inner
+    def batched(self, items: Sequence[Any]) -> Iterable[Any]:
+        """Plain items, with a check of the budget now and then."""
+        return itertools.chain.from_iterable(self._batches(items))
+
+    def _batches(self, items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+        if not self._may_leave:
+            self._tape.require(len(items[: 2**62]))
+        for first in itertools.count(0, _BATCH):
+            if not (batch := items[first : first + _BATCH]):
+                return
+            yield batch
+            self._check()
+
+    def marking(self, pairs: Iterator[Tagged]) -> Iterator[Any]:
+        """The items, marked before each is got: a generator's work is part of the iteration."""
+        marked, tape = self.marked, self._tape
+        marked.append(tape.size)
+        for item, self.tag in pairs:
+            yield item
+            if len(marked) > _BATCH:
+                self._check()
+            marked.append(tape.size)
+
+    def _check(self) -> None:
+        self._tape.spend_iterations(len(self.marked))
+        self._sort_marks()
+
+    def _sort_marks(self) -> None:
+        marks = np.frombuffer(packed("i", self.marked), np.int32)
+        self.marked.clear()
+        closes = np.flatnonzero(marks == _END)
+        is_start = marks != _END
+        is_start[closes - 1] = False
+        self._starts.extend(marks[is_start].data)
+        if not len(closes):
+            self._unfinished += len(marks)
+            return
+        counts = np.diff(closes, prepend=-1 - self._unfinished).astype(np.int32) - 2
+        self._unfinished = len(marks) - 1 - int(closes[-1])
+        ran = counts > 0
+        self._counts.extend(counts[ran].data)
+        self._ends.extend(marks[closes[ran] - 1].data)
+        spans = (
+            self._spans[: len(closes)] if ran.all() else list(itertools.compress(self._spans, ran))
+        )
+        del self._spans[: len(closes)]
+        if spans:
+            distinct = spans[:1] if spans.count(spans[0]) == len(spans) else spans
+            self._ranges.append((len(spans), np.array(list(map(_start_and_step, distinct)))))
+
+    def free(self) -> "LoopLog":
+        """The first log for this loop that is not busy."""
+        log = self
+        while log.busy:
+            log.inner = log.inner or LoopLog(self._tape, self.site, self._may_leave)
+            log = log.inner
+        return log
 
     def close(self, finished: bool, control: int) -> int:
         """End an execution, and give the branch on which it depends that it ended here.
 
-        A loop that `finished` has made one mark too many, for the iteration that did not come.
+        If `marking` has `finished`, it has made the last mark, for an iteration that did not come.
         """
-        starts, tape = self._starts, self._tape
-        end = starts.pop() if finished and len(starts) > self._first else tape.size
-        count = len(starts) - self._first
-        if count:
-            span, last = self.span, self._runs[-1]
-            start, step = (span.start, span.step) if span is not None else (0, 0)
-            if start != last[1] or step != last[2]:
-                self._runs.append((len(self._ends) // 2, start, step))
-            self._ends.extend((count, end))
-            self._first += count
-        self.busy, self.span, self.steps = False, None, None
+        if self.is_plain or not finished:
+            self.marked.append(self._tape.size)
+        self.marked.append(_END)
+        self.busy = False
         if self.extent:
-            extent, self.extent = self.extent(), None
+            extent, self.extent, self.items = self.extent(), None, ()
             if extent:
-                return tape.node(self.site, extent, 0, control, NO_ADDRESS, None)
+                return self._tape.node(self.site, extent, 0, control, NO_ADDRESS, None)
         return control
 
     def finish(self, column: int, variable: str) -> Loop | None:
         if self.busy:  # In a generator that was not run to its end.
             self.extent = None
             self.close(False, 0)
+        self._sort_marks()
         if not self._ends:
             return None
-        counts, ends = np.array(self._ends, np.int32).reshape(-1, 2).T.copy()
-        fits = [run if max(map(abs, run)) < 2**63 else (run[0], 0, 0) for run in self._runs]
-        runs = np.array(fits, np.int64)
-        ranges = np.repeat(runs[:, 1:], np.diff(runs[:, 0], append=len(ends)), axis=0)
+        starts, counts, ends = (
+            np.frombuffer(x, np.int32) for x in (self._starts, self._counts, self._ends)
+        )
+        self._starts, self._counts, self._ends = bytearray(), bytearray(), bytearray()
+        first = self._ranges[0][1]
+        if all(len(rows) == 1 and (rows == first).all() for _, rows in self._ranges):
+            ranges = np.broadcast_to(first, (len(ends), 2))
+        else:
+            ranges = np.concatenate(
+                [np.broadcast_to(rows, (count, 2)) for count, rows in self._ranges]
+            )
         site = self._tape.sites[self.site]
-        starts = np.array(self._starts, np.int32)
-        del self._starts[:], self._ends[:]
         return Loop(site.source, site.line, column, variable, starts, counts, ends, ranges)
+
+
+def _start_and_step(span: range | None) -> tuple[int, int]:
+    if span is None or max(abs(span.start), abs(span.step)) >= 2**63:
+        return 0, 0
+    return span.start, span.step

@@ -240,7 +240,7 @@ class Namer:
                 )
 
     def _own(self, cells: _Cells, held: Ints) -> Ints:
-        """The addresses for a local or returned array, whose cells also depend on what chose them."""
+        """The addresses for a local or returned array. Its cells depend on what chose them."""
         if not cells.choosers.any():
             return cells.addresses
         places = cells.addresses
@@ -253,7 +253,7 @@ class Namer:
         return self._settle(places, cells, held)
 
     def _settle(self, places: Ints, end: _Cells, held: Ints) -> Ints:
-        """Make `places` hold what the cells of `end` held, as after a swap of two rows of a list."""
+        """Make `places` hold what the cells of `end` held, as after a swap of a list's rows."""
         tape = self._rt.tape
         if places is end.addresses and not end.choosers.any():
             return places

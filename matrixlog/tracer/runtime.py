@@ -20,8 +20,10 @@ from matrixlog.tracer.rewrite import PREFIX, Routine
 from matrixlog.tracer.rules import SCALAR_FUNCTIONS, Call, applied
 from matrixlog.tracer.tape import INTEGERS, NUMBERS, Tagged, Tape
 
+_SHORT = 1 << 11
+
 Extension = Callable[[Call], Tagged | None]
-"""Asked about each call that would be a gap. It runs the call and gives its result, or gives None."""
+"""Asked about each call that would be a gap: it makes the call and gives the result, or None."""
 
 
 class Runtime:
@@ -55,6 +57,13 @@ class Runtime:
         self._logs: dict[int, LoopLog] = {}
         helpers = {
             **{"rt": self, "node": tape.node, "constant": tape.constant, "join": tape.join},
+            **{
+                "known": tape.constants.get,
+                "tape": tape,
+                "sites": tape.new_sites,
+                "values": tape.new_values,
+            },
+            **{"lefts": tape.new_lefts, "rights": tape.new_rights, "extras": tape.new_extras},
             **{"pure": SCALAR_FUNCTIONS, "numbers": NUMBERS, "integers": INTEGERS},
             **{"unbound": NameError, "exception": Exception},
             **{
@@ -144,30 +153,36 @@ class Runtime:
 
     # Loops
 
-    def open_loop(self, site: int) -> LoopLog:
-        log = self._logs.get(site)
-        if log is None:
-            log = self._logs[site] = LoopLog(self.tape, site, self._loop_facts(site)[2])
-        while log.busy:
-            log = log.deeper()
-        log.busy = True
+    def open_while(self, site: int, control: int) -> LoopLog:
+        log = self._free_log(site)
+        log.open(None, log.marking(itertools.repeat((None, 0))), False, control)
         return log
 
     def open_for(self, site: int, source: Any, tag: int, control: int) -> LoopLog:
         kind = type(source)
         if (kind is range or kind is tuple) and not tag and id(source) not in self.memory.frozen:
-            pairs: Iterator[Tagged] = zip(source, streams.ZEROS)  # noqa: B905
-            log = self.open_loop(site)
-        else:
-            stream = streams.stream(self, site, source, tag)
-            pairs, log = stream.pairs, self.open_loop(site)
-            if stream is source or kind is types.GeneratorType:
-                log.extent = stream.position
-            elif extent := stream.position():
-                control = self.tape.node(site, extent, 0, control, NO_ADDRESS, None)
-        log.span = source if kind is range else None
-        log.control, log.steps = control, zip(log.marks, pairs)  # noqa: B905
+            log = self._logs.get(site)
+            if log is None or log.busy:
+                log = self._free_log(site)
+            try:
+                items = source if len(source) < _SHORT else log.batched(source)
+            except OverflowError:
+                items = log.batched(source)
+            log.open(source if kind is range else None, items, True, control)
+            return log
+        stream = streams.stream(self, site, source, tag)
+        log = self._free_log(site)
+        if stream is source or kind is types.GeneratorType:
+            log.extent = stream.position
+        elif extent := stream.position():
+            control = self.tape.node(site, extent, 0, control, NO_ADDRESS, None)
+        log.open(source if kind is range else None, log.marking(stream.pairs), False, control)
         return log
+
+    def _free_log(self, site: int) -> LoopLog:
+        if site not in self._logs:
+            self._logs[site] = LoopLog(self.tape, site, self._loop_facts(site)[2])
+        return self._logs[site].free()
 
     def _loop_facts(self, site: int) -> tuple[int, str, bool]:
         context = self.linker.context_of(site)

@@ -52,7 +52,7 @@ def part_values(array: AnyArray, parts: int) -> tuple[Any, Any]:
 
 
 def is_plain_array(value: Any) -> bool:
-    """Whether this is an array that behaves as `ndarray` does. Masked arrays and matrices do not."""
+    """Whether this array behaves as `ndarray` does. Masked arrays and matrices do not."""
     return type(value) in (np.ndarray, np.memmap, np.recarray)
 
 

@@ -28,6 +28,8 @@ class Definition:
     """The innermost class around it, which decides what private names mean."""
     changing_globals: frozenset[str]
     """The names that some function in the file declares `global`."""
+    builtins: frozenset[str]
+    """Those of `range` and `len` that the function's module has not replaced."""
 
 
 def find_definition(function: types.FunctionType) -> Definition:
@@ -38,7 +40,7 @@ def find_definition(function: types.FunctionType) -> Definition:
     text = ""
     for _ in range(2):  # What Python has cached of the file, then what the file holds now.
         text = "".join(linecache.getlines(path, function.__globals__)) or _interactive_text(code)
-        if text and (definition := _match(Source(path, text), code)):
+        if text and (definition := _match(Source(path, text), function)):
             return definition
         linecache.checkcache(path)
     if text:
@@ -70,28 +72,29 @@ def _parse(source: Source) -> tuple[ast.Module, types.CodeType] | None:
         return None
 
 
-def _match(source: Source, code: types.CodeType) -> Definition | None:
-    parsed = _parse(source)
+def _match(source: Source, function: types.FunctionType) -> Definition | None:
+    code, parsed = function.__code__, _parse(source)
     if parsed is None:
         return None
     tree, module = parsed
     spans = [
         ((line, column), (end_line, end_column))
         for line, end_line, column, end_column in code.co_positions()
-        if column is not None and (line, column) != (end_line, end_column)
+        if line and end_line and column is not None and end_column is not None
+        if (line, column) != (end_line, end_column)
     ]
-    found = None
+    found: tuple[FunctionNode, str] | None = None
     for node, class_name in _functions(tree, ""):
         if isinstance(node, ast.FunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
             if first == code.co_firstlineno and node.name == code.co_name:
                 found = node, class_name
         elif node.lineno == code.co_firstlineno and code.co_name == "<lambda>":
             # Lambdas can share a line. The last to enclose the code is the innermost.
-            begin, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-            body = (node.body.lineno, node.body.col_offset)
-            inside = all(begin <= a and b <= end for a, b in spans)  # type: ignore[operator]
-            if inside and (not spans or any(a >= body for a, _ in spans)):  # type: ignore[operator]
+            begin, body = (node.lineno, node.col_offset), (node.body.lineno, node.body.col_offset)
+            end = (node.end_lineno or 0, node.end_col_offset or 0)
+            inside = all(begin <= a and b <= end for a, b in spans)
+            if inside and (not spans or any(a >= body for a, _ in spans)):
                 found = node, class_name
     if found is None:
         return None
@@ -108,7 +111,9 @@ def _match(source: Source, code: types.CodeType) -> Definition | None:
         if all(_fingerprint(twin, asserts) != expected for twin in twins):
             return None
     declarations = [node for node in ast.walk(tree) if isinstance(node, ast.Global)]
-    return Definition(source, *found, frozenset(n for node in declarations for n in node.names))
+    changing = frozenset(name for node in declarations for name in node.names)
+    builtins = frozenset(("range", "len")) - changing - set(function.__globals__)
+    return Definition(source, *found, changing, builtins)
 
 
 def _functions(node: ast.AST, class_name: str) -> Iterator[tuple[FunctionNode, str]]:
@@ -129,7 +134,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(constant)
 
 
-def _fingerprint(code: types.CodeType, skipped: set[int]) -> list[tuple[int | None, str]]:
+def _fingerprint(code: types.CodeType, skipped: set[int]) -> list[tuple[int, str]]:
     """The names, constants and operators of each line, in order.
 
     The bytecode itself varies with what else was compiled along with it, as in a notebook.

@@ -2,7 +2,7 @@
 
 import itertools
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -136,7 +136,9 @@ def collect(rt: "Runtime", site: int, source: Any, tag: int) -> tuple[list[Any],
     return values, tags, items.position()
 
 
-def delegate(rt: "Runtime", site: int, frame: Frame, source: Any, tag: int) -> Iterator[Any]:
+def delegate(
+    rt: "Runtime", site: int, frame: Frame, source: Any, tag: int
+) -> Generator[Any, Any, Any]:
     """`yield from source`, handing each item's tag to `frame`."""
     inner = frame_of(rt, source)
     if inner is None:

@@ -5,7 +5,9 @@ indices alone. An array or container keeps its contents' nodes at addresses; its
 says what the choice of that object depended on.
 """
 
+import contextlib
 import dataclasses
+import itertools
 import math
 import struct
 import sys
@@ -27,21 +29,20 @@ _KINDS = {
     "f": Number.FLOAT,
     "c": Number.COMPLEX,
 }
+_SCALARS: list[type] = [bool, int, float, complex, *np.sctypeDict.values()]
 NUMBERS: dict[type, int] = {
-    kind: int(_KINDS[np.dtype(kind).kind])
-    for kind in (bool, int, float, complex, *np.sctypeDict.values())
-    if np.dtype(kind).kind in _KINDS
+    kind: int(_KINDS[np.dtype(kind).kind]) for kind in _SCALARS if np.dtype(kind).kind in _KINDS
 }
 """The scalar types of Python and NumPy, each with its `Number`."""
 INTEGERS = frozenset(kind for kind, number in NUMBERS.items() if number == Number.INT)
 
+_REALS = frozenset(kind for kind, number in NUMBERS.items() if number != Number.COMPLEX)
 _ROW = np.dtype(
     [(name, "i4") for name in ("site", "left", "right", "control", "address")]
     + [("value", "f8"), ("number", "i1")]
 )
 _COLUMNS = _ROW.names or ()
-_pack = struct.Struct("=5idb").pack
-_BATCH = 1 << 15
+_BATCH = 1 << 12
 _MAX_ADDRESSES = 2**31 - 2
 
 
@@ -58,7 +59,40 @@ def numeric(values: ArrayLike) -> tuple[ArrayLike, int]:
     return (np.abs(array) if number == Number.COMPLEX else array), number
 
 
+def packed(code: str, items: list[Any]) -> bytes:
+    """Three times as quick as any way that NumPy has of converting a list."""
+    return struct.pack(f"{len(items)}{code}", *items)
+
+
+def _real(value: Any) -> float:
+    if type(value) not in _REALS:
+        return math.hypot(value.real, value.imag) if type(value) in NUMBERS else math.nan
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def _packed_values(values: list[Any]) -> tuple[bytes, bytes]:
+    """The value and the `Number` of each."""
+    kinds = set(map(type, values))
+    numbers = {NUMBERS.get(kind, 0) for kind in kinds}
+    if len(numbers) == 1:
+        column = bytes(numbers) * len(values)
+    else:
+        column = bytes(map(NUMBERS.get, map(type, values), itertools.repeat(0)))
+    if kinds <= _REALS:
+        with contextlib.suppress(struct.error):  # An integer beyond the range of floats.
+            return packed("d", values), column
+    return packed("d", list(map(_real, values))), column
+
+
 class Tape:
+    """Single nodes wait in lists, which take an item in 14 ns, until `flush` packs them.
+
+    Rewritten code appends to those lists itself, as `node` does.
+    """
+
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.size = 0
@@ -73,38 +107,41 @@ class Tape:
         self.addresses = 1
         self._iterations = 0
         self._checkpoint = 0
-        self._rows = bytearray()
-        self._append = self._rows.extend
-        self._columns = {name: bytearray() for name in _COLUMNS}
-        self._constants: dict[Any, int] = {}
+        self.new_sites: list[int] = []
+        self.new_lefts: list[int] = []
+        self.new_rights: list[int] = []
+        self.new_values: list[Any] = []
+        self.new_extras: list[int] = []
+        """Node, control and address, for the nodes that have one of the last two."""
+        self._columns = {name: bytearray() for name in _COLUMNS if name != "control"}
+        self._controls: list[tuple[int, Ints]] = []
+        """The stretches of that column which are not all 0, each with its first node."""
+        self.constants: dict[Any, int] = {}
         self._variants: dict[tuple[int, str, str], int] = {}
         self._notes: dict[tuple[str, int, int, str], Note] = {}
         self._closed = False
         self.node(0, 0, 0, 0, NO_ADDRESS, None)
 
     def node(self, site: int, left: int, right: int, control: int, address: int, value: Any) -> int:
-        """Add one node. This runs once for every scalar operation."""
-        number = NUMBERS.get(type(value), 0)
-        if not 0 < number < 4:
-            value = math.hypot(value.real, value.imag) if number else math.nan
-        try:
-            self._append(_pack(site, left, right, control, address, value, number))
-        except struct.error:  # An integer beyond the range of floats.
-            value = math.inf if value > 0 else -math.inf
-            self._append(_pack(site, left, right, control, address, value, number))
         node = self.size
         self.size = node + 1
+        self.new_sites.append(site)
+        self.new_lefts.append(left)
+        self.new_rights.append(right)
+        self.new_values.append(value)
+        if control or address >= 0:
+            self.new_extras += node, control, address
         if node >= self._checkpoint:
-            self._flush()
+            self.flush()
         return node
 
     def constant(self, value: Any) -> int:
         """A node for an untagged number, so that an operation's operands all have values."""
-        node = self._constants.get(value)
+        node = self.constants.get(value)
         if node is None:
-            if len(self._constants) > _BATCH:
-                self._constants.clear()
-            node = self._constants[value] = self.node(0, 0, 0, 0, NO_ADDRESS, value)
+            if len(self.constants) > 8 * _BATCH:
+                self.constants.clear()
+            node = self.constants[value] = self.node(0, 0, 0, 0, NO_ADDRESS, value)
         return node
 
     def derive(
@@ -136,17 +173,15 @@ class Tape:
         """Add an array of nodes, numbered in C order. `values` is as `numeric` gives it."""
         count = math.prod(shape)
         self.require(count)
-        rows = np.empty(shape, _ROW)
-        with np.errstate(all="ignore"):
-            for name, column in zip(
-                _COLUMNS, (site, left, right, control, address, *values), strict=True
-            ):
-                rows[name] = column
+        self.flush()
         first = self.size
-        self._append(rows.reshape(-1).view(np.uint8).data)
+        parts = (site, left, right, control, address, *values)
+        with np.errstate(all="ignore"):
+            columns = [np.empty(shape, _ROW[name]) for name in _COLUMNS]
+            for column, part in zip(columns, parts, strict=True):
+                column[...] = part
         self.size += count
-        if self.size > self._checkpoint:
-            self._flush()
+        self._extend(first, *(column.reshape(-1) for column in columns))
         return np.arange(first, first + count, dtype=np.int32).reshape(shape)
 
     def held(self, addresses: Any) -> Ints:
@@ -155,16 +190,16 @@ class Tape:
         return nodes
 
     def values(self, nodes: Nodes) -> NDArray[np.float64]:
-        self._flush()
+        self.flush()
         return np.asarray(np.frombuffer(self._columns["value"])[nodes])
 
     def numbers(self, nodes: Nodes) -> NDArray[np.int8]:
-        self._flush()
+        self.flush()
         return np.asarray(np.frombuffer(self._columns["number"], np.int8)[nodes])
 
     def is_parent(self, nodes: Ints) -> bool:
         """Whether any node has one of `nodes` as an operand."""
-        self._flush()
+        self.flush()
         columns = (np.frombuffer(self._columns[name], np.int32) for name in ("left", "right"))
         return any(np.isin(column, nodes, kind="table").any() for column in columns)
 
@@ -205,7 +240,7 @@ class Tape:
 
     def spend_iterations(self, count: int) -> None:
         self._iterations += count
-        self.require(0)
+        self.flush()
 
     def require(self, count: int) -> None:
         """Refuse unless the budget has room for `count` more nodes or iterations."""
@@ -215,18 +250,43 @@ class Tape:
     def close(self) -> tuple[dict[str, Any], tuple[Note, ...]]:
         """The node columns by name, and the notes."""
         self.budget = sys.maxsize
-        self._flush()
-        columns = {name: np.frombuffer(self._columns[name], _ROW[name]) for name in _COLUMNS}
+        self.flush()
+        columns = {name: np.frombuffer(data, _ROW[name]) for name, data in self._columns.items()}
+        # Untouched zeros take no memory.
+        columns["control"] = np.zeros(self.size, np.int32)
+        for first, stretch in self._controls:
+            columns["control"][first : first + len(stretch)] = stretch
         # A closure or generator that the function returned may still run, and write here.
-        self._columns = {name: bytearray() for name in _COLUMNS}
+        self._columns, self._controls = {name: bytearray() for name in self._columns}, []
         self._closed = True
         return columns, tuple(self._notes.values())
 
-    def _flush(self) -> None:
-        if self._rows and not self._closed:
-            rows = np.frombuffer(bytes(self._rows), _ROW)
-            for name, column in self._columns.items():
-                column += rows[name].tobytes()
-        self._rows.clear()
+    def check(self) -> None:
+        """Flush if a batch is full. Recursion can make many nodes without any loop."""
+        if self.size > self._checkpoint:
+            self.flush()
+
+    def flush(self) -> None:
+        if count := len(self.new_sites):
+            first = self.size - count
+            lists = (self.new_sites, self.new_lefts, self.new_rights)
+            control, address = np.zeros(count, np.int32), np.full(count, NO_ADDRESS, np.int32)
+            if self.new_extras:
+                extras = np.frombuffer(packed("i", self.new_extras), np.int32)
+                at = extras[::3] - first
+                control[at], address[at] = extras[1::3], extras[2::3]
+            site, left, right = (packed("i", items) for items in lists)
+            self._extend(
+                first, site, left, right, control, address, *_packed_values(self.new_values)
+            )
+            for items in (*lists, self.new_values, self.new_extras):
+                items.clear()
         self._checkpoint = min(self.size + _BATCH, self.budget)
         self.require(0)
+
+    def _extend(self, first: int, *columns: Any) -> None:
+        for name, column in zip(_COLUMNS, () if self._closed else columns, strict=False):
+            if name != "control":
+                self._columns[name].extend(column)
+            elif np.count_nonzero(column):
+                self._controls.append((first, column))

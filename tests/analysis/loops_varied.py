@@ -3,6 +3,9 @@
 Each function gets the arguments that its parameters name, from `inputs`.
 """
 
+# The forms that these rules would replace are what is being tested.
+# ruff: noqa: C400, SIM108, SIM113
+
 import heapq
 import itertools
 import math

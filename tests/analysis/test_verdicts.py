@@ -122,6 +122,8 @@ def test_a_matrix_product_counts_all_its_terms():
 
 
 def test_a_loaded_trace_is_explained_alike(tmp_path):
-    trace = ml.trace(BASIC["edit_distance"], **BASIC["inputs_edit_distance"](np.random.default_rng(0)))
+    trace = ml.trace(
+        BASIC["edit_distance"], **BASIC["inputs_edit_distance"](np.random.default_rng(0))
+    )
     trace.save(tmp_path / "t.mlog")
     assert ml.explain(ml.load(tmp_path / "t.mlog")) == ml.explain(trace)

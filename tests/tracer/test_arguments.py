@@ -18,7 +18,10 @@ def test_kinds_of_dependence(traced):
     trace = traced(f, np.arange(3.0), np.array([2, 0]), np.array([True, True]), np.zeros(2))
     assert trace.sources("out", (0,), kinds="data") == {"table": {(2,)}}
     assert trace.sources("out", (0,), kinds=["index"]) == {"index": {(0,)}}
-    assert trace.sources("out", (0,), kinds=("control", "data")) == {"table": {(2,)}, "keep": {(0,)}}
+    assert trace.sources("out", (0,), kinds=("control", "data")) == {
+        "table": {(2,)},
+        "keep": {(0,)},
+    }
     assert trace.graph.reach("index", (1,)) == {"out": {(1,)}}
     assert trace.graph.reach("index", (1,), kinds="data") == {}
     assert trace.graph.reach("keep", (1,), kinds="control") == {"out": {(1,)}}

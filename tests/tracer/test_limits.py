@@ -17,7 +17,9 @@ def notes(trace, kind):
 
 
 def test_an_unknown_call_is_all_to_all_and_named(traced):
-    trace = traced(lambda a, b: np.polyfit(a, b, 1), np.arange(3.0), np.ones(3), gaps=["numpy.polyfit"])
+    trace = traced(
+        lambda a, b: np.polyfit(a, b, 1), np.arange(3.0), np.ones(3), gaps=["numpy.polyfit"]
+    )
     every = {(0,), (1,), (2,)}
     assert trace.sources("return", (0,), kinds="data") == {"a": every, "b": every}
 
@@ -34,7 +36,9 @@ def test_an_unknown_call_that_changes_its_argument(traced):
 
 
 def test_a_form_that_a_rule_does_not_cover_is_a_gap(traced):
-    trace = traced(lambda a: np.pad(a, 1, mode="mean"), np.arange(3.0), gaps=["this form of numpy.pad"])
+    trace = traced(
+        lambda a: np.pad(a, 1, mode="mean"), np.arange(3.0), gaps=["this form of numpy.pad"]
+    )
     assert len(trace.sources("return", (0,))["a"]) == 3
 
 
@@ -47,7 +51,11 @@ def test_what_a_callback_reads_is_not_lost(traced):
 
 
 def test_masked_arrays_are_gaps(traced):
-    trace = traced(lambda a: float(np.ma.masked_less(a, 1).mean()), np.arange(3.0), gaps=["masked_less", "mean"])
+    trace = traced(
+        lambda a: float(np.ma.masked_less(a, 1).mean()),
+        np.arange(3.0),
+        gaps=["masked_less", "mean"],
+    )
     assert len(trace.sources("return", ())["a"]) == 3
 
 
@@ -113,7 +121,7 @@ def test_an_exception_keeps_the_users_traceback_and_the_trace_so_far():
     ],
 )
 def test_errors_are_those_of_a_plain_call(function):
-    with pytest.raises(Exception) as plain:  # noqa: B017
+    with pytest.raises(Exception) as plain:
         function(np.ones(3))
     with pytest.raises(type(plain.value)):
         ml.trace(function, np.ones(3))
@@ -195,7 +203,7 @@ def spins(a):
 
 @pytest.mark.parametrize("function", [swallows, idles, spins, lambda a: np.ones(10**6) * a[0]])
 def test_the_budget(function):
-    with pytest.raises(ml.MatrixlogError, match="more than 20,000 accesses.*max_accesses="):
+    with pytest.raises(ml.MatrixlogError, match=r"more than 20,000 accesses.*max_accesses="):
         ml.trace(function, np.ones(2), max_accesses=20_000)
 
 
@@ -223,7 +231,11 @@ def test_what_cannot_be_traced():
     def lazily(a):
         yield a
 
-    for function, message in ((later, "asynchronous"), (lazily, "generator"), (3, "Only a function")):
+    for function, message in (
+        (later, "asynchronous"),
+        (lazily, "generator"),
+        (3, "Only a function"),
+    ):
         with pytest.raises(ml.MatrixlogError, match=message):
             ml.trace(function, np.ones(2))
 

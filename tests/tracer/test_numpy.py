@@ -239,9 +239,9 @@ np.concatenate([a[:1], a[1:]], out=b)
 a.sort()
 a.shape = (4, 3); a[1] = s[0]; a.shape = (3, 4)
 z = a.view(complex); z[0] = b[0, :2] * (1 + 1j); z[1] *= 1 + 2j
-p = np.zeros(4, [("x", "f8"), ("y", "f8", 2)]); p["x"] = v; p["y"] = a[:2].T; p[0] = p[3]; b[:2] = p["y"].T
-p = np.zeros(4, [("x", "f8"), ("y", "f4")]); p[1] = (v[0], v[1]); q = p[[1, 1]]; a[0, :2] = q["x"]; a[1, 0] = q[1]["y"]
-p = np.zeros(4, [("x", "f8"), ("y", "f8")]).view(np.recarray); p.x = v; p.y[:] = a[0]; b[0] = np.concatenate([p, p])["y"][2:6]
+p = np.zeros(4, "f8,2f8"); p["f0"] = v; p["f1"] = a[:2].T; p[0] = p[3]; b[:2] = p["f1"].T
+p = np.zeros(4, "f8,f4"); p[1] = (v[0], v[1]); q = p[[1, 1]]; a[0, :2] = q["f0"]; a[1] = q[1]["f1"]
+p = np.zeros(4, "f8,f8").view(np.recarray); p.f1 = v; b[0] = np.concatenate([p, p])["f1"][2:6]
 """
 
 
@@ -264,7 +264,11 @@ def others(name, value):
 
 def compare(body, traced, influence, tmp_path):
     """For each output cell, the traced sources and the cells that have an influence."""
-    given = {name: x for name, x in arguments().items() if name in compile(body.removeprefix("return "), "", "exec").co_names}
+    given = {
+        name: x
+        for name, x in arguments().items()
+        if name in compile(body.removeprefix("return "), "", "exec").co_names
+    }
     path = tmp_path / "case.py"
     path.write_text(f"import numpy as np\ndef f({', '.join(given)}):\n    {body}\n")
     function = runpy.run_path(str(path))["f"]

@@ -181,7 +181,7 @@ def comprehensions(a):
 
 @needs(0, 1, 2)
 def filtered_comprehension(a):
-    return [x for x in a if x > 2][1]  # noqa: RUF015
+    return [x for x in a if x > 2][1]
 
 
 @needs(1, 2)

@@ -109,7 +109,7 @@ def _written(body: Sequence[ast.stmt]) -> Iterator[ast.Subscript | ast.Attribute
     """The targets and resizing methods in `body` whose names it does not assign beforehand."""
     changed: Names = frozenset()
     for node in own_nodes(body):
-        if isinstance(node, ast.Name) or isinstance(node, ast.For | ast.While):
+        if isinstance(node, ast.Name | ast.For | ast.While):
             changed |= assigned([node])
         elif isinstance(node, ast.Subscript | ast.Attribute):
             resizes = isinstance(node, ast.Attribute) and node.attr in _RESIZING

@@ -12,7 +12,7 @@ from matrixlog.tracer.rewrite.desugar import (
     comprehension_function,
     is_plain,
 )
-from matrixlog.tracer.rewrite.names import YIELDED, Names, assigned
+from matrixlog.tracer.rewrite.names import YIELDED, Names, assigned, is_integer
 from matrixlog.tracer.rewrite.writer import Value, any_tag, are_numbers, tag_name, tuple_code
 
 OPERATORS: dict[type, tuple[str, str]] = {
@@ -61,7 +61,9 @@ class ExpressionWriter(ControlWriter, ABC):
         if all_constant([node]):
             return Value(self.unchanged(node), "0", type(ast.literal_eval(node)))
         with self.at(node):
-            return self._value(node)
+            value = self._value(node)
+        is_int = is_integer(node, self.integers, self.unit.builtins - self.tagged)
+        return value._replace(kind=int) if is_int else value
 
     def message(self, node: ast.expr) -> Value:
         outer, self.in_message = self.in_message, True
@@ -146,7 +148,8 @@ class ExpressionWriter(ControlWriter, ABC):
             return self.hold(value) if name in self.unit.volatile else value
         if name in self.unit.changing_globals:
             return self.hold(Value(name, self.variable_tag(name)))
-        return self._untagged(name)
+        is_range = name == "range" and name in self.unit.builtins
+        return self._untagged(name)._replace(kind=type if is_range else None)
 
     def attribute(self, target: Value, name: str) -> Value:
         operands = f"{self.site('load')}, {target.code}, {target.tag}, {self.literal(name).code}"
@@ -162,16 +165,22 @@ class ExpressionWriter(ControlWriter, ABC):
     ) -> Value:
         """An operator. With `variable`, its node is the assignment's too, which saves one."""
         name, template = OPERATORS[type(op)]
-        result, site = self.result(), self.site(name, shown(variable))
+        result, site = self.number_result(), self.site(name, shown(variable))
         with self.block(f"if {are_numbers(*operands)}"):
             self.emit(f"{result.code} = {template.format(*(value.code for value in operands))}")
-            parents = [f"{value.tag} or $constant({value.code})" for value in operands] + ["0"]
-            node = f"$node({site}, {parents[0]}, {parents[1]}, 0, -1, {result.code})"
-            self.emit(f"{result.tag} = ({carried or any_tag(*operands)}) and {node}")
+            parents = [
+                f"{value.tag} or $known({value.code}) or $constant({value.code})"
+                for value in operands
+            ] + ["0"]
+            with self.block(f"if {carried or any_tag(*operands)}"):
+                self.emit_node(result.tag, site, parents[0], parents[1], result.code)
+            self.emit(f"else: {result.tag} = 0")
+            self.emit(f"{result.is_number} = True")
         with self.block("else"):
             values, tags = (tuple_code([value[i] for value in operands]) for i in (0, 1))  # type: ignore[misc]
             call = f"$rt.operate({site}, '{name}', {in_place}, {values}, {tags}, $c)"
             self.emit(f"{result.code}, {result.tag} = {call}")
+            self.test_number(result)
             if variable:
                 self.bind(variable, result, carried, result.tag)
         return result
@@ -298,12 +307,16 @@ class ExpressionWriter(ControlWriter, ABC):
             key = self.literal(keyword.arg).code
             self.emit(f"$rt.keyword({site}, {keywords}, {key}, {value.code}, {value.tag})")
         operands = f"{site}, {function.code}, {function.tag}, {values}, {tags}"
-        return self._from_runtime(f"call({operands}, $c, {keywords})")
+        result = self._from_runtime(f"call({operands}, $c, {keywords})")
+        self.drop_grids()
+        return result
 
     def call(self, function: Value, arguments: list[Value]) -> Value:
         result, site = self.result(), self.site("call")
         values, tags = _lists(arguments)
-        is_pure = f"$id({function.code}) in $pure and {are_numbers(*arguments)}"
+        is_pure = are_numbers(*arguments)
+        if function.kind is not type:  # Only `range` is known in advance.
+            is_pure = f"$id({function.code}) in $pure and {is_pure}"
         with self.block(f"if {is_pure if arguments else False}"):
             self.emit(f"{result.code} = {function.code}({values[1:-1]})")
             record = f"$rt.applied({site}, {function.code}, {result.code}, {values}, {tags})"
@@ -311,6 +324,7 @@ class ExpressionWriter(ControlWriter, ABC):
         with self.block("else"):
             operands = f"{site}, {function.code}, {function.tag}, {values}, {tags}"
             self.emit(f"{result.code}, {result.tag} = $rt.call({operands}, $c)")
+            self.drop_grids()  # It may have reshaped an array in place.
         return result
 
     def _text_value(self, node: ast.JoinedStr) -> Value:

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 
 from matrixlog.model.errors import TraceError
 from matrixlog.tracer.memory import FAST_RANK
+from matrixlog.tracer.rewrite.control import shown
 from matrixlog.tracer.rewrite.desugar import desugar
 from matrixlog.tracer.rewrite.names import (
     YIELDED,
     Liveness,
     Names,
     assigned,
+    bound_by,
     declared,
+    integer_variables,
     own_nodes,
     read,
 )
@@ -34,6 +37,7 @@ from matrixlog.tracer.source import Definition
 
 HELPERS = (
     *("rt", "routines", "globals", "node", "constant", "join", "holder", "pure"),
+    *("known", "tape", "sites", "lefts", "rights", "values", "extras"),
     *("numbers", "integers", "type", "id", "len", "slice", "tuple", "set", "locals"),
     *("unbound", "exception", *(f"grid{rank}" for rank in range(1, FAST_RANK + 1))),
 )
@@ -67,6 +71,13 @@ class FunctionWriter(StatementWriter):
         self.tagged = (outer | self.locals) - self.globals
         closures = [n for n in own_nodes(node.body) if isinstance(n, ast.FunctionDef | ast.Lambda)]
         self.liveness = Liveness(node.body, self.shared | read(*closures) | {YIELDED})
+        self.integers = integer_variables(
+            node.body,
+            self.locals - set(self.routine.parameters) - unit.volatile,
+            unit.builtins - self.tagged,
+        )
+        others = [node for node in own_nodes(node.body) if not isinstance(node, ast.Name)]
+        self.steady = (self.locals - unit.volatile).difference(*map(bound_by, others))
         self.carried = self.liveness.carried() | (self.locals & unit.volatile)
 
     def define(self, defaults: Sequence[str], keyword_defaults: Sequence[str | None]) -> str:
@@ -82,15 +93,15 @@ class FunctionWriter(StatementWriter):
         name = f"{_FUNCTION}{self.index}"
         with self.block(f"def {name}({ast.unparse(arguments)})"):
             self._prologue()
-            self.emit("pass")
-            logs = len(self.unit.lines) - 1
+            self.emit_reset(lambda: self.logs, "None")
+            self.drop_grids()
             with self.block("try"):
                 self.statements(self.node.body)
             with self.block("finally"):
                 self.close_loops(self.logs)
                 if self.routine.is_generator:
                     self.emit(f"$frame.position = {tag_name(YIELDED)}")
-            self.unit.lines[logs] += "".join(f"; {log} = None" for log in self.logs)
+        self.finish_resets()
         return name
 
     def _prologue(self) -> None:
@@ -115,13 +126,13 @@ class FunctionWriter(StatementWriter):
             else:
                 # A copy, so that a later use does not look like a later read of the caller's cell.
                 needed = f"$type({name}) in $numbers" if name in self.carried else "False"
-                node = f"$node({self.site('copy', name.removeprefix('_ml_first'))}, {tag}, 0, 0, -1, {name})"
+                node = f"$node({self.site('copy', shown(name))}, {tag}, 0, 0, -1, {name})"
                 self.emit(f"if {tag} or {needed}: {tag} = {node}")
 
     def function(self, node: ast.FunctionDef) -> Value:
         arguments = node.args
         defaults = [self.value(default) for default in arguments.defaults]
-        by_keyword = [default and self.value(default) for default in arguments.kw_defaults]
+        by_keyword = [self.value(x) if x else None for x in arguments.kw_defaults]
         writer = FunctionWriter(self.unit, node, self.tagged)
         name = writer.define(
             [value.code for value in defaults],
@@ -158,14 +169,17 @@ def _rewrite(definition: Definition, free: Sequence[str]) -> Program:
             volatile.update(part.names)
         elif isinstance(part, ast.NamedExpr):
             volatile.add(part.target.id)
-    unit = Unit(definition.source, definition.changing_globals, frozenset(volatile))
+    unit = Unit(
+        definition.source, definition.changing_globals, frozenset(volatile), definition.builtins
+    )
     writer = FunctionWriter(unit, node, frozenset(free))
     outside = [*(PREFIX + helper for helper in HELPERS), *free, *map(tag_name, free)]
     with writer.block(f"def $factory({', '.join(outside)})"):
         # The defaults are taken from the original function object.
         writer.define([], [None] * len(node.args.kwonlyargs))
     with warnings.catch_warnings(action="ignore"):
-        tree = _Finish(unit).visit(ast.parse("\n".join(unit.lines)))
+        tree = ast.parse("\n".join(unit.lines))
+        _Finish(unit).visit(tree)
         module = compile(tree, definition.source.path, "exec", dont_inherit=True)
     by_code: dict[int, Routine] = {}
     code = _named(_first_code(_first_code(module)), unit.routines, by_code)

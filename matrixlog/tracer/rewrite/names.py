@@ -26,22 +26,24 @@ def own_nodes(roots: Iterable[ast.AST], stop: tuple[type, ...] = ()) -> Iterator
 
 
 def assigned(roots: Iterable[ast.AST]) -> Names:
-    names = set()
-    for node in own_nodes(roots):
-        match node:
-            case ast.Name(ctx=ast.Store() | ast.Del()):
-                names.add(node.id)
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                names.add(node.name)
-            case ast.alias():
-                names.add(node.asname or node.name.partition(".")[0])
-            case ast.ExceptHandler(name=str(name)) | ast.MatchMapping(rest=str(name)):
-                names.add(name)
-            case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
-                names.add(name)
-            case ast.Yield() | ast.YieldFrom():
-                names.add(YIELDED)
-    return frozenset(names)
+    return frozenset(name for node in own_nodes(roots) for name in bound_by(node))
+
+
+def bound_by(node: ast.AST) -> tuple[str, ...]:
+    match node:
+        case ast.Name(ctx=ast.Store() | ast.Del()):
+            return (node.id,)
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return (node.name,)
+        case ast.alias():
+            return (node.asname or node.name.partition(".")[0],)
+        case ast.ExceptHandler(name=str(name)) | ast.MatchMapping(rest=str(name)):
+            return (name,)
+        case ast.MatchAs(name=str(name)) | ast.MatchStar(name=str(name)):
+            return (name,)
+        case ast.Yield() | ast.YieldFrom():
+            return (YIELDED,)
+    return ()
 
 
 def declared(roots: Iterable[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> Names:
@@ -62,13 +64,49 @@ def read(*roots: ast.AST | None) -> Names:
 
 def jumps(body: Sequence[ast.stmt]) -> set[type]:
     """Which of `break`, `continue` and `return` can leave these statements."""
-    found: set[type] = {ast.Return} & set(map(type, own_nodes(body)))
+    found: set[type] = {type(node) for node in own_nodes(body) if isinstance(node, ast.Return)}
     for node in own_nodes(body, stop=LOOPS):
         if isinstance(node, ast.Break | ast.Continue):
             found.add(type(node))
         elif isinstance(node, LOOPS):
             found |= jumps(node.orelse)
     return found
+
+
+def integer_variables(body: Sequence[ast.stmt], candidates: Names, builtins: Names) -> Names:
+    """The candidates that can only ever hold an `int`, and so need no type test."""
+    while True:
+        proven: set[ast.AST] = set()
+        for node in own_nodes(body):
+            match node:
+                case ast.For(iter=ast.Call(func=ast.Name("range"))) if "range" in builtins:
+                    proven.add(node.target)
+                case ast.For(iter=ast.Tuple(items)) if all(
+                    is_integer(x, candidates, builtins) for x in items
+                ):
+                    proven.add(node.target)
+                case ast.Assign(targets=[target]) if is_integer(node.value, candidates, builtins):
+                    proven.add(target)
+        leaves = (node for node in own_nodes(body) if node not in proven)
+        kept = candidates.difference(*map(bound_by, leaves))
+        if kept == candidates:
+            return kept
+        candidates = kept
+
+
+def is_integer(node: ast.expr, variables: Names, builtins: Names) -> bool:
+    match node:
+        case ast.Constant():
+            return type(node.value) is int
+        case ast.Name():
+            return node.id in variables
+        case ast.UnaryOp(op=ast.USub()):
+            return is_integer(node.operand, variables, builtins)
+        case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.FloorDiv() | ast.Mod()):
+            return all(is_integer(side, variables, builtins) for side in (node.left, node.right))
+        case ast.Call(func=ast.Name("len")):
+            return "len" in builtins
+    return False
 
 
 class Liveness:

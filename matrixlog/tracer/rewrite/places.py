@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from matrixlog.tracer.memory import FAST_RANK
 from matrixlog.tracer.rewrite.desugar import is_plain
-from matrixlog.tracer.rewrite.writer import Value, Writer, any_tag, are_numbers, tuple_code
+from matrixlog.tracer.rewrite.writer import PREFIX, Value, Writer, any_tag, are_numbers, tuple_code
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,16 @@ class PlaceWriter(Writer, ABC):
         )
 
     def _direct(self, target: Value, indices: list[Value]) -> Place:
-        cells, rank = self.temporary("cells"), len(indices)
-        test = (
-            f"({cells} := $grid{rank}($id({target.code}))) is not None and {_in_range(indices)}"
-            # A list may have been resized unseen.
-            + (f" and {indices[0].code} < $len({cells})" if rank == 1 else "")
-        )
-        address = f"{cells}[{', '.join(index.code for index in indices)}]"
-        return Place(target, indices, rank > 1, test, address)
+        rank, first = len(indices), indices[0].code
+        is_kept = target.code in self.steady
+        stem = f"{PREFIX}g{rank}_{target.code}" if is_kept else self.temporary("cells")
+        # The length is 0 for an unknown object, and it guards against a list resized unseen.
+        lookup = f"{first} < ({stem}_n := $len({stem} := $grid{rank}($id({target.code}), ())))"
+        if is_kept:  # Looking the addresses up takes as long as the rest of the access.
+            self.grids.setdefault(target.code, set()).add(f"{stem}_n")
+            lookup = f"({first} < {stem}_n or {lookup})"
+        address = f"{stem}[{', '.join(index.code for index in indices)}]"
+        return Place(target, indices, rank > 1, f"{_in_range(indices)} and {lookup}", address)
 
     def _chained(self, chain: list[ast.Subscript], root: Value, indices: list[Value]) -> Place:
         """`a[i][j]`. Working out the addresses of the view `a[i]` would take ten times as long."""
@@ -84,20 +86,23 @@ class PlaceWriter(Writer, ABC):
         return Place(row, indices[-1:], False, f"{cells} is not None", f"{cells}[{key}]")
 
     def read(self, place: Place) -> Value:
-        result, site = self.result(), self.site("load")
+        result, site = self.number_result(), self.site("load")
         choosers = (place.target, *place.indices)
         with self.block(f"if {place.test}"):
             self.emit(f"{result.code} = {place.target.code}[{place.key}]")
             self.emit(f"{result.tag} = $holder[{place.address or 0}]")
+            if place.is_tuple:  # Only an array has several axes, and it holds numbers.
+                self.emit(f"{result.is_number} = True")
+            else:
+                self.test_number(result)
             with self.block(f"if {any_tag(*choosers)}"):
                 index = self.joined(site, *choosers)
-                self.emit(
-                    f"{result.tag} = $node({site}, {result.tag}, {index}, 0, -1, {result.code})"
-                )
+                self.emit_node(result.tag, site, result.tag, index, result.code)
         with self.block("else"):
             self.emit(
                 f"{result.code}, {result.tag} = $rt.get_item({self.operands(site, place)}, $c)"
             )
+            self.test_number(result)
         return result
 
     def write(self, place: Place, value: Value) -> None:
@@ -107,7 +112,9 @@ class PlaceWriter(Writer, ABC):
             index = self.joined(site, place.target, *place.indices)
             self.emit(f"{cell} = {value.code}; $at = {place.address or 0}")
             # The cell is read back, since storing may have converted the value.
-            self.emit(f"$holder[$at] = $node({site}, {value.tag}, {index}, $c, $at, {cell})")
+            self.emit_node("$new", site, value.tag, index, cell)
+            self.emit("$holder[$at] = $new")
+            self.emit("$extras.append($new); $extras.append($c); $extras.append($at)")
         with self.block("else"):
             self.emit(f"$rt.set_item({self.operands(site, place)}, {value.code}, {value.tag}, $c)")
 

@@ -122,6 +122,7 @@ class StatementWriter(ExpressionWriter, ABC):
         else:
             result = self.operation(op, operands, in_place, name, name in self.carried)
             self.move(Value(name, tag_name(name)), result)
+            self.drop_grids(name)
 
     def _augmented(self, node: ast.AugAssign) -> None:
         target = node.target
@@ -143,6 +144,7 @@ class StatementWriter(ExpressionWriter, ABC):
         match target:
             case ast.Name(name):
                 self.emit(f"{name} = {value.code}")
+                self.drop_grids(name)
                 self.name_value(name, Value(name, value.tag))
             case ast.Subscript():
                 self.write(self.place(target), value)
@@ -152,8 +154,8 @@ class StatementWriter(ExpressionWriter, ABC):
                 items = [self.result() for _ in elements]
                 stars = [isinstance(element, ast.Starred) for element in elements]
                 operands = f"{value.code}, {value.tag}, {-1 if any(stars) else len(elements)}"
-                self.emit(f"$values, $tags = $rt.unpack({self.site('load')}, {operands})")
-                for column, source in enumerate(("$values", "$tags")):
+                self.emit(f"$unpacked, $tags = $rt.unpack({self.site('load')}, {operands})")
+                for column, source in enumerate(("$unpacked", "$tags")):
                     names = [
                         "*" * star + str(item[column])
                         for star, item in zip(stars, items, strict=True)
@@ -170,9 +172,14 @@ class StatementWriter(ExpressionWriter, ABC):
         """Set the tag of a variable that has just been given `value`."""
         tag, shared = self.variable_tag(name), name in self.shared
         carried, control = shared or name in self.carried, "$c" if shared else "0"
-        with self.block(f"if $type({name}) in $numbers"):
-            node = f"$node({self.site('copy', shown(name))}, {value.tag}, 0, {control}, -1, {name})"
-            self.emit(f"{tag} = {carried or value.tag} and {node}")
+        with self.block(f"if {name in self.integers or f'$type({name}) in $numbers'}"):
+            site = self.site("copy", shown(name))
+            if shared:
+                self.emit(f"{tag} = $node({site}, {value.tag}, 0, $c, -1, {name})")
+            else:
+                with self.block(f"if {carried or value.tag}"):
+                    self.emit_node(tag, site, value.tag, "0", name)
+                self.emit(f"else: {tag} = 0")
         with self.block("else"):
             self.bind(name, value, carried, tag, control)
 
@@ -180,6 +187,7 @@ class StatementWriter(ExpressionWriter, ABC):
         site, name = self.site("store"), self.literal(target.attr).code
         operands = f"{owner.code}, {owner.tag}, {name}, {value.code}, {value.tag}"
         self.emit(f"$rt.set_attribute({site}, {operands}, $c)")
+        self.drop_grids()
 
     def _delete(self, targets: Sequence[ast.expr]) -> None:
         for target in targets:
@@ -230,18 +238,20 @@ class StatementWriter(ExpressionWriter, ABC):
             bool(leaves - {ast.Continue}),
         )
         saved = self.save_control()
+        item, marked = self.result(), self.temporary("marked")
         if isinstance(node, ast.For):
-            items, item = self.value(node.iter), self.result()
+            items = self.value(node.iter)
             self.emit(f"{log} = $rt.open_for({site}, {items.code}, {items.tag}, $c)")
-            header = f"for $_, ({item.code}, {item.tag}) in {log}.steps"
-            self.emit(f"{loop.reached} = {log}.control; {finished} = False")
+            self.emit(f"{marked} = {log}.marked if {log}.is_plain else None; {item.tag} = 0")
         else:
-            self.emit(f"{log} = $rt.open_loop({site}); {loop.reached} = $c; {finished} = False")
-            header = f"for $_ in {log}.marks"
+            self.emit(f"{log} = $rt.open_while({site}, $c)")
+        self.emit(f"{loop.reached} = {log}.control; {finished} = False")
         outer, self._loops = self._loops, (*self._loops, loop)
-        with self.block(header):
+        with self.block(f"for {item.code} in {log}.items"):
             self.emit(f"$c = {loop.reached}")
             if isinstance(node, ast.For):
+                self.emit(f"if {marked} is None: {item.tag} = {log}.tag")
+                self.emit(f"else: {marked}.append($tape.size)")
                 self.assign(node.target, item)
             else:
                 test = self.value(node.test)
@@ -285,14 +295,13 @@ class StatementWriter(ExpressionWriter, ABC):
 
     def _try(self, node: ast.Try | ast.TryStar) -> None:
         saved, first_tag, first_log = self.save_control(), len(self.made_tags), len(self.logs)
-        self.emit("pass")
-        reset = len(self.unit.lines) - 1
+        made: list[str] = []
+        self.emit_reset(lambda: made, "0")
         with self.block("try"):
             self.statements(node.body)
         # Whatever the body had evaluated may be why it raised.
-        made, logs = self.made_tags[first_tag:], self.logs[first_log:]
-        if made:
-            self.unit.lines[reset] += f"; {' = '.join(made)} = 0"
+        made += self.made_tags[first_tag:]
+        logs = self.logs[first_log:]
         causes = made + [tag_name(name) for name in sorted(read(*node.body) & self.tagged)]
         for handler in node.handlers:
             header = "except*" if isinstance(node, ast.TryStar) else "except"

@@ -4,7 +4,7 @@ import ast
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,7 +30,9 @@ class Value(NamedTuple):
     code: str
     tag: str = "0"
     kind: type | None = None
-    """The type, for a literal."""
+    """The type, where it is certain."""
+    is_number: str = ""
+    """A variable that already says whether it is a number."""
 
 
 @dataclass(eq=False)
@@ -55,6 +57,7 @@ class Unit:
     changing_globals: Names
     volatile: Names
     """Variables that can change in the middle of an expression."""
+    builtins: Names
     lines: list[str] = field(default_factory=list)
     origins: list[ast.AST] = field(default_factory=list)
     verbatim: dict[int, ast.stmt] = field(default_factory=dict)
@@ -74,13 +77,35 @@ class Writer:
         self.origin = node
         self.tagged: Names = frozenset()
         """The variables with a tag variable beside them: all but the globals."""
+        self.integers: Names = frozenset()
+        self.steady: Names = frozenset()
+        """The variables that change only through `drop_grids`, so their addresses can be kept."""
+        self.grids: dict[str, set[str]] = {}
+        """For each of those, the variables that are not 0 while its addresses are kept."""
         self.made_tags: list[str] = []
+        self._deferred: list[tuple[int, Callable[[], Iterable[str]], str]] = []
 
     def emit(self, template: str) -> None:
         """Add lines. The user's strings never appear in them: see `literal`."""
         for line in template.replace("$", PREFIX).split("\n"):
             self.unit.lines.append(" " * self.unit.depth + line)
             self.unit.origins.append(self.origin)
+
+    def emit_reset(self, variables: Callable[[], Iterable[str]], value: str) -> None:
+        """Set variables that are only known once the whole function has been written."""
+        self.emit("pass")
+        self._deferred.append((len(self.unit.lines) - 1, variables, value))
+
+    def finish_resets(self) -> None:
+        for line, variables, value in self._deferred:
+            self.unit.lines[line] += "".join(f"; {name} = {value}" for name in sorted(variables()))
+
+    def drop_grids(self, name: str | None = None) -> None:
+        """Forget the addresses of a variable that is assigned, or after a call of them all."""
+        if name is None:
+            self.emit_reset(lambda: set[str]().union(*self.grids.values()), "0")
+        elif name in self.steady:
+            self.emit_reset(lambda: self.grids.get(name, ()), "0")
 
     def emit_verbatim(self, statement: ast.stmt) -> None:
         self.emit("pass")
@@ -111,6 +136,13 @@ class Writer:
         self.made_tags.append(value.tag)
         return value
 
+    def number_result(self) -> Value:
+        """Like `result`, for a value whose fast path is known to give a number."""
+        return self.result()._replace(is_number=self.temporary("n"))
+
+    def test_number(self, value: Value) -> None:
+        self.emit(f"{value.is_number} = $type({value.code}) in $numbers")
+
     def literal(self, value: Any) -> Value:
         return Value(self.unchanged(ast.Constant(value)), "0", type(value))
 
@@ -127,6 +159,12 @@ class Writer:
 
     def move(self, target: Value, value: Value) -> None:
         self.emit(f"{target.code} = {value.code}; {target.tag} = {value.tag}")
+
+    def emit_node(self, tag: str, site: str, left: str, right: str, value: str) -> None:
+        """`Tape.node`, inline: a call would double its cost. A loop's marks flush the tape."""
+        self.emit(f"$left = {left}; $right = {right}")  # Either may add a node itself.
+        self.emit(f"{tag} = $tape.size; $tape.size = {tag} + 1; $sites.append({site})")
+        self.emit(f"$lefts.append($left); $rights.append($right); $values.append({value})")
 
     def joined(self, site: str, *values: Value) -> str:
         """Code for one tag that depends on all the values' tags."""
@@ -171,5 +209,5 @@ def are_numbers(*values: Value) -> str:
     """Code that is true if all the values are scalar numbers."""
     if any(value.kind is not None and value.kind not in NUMBERS for value in values):
         return "False"
-    tests = [f"$type({value.code}) in $numbers" for value in values if value.kind is None]
+    tests = [v.is_number or f"$type({v.code}) in $numbers" for v in values if v.kind is None]
     return " and ".join(tests) or "True"

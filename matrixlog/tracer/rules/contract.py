@@ -22,13 +22,15 @@ def _contract(call: Call, operands: list[tuple[Ints, Labels]], output: Labels) -
     """Sum the product of the operands over every label that is not in `output`."""
     flow, site = call.rt.flow, call.site
     factors, is_sum = [], False
-    for nodes, labels in operands:
+    for position, (nodes, labels) in enumerate(operands):
         distinct = list(dict.fromkeys(labels))
         nodes = np.einsum(nodes, [distinct.index(label) for label in labels], range(len(distinct)))
         summed = tuple(axis for axis, label in enumerate(distinct) if label not in output)
         kept = [label for label in distinct if label in output]
         is_sum |= bool(summed)
-        nodes = flow.fold(site, "norm" if len(operands) > 1 else "add", lanes(nodes, summed))
+        # Sites of its own for each operand keep the two sides of `a @ a.T` apart in formulas.
+        own = call.rt.tape.variant(site, f"operand {position}")
+        nodes = flow.fold(own, "norm" if len(operands) > 1 else "add", lanes(nodes, summed))
         nodes = nodes.transpose([kept.index(label) for label in output if label in kept])
         missing = tuple(axis for axis, label in enumerate(output) if label not in kept)
         factors.append(np.expand_dims(nodes, missing))
@@ -164,8 +166,8 @@ def _covariance(call: Call) -> int:
     if not call.get(2, "rowvar", True) and len(nodes) > 1:
         nodes = nodes.T
     rows = call.rt.flow.fold(call.site, "join", nodes)
-    pair = (rows[:, None], rows) if np.ndim(call.result) else (rows[0], 0)
-    return call.give(call.name, *pair, call.extent)
+    left, right = (rows[:, None], rows) if np.ndim(call.result) else (rows[0], 0)
+    return call.give(call.name, left, right, call.extent)
 
 
 def _whole(call: Call, nodes: Ints) -> Ints:

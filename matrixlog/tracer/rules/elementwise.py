@@ -68,11 +68,10 @@ def ufunc(call: Call) -> int:
 @after("round around fix real imag angle sinc i0 nan_to_num isreal iscomplex isneginf isposinf")
 @after("real_if_close", (np.ndarray, "conj conjugate"))
 def _unary(call: Call) -> int:
-    if isinstance(call.result, np.ndarray) and call.rt.memory.knows(call.result):
-        if call.name in ("real", "imag") or (
-            call.result is call.get(0) and call.name != "nan_to_num"
-        ):
-            return call.take(0)[1]  # A view.
+    is_known = isinstance(call.result, np.ndarray) and call.rt.memory.knows(call.result)
+    is_unchanged = call.result is call.get(0) and call.name != "nan_to_num"
+    if is_known and (call.name in ("real", "imag") or is_unchanged):
+        return call.take(0)[1]  # A view.
     is_whole = call.name in ("round", "around") and not call.get(1, "decimals", 0)
     return elementwise(call, "rint" if is_whole else {"fix": "trunc"}.get(call.name, ""), 1)
 
@@ -167,8 +166,8 @@ def _gradient(call: Call) -> int:
         range(nodes.ndim) if axes is None else np.ravel(axes), results, strict=True
     ):
         at = np.arange(nodes.shape[axis])
-        sides = (np.take(nodes, at + step, axis, mode="clip") for step in (1, -1))
-        call.give("scale", call.rt.flow.combine(call.site, "subtract", *sides), to=result)
+        ahead, behind = (np.take(nodes, at + step, axis, mode="clip") for step in (1, -1))
+        call.give("scale", call.rt.flow.combine(call.site, "subtract", ahead, behind), to=result)
     return 0
 
 

@@ -232,7 +232,7 @@ def _total(call: Call) -> Tagged:
         else:
             total = _step(call, op, total, item)
     if type(total[0]) not in NUMBERS:
-        return _finished(call, *total, items)
+        return _finished(call, total[0], total[1], items)
     call.args[0] = values  # The real function may round differently from step to step.
     return _finished(call, call.run(), total[1], items)
 
@@ -242,7 +242,8 @@ def _reduce(call: Call) -> Tagged:
     items = _stream(call, 1)
     start = [call.take(2, "initial")] * (len(call.pairs()) > 2)
     step = functools.partial(_apply, call, call.take(0))
-    return _finished(call, *functools.reduce(step, items.pairs, *start), items)
+    value, tag = functools.reduce(step, items.pairs, *start)
+    return _finished(call, value, tag, items)
 
 
 @instead(itertools.accumulate)

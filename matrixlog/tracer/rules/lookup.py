@@ -21,9 +21,9 @@ _PURE_MODULES = frozenset(("math", "cmath", "statistics", "fractions", "decimal"
 def find_rule(call: Call, tag: int) -> Rule | None:
     """The rule for a call to a function with the tag `tag`. A method's receiver joins `args`."""
     function = call.function
-    if id(function) in SCALAR_FUNCTIONS and not call.keywords and call.args:
-        if all(type(value) in NUMBERS for value in call.args):
-            return of_scalars
+    is_scalar = id(function) in SCALAR_FUNCTIONS and call.args and not call.keywords
+    if is_scalar and all(type(value) in NUMBERS for value in call.args):
+        return of_scalars
     if rule := FUNCTIONS.get(id(function)):
         return rule
     if isinstance(function, np.ufunc) or type(function).__name__ == "DUFunc":  # numba.vectorize

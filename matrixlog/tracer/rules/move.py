@@ -87,15 +87,10 @@ def _move(call: Call, data: dict[int | str, bool]) -> int:
     return rt.flow.load(site, None, own, call.extent) if call.extent else own
 
 
-@after(
-    "reshape ravel flatten transpose swapaxes moveaxis rollaxis squeeze expand_dims flip fliplr flipud"
-)
-@after(
-    "roll rot90 repeat tile triu tril diag diagflat diagonal delete broadcast_to matrix_transpose"
-)
-@after(
-    "split array_split hsplit vsplit dsplit unstack fft.fftshift fft.ifftshift compress permute_dims"
-)
+@after("reshape ravel flatten transpose swapaxes moveaxis rollaxis squeeze expand_dims")
+@after("flip fliplr flipud roll rot90 repeat tile triu tril diag diagflat diagonal delete")
+@after("split array_split hsplit vsplit dsplit unstack fft.fftshift fft.ifftshift")
+@after("broadcast_to matrix_transpose permute_dims compress")
 @after("", np.resize, as_strided, sliding_window_view, (np.ndarray, "view"))
 def _one_array(call: Call) -> int:
     return _move(call, {1: False} if call.function is np.compress else {0: False})

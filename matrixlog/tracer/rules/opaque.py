@@ -97,7 +97,7 @@ def _watch(call: Call, value: Any) -> _Repair | None:
     rt, site, control, flow = call.rt, call.site, call.control, call.rt.flow
 
     def array_changed(outcome: int) -> None:
-        # One changed cell shows that it is an output; the others may have kept their values by luck.
+        # One changed cell shows that it is an output. The others may be unchanged by luck.
         if value is call.get(None, "out") or (value.shape, value.tobytes()) != before:
             if value.shape != before[0]:
                 rt.memory.forget(value)

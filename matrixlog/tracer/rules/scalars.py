@@ -1,6 +1,5 @@
 """Functions of plain numbers, and Python's small built-ins."""
 
-import builtins
 import cmath
 import contextlib
 import functools
@@ -41,20 +40,13 @@ _OPERATOR_FUNCTIONS = {getattr(operator, f"__{name}__"): op for name, op in OPER
 
 
 def _scalar_functions() -> dict[int, str]:
-    named = [abs, min, max, pow, round, divmod, range]
-    named += [
-        f
-        for module in (math, cmath)
-        for n, f in vars(module).items()
-        if n[0] != "_" and callable(f)
-    ]
+    named: list[Any] = [abs, min, max, pow, round, divmod, range]
+    for module in (math, cmath):
+        named += [f for name, f in vars(module).items() if name[0] != "_" and callable(f)]
     named += [f for f in vars(np).values() if isinstance(f, np.ufunc)]
-    table = {id(f): _RENAMED.get(f.__name__, f.__name__) for f in named}
-    return (
-        table
-        | {id(f): op for f, op in _OPERATOR_FUNCTIONS.items()}
-        | dict.fromkeys(map(id, NUMBERS), "cast")
-    )
+    table = {id(f): _RENAMED.get(str(f.__name__), str(f.__name__)) for f in named}
+    table |= {id(f): op for f, op in _OPERATOR_FUNCTIONS.items()}
+    return table | dict.fromkeys(map(id, NUMBERS), "cast")
 
 
 SCALAR_FUNCTIONS = _scalar_functions()
@@ -72,7 +64,7 @@ def cast_op(source: Any, result: Any) -> str:
 def applied(
     rt: "Runtime", site: int, function: Any, result: Any, args: Sequence[Any], tags: Sequence[int]
 ) -> int:
-    """The tag of `result`, which one of `SCALAR_FUNCTIONS`, or `slice`, made of tagged arguments."""
+    """The tag of what one of `SCALAR_FUNCTIONS`, or `slice`, made of tagged arguments."""
     tape = rt.tape
     if function is range or function is slice:
         # The stop decides how many items there are, but not which item comes where.
@@ -107,12 +99,7 @@ def of_scalars(call: Call) -> Tagged:
 instead(range, slice)(of_scalars)
 
 
-@instead(
-    *(
-        getattr(builtins, name)
-        for name in "str repr format bytes chr ord hash bin hex round pow".split()
-    )
-)
+@instead(str, repr, format, bytes, chr, ord, hash, bin, hex, round, pow)
 @instead(divmod, float, int, complex, bool)
 def whole(call: Call) -> Tagged:
     """A function that only computes, from all that its arguments hold."""
