@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 import matrixlog as ml
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div
+from gpu_ports.common.words import binding_words
 
 BATCH_WGSL = "common/batch.wgsl"
 """Declares `batch`, for the kernels that `for_each` runs."""
@@ -16,7 +17,7 @@ _ALIGNMENT = 64  # Rows of whole words then start at multiples of 256 bytes.
 
 
 def binding_bytes() -> int:
-    return ml.device().limits["max-storage-buffer-binding-size"]
+    return 4 * binding_words()
 
 
 def check_rows(count: int, what: str) -> None:

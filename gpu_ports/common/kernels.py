@@ -17,26 +17,30 @@ Edit = tuple[str, str, str]
 _edit: ContextVar[Edit | None] = ContextVar("edit", default=None)
 
 
-def shader(*files: str, generated: str = "") -> ml.Kernel:
+def shader(*files: str, generated: str = "", finite_loops: bool = False) -> ml.Kernel:
     """The module made of `files`, named like "scan/naive.wgsl", and then of `generated`.
 
     Cached, so call it at each use: a kernel kept elsewhere would escape `edited`.
     WGSL lets declarations stand in any order. Name the main file first, and its line numbers hold.
-    Marked loops are `unrolled`.
+    On a GPU, marked loops are `unrolled`. `finite_loops` is that of `ml.Kernel`.
     """
     edit = _edit.get()
-    return _shader(files, generated, edit if edit and edit[0] in files else None)
+    return _shader(files, generated, edit if edit and edit[0] in files else None, finite_loops)
 
 
 @lru_cache(maxsize=128)
-def _shader(files: tuple[str, ...], generated: str, edit: Edit | None) -> ml.Kernel:
+def _shader(
+    files: tuple[str, ...], generated: str, edit: Edit | None, finite_loops: bool
+) -> ml.Kernel:
     texts = {name: (_ROOT / name).read_text(encoding="utf-8") for name in files}
     first = texts[files[0]] if files else None
     if edit:
         name, old, new = edit
         texts[name] = texts[name].replace(old, new)
-    text = unrolled("\n".join(filter(None, [*texts.values(), generated])))
-    return ml.Kernel(_ROOT / files[0] if text == first else text)
+    text = "\n".join(filter(None, [*texts.values(), generated]))
+    if not ml.device().software:  # Lavapipe takes a minute to compile a long logged kernel.
+        text = unrolled(text)
+    return ml.Kernel(_ROOT / files[0] if text == first else text, finite_loops=finite_loops)
 
 
 @contextmanager

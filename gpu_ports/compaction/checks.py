@@ -37,12 +37,12 @@ FAULTS = [
         size=257,
     ),
     Fault(
-        "one cell too many is copied",
+        "teams forget the earlier teams",
         _FUSED,
         "compaction/fused.wgsl",
-        "if place < counts.y {",
-        "if place <= counts.y {",
+        "before + counts.x;",
+        "before;",
         kinds=("race",),
-        size=8195,
+        size=2000,
     ),
 ]

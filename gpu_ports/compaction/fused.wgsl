@@ -1,42 +1,7 @@
 // Compaction in one pass. The CPU loop carries only `count`, a running sum of flags, so this is the
-// single-pass scan with the flags made on the way in and the scatter done on the way out.
-@group(0) @binding(4) var<storage, read> value_quads: array<vec4u>; // The same, for wide loads.
-@group(0) @binding(5) var<storage, read> keep_quads: array<vec4u>;
-
-// The tile's kept cells, closed up, so that neighbours write neighbouring words.
-var<workgroup> packed: array<u32, TILE>;
-
-var<private> rows: array<vec4u, ROWS>;
-var<private> flags: array<u32, ROWS>; // A bit for each cell of the row's quad.
-
-fn flag_bits(quad: vec4u) -> u32 {
-    let bits = select(vec4u(), vec4u(1u, 2u, 4u, 8u), (quad & vec4u(SIGNIFICANT)) != vec4u());
-    return bits.x | bits.y | bits.z | bits.w;
-}
-
-fn load_rows(tile: u32) {
-    if (tile + 1u) * TILE <= arrayLength(&keep) {
-        for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            rows[row] = keep_quads[quad_of(tile, row)];
-        }
-        for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            let quad = quad_of(tile, row);
-            flags[row] = flag_bits(rows[row]);
-            if SOURCE == VALUES {
-                rows[row] = value_quads[quad];
-            } else if SOURCE == INDICES {
-                rows[row] = first_index + 4u * quad + vec4u(0u, 1u, 2u, 3u);
-            }
-        }
-    } else {
-        for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            let cell = 4u * quad_of(tile, row);
-            rows[row] = vec4u(item(cell), item(cell + 1u), item(cell + 2u), item(cell + 3u));
-            let terms = vec4u(term(cell), term(cell + 1u), term(cell + 2u), term(cell + 3u));
-            flags[row] = flag_bits(terms);
-        }
-    }
-}
+// single-pass scan with the flags made on the way in and the scatter done on the way out. A team
+// holds consecutive cells in each row, so those that it keeps go to consecutive words.
+const TILE = ROWS * WORKGROUP; // At most 32 rows: an invocation's flags share a word.
 
 @compute @workgroup_size(WORKGROUP)
 fn compact_fused(id: Invocation) {
@@ -45,37 +10,40 @@ fn compact_fused(id: Invocation) {
     if tile * TILE >= arrayLength(&keep) {
         return;
     }
-    load_rows(tile);
-
-    var places: array<u32, ROWS>;
-    var team_count = 0u;
-    for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        let counts = team_scan(countOneBits(flags[row]));
-        places[row] = team_count + counts.x;
-        team_count += counts.y;
+    let first = tile * TILE + team * ROWS * team_size + member;
+    var items: array<u32, ROWS>;
+    var flags = 0u;
+    if (tile + 1u) * TILE <= arrayLength(&keep) {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            items[row] = keep[first + row * team_size];
+        }
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            flags |= min(items[row] & SIGNIFICANT, 1u) << row;
+            if SOURCE != KEEP {
+                items[row] = item(first + row * team_size);
+            }
+        }
+    } else {
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            let cell = first + row * team_size;
+            if term(cell) == 1u {
+                flags |= 1u << row;
+                items[row] = item(cell);
+            }
+        }
     }
-    let counts = scan_teams(team_count);
+
+    let counts = scan_teams(team_fold(countOneBits(flags)));
     post(tile, OWN, counts.y);
+    let before = look_back(tile, counts.y);
+    var place = before + counts.x;
     for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        var place = counts.x + places[row];
-        for (var part = 0u; part < 4u; part++) { // Unrolled.
-            if (flags[row] >> part & 1u) == 1u {
-                packed[place] = rows[row][part];
-                place++;
-            }
+        let is_kept = (flags & (1u << row)) != 0u;
+        let in_row = team_count(is_kept);
+        if is_kept {
+            kept[place + in_row.x] = items[row];
         }
-    }
-
-    let before = look_back(tile, counts.y); // Its barrier publishes `packed`.
-    for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        if 4u * row * WORKGROUP < counts.y {
-            for (var part = 0u; part < 4u; part++) { // Unrolled.
-                let place = (4u * row + part) * WORKGROUP + lane;
-                if place < counts.y {
-                    kept[before + place] = packed[place];
-                }
-            }
-        }
+        place += in_row.y;
     }
     if lane == 0u && (tile + 1u) * TILE >= arrayLength(&keep) {
         count = before + counts.y;

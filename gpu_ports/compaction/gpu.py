@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 import matrixlog as ml
 from gpu_ports.common import words
 from gpu_ports.common.errors import DTypeError, InputError
-from gpu_ports.common.kernels import grid, shader
+from gpu_ports.common.kernels import ceil_div, grid, shader
 from gpu_ports.scan import scan
 from gpu_ports.scan.tiling import Tiling, blank_posts, has_subgroups, one_for_each
 
 VARIANTS = ("flag-scan-scatter", "fused")
-_OWN, _VALUES, _INDICES = range(3)  # `SOURCE` in items.wgsl.
+_KEEP, _VALUES, _INDICES = range(3)  # `SOURCE` in items.wgsl.
 
 
 class _Job(NamedTuple):
@@ -128,7 +128,7 @@ def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.
     mask = (job.a if job.keep is None else job.keep)[start:stop]
     if not mask.size:
         return words.empty(0), ml.DeviceArray.zeros(1, np.uint32)
-    source = _INDICES if job.indices else _OWN if job.keep is None else _VALUES
+    source = _INDICES if job.indices else _KEEP if job.keep is None else _VALUES
     overrides = {"SOURCE": source, "SIGNIFICANT": 2 ** (31 if mask.dtype.kind == "f" else 32) - 1}
     keep = words.on_device(mask)
     values = words.on_device(job.a[start:stop]) if source == _VALUES else keep
@@ -137,14 +137,12 @@ def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.
 
     if job.variant == "fused":
         tiling = _tiling(job.subgroups)
-        tiles = tiling.tiles(keep.size)
+        tiles = ceil_div(keep.size, tiling.workgroup * tiling.rows)
         fused = tiling.module(
             "compaction/fused.wgsl", "compaction/items.wgsl", "scan/look_back.wgsl"
         )
         fused.entry("compact_fused", **overrides)(
             bindings,
-            keep_quads=words.quads(keep),
-            value_quads=words.quads(values),
             posts=blank_posts(tiles),
             workgroups=grid(tiles),
         )
@@ -158,4 +156,4 @@ def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.
 
 
 def _tiling(subgroups: bool) -> Tiling:
-    return Tiling(256, 4, subgroups)
+    return Tiling(256, 32, True) if subgroups else Tiling(256, 16, False)

@@ -2,8 +2,8 @@
 override SOURCE = 0u;
 override SIGNIFICANT = 0xffffffffu; // The bits that make a cell non-zero: not a float's sign.
 
-// What is written: the non-zero cells of `keep` themselves (0), or one of these.
-const VALUES = 1u;
+// What is written: the non-zero cells of `keep` themselves, `values` (1), or indices.
+const KEEP = 0u;
 const INDICES = 2u;
 
 @group(0) @binding(0) var<storage, read> keep: array<u32>;
@@ -18,7 +18,7 @@ fn term(cell: u32) -> u32 {
 }
 
 fn item(cell: u32) -> u32 {
-    if SOURCE == INDICES || cell >= arrayLength(&keep) {
+    if SOURCE == INDICES {
         return first_index + cell;
     }
     return values[cell];

@@ -68,7 +68,7 @@ FAULTS = [
         "a post loses its high half",
         _SINGLE,
         "scan/look_back.wgsl",
-        "kind << 16u | value >> 16u",
+        "(kind << 16u) | (value >> 16u)",
         "kind << 16u",
         kinds=("value",),
         size=8193,

@@ -48,14 +48,12 @@ def scan(
     """
     a = words.checked(a, "a").reshape(-1)
     words.check_choice("op", op, OPS)
-    tiling = _tiling(subgroups and has_subgroups())
-    if variant is None:
-        variant = _fastest(tiling, a.size)
-    words.check_choice("variant", variant, VARIANTS)
-    kind = words.type_code(a)
-    if op == "sum" and a.dtype.kind == "i":
-        kind = 0  # The same bits as the unsigned sum, and a kernel less to compile.
-    job = Job(kind, OPS.index(op), bool(inclusive), tiling)
+    if variant is not None:
+        words.check_choice("variant", variant, VARIANTS)
+    # Signed sums have the bits of unsigned ones, which saves compiling a kernel.
+    kind = 0 if op == "sum" and a.dtype.kind == "i" else words.type_code(a)
+    job = Job(kind, OPS.index(op), bool(inclusive), _tiling(subgroups and has_subgroups()))
+    variant = variant or _fastest(job, a.size)
     if a.size > words.binding_words():
         return _in_parts(job, variant, a)
     out = room_for(a.size)
@@ -65,11 +63,11 @@ def scan(
 
 
 def _tiling(subgroups: bool) -> Tiling:
-    return Tiling(256, 8, subgroups)
+    return Tiling(256, 8, True) if subgroups else Tiling(128, 4, False)
 
 
-def _fastest(tiling: Tiling, count: int) -> str:
-    looks_back = tiling.subgroups and tiling.tiles(count) > 1
+def _fastest(job: Job, count: int) -> str:
+    looks_back = job.tiling.subgroups and job.tiles(count) > 1
     return "single-pass" if looks_back else "reduce-then-scan"
 
 

@@ -3,10 +3,9 @@
 // that waits too long for a post folds the silent tile itself, so no workgroup depends on another
 // being scheduled.
 //
-// The including file defines `fn term(cell: u32) -> u32`, the identity past the end.
+// The including file defines `TILE` and `fn term(cell: u32) -> u32`, which is 0 past the end.
 override PATIENCE = 256u; // Fruitless looks before the fallback.
 
-const TILE = 4u * ROWS * WORKGROUP;
 // Words from post to post. A cache line each makes an H200's scan 15% faster than packed posts.
 const POST = 32u;
 const SILENT = 0u;
@@ -28,15 +27,10 @@ fn take_tile() -> u32 {
     return workgroupUniformLoad(&ticket);
 }
 
-// Which group of four cells this invocation has in a row. Each team has a run of the tile.
-fn quad_of(tile: u32, row: u32) -> u32 {
-    return tile * (TILE / 4u) + (team * ROWS + row) * team_size + member;
-}
-
 fn post(tile: u32, kind: u32, value: u32) {
     if lane == 0u {
-        atomicStore(&posts[POST * (tile + 1u)], kind << 16u | (value & 0xffffu));
-        atomicStore(&posts[POST * (tile + 1u) + 1u], kind << 16u | value >> 16u);
+        atomicStore(&posts[POST * (tile + 1u)], (kind << 16u) | (value & 0xffffu));
+        atomicStore(&posts[POST * (tile + 1u) + 1u], (kind << 16u) | (value >> 16u));
     }
 }
 
@@ -44,8 +38,8 @@ fn post(tile: u32, kind: u32, value: u32) {
 fn read_post(tile: u32) -> vec2u {
     let low = atomicLoad(&posts[POST * (tile + 1u)]);
     let high = atomicLoad(&posts[POST * (tile + 1u) + 1u]);
-    let kind = select(SILENT, low >> 16u, low >> 16u == high >> 16u);
-    return vec2u(kind, high << 16u | (low & 0xffffu));
+    let kind = select(SILENT, low >> 16u, (low >> 16u) == (high >> 16u));
+    return vec2u(kind, (high << 16u) | (low & 0xffffu));
 }
 
 // One team folds posts into `fold`, backwards from tile `left - 1`, a tile for each member at a
@@ -59,11 +53,14 @@ fn gather_posts(start: vec2u) -> vec2u {
         if member < left {
             seen = read_post(left - 1u - member);
         }
-        // Twice the nearest member that did not see an own total; odd if it saw a running one.
-        let stop = team_min(select(2u * member + seen.x / RUNNING, 2u * team_size, seen.x == OWN));
-        let usable = (stop + 1u) / 2u;
-        fold = combine(team_fold(select(0u, seen.y, member < usable)), fold);
-        left = select(left - usable, 0u, stop % 2u == 1u);
+        // Own totals count up to the nearest other kind. A running total there ends the search.
+        let stop = team_first(seen.x != OWN);
+        let ends = stop < team_size && stop == team_first(seen.x == RUNNING);
+        let usable = stop + u32(ends);
+        if usable > 0u {
+            fold = combine(team_fold(select(0u, seen.y, member < usable)), fold);
+        }
+        left = select(left - usable, 0u, ends);
         looks = select(0u, looks + 1u, usable == 0u);
     }
     return vec2u(left, fold);

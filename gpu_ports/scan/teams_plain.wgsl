@@ -20,8 +20,12 @@ fn join(id: Invocation) -> u32 {
     return id.workgroup.y * id.workgroups.x + id.workgroup.x;
 }
 
-fn team_min(value: u32) -> u32 {
-    return value;
+fn team_first(yes: bool) -> u32 {
+    return u32(!yes);
+}
+
+fn team_count(yes: bool) -> vec2u {
+    return vec2u(0u, u32(yes));
 }
 
 fn team_fold(value: u32) -> u32 {

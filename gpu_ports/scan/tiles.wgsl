@@ -3,6 +3,8 @@
 // earlier steps and moves 3n words; the single pass looks back for it and moves 2n.
 override INCLUSIVE = false;
 
+const TILE = 4u * ROWS * WORKGROUP;
+
 @group(0) @binding(0) var<storage, read> values: array<u32>;
 @group(0) @binding(1) var<storage, read> value_quads: array<vec4u>; // The same, for wide loads.
 @group(0) @binding(2) var<storage, read_write> scanned: array<vec4u>;
@@ -16,6 +18,11 @@ fn term(cell: u32) -> u32 {
         return encode(values[cell]);
     }
     return 0u;
+}
+
+// Which group of four cells this invocation has in a row. Each team has a run of the tile.
+fn quad_of(tile: u32, row: u32) -> u32 {
+    return tile * (TILE / 4u) + (team * ROWS + row) * team_size + member;
 }
 
 fn is_surplus(tile: u32) -> bool {

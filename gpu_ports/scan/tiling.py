@@ -25,10 +25,6 @@ class Tiling(NamedTuple):
         sizes = "".join(f"const {name} = {value}u;\n" for name, value in constants.items())
         return shader(*files, teams, "scan/operators.wgsl", generated=sizes)
 
-    def tiles(self, cells: int) -> int:
-        """How many tiles hold `cells`, with four cells to each invocation's row."""
-        return ceil_div(cells, 4 * self.rows * self.workgroup)
-
 
 def has_subgroups() -> bool:
     return ml.device().subgroup_sizes is not None

@@ -17,6 +17,9 @@ class Job(NamedTuple):
     inclusive: bool
     tiling: Tiling
 
+    def tiles(self, cells: int) -> int:
+        return ceil_div(cells, 4 * self.tiling.rows * self.tiling.workgroup)
+
     def by_cell(self, file: str, entry: str) -> ml.Kernel:
         return self._entry(shader(file, "scan/cells.wgsl", "scan/operators.wgsl"), entry)
 
@@ -77,7 +80,7 @@ def sweep_needed(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
 
 
 def reduce_then_scan(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
-    tiles = job.tiling.tiles(values.size)
+    tiles = job.tiles(values.size)
     inputs = {"values": values, "value_quads": words.quads(values)}
     running = values  # A lone tile reads none.
     if tiles > 1:
@@ -90,7 +93,7 @@ def reduce_then_scan(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> N
 
 
 def single_pass(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
-    tiles = job.tiling.tiles(values.size)
+    tiles = job.tiles(values.size)
     job.by_tile("scan_single_pass")(
         values=values,
         value_quads=words.quads(values),

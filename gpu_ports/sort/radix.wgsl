@@ -44,7 +44,7 @@ fn digit_of(key: u32) -> u32 {
         let number = select(SIGN + magnitude, SIGN - magnitude, key >= SIGN);
         ordered = select(number, ~0u, magnitude > 0x7f800000u);
     }
-    return ordered >> digit.shift & digit.mask;
+    return (ordered >> digit.shift) & digit.mask;
 }
 override TYPE_OF_KEY = 0u;
 
@@ -101,7 +101,7 @@ fn count_shift() -> u32 {
 }
 
 fn band_count(value: u32) -> u32 {
-    return atomicLoad(&band_counts[count_slot(value)]) >> count_shift() & 0xffffu;
+    return (atomicLoad(&band_counts[count_slot(value)]) >> count_shift()) & 0xffffu;
 }
 
 // A workgroup counts a batch of tiles, so that its counts of one digit are neighbours in memory.
@@ -148,7 +148,7 @@ fn place_digits() {
             for (var pair = 0u; pair < PAIRS; pair++) { // Unrolled.
                 let both = atomicLoad(&band_counts[pair * DIGITS + value]);
                 let second = place + (both & 0xffffu);
-                atomicStore(&band_counts[pair * DIGITS + value], second << 16u | place);
+                atomicStore(&band_counts[pair * DIGITS + value], (second << 16u) | place);
                 place = second + (both >> 16u);
             }
         }

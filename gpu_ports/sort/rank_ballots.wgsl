@@ -8,7 +8,7 @@ fn clear_slot(slot: u32) {
 fn rank_in_band(value: u32) -> u32 {
     var peers = ~0u >> (32u - BAND);
     for (var bit = 0u; bit < 8u; bit++) { // Unrolled.
-        let is_set = (value & 1u << bit) != 0u;
+        let is_set = (value & (1u << bit)) != 0u;
         peers &= subgroupBallot(is_set).x ^ select(~0u, 0u, is_set);
     }
     let leader = firstLeadingBit(peers);
@@ -17,5 +17,5 @@ fn rank_in_band(value: u32) -> u32 {
     if member == leader {
         earlier = atomicAdd(&band_counts[count_slot(value)], (rank + 1u) << count_shift());
     }
-    return (subgroupShuffle(earlier, leader) >> count_shift() & 0xffffu) + rank;
+    return ((subgroupShuffle(earlier, leader) >> count_shift()) & 0xffffu) + rank;
 }

@@ -77,7 +77,7 @@ def test_float_sums_are_more_accurate_than_the_plain_loop():
     [
         ("post(tile, RUNNING, combine(state.y, total));", ""),
         ("fn post(tile: u32, kind: u32, value: u32) {", "$ if tile % 5u < 2u { return; }"),
-        ("kind << 16u | value >> 16u", "select(kind, 0u, tile % 3u == 1u) << 16u | value >> 16u"),
+        ("(kind << 16u) | (value >> 16u)", "select($, 0u, tile % 3u == 1u)"),
     ],
     ids=["only own totals", "tiles that never post", "half-written posts"],
 )
