@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+# isort: split
 import matrixlog as ml
 
 PAIR = ml.Pair(
