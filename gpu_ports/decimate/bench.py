@@ -4,6 +4,7 @@ The scene is a tile, repeated over a grid and jittered. The variable GPU_PORTS_S
 file to take as the tile; without it the tile is random.
 """
 
+import importlib
 import os
 import subprocess
 import sys
@@ -15,15 +16,15 @@ from pathlib import Path
 import numpy as np
 
 from gpu_ports.bench import Benchmark, Contender, Run
+from gpu_ports.decimate import decimate
 from gpu_ports.decimate.ply import read_ply, write_parts
 from gpu_ports.edge_cost.columns import Columns
-from gpu_ports.edge_cost.cpu import geometry
+from gpu_ports.edge_cost.cpu import Cells
 from gpu_ports.edge_cost.reference import COLOUR, GEOMETRY, Splats, random_splats
 from matrixlog import MatrixlogError
 
 SCENE_VARIABLE = "GPU_PORTS_SCENE"
 _DTYPE = np.dtype([(name, np.float32) for name in GEOMETRY + COLOUR])
-_CHECKED = 20_000
 # A child's peak memory starts at its parent's, so a small process stands between.
 _MEASURED = """
 import resource, subprocess, sys
@@ -47,22 +48,24 @@ def _tile(rng: np.random.Generator) -> Splats:
     return tile
 
 
-def tiled(rng: np.random.Generator, count: int) -> Iterator[Splats]:
-    """`count` splats, a tile at a time."""
-    tile = _tile(rng).view(np.float32).reshape(-1, len(GEOMETRY + COLOUR))
+def _tiled(rng: np.random.Generator, tile: Splats, count: int) -> Iterator[Splats]:
+    """`count` splats, a tile at a time. The tiles do not touch."""
+    plain = _cells(tile)
     side = int(np.ceil((count / len(tile)) ** (1 / 3))) + 1
-    pitch = np.ptp(tile[:, :3], axis=0)
+    pitch = 1.5 * np.ptp(plain[:, :3], axis=0)
     # Centres move by up to a quarter of the splat's mean scale, and scales by up to 5%.
-    reach = np.hstack(
-        [np.exp(tile[:, 3:6].mean(1, keepdims=True)) / 2, np.full((len(tile), 1), 0.1)]
-    )
-    reach = reach.repeat(3, axis=1).astype(np.float32)
+    reach = np.full((len(tile), 6), 0.1, np.float32)
+    reach[:, :3] = np.exp(plain[:, 3:6].mean(axis=1, keepdims=True)) / 2
     for number, first in enumerate(range(0, count, len(tile))):
         change = (rng.random(reach.shape, np.float32) - 0.5) * reach
         change[:, :3] += pitch * np.array(np.unravel_index(number, (side,) * 3), np.float32)
-        cells = tile.copy()
+        cells = plain.copy()
         cells[:, :6] += change
         yield cells.view(_DTYPE)[: count - first, 0]
+
+
+def _cells(splats: Splats) -> Cells:
+    return splats.view(np.float32).reshape(len(splats), -1)
 
 
 class _Problem:
@@ -70,23 +73,32 @@ class _Problem:
 
     def __init__(self, rng: np.random.Generator, size: int) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="gpu-ports-")
-        self.source = Path(self._folder.name, "scene.ply")
-        write_parts(self.source, _DTYPE, size, tiled(rng, size))
-
-
-def _moments(splats: Splats) -> np.ndarray:
-    """Estimates of the total mass and of the spread of centres, from a sample."""
-    rows = np.random.default_rng(0).permutation(len(splats))[:_CHECKED]
-    centres, _, _, masses = geometry(splats[rows].view(np.float32).reshape(len(rows), -1))
-    return np.array([masses.mean() * len(splats), *centres.std(axis=1)])
+        self.source, self.size = Path(self._folder.name, "scene.ply"), size
+        tile = _tile(rng)
+        write_parts(self.source, _DTYPE, size, _tiled(rng, tile, size))
+        first = max(0, size // len(tile) - 1) * len(tile)
+        last_whole_tile = read_ply(self.source)[first : first + len(tile)]
+        self.expected = _cells(decimate(last_whole_tile, "50%", device="cpu"))
 
 
 def _is_right(problem: _Problem, target: Path) -> bool:
-    """Whether half are left, and have much the same mass and extent."""
-    before, after = read_ply(problem.source), read_ply(target)
-    if (len(after), after.dtype) != ((len(before) + 1) // 2, before.dtype):
+    """Whether half are left, among them most of what the CPU makes of one tile alone.
+
+    Not all can be: the last round takes the cheapest pairs of the whole scene, not of the tile.
+    """
+    splats, expected = read_ply(target), problem.expected
+    if (len(splats), splats.dtype) != ((problem.size + 1) // 2, _DTYPE):
         return False
-    return np.allclose(_moments(after), _moments(before), rtol=[0.3, 0.1, 0.1, 0.1])
+    cells = _cells(splats)
+    for axis in range(3):
+        low, high = expected[:, axis].min(), expected[:, axis].max()
+        cells = cells[(low <= cells[:, axis]) & (cells[:, axis] <= high)]
+    if not len(cells):
+        return False
+    _, nearest = (
+        importlib.import_module("scipy.spatial").KDTree(cells[:, :3]).query(expected[:, :3])
+    )
+    return bool(np.mean(np.abs(cells[nearest] - expected).max(axis=1) < 0.01) >= 0.9)
 
 
 def _command(device: str, problem: _Problem) -> Run:
@@ -117,9 +129,9 @@ BENCHMARKS = [
         check=_is_right,
         contenders=[
             Contender("--device gpu", partial(_command, "gpu")),
-            Contender("--device cpu", partial(_command, "cpu"), ("scipy",), max_size=250_000),
+            Contender("--device cpu", partial(_command, "cpu"), max_size=250_000),
         ],
         baselines=("--device cpu",),
-        needs=("resource",),
+        needs=("resource", "scipy"),
     )
 ]

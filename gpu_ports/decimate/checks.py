@@ -35,8 +35,11 @@ def merge(splats: Splats, i: Rows, j: Rows) -> Splats:
     return columns.rows(cells, splats, heirs)
 
 
-_PAIRS = Case("pairs", reference.greedy_pairs, greedy_pairs, sizes=(1, 24, 700), generate=())
-_MERGE = Case("merge", reference.merge, merge, sizes=(1, 129))
+_PAIRS = Case(
+    "pairs", reference.greedy_pairs, greedy_pairs, sizes=(1, 24, 700), generate=("--sizes", "1,24")
+)
+# A bound on rounding that is carried through Jacobi's rotations grows until it allows anything.
+_MERGE = Case("merge", reference.merge, merge, sizes=(1, 65), options={"rtol": 1e-4, "atol": 1e-4})
 CASES = [Case("edges", reference.edges, edges, sizes=(53,)), _PAIRS, _MERGE]
 
 FAULTS = [
@@ -49,11 +52,11 @@ FAULTS = [
         kinds=("race",),
     ),
     Fault(
-        "the distance between the centres is not weighted",
+        "centres and colours blend in the wrong shares",
         _MERGE,
         "decimate/merge.wgsl",
-        "sqrt(share.x * share.y) *",
-        "0.5 *",
+        "let share = shares[pair];",
+        "let share = shares[pair].yx;",
         kinds=("value",),
     ),
 ]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 import matrixlog as ml
 from gpu_ports.common.batches import BATCH_WGSL, for_each
+from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div, shader
 from gpu_ports.compaction import compact
 from gpu_ports.decimate.matching import Ends, greedy_pairs, neighbour_edges
@@ -36,6 +37,12 @@ class GpuScene:
     """A `Scene` on the device."""
 
     def __init__(self, columns: Columns, count: int) -> None:
+        gpu = ml.device()
+        if count > (most := gpu.limits["max-buffer-size"] // (4 * NEIGHBOURS)):
+            raise InputError(
+                f"{count:,} splats are too many: one buffer of {gpu.name} holds the neighbours "
+                f"of {most:,}"
+            )
         self._table = Table(columns, count)
         self._heirs = scan(_ones(count))
 

@@ -1,6 +1,6 @@
 // Moment matching. Pairs share no splat and each writes its own row of the next table, so each is
 // an invocation. The rows of the unpaired splats come first there.
-const WIDTH = 128u;
+const WIDTH = 64u;
 
 struct Plane {
     width: u32, // Cells in a row.

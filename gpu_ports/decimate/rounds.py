@@ -146,6 +146,7 @@ class _Job:
         self._columns = Columns(splats, name)
         self._show = progress or (lambda doing, done: None)
         self._scene: Scene | None = None
+        self._inherited = splats
         self.target = target_count(keep, len(splats))
         self.pairs: list[int] = []
         self.mass_change = 0.0 if self.target == len(splats) else -1.0
@@ -167,14 +168,20 @@ class _Job:
         for run in self._scene.runs():
             self._show("writing", _MERGED + (1 - _MERGED) * run.start / self.target)
             cells, heirs = self._scene.read(run)
-            yield self._columns.rows(cells, self._splats, heirs)
+            yield self._columns.rows(cells, self._inherited, heirs)
 
     def _load(self) -> Scene:
         count = len(self._splats)
         self._show("reading", 0.0)
         scene = _SCENES[self._device](self._columns, count)
+        # Looking the other columns up at the end would bring a whole mapped file back into memory.
+        others = self._columns.others if self._columns.direct else ()
+        kept = np.empty(count, [(name, self._splats.dtype[name]) for name in others])
+        self._inherited = kept if others else self._splats
         for run in scene.runs():
             scene.write(run, self._splats)
+            for name in others:
+                kept[name][run] = self._splats[name][run]
             self._release()
             self._show("reading", _LOADED * run.stop / count)
         if (row := scene.first_non_finite()) is not None:

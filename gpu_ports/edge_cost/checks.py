@@ -3,7 +3,7 @@
 from gpu_ports.edge_cost import edge_cost, reference
 from gpu_ports.verify import Case, Fault
 
-_COST = Case("cost", reference.edge_cost, edge_cost, sizes=(1, 129), generate=("--sizes", "1,12"))
+_COST = Case("cost", reference.edge_cost, edge_cost, sizes=(1, 65), generate=("--sizes", "1,12"))
 CASES = [_COST]
 
 FAULTS = [
@@ -14,5 +14,13 @@ FAULTS = [
         "four < colour_vectors",
         "four + 1u < colour_vectors",
         kinds=("value", "missing-dependency"),
-    )
+    ),
+    Fault(
+        "the second sample is measured from the wrong centre",
+        _COST,
+        "edge_cost/cost.wgsl",
+        "* SAMPLE) - d)",
+        "* SAMPLE) + d)",
+        kinds=("value",),
+    ),
 ]

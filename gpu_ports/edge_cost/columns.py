@@ -38,17 +38,18 @@ class Columns:
                 raise DTypeError(f"column {name} of {what} is {dtype[name]}, not float or double")
 
         fields: Any = dtype.fields
-        self._direct = not (dtype.hasobject or dtype.itemsize % 4) and all(
+        self.direct = not (dtype.hasobject or dtype.itemsize % 4) and all(
             dtype[name] == np.float32 and fields[name][1] % 4 == 0 for name in self.names
         )
-        self.width = dtype.itemsize // 4 if self._direct else len(self.names)
+        """Whether rows are cells as they stand, so that `rows` needs only the `others`."""
+        self.width = dtype.itemsize // 4 if self.direct else len(self.names)
         self._places = {
-            name: fields[name][1] // 4 if self._direct else place
+            name: fields[name][1] // 4 if self.direct else place
             for place, name in enumerate(self.names)
         }
         self._packed = np.dtype([(name, np.float32) for name in self.names])
         self._origin: dict[str, float] = {}
-        if not self._direct:
+        if not self.direct:
             if isinstance(splats, ml.DeviceArray):
                 raise DTypeError(f"the columns of {what} on the device must be aligned float32")
             self._origin = _origin(splats)
@@ -58,7 +59,7 @@ class Columns:
         return [self._places[name] for name in names]
 
     def cells(self, rows: Splats) -> NDArray[np.float32]:
-        if self._direct:
+        if self.direct:
             return np.ascontiguousarray(rows).view(np.float32).reshape(len(rows), self.width)
         with np.errstate(over="ignore"):
             packed = rows[list(self.names)].astype(self._packed)
@@ -68,7 +69,7 @@ class Columns:
 
     def rows(self, cells: NDArray[np.float32], splats: Splats, heirs: NDArray[Any]) -> Splats:
         """The inverse of `cells`. Whatever they do not hold comes from `splats[heirs]`."""
-        if self._direct:
+        if self.direct:
             rows = cells.view(self._dtype).reshape(len(cells))
             for name in self.others:
                 rows[name] = splats[name][heirs]

@@ -1,6 +1,6 @@
 // The cost of merging two splats. An edge reads its two ends and writes its own cell, so each is
 // an invocation. Geometry takes 6 storage buffers; each plane of colours is a dispatch with 4.
-const WIDTH = 128u;
+const WIDTH = 64u;
 const SAMPLE = vec3(1.6264323081902676, 0.003369734033261985, 1.050995844218513);
 
 @group(0) @binding(0) var<storage, read> i: array<u32>;

@@ -28,16 +28,15 @@ def uniform(rng: np.random.Generator, size: int) -> Floats:
 
 
 def clustered(rng: np.random.Generator, size: int) -> Floats:
-    """200 blobs whose widths span a factor of 1,000, and one point in 10,000 far outside."""
+    """200 blobs whose widths span a factor of 1,000."""
     blob = rng.integers(0, 200, size)
     widths = 10 ** rng.uniform(-4, -1, (200, 1))
     points = rng.random((200, 3))[blob] + widths[blob] * rng.standard_normal((size, 3), np.float32)
-    points[::10_000] *= 1e4 * rng.standard_normal(points[::10_000].shape)
     return np.asarray(points, np.float32)
 
 
 def _scipy_tree(points: Floats) -> Any:
-    # Splitting at midpoints halves SciPy's time to build, and its search is no slower.
+    # Midpoint splits, which SciPy builds faster than its default medians.
     return importlib.import_module("scipy.spatial").KDTree(points, balanced_tree=False)
 
 

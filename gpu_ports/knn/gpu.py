@@ -20,6 +20,10 @@ def knn(
 ) -> tuple[ml.DeviceArray, ml.DeviceArray]: ...
 @overload
 def knn(
+    points: ArrayLike, k: int, queries: ml.DeviceArray
+) -> tuple[ml.DeviceArray, ml.DeviceArray]: ...
+@overload
+def knn(
     points: ArrayLike, k: int, queries: ArrayLike | None = None
 ) -> tuple[NDArray[np.uint32], NDArray[np.float32]]: ...
 def knn(points: ArrayLike, k: int, queries: ArrayLike | None = None) -> tuple[Any, Any]:
@@ -28,7 +32,7 @@ def knn(points: ArrayLike, k: int, queries: ArrayLike | None = None) -> tuple[An
     `points` and `queries` have shape (n, 3), and `k` runs from 1 to 64. Without `queries` each
     point is a query, and is left out of its own answer. Distances are float32, rounded as NumPy
     rounds `dx * dx + dy * dy + dz * dz`; of equal ones the lower index comes first. The results
-    are DeviceArrays if `points` is one.
+    are DeviceArrays if an argument is one.
 
     Raises InputError for a coordinate that is not finite, and warns if float32 cannot hold one.
     """
@@ -49,12 +53,14 @@ def knn(points: ArrayLike, k: int, queries: ArrayLike | None = None) -> tuple[An
     if count:
         tree = Tree(_finite(cloud, "points"))
         tree.search(indices, distances, None if asked is None else _finite(asked, "queries"))
-    if isinstance(points, ml.DeviceArray):
+    if isinstance(points, ml.DeviceArray) or isinstance(queries, ml.DeviceArray):
         return indices, distances
     return indices.numpy(), distances.numpy()
 
 
 def _coordinates(given: ArrayLike, name: str) -> NDArray[np.float32] | ml.DeviceArray:
+    if np.ma.isMaskedArray(given):
+        raise InputError(f"{name} is a masked array: pass only the rows that count")
     array = given if isinstance(given, ml.DeviceArray) else np.asarray(given)
     if array.ndim != 2 or array.shape[1] != 3:
         raise InputError(f"{name} must have shape (n, 3), not {array.shape}")

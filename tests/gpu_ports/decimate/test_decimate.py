@@ -55,6 +55,13 @@ def test_everything_past_one_binding(monkeypatch, share_in_common):
     assert share_in_common(decimate(splats, "50%"), whole, 1e-5) == 1
 
 
+@pytest.mark.parametrize("limit", ["max-storage-buffer-binding-size", "max-buffer-size"])
+def test_too_many_splats_for_the_adapter(limit, splats, monkeypatch):
+    monkeypatch.setitem(ml.device().limits, limit, 4096)
+    with pytest.raises(InputError, match="400 splats are too many"):
+        decimate(splats, "50%")
+
+
 @on_both
 @pytest.mark.parametrize(("count", "keep"), [(2, 1), (3, 2), (17, 1), (400, 399), (400, 7)])
 def test_the_count_is_exact(device, count, keep, splats):

@@ -164,6 +164,7 @@ def test_non_finite_coordinates_are_refused_by_row(value, place, rng):
         (np.zeros((99, 3)), 2.0, InputError, "integer"),
         (np.zeros((4, 3)), 4, InputError, "only 3 points besides itself"),
         (np.zeros((9, 2)), 1, InputError, r"shape \(n, 3\), not \(9, 2\)"),
+        (np.ma.masked_all((9, 3)), 1, InputError, "masked array"),
         (np.zeros((9, 3), complex), 1, DTypeError, "not complex128"),
         (np.full((9, 3), 1e300), 1, InputError, "row 0 of points is not finite in float32"),
     ],

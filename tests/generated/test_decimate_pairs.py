@@ -1,0 +1,26 @@
+"""The GPU against the CPU, cell by cell. Written by `matrixlog gen-tests`."""
+
+from pathlib import Path
+
+import pytest
+
+# isort: split
+import matrixlog as ml
+
+PAIR = ml.Pair(
+    "../../gpu_ports/decimate/reference.py:greedy_pairs",
+    "../../gpu_ports/decimate/checks.py:greedy_pairs",
+    root=Path(__file__).parent,
+)
+SEEDS = [0, 1, 2]
+SIZES = [1, 24]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_seed(seed):
+    PAIR.assert_equivalent(seed=seed)
+
+
+@pytest.mark.parametrize("size", SIZES, ids=str)
+def test_size(size):
+    PAIR.assert_equivalent(seed=0, size=size)
