@@ -52,11 +52,11 @@ FAULTS = [
         kinds=("race",),
     ),
     Fault(
-        "centres and colours blend in the wrong shares",
+        "merged rows land on the unpaired ones",
         _MERGE,
         "decimate/merge.wgsl",
-        "let share = shares[pair];",
-        "let share = shares[pair].yx;",
+        "plane.first_merged * plane.width + cell",
+        "cell",
         kinds=("value",),
     ),
 ]
