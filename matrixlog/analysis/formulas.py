@@ -245,9 +245,7 @@ class _Output:
             if number >= 0 and (text := self._looked_up(owners, nodes, 0)):
                 found[finder.names[number], str(Domain(distinct(owners), self.shape))].append(text)
             elif not self._is_among(owners, recording.left[nodes], direct):
-                source = (
-                    finder.names[number] if number >= 0 else f"`{recording.site_of(nodes[0]).text}`"
-                )
+                source = finder.names[number] if number >= 0 else "a table"
                 yield Formula(self.name, source, "", _INDIRECT)
         for (source, note), texts in found.items():
             yield Formula(

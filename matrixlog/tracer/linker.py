@@ -80,7 +80,7 @@ class Context:
     routine: Routine
     base: int
     caller: "Context | None"
-    is_library: bool
+    deeper: "Context | None" = None
 
 
 def is_users(function: Any) -> bool:
@@ -188,10 +188,11 @@ class Linker:
         caller = ancestor = (
             self.context_of(site) if self._bases and site >= self._bases[0] else None
         )
-        while ancestor:
-            if ancestor.routine is routine:  # Recursion.
-                return ancestor
+        while ancestor and ancestor.routine is not routine:
             ancestor = ancestor.caller
+        # In recursion each depth has its own variables, whichever call led there.
+        if ancestor and ancestor.deeper:
+            return ancestor.deeper
         siblings = self._by_routine[routine]
         if len(siblings) >= _CALLERS_APART:
             return siblings[-1]
@@ -199,7 +200,9 @@ class Linker:
         is_library = routine.source.path.startswith(_standard_library()) and bool(
             caller and "-packages" not in routine.source.path
         )
-        context = Context(routine, len(tape.sites), caller, is_library)
+        context = Context(routine, len(tape.sites), caller)
+        if ancestor:
+            ancestor.deeper = context
         scope = len(self.contexts) + 1
         if is_library:  # To the user, all of it happens at the call.
             call = tape.sites[site]

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from matrixlog.model.recording import NO_ADDRESS, Loop
 from matrixlog.tracer.tape import Tagged, Tape, packed
 
-_BATCH = 1 << 13
-_END = -1
+BATCH = 1 << 13
+END = -1
 """Follows an execution's last mark, which is where it ended."""
 
 
@@ -21,7 +21,7 @@ class LoopLog:
     def __init__(self, tape: Tape, site: int, may_leave: bool) -> None:
         self._tape, self.site, self._may_leave = tape, site, may_leave
         self.marked: list[int] = []
-        self._spans: list[range | None] = []
+        self.spans: list[range | None] = []
         """For each execution whose marks have not been sorted yet, its range."""
         self._starts, self._counts, self._ends = bytearray(), bytearray(), bytearray()
         self._ranges: list[tuple[int, NDArray[np.int64]]] = []
@@ -40,13 +40,13 @@ class LoopLog:
         """Whether the items have no tags and cost nothing to get. Then the loop makes the marks."""
 
     def open(self, span: range | None, items: Iterable[Any], is_plain: bool, control: int) -> None:
-        if len(self.marked) > _BATCH:
+        if len(self.marked) > BATCH:
             self._check()
         self.busy = True
         self.items = items
         self.is_plain = is_plain
         self.control = control
-        self._spans.append(span)
+        self.spans.append(span)
 
     def batched(self, items: Sequence[Any]) -> Iterable[Any]:
         """Plain items, with a check of the budget now and then."""
@@ -55,8 +55,8 @@ class LoopLog:
     def _batches(self, items: Sequence[Any]) -> Iterator[Sequence[Any]]:
         if not self._may_leave:
             self._tape.require(len(items[: 2**62]))
-        for first in itertools.count(0, _BATCH):
-            if not (batch := items[first : first + _BATCH]):
+        for first in itertools.count(0, BATCH):
+            if not (batch := items[first : first + BATCH]):
                 return
             yield batch
             self._check()
@@ -67,7 +67,7 @@ class LoopLog:
         marked.append(tape.size)
         for item, self.tag in pairs:
             yield item
-            if len(marked) > _BATCH:
+            if len(marked) > BATCH:
                 self._check()
             marked.append(tape.size)
 
@@ -78,8 +78,8 @@ class LoopLog:
     def _sort_marks(self) -> None:
         marks = np.frombuffer(packed("i", self.marked), np.int32)
         self.marked.clear()
-        closes = np.flatnonzero(marks == _END)
-        is_start = marks != _END
+        closes = np.flatnonzero(marks == END)
+        is_start = marks != END
         is_start[closes - 1] = False
         self._starts.extend(marks[is_start].data)
         if not len(closes):
@@ -91,9 +91,9 @@ class LoopLog:
         self._counts.extend(counts[ran].data)
         self._ends.extend(marks[closes[ran] - 1].data)
         spans = (
-            self._spans[: len(closes)] if ran.all() else list(itertools.compress(self._spans, ran))
+            self.spans[: len(closes)] if ran.all() else list(itertools.compress(self.spans, ran))
         )
-        del self._spans[: len(closes)]
+        del self.spans[: len(closes)]
         if spans:
             distinct = spans[:1] if spans.count(spans[0]) == len(spans) else spans
             self._ranges.append((len(spans), np.array(list(map(_start_and_step, distinct)))))
@@ -109,11 +109,12 @@ class LoopLog:
     def close(self, finished: bool, control: int) -> int:
         """End an execution, and give the branch on which it depends that it ended here.
 
+        Rewritten code ends a plain one itself.
         If `marking` has `finished`, it has made the last mark, for an iteration that did not come.
         """
-        if self.is_plain or not finished:
+        if not finished:
             self.marked.append(self._tape.size)
-        self.marked.append(_END)
+        self.marked.append(END)
         self.busy = False
         if self.extent:
             extent, self.extent, self.items = self.extent(), None, ()

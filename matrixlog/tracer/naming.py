@@ -167,7 +167,7 @@ class Namer:
         columns = ([row.addresses for row in rows], [row.choosers for row in rows])
         return _Cells(
             *(
-                np.array([_padded(x, shape) for x in xs], np.int32).reshape(-1, *shape)
+                np.array([_padded(x, shape) for x in xs], np.int32).reshape(len(rows), *shape)
                 for xs in columns
             )
         )

@@ -14,13 +14,11 @@ from matrixlog.model.recording import NO_ADDRESS, Loop
 from matrixlog.tracer import attributes, calls, items, keyed, operators, streams
 from matrixlog.tracer.flow import ATOMS, Flow
 from matrixlog.tracer.linker import Frame, Linker, users_method
-from matrixlog.tracer.loops import LoopLog
+from matrixlog.tracer.loops import BATCH, LoopLog
 from matrixlog.tracer.memory import FAST_RANK, SEQUENCES, Memory
 from matrixlog.tracer.rewrite import PREFIX, Routine
 from matrixlog.tracer.rules import SCALAR_FUNCTIONS, Call, applied
 from matrixlog.tracer.tape import INTEGERS, NUMBERS, Tagged, Tape
-
-_SHORT = 1 << 11
 
 Extension = Callable[[Call], Tagged | None]
 """Asked about each call that would be a gap: it makes the call and gives the result, or None."""
@@ -58,6 +56,7 @@ class Runtime:
         helpers = {
             **{"rt": self, "node": tape.node, "constant": tape.constant, "join": tape.join},
             **{
+                "logs": self._logs.get,
                 "known": tape.constants.get,
                 "tape": tape,
                 "sites": tape.new_sites,
@@ -165,7 +164,7 @@ class Runtime:
             if log is None or log.busy:
                 log = self._free_log(site)
             try:
-                items = source if len(source) < _SHORT else log.batched(source)
+                items = source if len(source) < BATCH else log.batched(source)
             except OverflowError:
                 items = log.batched(source)
             log.open(source if kind is range else None, items, True, control)

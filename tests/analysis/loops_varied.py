@@ -789,6 +789,17 @@ def worst_execution_wins(m):
             m[y, x] = math.sin(m[y, x - (y == 4)])
 
 
+def _sum_tree(m, level):
+    total = 0.0
+    for k in range(2):  # expect: reduction
+        total += _sum_tree(m, level - 1) if level else m[level, k]
+    return total
+
+
+def recursion_through_a_loop(m):
+    return _sum_tree(m, 3)
+
+
 def separate_fields(a):
     particles = np.zeros(N, [("x", "f8"), ("v", "f8")])
     particles["v"] = a

@@ -466,6 +466,7 @@ def dicts(a):
     table = {"p": a[0], **{"q": a[1]}, "r": a[2]}
     table.update(r=a[4])
     table.setdefault("p", a[3])
+    table |= dict.fromkeys("q", a[1])
     return sum(value for _, value in dict(table).items()) + table.get("s", 0)
 
 
@@ -574,6 +575,12 @@ def builtins_hidden_by_variables(a):
 @needs(2)
 def huge_and_complex_numbers(a):
     return (int(a[2]) * 10**400 // 10**399 + complex(a[2], 1)).real
+
+
+@needs(1)
+def nested_empty_lists(a):
+    rows = [[], []]
+    return a[1] + len(rows)
 
 
 @needs(1)

@@ -325,6 +325,9 @@ class ExpressionWriter(ControlWriter, ABC):
             operands = f"{site}, {function.code}, {function.tag}, {values}, {tags}"
             self.emit(f"{result.code}, {result.tag} = $rt.call({operands}, $c)")
             self.drop_grids()  # It may have reshaped an array in place.
+        if function.kind is type:
+            has_tags = f"({any_tag(*arguments)} or not ({is_pure}))"
+            return result._replace(kind=range, has_tags=has_tags)
         return result
 
     def _text_value(self, node: ast.JoinedStr) -> Value:

@@ -37,7 +37,7 @@ from matrixlog.tracer.source import Definition
 
 HELPERS = (
     *("rt", "routines", "globals", "node", "constant", "join", "holder", "pure"),
-    *("known", "tape", "sites", "lefts", "rights", "values", "extras"),
+    *("logs", "known", "tape", "sites", "lefts", "rights", "values", "extras"),
     *("numbers", "integers", "type", "id", "len", "slice", "tuple", "set", "locals"),
     *("unbound", "exception", *(f"grid{rank}" for rank in range(1, FAST_RANK + 1))),
 )

@@ -5,6 +5,7 @@ from abc import ABC
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from matrixlog.tracer.loops import BATCH, END
 from matrixlog.tracer.rewrite.control import shown
 from matrixlog.tracer.rewrite.expressions import ExpressionWriter
 from matrixlog.tracer.rewrite.names import Liveness, Names, assigned, jumps, read
@@ -238,16 +239,23 @@ class StatementWriter(ExpressionWriter, ABC):
             bool(leaves - {ast.Continue}),
         )
         saved = self.save_control()
-        item, marked = self.result(), self.temporary("marked")
-        if isinstance(node, ast.For):
-            items = self.value(node.iter)
-            self.emit(f"{log} = $rt.open_for({site}, {items.code}, {items.tag}, $c)")
-            self.emit(f"{marked} = {log}.marked if {log}.is_plain else None; {item.tag} = 0")
-        else:
-            self.emit(f"{log} = $rt.open_while({site}, $c)")
-        self.emit(f"{loop.reached} = {log}.control; {finished} = False")
+        item, marked, items = self.result(), self.temporary("marked"), self.temporary()
+        source = self.value(node.iter) if isinstance(node, ast.For) else Value("None")
+        with self.block(f"if {self._is_short(source, site, log, marked)}"):
+            # `LoopLog.open`, inline: a stencil spends a third of its time on its three-step loops.
+            self.emit(f"{log}.busy = True; {items} = {source.code}; {loop.reached} = $c")
+            self.emit(f"{log}.spans.append({items if source.kind is range else None})")
+        with self.block("else"):
+            self.emit(f"{log} = None")  # In case opening it raises.
+            if isinstance(node, ast.For):
+                self.emit(f"{log} = $rt.open_for({site}, {source.code}, {source.tag}, $c)")
+            else:
+                self.emit(f"{log} = $rt.open_while({site}, $c)")
+            self.emit(f"{marked} = {log}.marked if {log}.is_plain else None")
+            self.emit(f"{items} = {log}.items; {loop.reached} = {log}.control")
+        self.emit(f"{item.tag} = 0; {finished} = False")
         outer, self._loops = self._loops, (*self._loops, loop)
-        with self.block(f"for {item.code} in {log}.items"):
+        with self.block(f"for {item.code} in {items}"):
             self.emit(f"$c = {loop.reached}")
             if isinstance(node, ast.For):
                 self.emit(f"if {marked} is None: {item.tag} = {log}.tag")
@@ -268,12 +276,27 @@ class StatementWriter(ExpressionWriter, ABC):
         with self.block("else"):
             self.emit(f"$c = {loop.reached}; {finished} = True")
         self._loops = outer
-        self.emit(f"$c = {log}.close({finished}, $c); {log} = None")
+        self.emit(f"if {marked} is None: $c = {log}.close({finished}, $c)")
+        self.emit(f"else: {marked}.append($tape.size); {marked}.append({END}); {log}.busy = False")
+        self.emit(f"{log} = None")
         if node.orelse:
             with self.block(f"if {finished}"):
                 self.statements(node.orelse)
         changed = assigned([node]) & self.liveness.after[node]
         self._rejoin(saved, changed, bool(jumps([node])))
+
+    @staticmethod
+    def _is_short(source: Value, site: str, log: str, marked: str) -> str:
+        """Code that is true for a few untagged items, and a log that is free and has room."""
+        if source.kind not in (range, tuple):
+            return "False"
+        is_untagged = f"not {source.has_tags}" if source.kind is range else "True"
+        is_few = f"-{BATCH} < {source.code}.stop - {source.code}.start < {BATCH}"
+        return (
+            f"{is_untagged} and {is_few if source.kind is range else True} "
+            f"and ({log} := $logs({site})) is not None and not {log}.busy "
+            f"and $len({marked} := {log}.marked) < {BATCH}"
+        )
 
     def _continue(self, loop: _OpenLoop) -> None:
         skipped = [node for block in reversed(self._following[loop.depth :]) for node in block]

@@ -33,6 +33,8 @@ class Value(NamedTuple):
     """The type, where it is certain."""
     is_number: str = ""
     """A variable that already says whether it is a number."""
+    has_tags: str = ""
+    """For a `range`, code that is true if a bound may have a tag."""
 
 
 @dataclass(eq=False)

@@ -48,7 +48,8 @@ class Call:
         function = self.function
         receiver = getattr(function, "__self__", None)
         if receiver is not None and not isinstance(receiver, types.ModuleType):
-            return f"{type(receiver).__name__}.{self.name}"
+            owner = receiver if isinstance(receiver, type) else type(receiver)
+            return f"{owner.__name__}.{self.name}"
         path = str(getattr(function, "__module__", None) or "").split(".")
         if path[0] in ("_operator", "operator"):
             return f"{self.name} on {type(self.args[0]).__name__}"

@@ -192,6 +192,16 @@ def _update(call: Call) -> Tagged:
     return None, 0
 
 
+@instead((dict, "fromkeys"))
+def _from_keys(call: Call) -> Tagged:
+    if len(call.args) < 2:
+        call.run()
+    table, item = call.args[0](), call.take(2)
+    for key in stream(call.rt, call.site, *call.take(1)).pairs:
+        keyed.put(call.rt, call.site, table, 0, key, item, 0)
+    return table, 0
+
+
 @instead((set, "add"))
 def _add_element(call: Call) -> Tagged:
     if len(call.args) != 2:

@@ -59,7 +59,7 @@ def _iter(call: Call) -> Tagged:
     return call.args[0] if frame_of(call.rt, call.args[0]) else _stream(call), 0
 
 
-@instead(next, (types.GeneratorType, "send __next__"))
+@instead(next, (types.GeneratorType, "send __next__"), (Items, "__next__"))
 def _next(call: Call) -> Tagged:
     rt, site, source = call.rt, call.site, call.get(0)
     if not hasattr(source, "__next__"):
