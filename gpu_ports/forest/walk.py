@@ -71,7 +71,7 @@ class Walk:
         staged = self._columns if self._columns <= _MOST_STAGED else 0
         # Pixels in a patch tend to take the same branches, but direct reads want whole lines.
         shape, workgroups = layout(samples, 8 if staged else 32, 8)
-        module = shader("forest/walk.wgsl", *FILES)
+        module = shader("forest/walk.wgsl", *FILES, finite_loops=True)  # A Tree has no cycle.
         for number, batch in enumerate(self._batches):
             for quads, leaves in batch.leaves.items():
                 module.entry(COLUMN_BITS=self._bits, QUADS=len(quads), STAGED=staged, **shape)(
