@@ -45,8 +45,8 @@ def _causes(shape: tuple[int, ...], cpu: Longs, gpu: Longs, everywhere: bool) ->
             if is_short and not everywhere and _is_window(shape, cpu):
                 yield "short halo: at the edge of a tile, the outermost neighbours are not read"
             elif not (is_short and len(extra)):
-                slip = "leaves out the" if is_short else "takes in one cell beyond the"
-                yield f"off by one: the range along {axis} {slip} {end} cell"
+                slip = f"leaves out the {end} cell" if is_short else f"has an extra {end} cell"
+                yield f"off by one: the range along {axis} {slip}"
             break
 
 

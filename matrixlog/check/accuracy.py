@@ -52,4 +52,7 @@ def accuracy_of(logged: Logged, reference: Reference, has_halves: bool) -> Accur
         computes_angles = any(re.search(_ANGLES, x.text) for x in reference.recording.sources)
     sine, arcsine, arctangent = (2.0**-7,) * 3 if has_halves else errors
     ulp = HALF_ULP if has_halves else Accuracy.ulp
-    return Accuracy(ulp, sine, arcsine, arctangent, computes_angles)
+    # The kernel may use these where the reference multiplies, and then the trace shows no sign.
+    is_coarse = not has_halves and logged.mentions(r"\b(pow|tanh|exp2?|log2?)\s*\(")
+    least = 64 if is_coarse else Accuracy.least
+    return Accuracy(ulp, sine, arcsine, arctangent, computes_angles, least)

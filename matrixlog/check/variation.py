@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from matrixlog.analysis.needs import gather
+from matrixlog.analysis.uses import Use, uses_of
 from matrixlog.check.cells import as_array, find, parts_of, whole_parts
 from matrixlog.check.reference import Reference
 from matrixlog.model.evidence import Changes
-from matrixlog.model.recording import INDEXED_OPS, Mask, Number
+from matrixlog.model.recording import Mask
 from matrixlog.tracer.shadows import AnyArray
 
 How = Literal["high", "low", "other", "nudge", "below high", "above low"]
@@ -25,8 +25,6 @@ Picks = dict[str, np.ndarray[Any, np.dtype[np.intp]]]
 
 FEW = 8
 """An array of up to this many cells probably holds settings, and a row as short is a record."""
-_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
-_SEARCHES = ["equal", "not_equal", "searchsorted", "digitize", "interp", "isin", "unique"]
 
 
 class Variation:
@@ -47,41 +45,8 @@ class Variation:
                     self.arrays[name] = array
 
     @cached_property
-    def _uses(self) -> tuple[set[str], set[str], set[str]]:
-        """The inputs that steer, that are searched, and that index themselves."""
-        graph, recording = self._reference.graph, self._reference.recording
-        names = list(self.arrays)
-        is_input = np.flatnonzero(recording.nodes_with(["input"]))
-        seeds: dict[int, int] = {}
-        for bit, name in enumerate(names):
-            inside = graph.positions(name)[recording.address[is_input]] >= 0
-            seeds |= dict.fromkeys(is_input[inside].tolist(), 1 << bit)
-        left, right, indexed = recording.left, recording.right, recording.nodes_with(INDEXED_OPS)
-        bounds = recording.nodes_with(["range", "branch"]) & (recording.number[left] != Number.BOOL)
-        kinds = [
-            indexed & (right != 0),
-            bounds,
-            recording.nodes_with(_ORDERINGS),
-            recording.nodes_with(_SEARCHES),
-        ]
-        nodes = np.concatenate([np.flatnonzero(kind) for kind in kinds])
-        wanted = np.stack([left[nodes], right[nodes]], axis=1).ravel()
-        sets = gather(recording, seeds, wanted, left, right * ~indexed)
-        labels = np.repeat(np.arange(4), [kind.sum() for kind in kinds]).tolist()
-        loads_input = (
-            recording.nodes_with(["load"])[nodes] & np.isin(left[nodes], is_input)
-        ).tolist()
-        steers = searched = chased = 0
-        for kind, a, b, is_load in set(
-            zip(labels, sets[::2], sets[1::2], loads_input, strict=True)
-        ):
-            steers |= (b, a, 0, 0)[kind]
-            searched |= (0, 0, a ^ b, a | b)[kind]
-            chased |= a & b if is_load else 0
-        x, y, z = (
-            {n for i, n in enumerate(names) if m >> i & 1} for m in (steers, searched, chased)
-        )
-        return x, y, z
+    def _uses(self) -> dict[str, Use]:
+        return uses_of(self._reference.graph, list(self.arrays))
 
     def changes(self, picks: Picks, how: How, seed: int, start: Changes) -> Changes:
         """`start` and new values for the picked cells, which do not depend on the other picks."""
@@ -119,11 +84,15 @@ class Variation:
         how: How,
         rng: np.random.Generator,
     ) -> AnyArray:
-        steers, searched, chased = (name in each for each in self._uses)
-        is_index = is_whole and steers
-        if is_index and (how != "other" or old.size <= FEW or (chased and old.max() < old.size)):
+        use = self._uses[name]
+        is_index = is_whole and (use.indexes or use.bounds)
+        is_linked = use.indexes_itself and old.max() < old.size
+        if is_index and (how != "other" or old.size <= FEW or is_linked):
             return old
-        rows = _sorted_rows(old) if steers or searched else None
+        # The identity is sorted only by the way, as the simplest permutation.
+        is_identity = is_index and np.array_equal(old.ravel(), np.arange(old.size))
+        needs_order = use.bounds or use.is_searched or (use.indexes and not is_identity)
+        rows = _sorted_rows(old) if needs_order else None
         if rows is not None and how != "nudge":
             return _between(rows, picked.reshape(rows.shape), is_whole, how, rng).reshape(old.shape)
         if is_index and (lists := _distinct_rows(old)) is not None:

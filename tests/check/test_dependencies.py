@@ -301,3 +301,66 @@ def test_host_code_without_source_falls_back(launch):
     assert [each.kind for each in report.findings] == ["missing-dependency"]
     assert "could not be traced" in report.skipped[0] and report.dispatches == 1
     assert report.findings[0].lines
+
+
+@pytest.mark.parametrize(("last", "found"), [(8, []), (7, ["missing-dependency"])])
+def test_a_mask_of_booleans(launch, kinds, last, found):
+    def any_in_row(mask):
+        return mask.any(axis=1)
+
+    body = f"for (var k = 0u; k < {last}u; k++) {{ out[i] |= mask[i * 8u + k]; }}"
+    mask = np.zeros((8, 8), bool)
+    mask[2, 3] = mask[5, 0] = True
+    assert kinds(any_in_row, launch("mask:u out:u!", body, size="8"), mask) == found
+
+
+@pytest.mark.parametrize(("first", "found"), [(0, []), (1, ["missing-dependency"])])
+def test_nested_lists_with_nans(launch, kinds, first, found):
+    def row_peaks(rows, out):
+        for y, row in enumerate(rows):
+            out[y] = max(x for x in row if x == x)
+
+    body = f"""var top = -1e30; for (var k = {first}u; k < 4u; k++) {{ let x = rows[i * 4u + k];
+        if (bitcast<u32>(x) & 0x7fffffffu) <= 0x7f800000u {{ top = max(top, x); }} }}
+    out[i] = top;"""
+    rows = np.sort(rng().random((6, 4))).tolist()
+    rows[2][1] = rows[4][3] = float("nan")
+    assert kinds(row_peaks, launch("rows:f out:f!", body, size="6"), rows, [0.0] * 6) == found
+
+
+@pytest.mark.parametrize(("field", "found"), [("mass", []), ("charge", ["value"])])
+def test_records_that_are_read_by_field(launch, kinds, field, found):
+    def moments(bodies):
+        return bodies["mass"] * bodies["x"]
+
+    bodies = np.zeros(64, [("x", F), ("mass", F), ("charge", F)])
+    bodies["x"], bodies["mass"], bodies["charge"] = rng().random((3, 64))
+    head = "struct Body { x: f32, mass: f32, charge: f32 }"
+    gpu = launch("bodies:Body out:f!", f"out[i] = bodies[i].x * bodies[i].{field};", head=head)
+    assert kinds(moments, gpu, bodies) == found
+
+
+@pytest.mark.parametrize(("read", "found"), [("at[i]", []), ("i", ["missing-dependency"])])
+def test_a_gather_through_the_identity(launch, kinds, read, found):
+    def gather(at, a):
+        return a[at]
+
+    gpu = launch("at:u a:f out:f!", f"out[i] = a[{read}];")
+    assert kinds(gather, gpu, np.arange(64, dtype=np.uint32), rng().random(64, F)) == found
+
+
+def test_a_sparse_product_with_offsets(launch, kinds):
+    def multiply(starts, columns, weights, x, out):
+        for row in range(len(out)):
+            out[row] = 0
+            for k in range(starts[row], starts[row + 1]):
+                out[row] += weights[k] * x[columns[k]]
+
+    body = """var sum = 0.0; let first = starts[i]; let length = starts[i + 1u] - first;
+    for (var k = 0u; k < 4u; k++) { let at = min(first + k, arrayLength(&weights) - 1u);
+        sum += select(0.0, weights[at] * x[columns[at]], k < length); }
+    out[i] = sum;"""
+    starts = np.append(0, rng().integers(0, 5, 64).cumsum()).astype(np.uint32)
+    columns, weights = rng().integers(0, 20, starts[-1], np.uint32), rng().normal(size=starts[-1])
+    gpu = launch("starts:u columns:u weights:f x:f out:f!", body)
+    assert kinds(multiply, gpu, starts, columns, weights, rng().random(20), np.ones(64)) == []

@@ -313,3 +313,46 @@ def test_the_user_can_set_the_tolerance():
     assert not ml.Checker(atol=5).check(double, lambda a: a * 2 + 1, np.arange(9)).ok
     with pytest.raises(ValueError, match="rtol must be"):
         ml.Checker(rtol=-1)
+
+
+@pytest.mark.parametrize(
+    ("reference", "expression"),
+    [
+        (lambda a, b, t: a * (1 - t) + b * t, "a[i] + (b[i] - a[i]) * t[i]"),
+        (lambda a, b, t: a + (b - a) * t, "mix(a[i], b[i], t[i])"),
+        (lambda a, b, t: t * t * t, "pow(t[i], 3.0)"),
+        (lambda a, b, t: 1 / (1 + np.exp(-8 * a)), "0.5 + 0.5 * tanh(4.0 * a[i])"),
+        (lambda a, b, t: a / np.hypot(a, b), "normalize(vec2f(a[i], b[i])).x"),
+        (lambda a, b, t: a * a - b * b, "(a[i] - b[i]) * (a[i] + b[i])"),
+        (lambda a, b, t: (a - b) * (a + b), "a[i] * a[i] - b[i] * b[i]"),
+        (lambda a, b, t: np.full(4096, 1 / 7, F), "1.0 / f32(arrayLength(&t) / 585u)"),
+    ],
+)
+def test_another_form_of_the_same_formula(launch, kinds, reference, expression):
+    a, b = rng().uniform(-1, 1, (2, 4096)).astype(F)
+    gpu = launch("a:f b:f t:f out:f!", f"out[i] = {expression};", groups=64)
+    assert kinds(reference, gpu, a, b, rng().permutation(np.abs(a))) == []
+
+
+def test_a_maximum_that_gives_the_integer_zero(launch, kinds):
+    def rectify(a):
+        return [max(0, x * 0.3 - x * 0.1 - x * 0.2) for x in a]
+
+    body = "out[i] = max(0.0, a[i] * 0.3 - a[i] * 0.1 - a[i] * 0.2);"
+    assert kinds(rectify, launch("a:f out:f!", body), rng().random(64)) == []
+
+
+@pytest.mark.parametrize(("scale", "found"), [("2.0", []), ("2.1", ["value"])])
+def test_half_precision(kinds, scale, found):
+    if "shader-f16" not in ml.device().features:
+        pytest.skip("the adapter has no f16")
+    source = f"""enable f16;
+    @group(0) @binding(0) var<storage, read> a: array<f16>;
+    @group(0) @binding(1) var<storage, read_write> out: array<f16>;
+    @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) i: u32) {{
+        out[i] = a[i] * a[i] * {scale} + a[63u - i]; }}"""
+
+    def reference(a):
+        return a.astype(float) ** 2 * 2 + a[::-1]
+
+    assert kinds(reference, ml.Launch(source, 1), rng().random(64).astype(np.float16)) == found

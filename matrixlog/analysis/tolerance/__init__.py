@@ -30,10 +30,18 @@ class Tolerance:
             self._spread = Spread(self._math, self._steps)
 
     def of(self, nodes: Ints) -> Floats:
-        """How far each value may be off while all decisions fall as they did on the CPU."""
+        """How far each value may be off while all decisions fall as they did on the CPU.
+
+        `nodes` are those of one array, with a last axis of parts.
+        """
         math, source = self._math, self._math.source[nodes]
-        last_digits = 4 * self._accuracy.ulp * math.size[source] * ~math.is_leaf[source]
-        return np.where(math.is_real[nodes], np.maximum(self._spread.of(source), last_digits), 0)
+        size = math.size[source]
+        # Another form of the formula, such as `a + (b - a) * t` for `a * (1 - t) + b * t`, cancels
+        # in other places. So no computed cell is held to more digits than a typical one has.
+        typical = np.median(size.reshape(-1, size.shape[-1]), axis=0) if size.size else 0
+        floor = self._accuracy.least * self._accuracy.ulp * np.maximum(size, typical)
+        bound = np.maximum(self._spread.of(source), floor * ~math.is_leaf[source])
+        return np.where(math.is_real[nodes], bound, 0)
 
     @cached_property
     def close_calls(self) -> Mask:

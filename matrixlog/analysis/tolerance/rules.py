@@ -40,6 +40,8 @@ class Accuracy:
     arctangent: float = 2.0**-10
     computes_angles: bool = False
     """Whether what are constants to the trace may come from sin and cos on the GPU."""
+    least: float = 8
+    """The ULPs that any computed value may be off by."""
 
 
 _Own = Callable[[Floats, Floats, Floats], Floats]
@@ -158,7 +160,6 @@ class Steps:
         self._rounds[nodes] = rounds
         self.own[nodes] = ulp * math.size[nodes] * rounds
         is_constant = math.is_leaf & math.is_real & ~math.has("input outside parameter empty")
-        self.own[is_constant] *= 4
         self.is_formula = np.zeros(len(math), bool)
         """Whether a constant is one of many at its place, such as the weights of a window."""
 
@@ -169,6 +170,7 @@ class Steps:
             place[operands[shared]] = math.recording.site[users[shared]]
         nodes = np.flatnonzero(is_constant)
         long = nodes[grain(math.value[nodes]) < math.size[nodes] * 2.0**-16]
+        self.own[long], self._rounds[long] = 4 * ulp * math.size[long], True
         distinct = np.unique(place[long] + 1j * math.value[long]).real.astype(int)
         varied = np.bincount(distinct, minlength=len(math.recording.sites)) >= 3
         nodes = nodes[varied[place[nodes]] & (place[nodes] != 0)]
