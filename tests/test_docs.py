@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", "docs/maps.md", "docs/matrixlog-js.md", "docs/commands.md"]
 PAGES += ["docs/checking.md", "docs/findings.md", "docs/generated-tests.md"]
+PAGES += ["docs/tutorial.md", "docs/tracing.md", "docs/verdicts.md"]
 BODY = r"((?:(?!```).*\n)*)"
 
 
