@@ -1,5 +1,6 @@
 """What happened to each variable and cell over a whole run."""
 
+import re
 from functools import cached_property
 
 import numpy as np
@@ -80,16 +81,19 @@ class History:
         """The variable that holds a node, and for an array the cell."""
         site, address = self.recording.site_of(node), int(self.recording.address[node])
         if site.variable == LENGTH:
-            return _length_name(site), None
+            return f"len({_container(site)})", None
         if address >= 0 and (located := self.graph.locate(address)):
             return located[0], located[1] or None
         if site.variable.startswith("."):
             return site.text.partition(site.variable)[0] + site.variable, None
-        if address >= 0 and site.op == "store" and "[" in site.text:
-            return site.text.partition("[")[0], None
+        if address >= 0 and site.op == "store":
+            return _container(site), None
+        if site.op in ("write", "atomic"):  # A kernel's store, in the trace of its host code.
+            return site.text, None
         return site.variable or f"`{site.text}`", None
 
 
-def _length_name(site: Site) -> str:
-    owner = site.text.partition("(")[0].rpartition(".")[0] or site.text.partition("[")[0]
-    return f"len({owner})" if owner.replace(".", "").isidentifier() else "the list's length"
+def _container(site: Site) -> str:
+    """The list or dict that a statement such as `x.append(v)`, `x[k] = v` or `x += v` changes."""
+    match = re.match(r"([\w.]+)\.\w+(?:\(|$)|([\w.]+)(?:\[| *\S?=)", site.text)
+    return (match[1] or match[2]) if match else "the result"

@@ -112,8 +112,10 @@ class _Walk:
         site, address = self.recording.site_of(node), int(self.recording.address[node])
         if site.op == "merge":
             return False  # What it holds and what could have changed that are shown in its place.
-        if site.variable or site.op in _GIVEN or site.op == "store":
+        if site.variable or site.op in (*_GIVEN, "write", "atomic"):  # The last two are a kernel's.
             return True
+        if site.op == "store":
+            return not site.text.startswith("{")  # An entry of a dict display has no name yet.
         return address >= 0 and self.graph.locate(address) is not None
 
     def _was_assigned(self, node: int) -> bool:

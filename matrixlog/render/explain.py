@@ -104,13 +104,16 @@ def _beside(rows: list[tuple[int, str, Text]], width: int) -> Iterator[Text]:
 def reasons_text(loop: LoopVerdict, with_file: bool, width: int) -> Text:
     place = f"{PurePath(loop.path).name}:{loop.line}" if with_file else f"Line {loop.line}"
     lines = [Text.assemble((f"{place}: ", "bold"), (verdict_label(loop), STYLES[loop.verdict]))]
+    advised = set()
     for dependence in loop.dependences:
         verdict = f" ({dependence.verdict})" * (dependence.verdict != loop.verdict)
         lines += [
             paragraph(f"{dependence.reason}{verdict}.", width, indent=2),
             paragraph(conflict_text(dependence, loop.path), width, indent=4),
-            paragraph(f"Way out: {dependence.advice}", width, indent=4),
         ]
+        if dependence.advice not in advised:
+            advised.add(dependence.advice)
+            lines.append(paragraph(f"Way out: {dependence.advice}", width, indent=4))
     return Text("\n").join(lines)
 
 

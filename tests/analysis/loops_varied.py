@@ -602,6 +602,25 @@ def append_always(a):
     return result
 
 
+def extend_always(a):
+    result = []
+    for value in a:  # expect: parallel
+        result += [value, -value]
+    return result
+
+
+def chosen_row_in_place(m, keys, grid):
+    row = grid[keys[0]]
+    for y in range(6):  # expect: reduction
+        row += m[y]
+
+
+def rebound_list(a):
+    for value in a:  # expect: parallel
+        pair = [value]
+        pair = pair + pair
+
+
 def append_sometimes(signed):
     result = []
     for value in signed:  # expect: scan

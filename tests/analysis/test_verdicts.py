@@ -86,6 +86,18 @@ def test_wavefronts_are_advised_where_distances_allow():
     assert "wavefront" not in only_dependence(VARIED["triangular_solve"]).advice
 
 
+def test_a_growing_list_is_named():
+    def keep(signed):
+        kept = []
+        for value in signed:
+            if value > 0:
+                kept += [value, value]
+        return kept
+
+    assert only_dependence(keep).variable == "len(kept)"
+    assert only_dependence(VARIED["append_sometimes"]).variable == "len(result)"
+
+
 def test_a_linear_recurrence_is_pointed_out():
     assert "linear" in only_dependence(VARIED["horner"]).advice
 

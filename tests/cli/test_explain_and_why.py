@@ -69,6 +69,13 @@ def test_why_forward(cli):
     assert out.count("[*]") == 4
 
 
+def test_why_goes_through_a_kernel(cli):
+    blur = Path(__file__).parents[2] / "examples" / "blur.py"
+    _, out, _ = cli("why", f"{blur}:gpu_blur", "--of", "return", "--at", "0,0")
+    assert "blur.wgsl:27: dst[y * size.width + x] = total / 9.0;" in words(out)
+    assert "src[1, 1] = " in out
+
+
 def test_why_names_what_is_wrong_with_a_cell(cli):
     status, _, err = cli("why", f"{LOOPS}:pool", "--of", "filters", "--at", "2,0")
     assert status == 2

@@ -182,7 +182,11 @@ class ExpressionWriter(ControlWriter, ABC):
             self.emit(f"{result.code}, {result.tag} = {call}")
             self.test_number(result)
             if variable:
-                self.bind(variable, result, carried, result.tag)
+                # A variable whose array or list was changed in place holds what it held.
+                same = f"{result.code} is {operands[0].code}" if in_place else "False"
+                self.emit(f"if {same}: {result.tag} = {operands[0].tag}")
+                with self.block("else"):
+                    self.bind(variable, result, carried, result.tag)
         return result
 
     def bind(
