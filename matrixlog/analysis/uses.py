@@ -16,6 +16,8 @@ _SEARCHES = ("equal", "not_equal", "searchsorted", "digitize", "interp", "isin",
 class Use:
     indexes: bool
     indexes_itself: bool
+    moves_itself: bool
+    """Whether its values decide where its values go, as in a sort."""
     bounds: bool
     """Whether it decides where a loop starts or ends."""
     is_searched: bool
@@ -35,6 +37,7 @@ def uses_of(graph: Graph, names: list[str]) -> dict[str, Use]:
     places = {
         "index": indexed & (right != 0),
         "load": recording.nodes_with(["load"]) & is_input[left],
+        "move": indexed & (right != 0),
         "bound": recording.nodes_with(["range", "branch"])
         & (recording.number[left] != Number.BOOL),
         "order": recording.nodes_with(_ORDERINGS),
@@ -47,8 +50,7 @@ def uses_of(graph: Graph, names: list[str]) -> dict[str, Use]:
 
     found = dict.fromkeys(places, 0)
     for label, a, b in set(zip(labels, sets[::2], sets[1::2], strict=True)):
-        found[label] |= {"index": b, "load": a & b, "bound": a, "order": a ^ b, "search": a | b}[
-            label
-        ]
-    columns = (found["index"], found["load"], found["bound"], found["order"] | found["search"])
+        found[label] |= {"index": b, "bound": a, "order": a ^ b, "search": a | b}.get(label, a & b)
+    searched = found["order"] | found["search"]
+    columns = (found["index"], found["load"], found["move"], found["bound"], searched)
     return {name: Use(*(bool(x >> bit & 1) for x in columns)) for bit, name in enumerate(names)}

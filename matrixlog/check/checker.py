@@ -146,7 +146,7 @@ class _Examination:
         else:
             self._add(self._dependencies(seed))
         report.reruns = trials.runs
-        report.notes += notes(trials, report.undecided)
+        report.notes += notes(trials, report.undecided, report.suspicions)
         report.notes += [
             f"The waiver of {each.kind} ({each.reason}) matches no finding."
             for each in self._waivers

@@ -32,13 +32,18 @@ def skipped(logged: Logged, reference: Reference) -> Iterator[str]:
     yield from logged.capture.gaps
 
 
-def notes(trials: Trials, undecided: int) -> Iterator[str]:
+def notes(trials: Trials, undecided: int, suspicions: int) -> Iterator[str]:
     reference = trials.first.reference
     yield from (note_text(reference.recording, note) for note in reference.recording.notes)
     if undecided:
         yield (
             f"A difference in {count(undecided, 'cell')} follows from a comparison or rounding "
             "that is too close to call in 32 bits. It is not counted as an error."
+        )
+    if suspicions and (kept := sorted(trials.variation.kept_sorted)):
+        yield (
+            f"Changed inputs kept {' and '.join(kept)} sorted, in case the kernel relies on that. "
+            "If it must not, check it on unsorted data too."
         )
     if not reference.used_tolerance:
         return

@@ -9,11 +9,14 @@ import numpy as np
 
 from matrixlog.analysis.passes import downstream
 from matrixlog.analysis.walk import Paths
+from matrixlog.check.compare import Compared
 from matrixlog.check.trials import Trial, Trials
 from matrixlog.check.variation import Picks
+from matrixlog.model.evidence import Changes
 from matrixlog.model.recording import Mask
 
 _ATTEMPTS = 3
+_FEWEST = 2  # A single cell can be steady by chance.
 
 
 class _Doubt:
@@ -23,7 +26,7 @@ class _Doubt:
         self._reference = reference = trial.reference
         recording, tolerance = reference.recording, reference.tolerance
         close, hidden = tolerance.close_calls, tolerance.hidden_calls
-        self.calls = close | hidden
+        self._close, self.calls = close, close | hidden
         reach = self._reach(close) if close.any() else close
         self.firm: dict[str, Mask | bool] = {
             name: not close.any()
@@ -49,6 +52,15 @@ class _Doubt:
         for array in recording.arrays.values():
             doubted[array.addresses] |= hit[array.addresses].any()
         return downstream(recording, reach | doubted[recording.address])
+
+    def follow(self, changes: Changes) -> bool:
+        """Whether every close call depends on a changed cell, and so has been made afresh."""
+        graph, recording = self._reference.graph, self._reference.recording
+        changed = np.zeros(len(recording.final) + 1, bool)
+        for name, cells in changes.items():
+            changed[graph.array(name).addresses[tuple(np.array([*cells]).T)]] = True
+        seeds = changed[recording.address] & recording.nodes_with(["input"])
+        return bool(downstream(recording, seeds)[self._close].all())
 
     def inputs(self, trials: Trials) -> Picks:
         """The cells behind the close calls: floats, or integers where there are no floats."""
@@ -80,7 +92,7 @@ def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
     if not doubt.calls.any() or (doubt.any_firm and doubt.is_complete):
         return trial, False
 
-    moved = trial
+    moved, history = trial, [trial]
     for attempt in range(_ATTEMPTS):
         changes = trials.variation.changes(doubt.inputs(trials), "nudge", attempt, moved.changes)
         if changes == moved.changes or (further := trials.run(changes)) is None:
@@ -88,13 +100,35 @@ def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
         if not further.fails:
             return trial.only({}), False
         moved, doubt = further, _Doubt(further)
+        history.append(moved)
         both = {name: _both(first.firm[name], doubt.firm[name]) for name in first.firm}
         if trial.only(both).fails:
             return trial.only(first.firm), False
         if doubt.any_firm and not doubt.turns_branch:
             return (trial if _same_cells(trial, moved) else moved.only(doubt.firm)), False
+    if len(history) > _ATTEMPTS and doubt.follow(moved.changes):
+        steady = {name: _steady([each.arrays[name] for each in history]) for name in trial.arrays}
+        if trial.only(steady).fails:
+            return trial.only(steady), False
     settled = trial.only(first.firm if moved is trial else {})
     return settled, not settled.fails
+
+
+def _steady(history: list[Compared]) -> Mask | bool:
+    """The cells that are off by the same amount on all nearby inputs, if most wrong cells are.
+
+    A loop that runs to convergence ends on a close call every time, and it matters to no result.
+    A call that did matter would fall now this way and now that.
+    """
+    first = history[0]
+    if any(each.misfit or each.wrong.shape != first.wrong.shape for each in history):
+        return False
+    with np.errstate(all="ignore"):
+        errors = np.array([each.actual.astype(complex) - each.expected for each in history])
+        drift = np.abs(errors - errors[0]).max(axis=(0, -1))
+    steady = np.logical_and.reduce([each.wrong for each in history])
+    steady &= drift < np.abs(errors[0]).max(axis=-1) / 4
+    return np.asarray(steady) if steady.sum() >= max(_FEWEST, 0.75 * first.wrong.sum()) else False
 
 
 def _both(a: Mask | bool, b: Mask | bool) -> Mask | bool:

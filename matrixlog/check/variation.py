@@ -32,6 +32,7 @@ class Variation:
         self._reference = reference
         self.arrays: dict[str, AnyArray] = {}
         """The inputs that have a range to vary in."""
+        self.kept_sorted: set[str] = set()
         for name in reference.graph.inputs():
             value = find(roots, name)
             array = None if _is_frozen(value) else as_array(value)
@@ -91,8 +92,14 @@ class Variation:
             return old
         # The identity is sorted only by the way, as the simplest permutation.
         is_identity = is_index and np.array_equal(old.ravel(), np.arange(old.size))
-        needs_order = use.bounds or use.is_searched or (use.indexes and not is_identity)
+        needs_order = (
+            use.bounds
+            or use.is_searched
+            or (use.indexes and not is_identity and not use.moves_itself)
+        )
         rows = _sorted_rows(old) if needs_order else None
+        if rows is not None:
+            self.kept_sorted.add(name)
         if rows is not None and how != "nudge":
             return _between(rows, picked.reshape(rows.shape), is_whole, how, rng).reshape(old.shape)
         if is_index and (lists := _distinct_rows(old)) is not None:

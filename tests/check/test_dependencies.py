@@ -185,6 +185,7 @@ def test_a_binary_search_is_never_given_an_unsorted_table(launch):
     edges = np.sort(rng().random(20, F))
     report = ml.check(bucket, launch("edges:f a:f out:u!", body), edges, rng().random(64, F))
     assert not report.findings and report.suspicions and report.reruns > 4
+    assert "kept edges sorted" in report.notes[0]
 
 
 def test_a_permutation_stays_one(launch):
@@ -364,3 +365,14 @@ def test_a_sparse_product_with_offsets(launch, kinds):
     columns, weights = rng().integers(0, 20, starts[-1], np.uint32), rng().normal(size=starts[-1])
     gpu = launch("starts:u columns:u weights:f x:f out:f!", body)
     assert kinds(multiply, gpu, starts, columns, weights, rng().random(20), np.ones(64)) == []
+
+
+@pytest.mark.parametrize("median", [lambda x: sorted(x)[1], lambda x: np.sort(x)[1], np.median])
+def test_a_ramp_does_not_hide_a_missing_median(launch, kinds, median):
+    def smooth(a):
+        out = a.copy()
+        for i in range(1, 63):
+            out[i] = median(a[i - 1 : i + 2])
+        return out
+
+    assert kinds(smooth, launch("a:f out:f!", "out[i] = a[i];"), np.linspace(0, 1, 64, dtype=F))

@@ -146,3 +146,19 @@ def test_differences_that_stay_undecided_get_a_warning():
 
     report = ml.check(always_tied, lambda a: 1 - always_tied(a), rng().uniform(1, 2, 20))
     assert [each.severity for each in report.findings] == ["warning"] and report.ok
+
+
+@pytest.mark.parametrize(("scale", "found"), [("1.0", []), ("1.01", ["value"])])
+def test_a_loop_that_runs_to_convergence(launch, scale, found):
+    def roots(a):
+        out = np.zeros(len(a))
+        for i in range(len(a)):
+            x = a[i]
+            while abs(x * x - a[i]) > 1e-12:
+                x = (x + a[i] / x) / 2
+            out[i] = x
+        return out
+
+    gpu = launch("a:f out:f!", f"out[i] = sqrt(a[i]) * {scale};")
+    report = ml.check(roots, gpu, rng().uniform(2, 9, 64))
+    assert [each.kind for each in report.findings] == found and report.ok == (not found)
