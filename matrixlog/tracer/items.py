@@ -65,6 +65,8 @@ def get_item(
         return value, flow.load(site, value, node, tape.join(site, tag, index))
     if issubclass(type(target), (*ATOMS, *_INDEX_MAKERS)):
         return rt.made_from(site, "range", target[key], [target, key], [tag, key_tag])
+    if target is np.r_ or target is np.c_:
+        return rt.call(site, target.__getitem__, 0, [key], [key_tag], control)
     return rt.call(site, operator.getitem, 0, [target, key], [tag, key_tag], control)
 
 

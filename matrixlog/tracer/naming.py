@@ -323,12 +323,12 @@ def _members(value: Any) -> dict[Any, Any]:
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if isinstance(value, dict):
         return value
-    if (
-        isinstance(value, (*ATOMS, *keyed.KEYED))
-        or type(value).__module__.partition(".")[0] in LIBRARIES
-    ):
+    if isinstance(value, (*ATOMS, *keyed.KEYED)):
         return {}
-    return attributes(value)
+    found = attributes(value)
+    if type(value).__module__.partition(".")[0] in LIBRARIES:  # Such as a sparse matrix.
+        return {k: v for k, v in found.items() if isinstance(v, np.ndarray) and k[0] != "_"}
+    return found
 
 
 def _common_fields(rows: Any) -> list[Any]:

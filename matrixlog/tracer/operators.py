@@ -50,11 +50,15 @@ def operate(
         # A string argument that is compared whole is a setting, such as a mode, and not data.
         result = call.run()
         return result, rt.tape.derive(site, op, result, *tags)
-    if op in ("equal", "not_equal") and any(type(x).__eq__ is object.__eq__ for x in values):
+    if op in ("equal", "not_equal") and any(map(_compares_by_identity, values)):
         result = call.run()  # By identity.
         return result, rt.tape.derive(site, "is", result, *tags)
     known = (*ATOMS, *SEQUENCES, *KEYED, tuple, np.generic)
     return opaque(call, is_gap=not all(isinstance(value, known) for value in values))
+
+
+def _compares_by_identity(value: Any) -> bool:
+    return not any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
 def _users_operator(

@@ -4,6 +4,7 @@ An address follows from the owning buffer and the offset in it, never from the a
 views, overlapping arguments and reinterpreted types all meet at the same addresses.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Iterator
@@ -57,13 +58,21 @@ def is_plain_array(value: Any) -> bool:
 
 
 def owner_of(array: AnyArray) -> AnyArray:
+    """The array whose allocation holds this one's cells."""
     owner: AnyArray = array
     link: Any = array.base
     while link is not None:
         if isinstance(link, np.ndarray):
             owner = link
-        link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+        link = _base_of(link, array)
     return owner
+
+
+def _base_of(link: Any, array: AnyArray) -> Any:
+    if isinstance(link, np.nditer):
+        with contextlib.suppress(ValueError):  # It has been closed.
+            return next((x for x in link.operands if np.may_share_memory(x, array)), None)
+    return link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
 
 
 class Buffer:

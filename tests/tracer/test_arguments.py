@@ -143,6 +143,15 @@ def test_lists_of_objects_and_dicts_of_arrays(traced):
     }
 
 
+def test_the_arrays_of_a_sparse_matrix():
+    def row_sum(m):
+        return m.data[m.indptr[1] : m.indptr[2]].sum()
+
+    matrix = pytest.importorskip("scipy.sparse").csr_array(np.eye(3))
+    sources = ml.trace(row_sum, matrix).sources("return", ())
+    assert sources == {"m.data": {(1,)}, "m.indptr": {(1,), (2,)}}
+
+
 def test_strings_are_data_only_where_their_letters_are_read(traced):
     def f(s, t, mode):
         return [x == y for x, y in zip(s, t, strict=True)] if mode == "equal" else []

@@ -1,5 +1,6 @@
 """Gaps, errors and refusals: nothing is lost silently."""
 
+import array
 import importlib
 import linecache
 import runpy
@@ -57,6 +58,25 @@ def test_masked_arrays_are_gaps(traced):
         gaps=["masked_less", "mean"],
     )
     assert len(trace.sources("return", ())["a"]) == 3
+
+
+def test_an_unknown_container_remembers_what_it_was_given(traced):
+    def f(a):
+        store = array.array("d", [0])
+        store[0] = a[1]
+        return store[0]
+
+    trace = traced(f, np.ones(3), gaps=["array.array", "setitem on array", "getitem on array"])
+    assert trace.sources("return", ()) == {"a": {(1,)}}
+
+
+def test_writes_through_nditer_are_not_lost(traced):
+    def f(a, out):
+        for x, y in np.nditer([a, out], op_flags=[["readonly"], ["writeonly"]]):
+            y[...] = 2 * x
+
+    trace = traced(f, np.ones(3), np.zeros(3), gaps=["nditer", "nditer"])
+    assert trace.sources("out", (1,), kinds="data") == {"a": {(1,)}}
 
 
 def test_eval_is_a_gap(traced):

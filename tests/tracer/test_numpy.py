@@ -162,6 +162,11 @@ np.apply_along_axis(lambda lane: lane[:2] * lane[-1], 0, a)
 ((a + 1j * b) * (v + 1j)).real
 np.exp(1j * a).view(float)
 a.view(np.uint32)[:, 1::2] + 0
+np.vectorize(lambda x, y: x if x > 0.5 else x * y)(a.T, v[:3]) + v[:3]
+np.vectorize(lambda x, y: (x, y))(a, v)[1]
+np.r_[v[1:], a[0, 0], 0:2]
+np.c_[v, a.T]
+np.linalg.matrix_power(s, 4)
 sum(a)
 max(v)
 sorted(v)

@@ -1,8 +1,9 @@
 """What each library function does to dependencies: one table entry each.
 
 Most of NumPy falls into five families, a module each: allocate, elementwise, reduce, contract and
-move. `search` has the functions whose pattern depends on the values. `scalars`, `iteration` and
-`containers` cover Python's own. A function with no rule is a gap: see `opaque`.
+move. `search` has the functions whose pattern depends on the values, and `mapping` those that
+call the user's. `scalars`, `iteration` and `containers` cover Python's own. A function with no rule
+is a gap: see `opaque`.
 """
 
 from matrixlog.tracer.rules import allocate, containers, iteration, move, reduce, search

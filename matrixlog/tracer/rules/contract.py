@@ -176,9 +176,12 @@ def _whole(call: Call, nodes: Ints) -> Ints:
 
 
 @after("linalg.inv linalg.pinv linalg.det linalg.slogdet linalg.matrix_rank linalg.cond")
+@after("linalg.matrix_power")
 @after("linalg.eig linalg.eigvals linalg.eigh linalg.eigvalsh linalg.svd linalg.svdvals linalg.qr")
 def _decompose(call: Call) -> int:
     """Every result depends on the whole matrix."""
+    if call.result is call.get(0, "a"):  # The first power.
+        return call.take(0, "a")[1]
     nodes = call.nodes(0, "a")
     if call.name in ("eigh", "eigvalsh"):  # These read one triangle.
         nodes = np.triu(nodes) if call.get(1, "UPLO", "L").upper() == "U" else np.tril(nodes)

@@ -8,6 +8,7 @@ import numpy as np
 from matrixlog.tracer.flow import ATOMS
 from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.rules.elementwise import ufunc
+from matrixlog.tracer.rules.mapping import vectorized
 from matrixlog.tracer.rules.scalars import SCALAR_FUNCTIONS, harmless, of_scalars, whole
 from matrixlog.tracer.rules.table import FUNCTIONS, METHODS, Rule, apply_rule
 from matrixlog.tracer.tape import NUMBERS
@@ -28,6 +29,9 @@ def find_rule(call: Call, tag: int) -> Rule | None:
         return rule
     if isinstance(function, np.ufunc) or type(function).__name__ == "DUFunc":  # numba.vectorize
         return functools.partial(apply_rule, ufunc)
+    if isinstance(function, np.vectorize):
+        call.chooser = tag
+        return vectorized
     receiver = getattr(function, "__self__", None)
     is_method = receiver is not None and not isinstance(receiver, types.ModuleType)
     module = str(getattr(type(receiver) if is_method else function, "__module__", ""))

@@ -108,6 +108,22 @@ def _each_array(call: Call) -> int:
     return _move(call, dict.fromkeys(range(len(call.args)), False))
 
 
+@after("", (type(np.r_), "__getitem__"), (type(np.c_), "__getitem__"))
+def _along_axis(call: Call) -> int:
+    """`np.r_[...]` and `np.c_[...]`."""
+    joiner, (key, tag) = call.args[0], call.take(1)
+    parts = call.rt.flow.items(call.site, key, tag) if isinstance(key, tuple) else [(key, tag)]
+
+    def convert(part: Any, own: int) -> Any:
+        call.extent = call.rt.tape.join(call.site, call.extent, call.rt.memory.extent(part))
+        if isinstance(part, slice):
+            return np.full(np.r_[part].shape, call.rt.flow.deep(call.site, part, own))
+        return part if isinstance(part, str) else call.nodes_of(part, own)[()]
+
+    moved = joiner[tuple(convert(*part) for part in parts)]
+    return call.rt.flow.load(call.site, None, call.give("copy", moved), call.extent)
+
+
 @after("append insert")
 def _with_values(call: Call) -> int:
     return _move(call, {0: False, 1 if call.name == "append" else 2: False, "values": False})

@@ -45,10 +45,9 @@ def opaque(call: Call, is_gap: bool = True, may_change: bool = False) -> Tagged:
         return result, flow.adopt(site, call.name, result, inputs)
     gap = rt.gap(site, call.full_name, inputs)
     _repair(repairs, gap)
-    receiver = getattr(call.function, "__self__", call.function)
-    stateless = (*ATOMS, *SEQUENCES, *keyed.KEYED, np.ndarray, types.FunctionType)
-    if not isinstance(receiver, stateless) and not type(receiver).__module__.startswith("numpy._"):
-        rt.memory.members(receiver).extent = gap  # It may remember what it was given.
+    for value in (getattr(call.function, "__self__", call.function), *call.args[:1]):
+        if _may_hide_state(value):
+            rt.memory.members(value).extent = gap
     return result, flow.adopt(site, "copy", result, gap)
 
 
@@ -62,6 +61,13 @@ def opaque_after(call: Call) -> int:
         if isinstance(array, np.ndarray) and is_given and array.flags.writeable:
             rt.flow.fill(site, "store", array, gap, 0, call.control)
     return rt.flow.adopt(site, "copy", call.result, gap)
+
+
+def _may_hide_state(value: Any) -> bool:
+    """Whether an object may remember what it is given, where no trace can see it."""
+    followed = (*ATOMS, *SEQUENCES, *keyed.KEYED, tuple, np.ndarray, np.generic, types.FunctionType)
+    is_function = callable(value) and type(value).__module__.startswith(("numpy", "builtins"))
+    return not isinstance(value, followed) and not is_function
 
 
 def _given(call: Call) -> tuple[Any, ...]:

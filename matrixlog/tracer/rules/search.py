@@ -8,11 +8,9 @@ from matrixlog.model.recording import Ints, Number
 from matrixlog.tracer import indexing
 from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.rules.elementwise import where
-from matrixlog.tracer.rules.opaque import opaque
 from matrixlog.tracer.rules.reduce import lanes
-from matrixlog.tracer.rules.table import after, apply_rule, instead
+from matrixlog.tracer.rules.table import after
 from matrixlog.tracer.shadows import AnyArray
-from matrixlog.tracer.tape import Tagged
 
 
 def _lane_orders(call: Call, nodes: Ints, axis: int) -> Ints:
@@ -192,41 +190,3 @@ def _histogram(call: Call) -> int:
     )
     _binned(call, counts, bins, keys, weights, limits)
     return 0
-
-
-@instead(np.apply_along_axis)
-def _apply_along(call: Call) -> Tagged:
-    """Run as a loop, so that the function itself is followed."""
-    rt, site = call.rt, call.site
-    if len(call.args) < 3 or type(call.args[2]) is not np.ndarray or not call.args[2].size:
-        return opaque(call)
-    function, axis, array = call.args[:3]
-    rt.memory.shadow(array, site)
-    moved = np.moveaxis(array, axis, -1)
-    results = [
-        rt.call(
-            site,
-            function,
-            call.tags[0],
-            [moved[at], *call.args[3:]],
-            call.tags[2:],
-            call.control,
-            call.keywords,
-        )
-        for at in np.ndindex(moved.shape[:-1])
-    ]
-    values = iter([value for value, _ in results])
-    call.args, call.tags, call.keywords = [lambda _: next(values), axis, array], [0, 0, 0], {}
-
-    def follow(call: Call) -> int:
-        call.take(0)
-        call.take(2)
-        nodes = np.stack([call.nodes_of(*pair) for pair in results])
-        nodes, rank, first = (
-            nodes.reshape(moved.shape[:-1] + nodes.shape[1:]),
-            nodes.ndim - 1,
-            axis % array.ndim,
-        )
-        return call.give("copy", np.moveaxis(nodes, range(-rank, 0), range(first, first + rank)))
-
-    return apply_rule(follow, call)
