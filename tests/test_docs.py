@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = ["README.md", "docs/maps.md", "docs/matrixlog-js.md", "docs/commands.md"]
 PAGES += ["docs/checking.md", "docs/findings.md", "docs/generated-tests.md"]
 PAGES += ["docs/tutorial.md", "docs/tracing.md", "docs/verdicts.md"]
+PAGES += ["docs/ports/scan.md", "docs/ports/compaction.md", "docs/ports/sort.md"]
 BODY = r"((?:(?!```).*\n)*)"
 
 
@@ -39,6 +40,7 @@ def assert_shows(printed, shown):
 def beside_the_examples(tmp_path, monkeypatch):
     for folder in ("examples", "tests/cases"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
+    (tmp_path / "gpu_ports").symlink_to(ROOT / "gpu_ports")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
 

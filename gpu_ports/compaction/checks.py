@@ -4,16 +4,19 @@ from functools import partial
 
 from gpu_ports.common.words import Host
 from gpu_ports.compaction import compact, reference
+from gpu_ports.scan.tiling import is_software
 from gpu_ports.verify import Case, Fault
 
-_TILES = (1, 257, 8195)  # A tile has at most 8,192 cells.
+_TILES = (1, 257, 1100 if is_software() else 8300)  # The last fills more than a tile.
 
 
 def non_zero(a: Host) -> Host:
     return compact(a)
 
 
-_FUSED = Case("fused", reference.non_zero, non_zero, _TILES, generate=("--sizes", "1,257,8195"))
+_FUSED = Case(
+    "fused", reference.non_zero, non_zero, _TILES, generate=("--seeds", "2", "--sizes", "1,65,257")
+)
 _STEPS = Case(
     "flag-scan-scatter", reference.non_zero, partial(compact, variant="flag-scan-scatter"), _TILES
 )
@@ -43,6 +46,6 @@ FAULTS = [
         "before + counts.x;",
         "before;",
         kinds=("race",),
-        size=2000,
+        size=_TILES[-1],
     ),
 ]

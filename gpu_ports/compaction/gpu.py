@@ -156,4 +156,4 @@ def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.
 
 
 def _tiling(subgroups: bool) -> Tiling:
-    return Tiling(256, 32, True) if subgroups else Tiling(256, 16, False)
+    return Tiling(256, 32 if subgroups else 16, subgroups).or_small(16)

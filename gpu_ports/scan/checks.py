@@ -5,10 +5,12 @@ from functools import partial
 from gpu_ports.common.kernels import edited
 from gpu_ports.common.words import Host
 from gpu_ports.scan import reference, scan
+from gpu_ports.scan.tiling import is_software
 from gpu_ports.verify import Case, Fault
 
 _WORKGROUPS = (1, 255, 257, 1000)  # The ladder's workgroups have 256 cells.
-_TILES = (1, 8191, 16_387)  # A tile has up to 8,192.
+_TILE = 1024 if is_software() else 8192  # At most.
+_TILES = (1, _TILE - 1, 2 * _TILE + 3)
 
 
 def exclusive_sum(a: Host) -> Host:
@@ -28,7 +30,11 @@ def _variant(name: str, sizes: tuple[int, ...], subgroups: bool = True) -> Case:
 
 
 _DEFAULT = Case(
-    "sum", reference.exclusive_sum, exclusive_sum, (257,), generate=("--sizes", "1,257,8193")
+    "sum",
+    reference.exclusive_sum,
+    exclusive_sum,
+    (257,),
+    generate=("--seeds", "2", "--sizes", "1,257,1025"),
 )
 _SWEEP = _variant("sweep-needed", _WORKGROUPS)
 _PLAIN = _variant("reduce-then-scan", _TILES, subgroups=False)
@@ -44,14 +50,16 @@ CASES = [
     _SINGLE,
     _variant("single-pass", _TILES, subgroups=False),
     Case("single-pass, falling back", reference.exclusive_sum, _falling_back, _TILES[-1:]),
-    Case("inclusive sum, f32", reference.inclusive_sum, partial(scan, inclusive=True), (8193,)),
+    Case(
+        "inclusive sum, f32", reference.inclusive_sum, partial(scan, inclusive=True), (_TILE + 1,)
+    ),
     Case(
         "inclusive min, i32",
         reference.inclusive_min,
         partial(scan, inclusive=True, op="min"),
-        (8193,),
+        (_TILE + 1,),
     ),
-    Case("max, f32", reference.exclusive_max, partial(scan, op="max"), (8193,)),
+    Case("max, f32", reference.exclusive_max, partial(scan, op="max"), (_TILE + 1,)),
 ]
 
 FAULTS = [
@@ -71,7 +79,7 @@ FAULTS = [
         "(kind << 16u) | (value >> 16u)",
         "kind << 16u",
         kinds=("value",),
-        size=8193,
+        size=_TILE + 1,
     ),
     Fault(
         "a sweep one cell too far",

@@ -63,7 +63,7 @@ def scan(
 
 
 def _tiling(subgroups: bool) -> Tiling:
-    return Tiling(256, 8, True) if subgroups else Tiling(128, 4, False)
+    return (Tiling(256, 8, True) if subgroups else Tiling(128, 4, False)).or_small(4)
 
 
 def _fastest(job: Job, count: int) -> str:

@@ -25,6 +25,14 @@ class Tiling(NamedTuple):
         sizes = "".join(f"const {name} = {value}u;\n" for name, value in constants.items())
         return shader(*files, teams, "scan/operators.wgsl", generated=sizes)
 
+    def or_small(self, rows: int) -> "Tiling":
+        """On a software adapter, a small tile instead: a few thousand cells then fill several."""
+        return Tiling(min(self.workgroup, 64), rows, self.subgroups) if is_software() else self
+
+
+def is_software() -> bool:
+    return ml.device().software
+
 
 def has_subgroups() -> bool:
     return ml.device().subgroup_sizes is not None

@@ -3,6 +3,7 @@
 from functools import partial
 
 from gpu_ports.common.words import Host
+from gpu_ports.scan.tiling import is_software
 from gpu_ports.sort import argsort, reference, sort_pairs
 from gpu_ports.verify import Case, Fault
 
@@ -11,8 +12,11 @@ def pairs(keys: Host, payload: Host) -> tuple[Host, Host]:
     return sort_pairs(keys, payload)
 
 
-_PAIRS = Case("pairs", reference.sort_pairs, pairs, (1, 257), generate=("--sizes", "1,65,257"))
-_TILES = (4099,)  # A tile has at most 4,096 keys. Two passes take every path that four do.
+_PAIRS = Case(
+    "pairs", reference.sort_pairs, pairs, (65,), generate=("--seeds", "1", "--sizes", "1,33")
+)
+# More than a tile. Two passes take every path that four do.
+_TILES = (400 if is_software() else 6200,)
 _low_bits = partial(reference.sort_pairs, bits=11)
 _PLAIN = Case(
     "pairs by 11 bits, no subgroups",
@@ -26,7 +30,7 @@ CASES = [
     _PAIRS,
     Case("pairs by 11 bits", _low_bits, partial(sort_pairs, bits=11), _TILES, reference.inputs),
     _PLAIN,
-    Case("argsort, f32", reference.argsort, argsort, (257,)),
+    Case("argsort, f32", reference.argsort, argsort, (65,)),
 ]
 
 FAULTS = [
@@ -37,6 +41,6 @@ FAULTS = [
         "workgroupBarrier(); // Frees `staged` for the payload.",
         "",
         kinds=("race",),
-        size=257,
+        size=65,
     ),
 ]

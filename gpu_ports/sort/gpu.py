@@ -128,5 +128,5 @@ def _tiling(subgroups: bool) -> tuple[Tiling, int]:
     """The tiling, and how many lanes rank their keys together."""
     least, most = ml.device().subgroup_sizes or (0, 0)
     if subgroups and 0 < least == most <= 32:
-        return Tiling(8 * most, 12, True), most
-    return Tiling(128, 12, False), 16
+        return Tiling(8 * most, 12, True).or_small(6), most
+    return Tiling(128, 12, False).or_small(6), 16

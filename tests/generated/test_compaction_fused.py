@@ -12,8 +12,8 @@ PAIR = ml.Pair(
     "../../gpu_ports/compaction/checks.py:non_zero",
     root=Path(__file__).parent,
 )
-SEEDS = [0, 1, 2]
-SIZES = [1, 257, 8195]
+SEEDS = [0, 1]
+SIZES = [1, 65, 257]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

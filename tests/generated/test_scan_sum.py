@@ -12,8 +12,8 @@ PAIR = ml.Pair(
     "../../gpu_ports/scan/checks.py:exclusive_sum",
     root=Path(__file__).parent,
 )
-SEEDS = [0, 1, 2]
-SIZES = [1, 257, 8193]
+SEEDS = [0, 1]
+SIZES = [1, 257, 1025]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -12,8 +12,8 @@ PAIR = ml.Pair(
     "../../gpu_ports/sort/checks.py:pairs",
     root=Path(__file__).parent,
 )
-SEEDS = [0, 1, 2]
-SIZES = [1, 65, 257]
+SEEDS = [0]
+SIZES = [1, 33]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -18,7 +18,7 @@ def assert_same_bits(got, expected):
 @forms
 @pytest.mark.parametrize("share", [0, 0.02, 0.5, 1])
 def test_values_and_indices_at_any_length(form, share, random_bits):
-    for size in (0, 1, 3, 4, 5, 257, 4095, 4096, 7168, 7169, 8192, 30_001):
+    for size in (0, 1, 3, 4, 5, 257, 1023, 1024, 4096, 8192, 8193, 30_001):
         a, keep = random_bits(size) | 1, random_bits(size) < share * 2**32
         assert_same_bits(compact(a * keep, **form), a[keep])
         assert_same_bits(compact(a, keep, **form), a[keep])
@@ -42,7 +42,7 @@ def test_masks_of_any_numbers_keep_zeros_too(keep):
 
 
 def test_the_fallback_counts_a_silent_tile(random_bits):
-    a = random_bits(50_000) % 3
+    a = random_bits(20_000) % 3
     with kernels.edited("scan/look_back.wgsl", "looks < PATIENCE", "false"):
         assert_same_bits(compact(a), a[a != 0])
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import matrixlog as ml
 from gpu_ports.common import kernels, words
-from gpu_ports.scan import scan
+from gpu_ports.scan import scan, tiling
 from gpu_ports.scan.variants import VARIANTS
 
 SIZES = (0, 1, 2, 3, 4, 5, 255, 257, 4096, 8191, 8192, 8193, 16384, 50_001)
@@ -83,7 +83,11 @@ def test_float_sums_are_more_accurate_than_the_plain_loop():
 )
 def test_look_back_is_right_whatever_it_finds(old, new, subgroups, random_bits):
     with kernels.edited("scan/look_back.wgsl", old, new.replace("$", old)):
-        assert_scans(random_bits(330_000), variant="single-pass", subgroups=subgroups)
+        assert_scans(
+            random_bits(30_000 if ml.device().software else 330_000),
+            variant="single-pass",
+            subgroups=subgroups,
+        )
 
 
 @pytest.mark.parametrize(("variant", "subgroups"), EVERY)
@@ -115,6 +119,11 @@ def test_large_scans_repeat_exactly(variant, subgroups, on_hardware, random_bits
     resident, right = ml.DeviceArray(a), expected(a)
     for _ in range(5):
         assert np.array_equal(scan(resident, variant=variant, subgroups=subgroups), right)
+
+
+def test_a_gpus_tiles_work_on_any_adapter(monkeypatch, random_bits):
+    monkeypatch.setattr(tiling, "is_software", lambda: False)
+    assert_scans(random_bits(20_001))
 
 
 def test_awkward_host_arrays(random_bits):

@@ -16,7 +16,7 @@ def stable(keys):
 @both_rankings
 @pytest.mark.parametrize("dtype", words.TYPES)
 def test_pairs_at_any_length_keep_their_bits(dtype, subgroups, random_bits):
-    for size in (0, 1, 2, 33, 767, 768, 1025, 3072, 4096, 4097, 20_001):
+    for size in (0, 1, 2, 33, 383, 384, 385, 3072, 4608, 4609, 10_001):
         keys = random_bits(size // 2 + 1, dtype)[random_bits(size) % (size // 2 + 1)]
         payload = random_bits(size, np.float32)
         results = sort_pairs(keys, payload, subgroups=subgroups)
@@ -52,7 +52,7 @@ def test_higher_bits_are_carried_but_ignored(bits, random_bits):
 
 def test_dispatches_spread_over_two_axes(random_bits, monkeypatch):
     monkeypatch.setattr(kernels, "_MAX_WORKGROUPS", 3)
-    keys = random_bits(70_000)
+    keys = random_bits(20_000 if ml.device().software else 200_000)
     assert_array_equal(argsort(keys), stable(keys))
 
 
