@@ -105,7 +105,8 @@ def _cells(
     allowed = np.zeros(expected.shape)
     unset = reference.holds(name, "empty")[..., None]
     wrong = apart(expected, actual) & ~unset
-    if wrong.any() and expected.dtype.kind in "fc":
+    # A list of floats can come out as integers, such as the zeros of `max(0, x)`.
+    if wrong.any() and {expected.dtype.kind, actual.dtype.kind} & {"f", "c"}:
         size = np.nan_to_num(np.abs(expected).astype(float), posinf=0)
         nodes = reference.nodes(name)
         if margin:

@@ -340,6 +340,8 @@ def test_a_maximum_that_gives_the_integer_zero(launch, kinds):
 
     body = "out[i] = max(0.0, a[i] * 0.3 - a[i] * 0.1 - a[i] * 0.2);"
     assert kinds(rectify, launch("a:f out:f!", body), rng().random(64)) == []
+    zeros = np.array([x for x in rng().random(256) if isinstance(rectify([x])[0], int)][:64])
+    assert kinds(rectify, launch("a:f out:f!", body), zeros) == []
 
 
 @pytest.mark.parametrize(("scale", "found"), [("2.0", []), ("2.1", ["value"])])
