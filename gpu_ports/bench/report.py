@@ -63,8 +63,8 @@ class Report:
             table.add_column(f"/ {self.baseline(time) or 'peer'}", justify="right")
         table.add_column("result")
         for each in self.results:
-            figures = _ms(each.device), _figure(each.device_ratio)
-            figures += _ms(each.host), _figure(each.host_ratio)
+            figures = [_ms(each.device), _figure(each.device_ratio)]
+            figures += [_ms(each.host), _figure(each.host_ratio)]
             remarks = [
                 each.status,
                 *(f"{name} {_figure(value)}" for name, value in each.notes.items()),

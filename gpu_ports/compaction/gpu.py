@@ -121,7 +121,7 @@ def _mask(keep: Any) -> words.Array:
         return mask
     if mask.dtype.kind not in "biuf":
         raise DTypeError(f"`keep` has dtype {mask.dtype}, and must be bool or hold numbers.")
-    return (mask != 0).astype(np.uint32)
+    return mask.astype(bool).astype(np.uint32)
 
 
 def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.DeviceArray]:

@@ -61,7 +61,8 @@ fn team_scan(value: u32) -> vec2u {
     for (var level = 0u; level < 7u; level++) { // Unrolled.
         let step = 1u << level;
         if step < team_size {
-            through = combine(select(0u, subgroupShuffleUp(through, step), member >= step), through);
+            let lower = subgroupShuffleUp(through, step);
+            through = combine(select(0u, lower, member >= step), through);
         }
     }
     let earlier = select(0u, subgroupShuffleUp(through, 1u), member > 0u);

@@ -16,7 +16,7 @@ _PAIRS = Case(
     "pairs", reference.sort_pairs, pairs, (65,), generate=("--seeds", "1", "--sizes", "1,33")
 )
 # More than a tile. Two passes take every path that four do.
-_TILES = (400 if is_software() else 6200,)
+_TILES = (300 if is_software() else 9300,)
 _low_bits = partial(reference.sort_pairs, bits=11)
 _PLAIN = Case(
     "pairs by 11 bits, no subgroups",
@@ -35,10 +35,10 @@ CASES = [
 
 FAULTS = [
     Fault(
-        "the payload overwrites keys in use",
+        "a window overwrites one in use",
         _PAIRS,
         "sort/radix.wgsl",
-        "workgroupBarrier(); // Frees `staged` for the payload.",
+        "workgroupBarrier(); // The last window has been written out.",
         "",
         kinds=("race",),
         size=65,

@@ -10,13 +10,13 @@ from gpu_ports.common import words
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div, grid
 from gpu_ports.scan import scan
-from gpu_ports.scan.tiling import Tiling
+from gpu_ports.scan.tiling import Tiling, is_software
 
 _Keys = TypeVar("_Keys", words.Host, ml.DeviceArray)
 _Payload = TypeVar("_Payload", words.Host, ml.DeviceArray)
 _NOTHING, _PAYLOAD, _INDICES = range(3)  # `cargo` in radix.wgsl.
 _DIGIT_BITS = 8
-_BATCH = 4  # Tiles that one workgroup counts.
+_BATCH = 8  # Tiles that one workgroup counts.
 
 
 def sort(keys: _Keys, *, bits: int = 32, subgroups: bool = True) -> _Keys:
@@ -81,19 +81,10 @@ def _sort(
     digits = _digits(keys, bits)
     if not keys.size:
         return words.empty(0), words.empty(0)
-    tiling, band = _tiling(subgroups)
-    ranks = "sort/rank_ballots.wgsl" if tiling.subgroups else "sort/rank_masks.wgsl"
-    module = tiling.module(
-        "sort/radix.wgsl",
-        ranks,
-        BAND=band,
-        PAIRS=tiling.workgroup // band // 2,
-        SHARE=ceil_div(1 << _DIGIT_BITS, tiling.workgroup),
-        BATCH=_BATCH,
-    )
+    module, tile = _module(subgroups)
     count_digits = module.entry("count_digits", TYPE_OF_KEY=words.type_code(keys))
     scatter = count_digits.entry("scatter")
-    tiles = ceil_div(keys.size, tiling.workgroup * tiling.rows)
+    tiles = ceil_div(keys.size, tile)
 
     ordered = words.on_device(keys)
     carried = ordered if payload is None else words.on_device(payload)
@@ -124,9 +115,23 @@ def _sort(
     return ordered, carried
 
 
-def _tiling(subgroups: bool) -> tuple[Tiling, int]:
-    """The tiling, and how many lanes rank their keys together."""
+def _module(subgroups: bool) -> tuple[ml.Kernel, int]:
+    """radix.wgsl for this adapter, and the keys in its tile."""
     least, most = ml.device().subgroup_sizes or (0, 0)
     if subgroups and 0 < least == most <= 32:
-        return Tiling(8 * most, 12, True).or_small(6), most
-    return Tiling(128, 12, False).or_small(6), 16
+        ranks, band, tiling, window_rows = "ballots", most, Tiling(8 * most, 24, True), 8
+    else:  # Fits the 16 KiB of workgroup memory that every adapter has.
+        ranks, band, tiling, window_rows = "masks", 16, Tiling(128, 24, False), 6
+    if is_software():
+        tiling, window_rows = tiling.or_small(4), 2
+    module = tiling.module(
+        "sort/radix.wgsl",
+        f"sort/rank_{ranks}.wgsl",
+        BAND=band,
+        PAIRS=tiling.workgroup // band // 2,
+        SHARE=ceil_div(1 << _DIGIT_BITS, tiling.workgroup),
+        BATCH=_BATCH,
+        WINDOW_ROWS=window_rows,
+        WINDOWS=tiling.rows // window_rows,
+    )
+    return module, tiling.workgroup * tiling.rows

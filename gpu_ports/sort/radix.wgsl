@@ -1,8 +1,14 @@
 // One pass of a radix sort, by 8 bits. The CPU loop carries one counter for each digit, so a key's
 // place is a sum: the keys with a lower digit, and those with the same digit in earlier tiles,
-// earlier teams, earlier rows and earlier lanes. `count_digits` and a scan give the first two terms.
+// earlier bands, earlier rows and earlier lanes. `count_digits` and a scan give the first two.
+//
+// The host sets BAND, the lanes that rank their keys together; PAIRS, half the number of bands;
+// SHARE, the digits that one lane looks after; and BATCH, the tiles that one workgroup counts.
+override TYPE_OF_KEY = 0u; // Numbered as TYPE is in scan/operators.wgsl.
+
 const DIGITS = 256u;
 const TILE = ROWS * WORKGROUP;
+const WINDOW = WINDOW_ROWS * WORKGROUP; // WINDOWS of them make a tile.
 
 // What travels with the keys: nothing (0), or one of these.
 const PAYLOAD = 1u;
@@ -24,14 +30,16 @@ struct Digit {
 @group(0) @binding(6) var<storage, read_write> sorted_payload: array<u32>;
 
 var<workgroup> histogram: array<atomic<u32>, BATCH * DIGITS>;
-// For each band of lanes and each digit, first the keys so far, then their start in `staged`. Two
+// For each band of lanes and each digit, first the keys so far, then their start in the tile. Two
 // bands share a word, since workgroup memory limits how many workgroups run at once.
 var<workgroup> band_counts: array<atomic<u32>, PAIRS * DIGITS>;
-// The tile in sorted order, so that neighbours write neighbouring words.
-var<workgroup> staged: array<u32, TILE>;
-var<workgroup> shifts: array<u32, DIGITS>; // From a place in `staged` to one in the result.
+// Keys and cargo in sorted order, so that neighbours write neighbouring words. A large tile makes
+// long runs of them, and passes through here in several windows.
+var<workgroup> staged: array<vec2u, WINDOW>;
+var<workgroup> shifts: array<u32, DIGITS>; // From a place in the tile to one in the result.
 
-var<private> own: array<u32, ROWS>; // This lane's keys, and later their cargo.
+var<private> own: array<u32, ROWS>; // This lane's keys.
+var<private> cargo: array<u32, ROWS>;
 
 // Keys keep their bits. Only their digits are taken from a form that orders as NumPy does.
 fn digit_of(key: u32) -> u32 {
@@ -46,7 +54,6 @@ fn digit_of(key: u32) -> u32 {
     }
     return (ordered >> digit.shift) & digit.mask;
 }
-override TYPE_OF_KEY = 0u;
 
 fn tile_count() -> u32 {
     return (arrayLength(&keys) + TILE - 1u) / TILE;
@@ -79,13 +86,13 @@ fn load_keys(tile: u32) {
 fn load_cargo(tile: u32) {
     if digit.cargo == PAYLOAD && is_whole(tile) {
         for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            own[row] = payload[cell_of(tile, row)];
+            cargo[row] = payload[cell_of(tile, row)];
         }
     } else {
         for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            own[row] = cell_of(tile, row);
-            if digit.cargo == PAYLOAD && own[row] < arrayLength(&keys) {
-                own[row] = payload[own[row]];
+            cargo[row] = cell_of(tile, row);
+            if digit.cargo == PAYLOAD && cargo[row] < arrayLength(&keys) {
+                cargo[row] = payload[cargo[row]];
             }
         }
     }
@@ -123,12 +130,13 @@ fn count_digits(id: Invocation) {
         let value = slot / BATCH;
         let tile = first + slot % BATCH;
         if tile < tile_count() {
-            counts[value * tile_count() + tile] = atomicLoad(&histogram[slot % BATCH * DIGITS + value]);
+            let count = atomicLoad(&histogram[slot % BATCH * DIGITS + value]);
+            counts[value * tile_count() + tile] = count;
         }
     }
 }
 
-// Turns `band_counts` into places in `staged`, and takes those off the starts in `shifts`.
+// Turns `band_counts` into places in the tile, and takes those off the starts in `shifts`.
 fn place_digits() {
     var total = 0u;
     for (var share = 0u; share < SHARE; share++) { // Unrolled.
@@ -179,36 +187,34 @@ fn scatter(id: Invocation) {
         places[row] = rank_in_band(digit_of(own[row]));
     }
     workgroupBarrier(); // Ends the counting.
+    load_cargo(tile);
     place_digits();
     workgroupBarrier(); // Publishes the places and the shifts.
     for (var row = 0u; row < ROWS; row++) { // Unrolled.
         places[row] += band_count(digit_of(own[row]));
-        staged[places[row]] = own[row];
     }
-    load_cargo(tile);
-    workgroupBarrier(); // Publishes the keys.
 
-    var targets: array<u32, ROWS>;
-    for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        let place = row * WORKGROUP + lane;
-        let key = staged[place];
-        targets[row] = place + shifts[digit_of(key)];
-        if place < filled && digit.write_keys == 1u {
-            sorted_keys[targets[row]] = key;
+    for (var window = 0u; window < WINDOWS; window++) { // Unrolled.
+        if window > 0u {
+            workgroupBarrier(); // The last window has been written out.
         }
-    }
-    if digit.cargo == 0u {
-        return;
-    }
-    workgroupBarrier(); // Frees `staged` for the payload.
-    for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        staged[places[row]] = own[row];
-    }
-    workgroupBarrier(); // Publishes the payload.
-    for (var row = 0u; row < ROWS; row++) { // Unrolled.
-        let place = row * WORKGROUP + lane;
-        if place < filled {
-            sorted_payload[targets[row]] = staged[place];
+        for (var row = 0u; row < ROWS; row++) { // Unrolled.
+            let slot = places[row] - window * WINDOW; // Wraps for a place in an earlier window.
+            if slot < WINDOW {
+                staged[slot] = vec2u(own[row], cargo[row]);
+            }
+        }
+        workgroupBarrier(); // Publishes the window.
+        for (var row = 0u; row < WINDOW_ROWS; row++) { // Unrolled.
+            let pair = staged[row * WORKGROUP + lane];
+            let place = window * WINDOW + row * WORKGROUP + lane;
+            let cell = place + shifts[digit_of(pair.x)];
+            if place < filled && digit.write_keys == 1u {
+                sorted_keys[cell] = pair.x;
+            }
+            if place < filled && digit.cargo != 0u {
+                sorted_payload[cell] = pair.y;
+            }
         }
     }
 }

@@ -7,7 +7,9 @@ planted in the same kernels, to show that the check can fail.
 
 import argparse
 import json
+from collections.abc import Callable
 from dataclasses import asdict
+from typing import Any
 
 from rich import box
 from rich.table import Table
@@ -41,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     refuse_unknown("port", args.ports, PORTS)
     device, terminal = ml.device(), console(stderr=args.json)
     terminal.print(f"{device.name} ({device.backend})\n")
-    work = []
+    work: list[tuple[str, Callable[[Any, int], Outcome], Any]] = []
     for port in dict.fromkeys(map(spelled, args.ports or PORTS)):
         checks = module_of(port, "checks")
         work += [(port, run_case, case) for case in checks.CASES]
