@@ -55,7 +55,7 @@ class Search:
                 for each in witnesses
                 if not known_wrong or self._explains(each)
             ]
-            if found:
+            if found := [each for each in found if not known_wrong or each.kind != "value"]:
                 return found
         return []
 
@@ -109,11 +109,14 @@ class Search:
                 n: np.ravel_multi_index(np.array([*x]).T, shapes[n]) for n, x in changes.items()
             }
             targets = sets.beside(sets.bits(stepped))
-            if targets and (base := trials.run(changes)):
-                self._base = base
-                for bits in targets:
-                    yield sets.cells(bits), how
-        self._base = trials.first
+            if not targets or (base := trials.run(changes)) is None:
+                continue
+            if base.fails:  # Stepping back may be a counterexample by itself.
+                yield stepped, back
+            self._base = base
+            for bits in targets:
+                yield sets.cells(bits), how
+            self._base = trials.first
 
     def _try(self, picks: Picks, how: How, seed: int) -> Trial | None:
         """The trial, if both sides accept the changes and then disagree."""

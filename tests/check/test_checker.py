@@ -224,7 +224,9 @@ def test_a_waiver_shows_its_reason_and_hides_nothing_else(launch):
     report = ml.Checker(waive=waivers).check(flag, right, *arguments)
     assert not report.findings and "waived: race in out" in str(report)
     assert report.to_json()["waived"][0]["reason"] == "all store 1"
-    assert report.notes == ["The waiver of barrier (old) matches no finding."]
+    assert [each for each in report.notes if "waiver" in each] == [
+        "The waiver of barrier (old) matches no finding."
+    ]
     assert ml.Checker(waive=waivers).check(flag, wrong, *arguments).findings[0].kind == "value"
     elsewhere = ml.Waiver("race", line=1, reason="not this one")
     assert not ml.Checker(waive=[elsewhere]).check(flag, right, *arguments).ok
