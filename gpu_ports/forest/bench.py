@@ -22,7 +22,6 @@ _FEATURES = Features("smoothing")
 _HALO = radius(max(SCALES), _FEATURES.window)
 _NODES_A_TREE = 500
 _PATCH = 64
-_CHUNK = 1 << 16  # Samples. Fewer, and the threads queue for the interpreter between trees.
 _NEEDS = ("scipy", "sklearn", "skimage")
 Window = tuple[slice, slice]
 
@@ -116,22 +115,11 @@ def _port(problem: Problem, form: Form = "buffer") -> Run:
     )
 
 
-def _peer(problem: Problem, chunked: bool) -> Run:
-    """scikit-learn shares out trees among the cores. Sharing out samples instead is faster."""
-    model = problem.model
-
-    def classify() -> NDArray[np.uint8]:
+def _peer(problem: Problem) -> Run:
+    def classify() -> Any:
         planes = _scipy_features(problem.image)
-        table = planes.reshape(len(planes), -1).T
-        model.set_params(n_jobs=1 if chunked else -1)
-        if chunked:
-            chunks = np.array_split(table, max(len(table) // _CHUNK, os.cpu_count() or 1))
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                parts = pool.map(lambda rows: model.predict(np.ascontiguousarray(rows)), chunks)
-                labels = np.concatenate(list(parts))
-        else:
-            labels = model.predict(np.ascontiguousarray(table))
-        return labels.reshape(problem.image.shape[:2])
+        table = np.ascontiguousarray(planes.reshape(len(planes), -1).T)
+        return problem.model.predict(table).reshape(problem.image.shape[:2])
 
     return Run(host=classify)
 
@@ -147,12 +135,8 @@ BENCHMARKS = [
         quick_sizes=(64 * 36, 320 * 180),
         make=_make,
         check=_check,
-        contenders=[
-            _BUFFER,
-            Contender("SciPy + scikit-learn, chunked", partial(_peer, chunked=True)),
-            Contender("SciPy + scikit-learn", partial(_peer, chunked=False)),
-        ],
-        baselines=("SciPy + scikit-learn, chunked",),
+        contenders=[_BUFFER, Contender("SciPy + scikit-learn", _peer)],
+        baselines=("SciPy + scikit-learn",),
         needs=_NEEDS,
     ),
     Benchmark(
