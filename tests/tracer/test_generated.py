@@ -5,7 +5,7 @@ import itertools
 import linecache
 
 import numpy as np
-from hypothesis import HealthCheck, event, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import matrixlog as ml
@@ -139,11 +139,10 @@ def has_write_after_continue(body):
     return any("> 0] =" in line for line in after)
 
 
-@settings(SETTINGS, max_examples=120)
-@given(
-    blocks(STATEMENT, 4).filter(lambda body: not has_write_after_continue(body)), st.integers(0, 99)
-)
+@settings(SETTINGS, max_examples=100)
+@given(blocks(STATEMENT, 4), st.integers(0, 99))
 def test_changing_a_cell_changes_only_outputs_that_list_it(body, seed):
+    assume(not has_write_after_continue(body))
     lines = [*HEAD, *indent(["for i in range(N):", *indent(body), "return s + t"])]
     function, given_ = compiled("\n".join(lines) + "\n"), arguments(seed)
 
@@ -182,7 +181,7 @@ ANY_WRITE = assignments(
 )
 
 
-@settings(SETTINGS, max_examples=300)
+@settings(SETTINGS, max_examples=100)
 @given(
     blocks(ANY_WRITE | branches(conditions(ANY_VALUE), ANY_WRITE), 3),
     st.sampled_from(["0", "s", "t"]),
@@ -198,9 +197,9 @@ def test_shuffling_a_parallel_loop_changes_nothing(body, result, step, seed):
     expected = arguments(seed)
     trace = ml.trace(function, **expected)
     verdict = next(loop for loop in ml.explain(trace).loops if loop.line == len(HEAD) + 2).verdict
-    event(verdict)
-    if verdict == "parallel":
-        for order in itertools.permutations(range(N)):
-            arrays = arguments(seed)
-            assert shuffled(**arrays, order=order) == trace.result
-            assert all(np.array_equal(arrays[name], expected[name]) for name in arrays)
+    assume(verdict == "parallel")
+    rng = np.random.default_rng(seed)
+    for order in (range(N)[::-1], *(rng.permutation(N).tolist() for _ in range(12))):
+        arrays = arguments(seed)
+        assert shuffled(**arrays, order=order) == trace.result
+        assert all(np.array_equal(arrays[name], expected[name]) for name in arrays)

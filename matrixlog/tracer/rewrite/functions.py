@@ -42,6 +42,8 @@ HELPERS = (
     *("unbound", "exception", *(f"grid{rank}" for rank in range(1, FAST_RANK + 1))),
 )
 """What generated code takes from its closure, so that no name of the user's can hide it."""
+_MAX_NESTING = 90
+"""Python compiles 100 levels of indentation, and the generated code needs a few."""
 _FUNCTION = PREFIX + "function"
 
 
@@ -162,6 +164,8 @@ def rewrite(definition: Definition, free: Sequence[str]) -> Program:
 
 
 def _rewrite(definition: Definition, free: Sequence[str]) -> Program:
+    if _nesting(definition.node) > _MAX_NESTING:
+        raise RecursionError(f"more than {_MAX_NESTING} blocks, counting each elif")
     node = desugar(definition.node, definition.class_name)
     volatile = set(free)
     for part in ast.walk(node):
@@ -184,6 +188,14 @@ def _rewrite(definition: Definition, free: Sequence[str]) -> Program:
     by_code: dict[int, Routine] = {}
     code = _named(_first_code(_first_code(module)), unit.routines, by_code)
     return Program(code, unit.routines, by_code)
+
+
+def _nesting(root: ast.AST) -> int:
+    depth, level = 0, [root]
+    while level:
+        children = (child for node in level for child in ast.iter_child_nodes(node))
+        depth, level = depth + 1, [child for child in children if not isinstance(child, ast.expr)]
+    return depth
 
 
 class _Finish(ast.NodeTransformer):
