@@ -52,11 +52,11 @@ FAULTS = [
         kinds=("race",),
     ),
     Fault(
-        "merged rows land on the unpaired ones",
+        "the distance between the centres is not weighted",
         _MERGE,
         "decimate/merge.wgsl",
-        "plane.first_merged * plane.width + cell",
-        "cell",
+        "sqrt(share.x * share.y) *",
+        "0.5 *",
         kinds=("value",),
     ),
 ]
