@@ -95,6 +95,7 @@ class Report:
                         *zip(*points, strict=True), style, color=f"C{index}", markersize=4
                     )
             axes.grid(alpha=0.3)
+            axes.tick_params(which="minor", labelbottom=False)
         figure.legend(lines.values(), lines.keys(), loc="outside right center")
         figure.savefig(path, dpi=90)
 

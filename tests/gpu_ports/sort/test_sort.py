@@ -4,6 +4,8 @@ from numpy.testing import assert_array_equal
 
 import matrixlog as ml
 from gpu_ports.common import kernels, words
+from gpu_ports.common.unroll import unrolled
+from gpu_ports.scan import tiling
 from gpu_ports.sort import argsort, reference, sort, sort_pairs
 
 both_rankings = pytest.mark.parametrize("subgroups", [True, False])
@@ -53,6 +55,15 @@ def test_higher_bits_are_carried_but_ignored(bits, random_bits):
 def test_dispatches_spread_over_two_axes(random_bits, monkeypatch):
     monkeypatch.setattr(kernels, "_MAX_WORKGROUPS", 3)
     keys = random_bits(20_000 if ml.device().software else 200_000)
+    assert_array_equal(argsort(keys), stable(keys))
+
+
+def test_the_unrolled_kernels_of_a_gpu_work_on_any_adapter(random_bits, monkeypatch):
+    def shader(*files, **options):
+        return ml.Kernel(unrolled(kernels.shader(*files, **options).source))
+
+    monkeypatch.setattr(tiling, "shader", shader)
+    keys = random_bits(1000)
     assert_array_equal(argsort(keys), stable(keys))
 
 
