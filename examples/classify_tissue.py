@@ -1,6 +1,6 @@
 """Train on a few strokes, then classify every pixel of a stained tissue section.
 
-    pip install 'matrixlog[train,images]' scikit-image
+    pip install '.[train,images]' scikit-image
     python examples/classify_tissue.py [OUT.jpg]
 
 The picture is scikit-image's `immunohistochemistry`: colonic glands, from the Center for Microscopy

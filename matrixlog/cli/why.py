@@ -13,6 +13,7 @@ from matrixlog.analysis.why import MAX_STEPS, why
 from matrixlog.cli import CLEAN
 from matrixlog.cli.output import Output
 from matrixlog.cli.targets import add_target, cell, traced
+from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.recording import Cell
 from matrixlog.render.maps import marked_cells
 from matrixlog.render.why import cells_text, steps_text
@@ -44,10 +45,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, output: Output) -> int:
     with traced(args, output) as trace:
-        if args.of is not None:
-            _back(trace.graph, args.of, trace.graph.cell(args.of, args.at), args.steps, output)
+        name = args.source if args.of is None else args.of
+        if (shape := trace.graph.array(name).shape) and not args.at:
+            first = ",".join("0" * len(shape))
+            raise MatrixlogError(f"{name} has shape {shape}: choose a cell, as in --at {first}")
+        at = trace.graph.cell(name, args.at)
+        if args.of is None:
+            _forward(trace.graph, name, at, output)
         else:
-            _forward(trace.graph, args.source, trace.graph.cell(args.source, args.at), output)
+            _back(trace.graph, name, at, args.steps, output)
         if remarks := notes(trace.recording, output.width):
             output.print()
             output.print(remarks)

@@ -134,7 +134,7 @@ def conflict_text(dependence: Dependence, path: str) -> str:
 
 
 def formulas_text(explanation: Explanation, width: int) -> Text:
-    lines = [Text("Gather formulas, checked against every access of this run:", "bold")]
+    lines = [paragraph("Gather formulas, checked against every access of this run:", width, "bold")]
     for formula in explanation.formulas:
         if formula.text:
             lines.append(Text.assemble(f"  {formula.text}", (f"   {formula.note}".rstrip(), "dim")))

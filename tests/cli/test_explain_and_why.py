@@ -80,3 +80,4 @@ def test_why_names_what_is_wrong_with_a_cell(cli):
     status, _, err = cli("why", f"{LOOPS}:pool", "--of", "filters", "--at", "2,0")
     assert status == 2
     assert "shape (2, 2)" in err
+    assert "--at 0,0" in cli("why", f"{LOOPS}:pool", "--of", "filters")[2]
