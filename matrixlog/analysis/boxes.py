@@ -17,7 +17,7 @@ RAGGED: Box = (-1,)
 def union(a: Box, b: Box) -> Box:
     if a is RAGGED or b is RAGGED:
         return RAGGED
-    if len(a) == 2:  # Five times as quick, and a running sum does nothing else.
+    if len(a) == 2:  # Five times as quick as the general case.
         if a[0] > b[1] + 1 or b[0] > a[1] + 1:
             return RAGGED
         return a[0] if a[0] < b[0] else b[0], a[1] if a[1] > b[1] else b[1]
@@ -40,17 +40,17 @@ def boxes_behind(
     `cell` gives each node's flat cell in the source, or -1. Paths go on through `passing` nodes.
     None if the cells of some owner make no box.
     """
+    if len(shape) == 1 and (simple := _one_chain(recording, paths, passing, cell)):
+        return simple
     leaves = np.flatnonzero(cell >= 0)
-    bounds = [
-        axis.tolist() for axis in coordinates(cell[leaves].astype(np.int64), shape) for _ in "lh"
-    ]
+    axes = coordinates(cell[leaves].astype(np.int64), shape)
+    bounds = [axis.tolist() for axis in axes for _ in ("low", "high")]
     boxes: list[Box | None] = [None] * len(recording)
     for node, leaf in zip(leaves.tolist(), zip(*bounds, strict=True), strict=True):
         boxes[node] = leaf
     nodes = np.flatnonzero(passing)
-    parents = (
-        column[nodes].tolist() for column in (recording.left, recording.right, recording.control)
-    )
+    columns = (recording.left, recording.right, recording.control)
+    parents = (column[nodes].tolist() for column in columns)
     for node, left, right, control in zip(nodes.tolist(), *parents, strict=True):
         box, other = boxes[left], boxes[right]
         if other:
@@ -68,3 +68,18 @@ def boxes_behind(
     owners = sorted(found)
     table = np.array([found[owner] for owner in owners], np.int64).reshape(-1, 2 * len(shape))
     return np.array(owners, np.int64), list(table.T[::2]), list(table.T[1::2])
+
+
+def _one_chain(
+    recording: Recording, paths: Paths, passing: Mask, cell: Ints
+) -> tuple[Longs, list[Longs], list[Longs]] | None:
+    """`boxes_behind` in whole-array steps, for one running value that takes cell after cell."""
+    nodes = np.flatnonzero(passing)
+    if not len(nodes) or (np.diff(paths.owner) <= 0).any() or recording.control[nodes].any():
+        return None
+    left, taken = recording.left[nodes], cell[recording.right[nodes]].astype(np.int64)
+    is_chain = np.array_equal(left[1:], nodes[:-1]) and cell[left[0]] < 0 <= taken[0]
+    if not (is_chain and (np.diff(taken) == 1).all() and passing[paths.node].all()):
+        return None
+    highs = taken[np.searchsorted(nodes, paths.node)]
+    return paths.owner, [np.full_like(highs, taken[0])], [highs]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.model.recording import NO_ADDRESS, Loop
+from matrixlog.model.recording import NO_ADDRESS, Ints, Loop
 from matrixlog.tracer.tape import Tagged, Tape, packed
 
 BATCH = 1 << 13
@@ -23,9 +23,10 @@ class LoopLog:
         self.marked: list[int] = []
         self.spans: list[range | None] = []
         """For each execution whose marks have not been sorted yet, its range."""
-        self._starts, self._counts, self._ends = bytearray(), bytearray(), bytearray()
+        self._starts, self._ends = bytearray(), bytearray()
+        self._counts: list[tuple[int, Ints]] = []
         self._ranges: list[tuple[int, NDArray[np.int64]]] = []
-        """Numbers of executions, each with their starts and steps: one row if all have the same."""
+        """Like `_counts`, in batches: a number of executions, and one row if all have the same."""
         self._unfinished = 0
         """The sorted iterations of the execution under way."""
         self.busy = False
@@ -88,15 +89,16 @@ class LoopLog:
         counts = np.diff(closes, prepend=-1 - self._unfinished).astype(np.int32) - 2
         self._unfinished = len(marks) - 1 - int(closes[-1])
         ran = counts > 0
-        self._counts.extend(counts[ran].data)
         self._ends.extend(marks[closes[ran] - 1].data)
         spans = (
             self.spans[: len(closes)] if ran.all() else list(itertools.compress(self.spans, ran))
         )
         del self.spans[: len(closes)]
         if spans:
+            counts = counts[ran]
             distinct = spans[:1] if spans.count(spans[0]) == len(spans) else spans
             self._ranges.append((len(spans), np.array(list(map(_start_and_step, distinct)))))
+            self._counts.append((len(spans), counts if np.ptp(counts) else counts[:1].copy()))
 
     def free(self) -> "LoopLog":
         """The first log for this loop that is not busy."""
@@ -109,8 +111,8 @@ class LoopLog:
     def close(self, finished: bool, control: int) -> int:
         """End an execution, and give the branch on which it depends that it ended here.
 
-        Rewritten code ends a plain one itself.
         If `marking` has `finished`, it has made the last mark, for an iteration that did not come.
+        Rewritten code ends a plain execution itself.
         """
         if not finished:
             self.marked.append(self._tape.size)
@@ -129,19 +131,20 @@ class LoopLog:
         self._sort_marks()
         if not self._ends:
             return None
-        starts, counts, ends = (
-            np.frombuffer(x, np.int32) for x in (self._starts, self._counts, self._ends)
-        )
-        self._starts, self._counts, self._ends = bytearray(), bytearray(), bytearray()
-        first = self._ranges[0][1]
-        if all(len(rows) == 1 and (rows == first).all() for _, rows in self._ranges):
-            ranges = np.broadcast_to(first, (len(ends), 2))
-        else:
-            ranges = np.concatenate(
-                [np.broadcast_to(rows, (count, 2)) for count, rows in self._ranges]
-            )
+        starts, ends = np.frombuffer(self._starts, np.int32), np.frombuffer(self._ends, np.int32)
+        self._starts, self._ends = bytearray(), bytearray()
+        counts, ranges = _unbatched(self._counts), _unbatched(self._ranges)
         site = self._tape.sites[self.site]
         return Loop(site.source, site.line, column, variable, starts, counts, ends, ranges)
+
+
+def _unbatched(batches: list[tuple[int, NDArray[Any]]]) -> NDArray[Any]:
+    """One row for each execution. If all are the same, they take the memory of one."""
+    first = batches[0][1]
+    if all(len(rows) == 1 and (rows == first).all() for _, rows in batches):
+        batches = [(sum(count for count, _ in batches), first)]
+    parts = [np.broadcast_to(rows, (count, *rows.shape[1:])) for count, rows in batches]
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 def _start_and_step(span: range | None) -> tuple[int, int]:

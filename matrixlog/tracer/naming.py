@@ -255,7 +255,7 @@ class Namer:
     def _settle(self, places: Ints, end: _Cells, held: Ints) -> Ints:
         """Make `places` hold what the cells of `end` held, as after a swap of a list's rows."""
         tape = self._rt.tape
-        if places is end.addresses and not end.choosers.any():
+        if np.array_equal(places, end.addresses) and not end.choosers.any():
             return places
         shape = _envelope([x for x in (places, end.addresses) if x.size] or [end.addresses])
         places, now, choosers = (_padded(x, shape) for x in (places, end.addresses, end.choosers))

@@ -91,7 +91,6 @@ def _finish(rt: Runtime, name: str, namer: Namer, result: Tagged | None, *notes:
         name=name,
         device="cpu",
         **columns,
-        final=tape.holder[: tape.addresses].copy(),
         sites=tuple(tape.sites),
         sources=tuple(tape.sources),
         arrays=arrays,

@@ -225,9 +225,11 @@ class Tape:
         if self.addresses > len(self.holder):
             grown = np.zeros(max(self.addresses, 2 * len(self.holder)), np.int32)
             grown[:first] = self.holder[:first]
-            self.holder = grown
-            self.holder_cell.cell_contents = grown.data
+            self._replace_holder(grown)
         return first
+
+    def _replace_holder(self, holder: Ints) -> None:
+        self.holder, self.holder_cell.cell_contents = holder, holder.data
 
     def note(
         self, kind: Literal["gap", "negative-index"], site: int, topic: str, message: str
@@ -248,7 +250,7 @@ class Tape:
             raise OverBudget(f"it needs more than {self.budget:,} accesses")
 
     def close(self) -> tuple[dict[str, Any], tuple[Note, ...]]:
-        """The node columns by name, and the notes."""
+        """The columns of a `Recording` by name, and the notes."""
         self.budget = sys.maxsize
         self.flush()
         columns = {name: np.frombuffer(data, _ROW[name]) for name, data in self._columns.items()}
@@ -256,8 +258,10 @@ class Tape:
         columns["control"] = np.zeros(self.size, np.int32)
         for first, stretch in self._controls:
             columns["control"][first : first + len(stretch)] = stretch
+        columns["final"] = self.holder[: self.addresses]
         # A closure or generator that the function returned may still run, and write here.
         self._columns, self._controls = {name: bytearray() for name in self._columns}, []
+        self._replace_holder(np.zeros(len(self.holder), np.int32))
         self._closed = True
         return columns, tuple(self._notes.values())
 

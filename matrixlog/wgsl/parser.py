@@ -304,7 +304,7 @@ class _Parser(_Expressions):
             raise self.unexpected("an assignment")
         self.take()
         value = self.expression() if operator.kind in _ASSIGNMENTS else None
-        return s.Assign(start, self.end, target, operator.kind, operator.start, value)
+        return s.Assign(start, self.end, target, operator.kind, value)
 
     def _if(self) -> s.If:
         node, links = s.If(self.take().start, 0, [], []), self.links

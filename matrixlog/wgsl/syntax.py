@@ -133,7 +133,6 @@ class Assign(Node):
 
     target: Expression | None
     operator: str
-    operator_start: int
     value: Expression | None
 
 

@@ -105,5 +105,11 @@ def test_relations_too_large_to_list(tmp_path):
     assert formulas("return np.cumsum(a)", tmp_path, a=np.ones(20_000)) == [
         "return[i] <- a[0 .. i]"
     ]
+    running = "t = 0.0\n    for i in range(5000): t += a[i + 2]; out[i] = t"
+    large = {"a": np.ones(5002), "out": np.zeros(5000)}
+    assert formulas(running, tmp_path, **large) == ["out[i] <- a[2 .. i+2]"]
+    assert formulas(running.replace("i + 2", "i + 2 * (i > 9)"), tmp_path, **large)[0].startswith(
+        "none"
+    )
     found = formulas("return m @ big", tmp_path, m=np.ones((90, 70)), big=np.ones((70, 80)))
     assert found == ["return[y, x] <- m[y, 0 .. 69]", "return[y, x] <- big[0 .. 69, x]"]
