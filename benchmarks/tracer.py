@@ -68,6 +68,28 @@ def running_sum(a: Any, out: Any) -> None:
         out[i] = total
 
 
+def nested_lists(src: Any, dst: Any) -> None:
+    for y in range(1, len(src) - 1):
+        for x in range(1, len(src[0]) - 1):
+            dst[y][x] = src[y - 1][x] + src[y + 1][x] + src[y][x - 1] + src[y][x + 1]
+
+
+def pixel(src: Any, y: int, x: int) -> Any:
+    return src[y, x]
+
+
+def through_helper(src: Any, dst: Any) -> None:
+    for y in range(1, len(src) - 1):
+        for x in range(src.shape[1]):
+            dst[y, x] = pixel(src, y - 1, x) + pixel(src, y + 1, x)
+
+
+def small_slices(src: Any, dst: Any) -> None:
+    for y in range(1, len(src) - 1):
+        for x in range(1, src.shape[1] - 1):
+            dst[y, x] = src[y - 1 : y + 2, x - 1 : x + 2].mean()
+
+
 Loop = Callable[..., None]
 CASES: list[tuple[str, Loop, tuple[int, ...]]] = [
     ("4-point stencil, 256x256", cross_stencil, (256, 256)),
@@ -76,12 +98,16 @@ CASES: list[tuple[str, Loop, tuple[int, ...]]] = [
     ("matrix product, 48^3", product, (48, 48)),
     ("prefix sum in an array, 1e5", prefix_sum, (100_000,)),
     ("prefix sum in a variable, 1e5", running_sum, (100_000,)),
+    ("4-point stencil on nested lists, 256x256", nested_lists, (256, 256)),
+    ("a helper call for each read, 128x128", through_helper, (128, 128)),
+    ("the mean of a 3x3 slice, 48x48", small_slices, (48, 48)),
 ]
 
 
 def arguments(loop: Loop, shape: tuple[int, ...]) -> list[Any]:
     rng = np.random.default_rng(0)
-    return [rng.random(shape, np.float32) for _ in range(loop.__code__.co_argcount)]
+    arrays = [rng.random(shape, np.float32) for _ in range(loop.__code__.co_argcount)]
+    return [array.tolist() if loop is nested_lists else array for array in arrays]
 
 
 def timed(function: Callable[..., Any], *args: Any) -> tuple[float, Any]:
