@@ -1,12 +1,13 @@
 """Grouping and sorting for columns of integers."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Column = NDArray[np.integer[Any]]
 Positions = NDArray[np.intp]
+_Integer = TypeVar("_Integer", bound=np.integer[Any])
 
 
 def group_ids(*columns: Column) -> tuple[Positions, int]:
@@ -51,7 +52,7 @@ def run_starts(keys: Column) -> NDArray[np.bool_]:
     return starts
 
 
-def distinct(keys: Column) -> Column:
+def distinct(keys: NDArray[_Integer]) -> NDArray[_Integer]:
     """As `np.unique`, whose hashing is 10 times as slow on a million different keys."""
     keys = np.sort(keys)
     return np.asarray(keys[run_starts(keys)])

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from matrixlog.analysis.graph import distinct
+from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.history import NOWHERE
 from matrixlog.analysis.iterations import CONTROL, LEFT, RIGHT, Edges
 from matrixlog.analysis.site_graph import SiteGraph
@@ -166,9 +166,7 @@ class Cycle:
         return max(self._places_of(site) for site in self.sites)
 
     def _places_of(self, site: int) -> int:
-        at = self.loop.site == site
-        places = self.history.place[self.loop.nodes[at]]
-        return len(distinct(self.loop.begin[at].astype(np.int64) << 32 | places.view(np.uint32)))
+        return len(distinct(self.loop.place_keys(self.loop.site == site)))
 
     def _is_counter(self, steps: dict[int, str]) -> bool:
         """Whether the sum is one variable that grows alike in all iterations, whatever the data."""

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from matrixlog.analysis.graph import distinct
+from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.walk import Longs
 
 _SAMPLE = 400

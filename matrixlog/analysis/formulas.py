@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from matrixlog.analysis.boxes import boxes_behind
+from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.fitting import Domain, Relation, axis_names, coordinates, fit_boxes
-from matrixlog.analysis.graph import Graph, distinct
+from matrixlog.analysis.graph import Graph
 from matrixlog.analysis.passes import downstream
 from matrixlog.analysis.walk import Longs, Paths, TooManyPairs
 from matrixlog.model.recording import NOT_WRITES, Ints

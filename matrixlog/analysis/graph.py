@@ -3,11 +3,11 @@
 import operator
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.passes import downstream, skip
 from matrixlog.analysis.walk import KINDS, Longs, Paths, TooManyPairs, Walker, check_kinds
 from matrixlog.model.errors import MatrixlogError
@@ -23,8 +23,6 @@ from matrixlog.model.recording import (
 )
 
 __all__ = ["KINDS", "Graph", "TooManyPairs"]
-
-_Integer = TypeVar("_Integer", bound=np.integer)
 
 MAX_STEPS = 50_000_000
 """How much of the graph `Graph.pairs` walks before it refuses."""
@@ -222,12 +220,6 @@ class Graph:
     @cached_property
     def _is_input(self) -> Mask:
         return self.recording.nodes_with(["input"])
-
-
-def distinct(keys: NDArray[_Integer]) -> NDArray[_Integer]:
-    """The sorted distinct keys. Sorting is several times quicker than `np.unique`'s hashing."""
-    keys = np.sort(keys)
-    return keys[np.concatenate(([True], keys[1:] != keys[:-1]))] if len(keys) else keys
 
 
 def _unravel(flat: Sequence[int], shape: tuple[int, ...]) -> list[Cell]:

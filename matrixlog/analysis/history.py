@@ -6,7 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from matrixlog.analysis.graph import Graph
-from matrixlog.model.recording import INDEXED_OPS, LENGTH, NOT_WRITES, Cell, Ints, Mask, Site
+from matrixlog.model.recording import (
+    INDEXED_OPS,
+    KERNEL_WRITES,
+    LENGTH,
+    NOT_WRITES,
+    Cell,
+    Ints,
+    Mask,
+    Site,
+)
 
 NEVER = np.iinfo(np.int32).max
 NOWHERE = -1
@@ -88,7 +97,7 @@ class History:
             return site.text.partition(site.variable)[0] + site.variable, None
         if address >= 0 and site.op == "store":
             return _container(site), None
-        if site.op in ("write", "atomic"):  # A kernel's store, in the trace of its host code.
+        if site.op in KERNEL_WRITES:  # In the trace of its host code, it has no address.
             return site.text, None
         return site.variable or f"`{site.text}`", None
 

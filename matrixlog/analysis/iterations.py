@@ -109,6 +109,12 @@ class Iterations(Schedule):
             return nodes - np.int32(self.part.start)
         return np.searchsorted(self.nodes, nodes).astype(np.int32)
 
+    def place_keys(self, mask: Mask) -> NDArray[np.int64]:
+        """For the nodes that `mask` picks, keys that are equal for one place in one execution."""
+        places = self.history.place[self.nodes[mask]]
+        keys: NDArray[np.int64] = self.begin[mask].astype(np.int64) << 32 | places.view(np.uint32)
+        return keys
+
     def edges(self, masks: list[Mask]) -> Edges:
         """The edges that `masks` pick, one mask a slot."""
         picked = [np.flatnonzero(mask) for mask in masks]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from matrixlog.analysis.graph import distinct
+from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.iterations import Edges, Iterations
 from matrixlog.model.recording import Ints, Recording
 

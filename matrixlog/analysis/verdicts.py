@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.cycles import Cycle, Recurrence
-from matrixlog.analysis.graph import distinct
 from matrixlog.analysis.history import NOWHERE, History
 from matrixlog.analysis.iterations import CONTROL, LEFT, RIGHT, Edges, Iterations, Schedule
 from matrixlog.analysis.site_graph import SiteGraph
-from matrixlog.model.recording import LENGTH, Cell, Ints, Loop, Mask
+from matrixlog.model.recording import LENGTH, Cell, Ints, Loop
 
 Verdict = Literal[
     "parallel", "double-buffer", "reduction", "scatter", "scan", "sequential", "unknown"
@@ -242,7 +242,7 @@ class LoopJudge:
         if not again.any() or not (again := again & (following >= loop.stop)).any():
             return
         lasting = writes & (following >= loop.end) & (history.last_use[loop.part] >= loop.end)
-        again[again] = np.isin(self._keys(again), self._keys(lasting))
+        again[again] = np.isin(loop.place_keys(again), loop.place_keys(lasting))
         for first, second in self._by_site(loop.nodes[again], following[again]):
             site = int(self.recording.site[first[0]])
             pair = ("writes", first), ("writes", second)
@@ -256,10 +256,6 @@ class LoopJudge:
                 ] >= 0
                 reason = "keeps the last value written, which is used afterwards"
                 yield self._conflict("reduction", *pair, reason, _LAST + _SCRATCH * bool(is_read))
-
-    def _keys(self, mask: Mask) -> Any:
-        places = self.history.place[self.loop.nodes[mask]]
-        return self.loop.begin[mask].astype(np.int64) << 32 | places.view(np.uint32)
 
     def _wavefront(self) -> str:
         """Advice, if an inner loop shows that slanted lines of iterations are independent."""

@@ -10,7 +10,7 @@ from matrixlog.analysis.graph import Graph
 from matrixlog.analysis.history import History
 from matrixlog.analysis.iterations import Schedule
 from matrixlog.analysis.walk import KINDS
-from matrixlog.model.recording import INDEXED_OPS, Cell, Number
+from matrixlog.model.recording import INDEXED_OPS, KERNEL_WRITES, Cell, Number
 
 MAX_STEPS = 60
 _GIVEN = {
@@ -112,7 +112,7 @@ class _Walk:
         site, address = self.recording.site_of(node), int(self.recording.address[node])
         if site.op == "merge":
             return False  # What it holds and what could have changed that are shown in its place.
-        if site.variable or site.op in (*_GIVEN, "write", "atomic"):  # The last two are a kernel's.
+        if site.variable or site.op in (*_GIVEN, *KERNEL_WRITES):
             return True
         if site.op == "store":
             return not site.text.startswith("{")  # An entry of a dict display has no name yet.

@@ -133,9 +133,5 @@ def _put(owner: Any, path: list[Any], value: Any) -> None:
         owner[path[0]] = type(owner[path[0]])(value)
 
 
-def cell_name(name: str, cell: Cell) -> str:
-    return f"{name}[{', '.join(map(str, cell))}]" if cell else name
-
-
 def cell_at(shape: tuple[int, ...], flat: int | np.integer) -> Cell:
     return tuple(map(int, np.unravel_index(flat, shape))) if shape else ()

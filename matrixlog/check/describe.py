@@ -9,7 +9,7 @@ import numpy as np
 from matrixlog.analysis.causes import name_cause
 from matrixlog.analysis.graph import Graph, TooManyPairs
 from matrixlog.analysis.walk import Longs
-from matrixlog.check.cells import cell_at, cell_name, whole_parts
+from matrixlog.check.cells import cell_at, whole_parts
 from matrixlog.check.compare import Compared, apart
 from matrixlog.check.counterexamples import Counterexample
 from matrixlog.check.logged import Logged
@@ -19,7 +19,7 @@ from matrixlog.check.trials import Trial
 from matrixlog.model.evidence import Changes, Evidence, Reads
 from matrixlog.model.findings import Kind, Severity
 from matrixlog.model.recording import Mask, Number
-from matrixlog.render.words import count
+from matrixlog.render.words import cell_name, count
 
 _MOST_STEPS = 1_000_000
 _LISTED = 4

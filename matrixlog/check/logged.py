@@ -16,13 +16,13 @@ from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.cells import find, root_of
 from matrixlog.check.launch import gpu_function
 from matrixlog.check.reference import Reference
-from matrixlog.check.splice import KERNEL_WRITES, Splicer
+from matrixlog.check.splice import Splicer
 from matrixlog.gpu import DeviceArray
 from matrixlog.gpu.capture import capture
 from matrixlog.gpu.findings import merged
 from matrixlog.model.errors import MatrixlogError, TraceError
 from matrixlog.model.evidence import Evidence
-from matrixlog.model.recording import Array, Mask, Recording, Source
+from matrixlog.model.recording import KERNEL_WRITES, Array, Mask, Recording, Source
 from matrixlog.tracer import record
 
 _MOST_STEPS = 200_000

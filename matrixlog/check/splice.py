@@ -17,7 +17,6 @@ from matrixlog.tracer.runtime import Runtime
 from matrixlog.tracer.shadows import part_values
 from matrixlog.tracer.tape import NUMBERS, Tagged
 
-KERNEL_WRITES = ("write", "atomic")
 _WORD = 4
 
 

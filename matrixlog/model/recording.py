@@ -47,6 +47,8 @@ LENGTH = "len()"
 """The `Site.variable` of a change to a list's or dict's length."""
 INDEXED_OPS = ("load", "store", "merge")
 """The operations whose `right` parent is an index rather than data."""
+KERNEL_WRITES = ("write", "atomic")
+"""The operations by which a kernel stores to memory."""
 NOT_WRITES = ("input", "outside", "parameter", "empty", "merge")
 """The operations that give a cell a node without writing to it."""
 

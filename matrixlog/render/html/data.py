@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from matrixlog.analysis.graph import Graph
 from matrixlog.model.errors import MatrixlogError
-from matrixlog.model.recording import NO_ADDRESS, NOT_WRITES, Ints, Source
+from matrixlog.model.recording import KERNEL_WRITES, NO_ADDRESS, NOT_WRITES, Ints, Source
 
 MAX_NODES = 20_000_000
 
@@ -69,7 +69,7 @@ def graph_data(graph: Graph, arrays: Sequence[str], sources: Sequence[Source]) -
                 "line": site.line,
                 "isInput": site.op == "input",
                 "isMove": site.op in ("copy", "cast", "store", "join"),
-                "isKernelStore": site.op in ("write", "atomic"),
+                "isKernelStore": site.op in KERNEL_WRITES,
                 "isMerge": site.op == "merge",
                 "isWrite": site.op not in NOT_WRITES,
             }
