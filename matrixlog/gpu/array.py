@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.driver import device
-from matrixlog.gpu.memory import Memory, host_bytes
+from matrixlog.gpu.memory import Memory
 from matrixlog.gpu.observer import observers
+from matrixlog.gpu.transfers import host_bytes
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.wgsl import fit
 from matrixlog.wgsl.packing import as_bytes

@@ -11,9 +11,10 @@ from wgpu.backends.wgpu_native._api import ffi, libf
 
 from matrixlog.gpu import adapter
 from matrixlog.gpu.commands import Commands, Range
-from matrixlog.gpu.memory import Memory, Meter, Pool, Transfers
+from matrixlog.gpu.memory import Memory, Meter, Pool
 from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
 from matrixlog.gpu.timer import Timer
+from matrixlog.gpu.transfers import Transfers
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import LimitError, LoopCutError
 from matrixlog.wgsl.entry import EntryPoint

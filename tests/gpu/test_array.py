@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
-from matrixlog.gpu import memory
+from matrixlog.gpu import transfers
 from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError
 
 
@@ -18,8 +18,8 @@ def test_round_trip(given, held):
 
 
 def test_transfers_in_several_chunks(monkeypatch):
-    monkeypatch.setattr(memory, "_CHUNK", 1 << 16)
-    monkeypatch.setattr(memory, "_SLICE", 1 << 12)
+    monkeypatch.setattr(transfers, "_CHUNK", 1 << 16)
+    monkeypatch.setattr(transfers, "_SLICE", 1 << 12)
     host = np.random.default_rng(0).random(100_003, np.float32)
     wide = np.zeros(100_003)
     assert ml.DeviceArray(host).numpy(wide) is wide
@@ -81,7 +81,7 @@ def test_the_meter_counts_what_is_alive_at_once():
 
 
 def test_host_memory_is_reused_only_once_every_view_is_gone(monkeypatch):
-    monkeypatch.setattr(memory, "_CHUNK", 1 << 16)
+    monkeypatch.setattr(transfers, "_CHUNK", 1 << 16)
     view = ml.DeviceArray(np.ones((200, 200))).numpy()[5].view("f4")
     address = view.ctypes.data - 5 * 800
     other = ml.DeviceArray.zeros((200, 200)).numpy()

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+import matrixlog as ml
+from matrixlog.gpu import staging
+
+COUNT = """
+@group(0) @binding(0) var<storage, read_write> words: array<u32>;
+@compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {
+    for (var turn = 0u; turn < 2000u; turn++) { words[id.x] += turn % 2u; }
+}"""
+
+
+def wait_by_polling_for(seconds, monkeypatch):
+    monkeypatch.setattr(staging, "_poll_seconds", lambda raw: seconds)
+    monkeypatch.setattr(ml.device().transfers, "_staging", {})
+
+
+@pytest.mark.parametrize("seconds", [0.0, 1e-4, 60.0])
+def test_every_way_of_waiting_sees_the_finished_work(monkeypatch, seconds):
+    wait_by_polling_for(seconds, monkeypatch)
+    start = np.arange(64 * 400, dtype=np.uint32)
+    words = ml.DeviceArray(start)
+    for turn in range(1, 6):
+        ml.Kernel(COUNT)(words=words, workgroups=400)
+        assert np.array_equal(words.numpy(), start + 1000 * turn)
+    assert not staging._waiting
+
+
+def test_ctrl_c_inside_the_callback_reaches_the_caller(monkeypatch, capfd):
+    class Interrupted(dict):
+        def get(self, ticket):
+            raise KeyboardInterrupt
+
+    wait_by_polling_for(60.0, monkeypatch)
+    words = ml.DeviceArray([1, 2, 3])
+    words.numpy()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(staging, "_waiting", Interrupted())
+        words.numpy()
+    assert words.numpy().tolist() == [1, 2, 3]
+    assert capfd.readouterr().err == ""
+
+
+def test_an_abandoned_wait_does_not_answer_the_next(monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    words = ml.DeviceArray.zeros(64 * 400, np.uint32)
+    words.numpy()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(ml.device().raw, "_poll", interrupt)
+        ml.Kernel(COUNT)(words=words, workgroups=400)
+        words.numpy()
+    ml.Kernel(COUNT)(words=words, workgroups=400)
+    assert (words.numpy() == 2000).all()
