@@ -23,6 +23,7 @@ from matrixlog.gpu.findings import merged
 from matrixlog.model.errors import MatrixlogError, TraceError
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.recording import KERNEL_WRITES, Array, Mask, Recording, Source
+from matrixlog.render.report import finding_place
 from matrixlog.tracer import record
 
 _MOST_STEPS = 200_000
@@ -39,6 +40,16 @@ class Logged:
         self.graph: Graph | None = None
         self.untraced = ""
         """Why the host code was not traced."""
+        try:
+            self._run(given, reference, max_accesses)
+        except Exception as error:
+            # Host code that trips over a kernel's result is the symptom, and this the cause.
+            for found in self.findings if hasattr(self, "capture") else ():
+                heading = f"{found.severity}: {found.kind}{finding_place(found)}"
+                error.add_note(f"An earlier dispatch had the {heading}\n  {found.message}")
+            raise
+
+    def _run(self, given: Arguments, reference: Reference, max_accesses: int | None) -> None:
         arguments, splicer = given.copy(), Splicer()
         function = gpu_function(arguments, reference)
         try:

@@ -88,7 +88,7 @@ class Output:
 
     def failure(self, error: BaseException) -> None:
         """Says why a command could not run: with a traceback only where the user's code raised."""
-        message = str(error)
+        message = "\n".join([str(error), *getattr(error, "__notes__", ())])
         if isinstance(error, UserCodeError) and error.__cause__ is not None:
             self._stderr.out(_users_traceback(error.__cause__), end="")
         elif not isinstance(error, MatrixlogError):

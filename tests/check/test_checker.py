@@ -97,6 +97,22 @@ def test_returning_an_argument_makes_no_second_output(launch):
     assert [each.array for each in report.findings] == ["out"] and report.cells == 9
 
 
+@pytest.mark.parametrize("raised", [ValueError, ml.MatrixlogError])
+def test_an_exception_names_the_fault_of_an_earlier_dispatch(kernel, raised):
+    def gpu(a, out, body):
+        kernel("a:f out:f!", body, size="4")(a=a, out=out, workgroups=1)
+        raise raised("implausible total")
+
+    def notes(body):
+        with pytest.raises(raised, match="implausible total") as caught:
+            ml.check(double, lambda a, out: gpu(a, out, body), np.ones(4, F), np.zeros(4, F))
+        return getattr(caught.value, "__notes__", [])
+
+    [note] = notes("out[0] += a[i];")
+    assert note.startswith("An earlier dispatch had the error: race in out at <wgsl>:7\n")
+    assert notes("out[i] = a[i];") == []
+
+
 def test_what_cannot_be_checked_is_refused(launch):
     with pytest.raises(ml.MatrixlogError, match="nothing to compare"):
         ml.check(lambda a: double(a, np.ones(3)), lambda a: None, np.ones(3))
