@@ -59,7 +59,7 @@ def _step_inputs(rng: np.random.Generator, size: int, names: tuple[str, ...]) ->
 
 
 def _scattered_inputs(rng: np.random.Generator, size: int) -> Inputs:
-    """Two clusters so far apart that the sort key takes several words."""
+    """Two clusters so far apart that the radix sort is used, with keys of several words."""
     given = reference.inputs_partition(rng, size)
     given["coords"][::2] += (0, 1 << 20, 0, 1 << 14)
     return given
@@ -135,12 +135,12 @@ FAULTS = [
         size=16,
     ),
     Fault(
-        "no barrier in the bounding box",
+        "a window is left in the order of arrival",
         _PARTITION,
         "window_attention/partition.wgsl",
-        "workgroupBarrier();",
-        "",
-        kinds=("race",),
+        "out[start + lower] =",
+        "out[position] =",
+        kinds=("value",),
         size=129,
     ),
 ]

@@ -25,6 +25,9 @@ struct Cell {
 @group(0) @binding(6) var<storage, read_write> out: array<u32>;
 @group(0) @binding(7) var<storage, read_write> duplicates: atomic<u32>;
 @group(0) @binding(8) var<storage, read_write> slots: array<vec4u>;
+@group(0) @binding(9) var<storage, read_write> sizes: array<atomic<u32>>; // By key.
+@group(0) @binding(10) var<storage, read> starts: array<u32>; // Their exclusive scan.
+@group(0) @binding(11) var<storage, read> arrivals: array<u32>;
 
 var<workgroup> lows: array<vec4i, LANES>;
 var<workgroup> highs: array<vec4i, LANES>;
@@ -63,11 +66,33 @@ fn bound(launch: Launch) {
     }
 }
 
+fn key_of(token: u32) -> u32 {
+    return dot(cell_of(token).window, weights);
+}
+
+// A counting sort. Tokens arrive at their window in any order, which `fill_slots` puts right.
+@compute @workgroup_size(LANES)
+fn count_tokens(launch: Launch) {
+    let token = invocation(launch);
+    if token < arrayLength(&out) {
+        out[token] = atomicAdd(&sizes[key_of(token)], 1u);
+    }
+}
+
+@compute @workgroup_size(LANES)
+fn place_tokens(launch: Launch) {
+    let token = invocation(launch);
+    if token < arrayLength(&out) {
+        out[starts[key_of(token)] + arrivals[token]] = token;
+    }
+}
+
+// The keys for a radix sort, where the bounding box has too many windows to count in.
 @compute @workgroup_size(LANES)
 fn first_keys(launch: Launch) {
     let token = invocation(launch);
     if token < arrayLength(&out) {
-        out[token] = dot(cell_of(token).window, weights);
+        out[token] = key_of(token);
     }
 }
 
@@ -76,7 +101,7 @@ fn first_keys(launch: Launch) {
 fn later_keys(launch: Launch) {
     let position = invocation(launch);
     if position < arrayLength(&out) {
-        out[position] = dot(cell_of(sorted[position]).window, weights);
+        out[position] = key_of(sorted[position]);
     }
 }
 

@@ -24,6 +24,7 @@ PerAxis = int | Sequence[int]
 _MAX_WIDTH = 64
 _LANES = 128  # As in partition.wgsl.
 _WORD = 1 << 32
+_ALWAYS_COUNTED = 1 << 18  # Windows in the bounding box: a counter for each costs microseconds.
 
 
 def per_axis(name: str, value: PerAxis) -> tuple[int, int, int]:
@@ -65,11 +66,9 @@ class Windows:
             return
         grid, windows_across = _layout(cells, (1, *self.window), (0, *self.shift))
         marks, duplicates = empty(count), empty(1)
-        both = {
-            "grid": grid,
-            "sorted": _sorted(cells, grid, windows_across),
-            "duplicates": duplicates,
-        }
+        few = math.prod(windows_across) <= max(4 * count, _ALWAYS_COUNTED)
+        tokens = (_counted if few else _sorted)(cells, grid, windows_across)
+        both = {"grid": grid, "sorted": tokens, "duplicates": duplicates}
         for_each(count, "partition", "mark_windows", coords=cells, out=marks, **both)
         for_each(
             count, "partition", "fill_slots", marks=marks, out=self.order, slots=self._slots, **both
@@ -134,6 +133,22 @@ def _layout(
     phase = [(least[axis] - shifts[axis]) % widths[axis] for axis in range(4)]
     across = [(greatest[axis] - least[axis] + phase[axis]) // widths[axis] + 1 for axis in range(4)]
     return {"least": tuple(least), "phase": tuple(phase), "width": widths}, across
+
+
+def _counted(coords: DeviceArray, grid: Grid, windows_across: list[int]) -> DeviceArray:
+    """The tokens by window, with a counter for every window of their bounding box.
+
+    That takes three dispatches, where the radix sort takes three for each byte of its keys.
+    """
+    count, [(weights, windows)] = len(coords), _key_words(windows_across)
+    sizes, arrivals, tokens = DeviceArray.zeros(windows, np.uint32), empty(count), empty(count)
+    both = {"coords": coords, "grid": grid, "weights": tuple(weights)}
+    for_each(count, "partition", "count_tokens", sizes=sizes, out=arrivals, **both)
+    starts = scan(sizes)
+    for_each(
+        count, "partition", "place_tokens", starts=starts, arrivals=arrivals, out=tokens, **both
+    )
+    return tokens
 
 
 def _sorted(coords: DeviceArray, grid: Grid, windows_across: list[int]) -> DeviceArray:

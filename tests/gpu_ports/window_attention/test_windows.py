@@ -35,8 +35,15 @@ def test_coordinates_and_batches_may_span_all_of_int32(rng, window, shift):
     assert_partition(coords, window, shift)
 
 
-def test_more_tokens_than_sixteen_bits_count(rng):
-    assert_partition(surface_voxels(rng, 140_000), 7, 3)
+@pytest.mark.parametrize("outlier", [200, 5_000, 10**8])
+def test_more_tokens_than_sixteen_bits_count(rng, outlier):
+    """The outlier decides between the counting sort, one radix sort and several."""
+    assert_partition(np.vstack([surface_voxels(rng, 140_000), [9, *[outlier] * 3]]), 7, 3)
+
+
+@pytest.mark.parametrize("last", [2**18 - 1, 2**18])
+def test_at_the_most_windows_that_are_counted(last):
+    assert_partition(np.array([[0, 0, 0, last], [0, 0, 0, 0], [0, 0, 0, last - 1]]), 1, 0)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint32, np.int64, ">i4"])
@@ -44,9 +51,10 @@ def test_takes_any_integers(cloud, dtype):
     assert_partition(np.asfortranarray((cloud(50) + 6).astype(dtype)), 3, 1)
 
 
+@pytest.mark.parametrize("spread", [1, 1000])
 @pytest.mark.parametrize(("first", "second"), [(0, 1), (3, 299)])
-def test_names_a_duplicate_voxel(cloud, first, second):
-    coords = cloud(300)
+def test_names_a_duplicate_voxel(cloud, first, second, spread):
+    coords = cloud(300) * spread
     coords[[first, second]] = 0, -40, 2, 5
     with pytest.raises(ml.MatrixlogError, match=rf"\(0, -40, 2, 5\).* rows {first} and {second}"):
         Windows(coords)
