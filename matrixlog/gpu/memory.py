@@ -1,7 +1,7 @@
 """A pool of buffers on the device."""
 
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -49,7 +49,8 @@ class Pool:
         self._spare_bytes = spare_bytes
         self._largest: int = commands.raw.limits["max-buffer-size"]
         self._dropped: deque[Any] = deque()
-        self._spare: list[Any] = []
+        self._spare: dict[Any, None] = {}  # In the order in which they were dropped.
+        self._spare_by_size: defaultdict[int, set[Any]] = defaultdict(set)
         self._live_bytes = 0
         self._meters: dict[Meter, int] = {}
         # The collector would release a buffer that only a dying cycle still refers to.
@@ -76,15 +77,20 @@ class Pool:
 
     def _collect(self) -> None:
         while self._dropped:
-            self._spare.append(self._dropped.popleft())
-            self._live_bytes -= self._spare[-1].size
+            buffer = self._dropped.popleft()
+            self._spare[buffer] = None
+            self._spare_by_size[buffer.size].add(buffer)
+            self._live_bytes -= buffer.size
+
+    def _withdraw(self, buffer: Any) -> Any:
+        self._spare_by_size[buffer.size].remove(buffer)
+        del self._spare[buffer]
+        return buffer
 
     def _take(self, size: int) -> Any:
-        if fitting := [buffer for buffer in self._spare if buffer.size == size]:
+        if fitting := self._spare_by_size.get(size):
             # Taking the oldest gives repeated work the same buffers, and so cached bind groups.
-            buffer = min(fitting, key=self._owned.__getitem__)
-            self._spare.remove(buffer)
-            return buffer
+            return self._withdraw(min(fitting, key=self._owned.__getitem__))
         self.trim(self._spare_bytes)
         buffer = self.create(size, _USAGE)
         self._owned[buffer] = next(self._numbers)
@@ -106,7 +112,7 @@ class Pool:
         total = sum(buffer.size for buffer in self._spare)
         while total > keep_bytes or len(self._spare) > 512:
             self._commands.submit()  # Submitting a destroyed buffer aborts the process.
-            buffer = self._spare.pop(0)
+            buffer = self._withdraw(next(iter(self._spare)))
             total -= buffer.size
             del self._owned[buffer]
             buffer.destroy()
