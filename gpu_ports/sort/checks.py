@@ -16,7 +16,7 @@ _PAIRS = Case(
     "pairs", reference.sort_pairs, pairs, (65,), generate=("--seeds", "1", "--sizes", "1,33")
 )
 # More than a tile. Two passes take every path that four do.
-_TILES = (300 if is_software() else 9300,)
+_TILES = (300 if is_software() else 12_400,)
 _low_bits = partial(reference.sort_pairs, bits=11)
 _PLAIN = Case(
     "pairs by 11 bits, no subgroups",

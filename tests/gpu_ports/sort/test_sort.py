@@ -18,7 +18,7 @@ def stable(keys):
 @both_rankings
 @pytest.mark.parametrize("dtype", words.TYPES)
 def test_pairs_at_any_length_keep_their_bits(dtype, subgroups, random_bits):
-    for size in (0, 1, 2, 33, 255, 256, 257, 3072, 6144, 6145, 10_001):
+    for size in (0, 1, 2, 33, 255, 256, 257, 3072, 6144, 6145, 12_288, 12_289, 30_001):
         keys = random_bits(size // 2 + 1, dtype)[random_bits(size) % (size // 2 + 1)]
         payload = random_bits(size, np.float32)
         results = sort_pairs(keys, payload, subgroups=subgroups)
