@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 
 import matrixlog as ml
+from gpu_ports.common.selection import unknown
 
 CLEAN, FOUND_ERRORS, COULD_NOT_RUN = 0, 1, 2
 
@@ -22,6 +23,12 @@ COMMANDS = {
     "train": ("gpu_ports.forest.train_command", "fit a pixel classifier to painted labels"),
     "classify": ("gpu_ports.forest.classify_command", "classify every pixel of an image"),
 }
+_EPILOG = """example:
+  gpu-ports verify scan
+  gpu-ports decimate scene.ply half.ply --keep 50%
+
+`gpu-ports COMMAND --help` describes a command.
+Exit status: 0 clean, 1 errors found, 2 could not run."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
     try:
         try:
+            if words and not words[0].startswith("-") and words[0] not in COMMANDS:
+                raise unknown("command", words[0], COMMANDS)
             args = _parser(words[:1]).parse_args(words)
             status: int = args.run(args)
         except SystemExit as stop:
@@ -52,7 +61,8 @@ def _parser(chosen: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="gpu-ports",
         description="Fast wgpu ports, each checked against the trace of its own plain loop.",
-        epilog="Exit status: 0 clean, 1 errors found, 2 could not run.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -11,6 +11,7 @@ from rich.table import Table
 from gpu_ports.bench.measure import Result
 from gpu_ports.bench.plan import Benchmark
 from gpu_ports.common.errors import require
+from gpu_ports.common.terminal import print_table
 
 _TIMES = {"device": "device", "host": "host to host"}
 
@@ -50,7 +51,7 @@ class Report:
     def show(self, console: Console) -> None:
         console.print(f"\n{self.benchmark.name}: {self.benchmark.description}", style="bold")
         if self.results:
-            console.print(self._table())
+            print_table(console, self._table())
         for name, reason in self.absent.items():
             console.print(f"{name}: not timed, {reason}")
 

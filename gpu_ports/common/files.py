@@ -1,6 +1,7 @@
 """Output files that appear whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,4 +26,6 @@ def drafting(path: str | os.PathLike[str]) -> Iterator[Path]:
     with folder:
         draft = Path(folder.name, Path(path).name)
         yield draft
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)

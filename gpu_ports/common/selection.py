@@ -1,7 +1,8 @@
-"""Choosing among the ports on the command line."""
+"""Choosing by a typed name: a command, a port, a benchmark."""
 
 import importlib
 from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from types import ModuleType
 
 from gpu_ports.common.errors import InputError
@@ -19,4 +20,10 @@ def spelled(name: str) -> str:
 def refuse_unknown(what: str, names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if spelled(name) not in map(spelled, known):
-            raise InputError(f"no {what} named {name!r}. Choose from: {', '.join(known)}")
+            raise unknown(what, name, known)
+
+
+def unknown(what: str, name: object, known: Collection[str]) -> InputError:
+    matches = get_close_matches(str(name).lower(), list(known), n=1)
+    question = f"; did you mean {matches[0]!r}?" if matches else "."
+    return InputError(f"no {what} named {name!r}{question} Choose from: {', '.join(known)}")

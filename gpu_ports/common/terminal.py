@@ -1,11 +1,16 @@
 """Consoles and progress for the commands."""
 
+import io
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+_PIPE_WIDTH = 200
 
 
 class _Terminal(Console):
@@ -15,10 +20,36 @@ class _Terminal(Console):
 
 def console(stderr: bool = False) -> Console:
     """A console that never reads text as markup, nor folds a table in a pipe."""
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
     return _Terminal(
-        stderr=stderr, width=200 if piped else None, markup=False, emoji=False, highlight=False
+        stderr=stderr,
+        width=None if stream.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        markup=False,
+        emoji=False,
+        highlight=False,
     )
+
+
+def print_table(terminal: Console, table: Table) -> None:
+    """Prints a table of strings, or a paragraph for each row where words would be cut short."""
+    columns = [[str(column.header), *map(str, column.cells)] for column in table.columns]
+    least = [max(map(len, " ".join(cells).split())) for cells in columns]
+    wanted = [max(map(len, cells)) - width for cells, width in zip(columns, least, strict=True)]
+    if (spare := terminal.width - sum(least) - 3 * len(columns)) >= 0:
+        # Left to itself, rich narrows the columns evenly, and so cuts the longer words.
+        share = min(1, spare / max(1, sum(wanted)))
+        for column, width, more in zip(table.columns, least, wanted, strict=True):
+            column.width = width + int(share * more)
+        terminal.print(table)
+        return
+    headers, *rows = zip(*columns, strict=True)
+    for cells, row in zip(rows, table.rows, strict=True):
+        pairs = zip(headers, cells, strict=True)
+        terminal.print("; ".join(f"{h}: {cell}" for h, cell in pairs if cell), style=row.style)
+        terminal.print()
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpu_ports.common.errors import InputError
+from gpu_ports.common.selection import unknown
 from gpu_ports.forest import filters, tiles
 from gpu_ports.forest.filters import KINDS, Gaussian, Response
 from gpu_ports.forest.samples import Output, interleave
@@ -30,7 +31,7 @@ def _listed(value: Any) -> list[Any]:
 
 def _scales(kind: str, scales: object) -> tuple[float, ...]:
     if kind not in KINDS:
-        raise InputError(f"there is no feature {kind!r}. Choose from: {', '.join(KINDS)}")
+        raise unknown("feature", kind, KINDS)
     if scales is None:
         return SCALES if kind == "smoothing" else SCALES[1:]
     if not (checked := tuple(_number("a scale", each, _SCALE_RANGE) for each in _listed(scales))):

@@ -18,7 +18,7 @@ import matrixlog as ml
 from gpu_ports import PORTS
 from gpu_ports.cli import CLEAN, FOUND_ERRORS
 from gpu_ports.common.selection import module_of, refuse_unknown, spelled
-from gpu_ports.common.terminal import console, progress
+from gpu_ports.common.terminal import console, print_table, progress
 from gpu_ports.verify.cases import Size
 from gpu_ports.verify.runner import Outcome, run_case, run_fault
 
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
             show(f"{port}: {item.name}", len(rows) / len(work))
             rows.append((port, runner(item, args.seed)))
 
-    terminal.print(_table(rows))
+    print_table(terminal, _table(rows))
     failures = [(port, outcome) for port, outcome in rows if not outcome.ok]
     for port, outcome in failures:
         terminal.print(f"\n{port}: {outcome.name}", style="bold")

@@ -15,7 +15,7 @@ def test_help_lists_the_commands_and_loads_nothing_heavy():
         [sys.executable, "-X", "importtime", *PROGRAM[1:], "--help"], capture_output=True, text=True
     )
     assert done.returncode == 0
-    assert all(name in done.stdout for name in COMMANDS)
+    assert all(name in done.stdout for name in COMMANDS) and "example:" in done.stdout
     assert not any(name in done.stderr for name in ("numpy", "wgpu", "rich"))
 
 
@@ -30,8 +30,8 @@ def test_each_command_has_help_with_an_example(gpu_ports, name):
     ("args", "message"),
     [
         ("", "required: COMMAND"),
-        ("verfy", "invalid choice"),
-        ("verify scna", "no port named 'scna'. Choose from: scan, "),
+        ("verfy", "no command named 'verfy'; did you mean 'verify'?"),
+        ("verify scna", "no port named 'scna'; did you mean 'scan'? Choose from: scan, "),
         ("verify --seed -1", "not a whole number"),
         ("bench scna", "no port or benchmark named 'scna'"),
         ("bench scan --only cube", "no contender named 'cube'"),
@@ -53,6 +53,15 @@ def test_ctrl_c_leaves_no_traceback(gpu_ports, monkeypatch):
     monkeypatch.setattr(command, "run_case", interrupt)
     status, _, err = gpu_ports("verify", "scan")
     assert (status, err.strip()) == (130, "gpu-ports: interrupted")
+
+
+@pytest.mark.parametrize("width", [30, 66, 72, 80])
+def test_a_narrow_terminal_without_colour_keeps_every_word(gpu_ports, monkeypatch, width):
+    for name, value in {"COLUMNS": str(width), "FORCE_COLOR": "1", "NO_COLOR": "1"}.items():
+        monkeypatch.setenv(name, value)
+    status, out, _ = gpu_ports("bench", "sort", "--sizes", "12345", "--only", "NumPy")
+    assert status == 0 and "\x1b" not in out and "\N{HORIZONTAL ELLIPSIS}" not in out
+    assert max(map(len, out.splitlines())) <= width and "12,345" in out and "right" in out
 
 
 def test_a_closed_pipe_is_silent():

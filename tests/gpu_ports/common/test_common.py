@@ -74,3 +74,11 @@ def test_a_bad_path_is_refused_before_the_work(tmp_path, name):
 def test_a_missing_extra_is_named():
     with pytest.raises(ImportError, match=r"matrixlog\[bench\]"):
         require("no_such_module", "bench")
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    path = tmp_path / "private.ply"
+    path.touch(0o600)
+    with drafting(path) as draft:
+        draft.write_text("new")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)

@@ -144,7 +144,7 @@ def test_another_depth_gets_a_plain_warning(run, scene):
         ("train image.png small.png -o old.png", "small.png has 75 x 9 pixels"),
         ("train image.png one.png -o old.png", "they mark 1"),
         ("train image.png none.png -o old.png", "they mark 0"),
-        ("train image.png labels.png -o old.png --features sobel", "no feature 'sobel'"),
+        ("train image.png labels.png -o old.png --features sobel", "no feature named 'sobel'"),
         ("train image.png labels.png -o old.png --seed -1", "`seed`"),
     ],
 )

@@ -81,7 +81,7 @@ def test_the_structure_tensor_keeps_its_range(rng, scale):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"kinds": "sobel"}, "no feature 'sobel'"),
+        ({"kinds": "sobel"}, "no feature named 'sobel'"),
         ({"kinds": []}, "at least one feature"),
         ({"scales": []}, "at least one scale"),
         ({"scales": [0]}, "from 0.1 to 1000"),
