@@ -172,7 +172,7 @@ def fit_boxes(
     return None if None in spans else [span for span in spans if span]
 
 
-class Relation:
+class CellPairs:
     """Pairs of an output's flat cell and a source's, unique and sorted."""
 
     def __init__(self, keys: Longs, out_shape: tuple[int, ...], shape: tuple[int, ...]) -> None:

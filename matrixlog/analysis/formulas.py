@@ -14,7 +14,7 @@ import numpy as np
 
 from matrixlog.analysis.boxes import boxes_behind
 from matrixlog.analysis.columns import distinct
-from matrixlog.analysis.fitting import Domain, Relation, axis_names, coordinates, fit_boxes
+from matrixlog.analysis.fitting import CellPairs, Domain, axis_names, coordinates, fit_boxes
 from matrixlog.analysis.graph import Graph
 from matrixlog.analysis.passes import downstream
 from matrixlog.analysis.walk import Longs, Paths, TooManyPairs
@@ -172,9 +172,9 @@ class _Output:
         )
         return Formula(self.name, source, f"{self.target} <- {reads}", str(domain))
 
-    def _relation(self, source: str, owners: Longs, nodes: Longs) -> Relation:
+    def _relation(self, source: str, owners: Longs, nodes: Longs) -> CellPairs:
         shape = self.graph.array(source).shape
-        return Relation(
+        return CellPairs(
             owners * math.prod(shape) + self.finder.cells(source, nodes), self.shape, shape
         )
 
@@ -285,11 +285,11 @@ class _Output:
         if plain:
             sizes = tuple(shape[axis] for axis in plain)
             flat = np.ravel_multi_index([axes[axis] for axis in plain], sizes)
-            rest = Relation(owners * math.prod(sizes) + flat, self.shape, sizes)
+            rest = CellPairs(owners * math.prod(sizes) + flat, self.shape, sizes)
             # Every looked-up row must be read at all of these.
             whole = self._relation(table, owners, cells)
             rows = np.ravel_multi_index([axes[k] * (k in texts) for k in range(len(shape))], shape)
-            counts = Relation(owners * math.prod(shape) + rows, self.shape, shape).counts
+            counts = CellPairs(owners * math.prod(shape) + rows, self.shape, shape).counts
             if (spans := rest.fit_box()) is None or not np.array_equal(
                 whole.counts, counts * rest.counts
             ):

@@ -79,8 +79,8 @@ class Report:
         """What was checked, as one sentence."""
         parts = [f"{count(self.cells, 'cell')} compared"]
         if self.dispatches:
-            plural = "" if self.dispatches == 1 else "es"
-            parts.append(f"{self.accesses:,} accesses logged in {self.dispatches} dispatch{plural}")
+            logged = count(self.accesses, "access")
+            parts.append(f"{logged} logged in {count(self.dispatches, 'dispatch')}")
         if self.reruns:
             parts.append(f"{count(self.reruns, 'changed input')} tried")
         parts.append(count(self.suspicions, "unconfirmed suspicion"))

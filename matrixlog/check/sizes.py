@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from matrixlog.loading.inputs import Inputs, Size, bind
 from matrixlog.model.accesses import Triple
+from matrixlog.model.errors import TooLargeError
 from matrixlog.tracer import record
 
 _MOST_ACCESSES = 1_000_000
@@ -34,7 +35,8 @@ def refusals(inputs: Inputs, sizes: list[Size], seed: int) -> Iterator[tuple[Siz
     for size in sizes:
         try:
             record(function, *bind(function, inputs.make(seed, size)), _MOST_ACCESSES)
+        except TooLargeError:
+            yield size, "it is slow to trace"
         except Exception as error:
             cause = error.__cause__ or error
-            is_large = "too large" in str(error)
-            yield size, "it is slow to trace" if is_large else f"{type(cause).__name__}: {cause}"
+            yield size, f"{type(cause).__name__}: {cause}"

@@ -83,7 +83,7 @@ def _print(summary: report.Summary, errors: int, output: Output) -> None:
         output.print()
     for gap in summary.gaps:
         output.print(paragraph(f"not checked: {gap}", output.width, "yellow"))
-    dispatches = f"{summary.dispatches:,} dispatch{'' if summary.dispatches == 1 else 'es'}"
+    dispatches = count(summary.dispatches, "dispatch")
     output.print(
         f"{count(errors, 'error')} and {count(len(summary.findings) - errors, 'warning')} "
         f"in {dispatches}; accesses checked: {summary.accesses:,}"

@@ -7,3 +7,7 @@ class MatrixlogError(Exception):
 
 class TraceError(MatrixlogError):
     """A function could not be traced."""
+
+
+class TooLargeError(TraceError):
+    """A run makes more accesses than the limit of its trace."""

@@ -13,7 +13,8 @@ from matrixlog.model.recording import Cell, Note, Recording
 
 def count(number: int, noun: str) -> str:
     """`1 cell`, `4,096 cells`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    plural = "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
 def cell_name(name: str, cell: Cell | None) -> str:

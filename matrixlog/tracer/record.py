@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from matrixlog.model.errors import TraceError
+from matrixlog.model.errors import TooLargeError, TraceError
 from matrixlog.model.recording import Note, Recording, Site, Source
 from matrixlog.trace import Trace
 from matrixlog.tracer.linker import is_users, numba_original
@@ -53,7 +53,7 @@ def record(
         with _deeper_stack():
             return _run(Runtime(_budget(max_accesses), extension), name, function, args, kwargs)
     except OverBudget as error:
-        raise TraceError(
+        raise TooLargeError(
             f"{name} is too large to trace: {error}. Small inputs show the same pattern. To raise "
             f"the limit, use max_accesses=, --max-accesses or {_BUDGET_VARIABLE}."
         ) from None
