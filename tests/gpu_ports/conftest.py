@@ -7,8 +7,9 @@ from gpu_ports.common import words
 
 
 @pytest.fixture
-def gpu_ports(capsys):
+def gpu_ports(capsys, monkeypatch):
     """Runs `gpu-ports ARGS` in this process and gives (status, stdout, stderr)."""
+    monkeypatch.delenv("COLUMNS", raising=False)
 
     def run(*args):
         capsys.readouterr()
