@@ -52,3 +52,16 @@ def test_the_blur_of_a_real_image(cli, shared, tmp_path):
     inputs = ["--inputs", tmp_path / "cell.npz"]
     assert "interior: 15,876 cells" in cli("show", BLUR[0], *inputs)[1]
     assert cli("check", *BLUR, *inputs)[0] == 0
+
+
+@pytest.mark.parametrize(("result", "name"), [("sums", "return"), ("1, sums", "return[1]")])
+def test_a_result_that_stays_on_the_device_has_a_map(cli, tmp_path, result, name):
+    (tmp_path / "port.py").write_text(
+        "import matrixlog as ml\nfrom gpu_ports.scan import scan\n"
+        f"def port(a):\n    sums = scan(ml.DeviceArray(a), variant='naive')\n    return {result}\n"
+    )
+    saved = tmp_path / "port.mlog"
+    assert cli("trace", tmp_path / "port.py:port", "--arg", "a=u32[5]", "-o", saved)[0] == 0
+    status, out, _ = cli("show", saved, "--of", name, "--at", "3")
+    assert status == 0 and "[*][*][*][ ][ ]" in out
+    assert cli("why", saved, "--of", name, "--at", "3")[0] == 0

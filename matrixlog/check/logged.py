@@ -17,12 +17,11 @@ from matrixlog.check.cells import find, root_of
 from matrixlog.check.launch import gpu_function
 from matrixlog.check.reference import Reference
 from matrixlog.check.splice import Splicer
-from matrixlog.gpu import DeviceArray
 from matrixlog.gpu.capture import capture
 from matrixlog.gpu.findings import merged
 from matrixlog.model.errors import MatrixlogError, TraceError
 from matrixlog.model.evidence import Evidence
-from matrixlog.model.recording import KERNEL_WRITES, Array, Mask, Recording, Source
+from matrixlog.model.recording import KERNEL_WRITES, Mask, Recording, Source
 from matrixlog.render.report import finding_place
 from matrixlog.tracer import record
 
@@ -163,15 +162,12 @@ def _with_results(
     recording: Recording, reference: Reference, roots: dict[str, Any], splicer: Splicer
 ) -> Recording:
     """With every result in the reference's shape, those that stayed on the device included."""
-    arrays, final = dict(recording.arrays), recording.final
+    results = {name: find(roots, name) for name in reference.outputs}
+    recording = splicer.with_results(recording, results)
+    arrays = dict(recording.arrays)
     for name in reference.outputs:
-        value, shape = find(roots, name), reference.values[name].shape
-        if isinstance(value, DeviceArray):
-            nodes = splicer.cells(value)
-            addresses = len(final) + np.arange(nodes.size, dtype=np.int32).reshape(nodes.shape)
-            arrays[name] = Array(name, "returned", str(value.dtype), addresses)
-            final = np.concatenate([final, nodes.ravel()])
+        shape = reference.values[name].shape
         if (array := arrays.get(name)) and np.prod(array.shape) == np.prod(shape):
             parts = array.addresses.shape[-1]
             arrays[name] = replace(array, addresses=array.addresses.reshape(*shape, parts))
-    return replace(recording, arrays=arrays, final=final)
+    return replace(recording, arrays=arrays)

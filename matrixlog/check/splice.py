@@ -11,7 +11,7 @@ from matrixlog.gpu import DeviceArray
 from matrixlog.gpu.bound import Bound
 from matrixlog.gpu.dispatch import Dispatch
 from matrixlog.gpu.observer import Observer
-from matrixlog.model.recording import Ints, Mask, Site
+from matrixlog.model.recording import Array, Ints, Mask, Recording, Site
 from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.runtime import Runtime
 from matrixlog.tracer.shadows import part_values
@@ -64,6 +64,17 @@ class Splicer(Observer):
             return np.zeros((array.size, 1), np.int32)
         starts = array.offset + size * np.arange(array.size)
         return np.asarray(words[(starts[:, None] + np.arange(0, size, _WORD)) // _WORD])
+
+    def with_results(self, recording: Recording, results: Mapping[str, Any]) -> Recording:
+        """With a returned array for each of `results` that stayed on the device."""
+        arrays, final = dict(recording.arrays), recording.final
+        for name, value in results.items():
+            if isinstance(value, DeviceArray):
+                nodes = self.cells(value).reshape(*value.shape, -1 if value.size else 1)
+                addresses = len(final) + np.arange(nodes.size, dtype=np.int32).reshape(nodes.shape)
+                arrays[name] = Array(name, "returned", str(value.dtype), addresses)
+                final = np.concatenate([final, nodes.ravel()])
+        return replace(recording, arrays=arrays, final=final)
 
     def _joined(self, nodes: Ints) -> Ints:
         rt, site = self._place

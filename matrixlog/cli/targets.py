@@ -106,7 +106,11 @@ def _record(
 
     splicer = Splicer()
     with capture(splicer):
-        return record(target.function, args, kwargs, max_accesses, splicer)
+        trace = record(target.function, args, kwargs, max_accesses, splicer)
+    results = {"return": trace.result}
+    if isinstance(trace.result, tuple):
+        results = {f"return[{at}]": item for at, item in enumerate(trace.result)}
+    return Trace(splicer.with_results(trace.recording, results), trace.result)
 
 
 def _may_run_kernels() -> bool:
@@ -134,7 +138,7 @@ def cell(text: str) -> Cell:
 def output_path(text: str) -> Path:
     """An argparse type that refuses, before any long work, a path that is surely a slip."""
     path = Path(text)
-    if path.suffix in (".py", ".wgsl", ".npz") and path.exists():
+    if path.suffix.lower() in (".py", ".wgsl", ".npz") and path.exists():
         raise argparse.ArgumentTypeError(f"{text} looks like an input, so it is left as it is")
     if not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"cannot write {text}: there is no folder {path.parent}")
