@@ -49,14 +49,18 @@ class UserFunction:
 
 def names_function(text: str) -> bool:
     """Whether `text` is meant as `FILE.py:FUNC`, even if `:FUNC` was forgotten."""
-    return text.endswith(".py") or text.rpartition(":")[0].endswith(".py")
+    return _is_python(text) or _is_python(text.rpartition(":")[0])
+
+
+def _is_python(path: str) -> bool:
+    return path.lower().endswith(".py")
 
 
 def load_target(text: str) -> UserFunction:
     """Loads `FILE.py:FUNC`."""
     if not names_function(text):
         raise LoadError(f"expected FILE.py:FUNC, such as pool.py:pool, not {text!r}")
-    if text.endswith(".py"):
+    if _is_python(text):
         known = ", ".join(_function_names(load_module(text))) or "none"
         raise LoadError(f"name the function too, as {text}:FUNC. Its functions: {known}")
     path, _, name = text.rpartition(":")

@@ -47,9 +47,10 @@ def find_definition(function: types.FunctionType) -> Definition:
         raise NoSource(
             f"{path} has changed since {code.co_name} was defined. Import or run it again."
         )
+    magic = " that does not start with %%time or %%timeit" * path.startswith(("<timed", "<magic"))
     raise NoSource(
         f"The source of {code.co_name} is not available (it comes from {path}). "
-        "Define it in a file or a notebook cell."
+        f"Define it in a file or a notebook cell{magic}."
     )
 
 

@@ -80,3 +80,8 @@ def test_a_failing_import_is_the_users(tmp_path, text, cause):
     with pytest.raises(UserCodeError) as caught:
         load_function(write(tmp_path / "broken.py", text), "f")
     assert isinstance(caught.value.__cause__, cause)
+
+
+def test_the_suffix_may_be_in_capitals(tmp_path):
+    (tmp_path / "LOOP.PY").write_text("def twice(x):\n    return 2 * x\n")
+    assert load_target(f"{tmp_path}/LOOP.PY:twice").function(4) == 8

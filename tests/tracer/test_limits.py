@@ -147,6 +147,11 @@ def test_errors_are_those_of_a_plain_call(function):
         ml.trace(function, np.ones(3))
 
 
+def test_a_function_of_a_timed_notebook_cell_names_the_magic():
+    with pytest.raises(ml.MatrixlogError, match="cell that does not start with %%time"):
+        ml.trace(eval(compile("lambda a: a", "<timed exec>", "eval")), np.ones(2))
+
+
 def test_no_source():
     with pytest.raises(ml.MatrixlogError, match="source of <lambda> is not available"):
         ml.trace(eval("lambda a: a"), np.ones(2))
