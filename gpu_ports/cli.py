@@ -9,6 +9,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 import matrixlog as ml
@@ -34,6 +35,8 @@ Exit status: 0 clean, 1 errors found, 2 could not run."""
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 if clean, 1 if it found errors, 2 if it could not run."""
     words = sys.argv[1:] if argv is None else list(argv)
+    if argv is None:
+        sys.unraisablehook = _interrupt_again
     try:
         try:
             if words and not words[0].startswith("-") and words[0] not in COMMANDS:
@@ -50,11 +53,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
         return 141
     except KeyboardInterrupt:
+        if argv is None:  # All is tidy, so a second Ctrl-C may end the process at once.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
         print("\ngpu-ports: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
     except (ml.MatrixlogError, OSError, MemoryError) as error:
         print(f"gpu-ports: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return COULD_NOT_RUN
+
+
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """A Ctrl-C that lands in a finaliser would be printed with a traceback, and then ignored."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _parser(chosen: list[str]) -> argparse.ArgumentParser:

@@ -7,7 +7,9 @@ has `EXAMPLE`, `configure(parser)` and `run(args, output)`, which returns the ex
 import argparse
 import importlib
 import os
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 from matrixlog.model.names import no_such
@@ -30,10 +32,14 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 if clean, 1 if it found errors, 2 if it could not run."""
+    if argv is None:
+        sys.unraisablehook = _interrupt_again
     try:
         status = dispatch(sys.argv[1:] if argv is None else list(argv), owns_process=argv is None)
         sys.stdout.flush()
     except KeyboardInterrupt:
+        if argv is None:  # All is tidy, so a second Ctrl-C may end the process at once.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
         print("\nmatrixlog: interrupted", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:
@@ -41,6 +47,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     return status
+
+
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """A Ctrl-C that lands in a finaliser would be printed with a traceback, and then ignored."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def dispatch(argv: list[str], owns_process: bool = False) -> int:
