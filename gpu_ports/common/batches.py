@@ -1,9 +1,6 @@
 """One invocation an item, in as many dispatches as the adapter's limits call for."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
-
-from numpy.typing import NDArray
 
 import matrixlog as ml
 from gpu_ports.common.errors import InputError
@@ -13,7 +10,8 @@ from gpu_ports.common.words import binding_words
 BATCH_WGSL = "common/batch.wgsl"
 """Declares `batch`, for the kernels that `for_each` runs."""
 
-_ALIGNMENT = 64  # Rows of whole words then start at multiples of 256 bytes.
+ROW_ALIGNMENT = 64
+"""So many rows of whole words are a multiple of 256 bytes, where a view can be bound."""
 
 
 def binding_bytes() -> int:
@@ -31,7 +29,7 @@ def check_rows(count: int, what: str) -> None:
 
 def batches(count: int, row_bytes: int, most: int = 1 << 31) -> Iterator[slice]:
     """Splits `count` rows into runs of at most `most`, each of which can be bound."""
-    step = min(most, binding_bytes() // row_bytes) // _ALIGNMENT * _ALIGNMENT
+    step = min(most, binding_bytes() // row_bytes) // ROW_ALIGNMENT * ROW_ALIGNMENT
     for first in range(0, count, step):
         yield slice(first, min(first + step, count))
 
@@ -53,10 +51,3 @@ def for_each(
         for name, array in rows.items():
             bindings[name] = array[run]
         kernel(bindings, workgroups=ceil_div(size, width))
-
-
-def bindable(array: NDArray[Any] | ml.DeviceArray) -> ml.DeviceArray:
-    """`array` on the device, copied there only if it cannot be bound where it is."""
-    if not isinstance(array, ml.DeviceArray):
-        return ml.DeviceArray(array)
-    return array.copy() if array.offset % 256 else array

@@ -38,13 +38,16 @@ def type_code(array: Array) -> int:
     return TYPES.index(array.dtype.name)
 
 
+def bindable(array: Array) -> ml.DeviceArray:
+    """`array` on the device, copied there only if it cannot be bound where it is."""
+    if not isinstance(array, ml.DeviceArray):
+        return ml.DeviceArray(array)
+    return array.copy() if array.offset % _ALIGNMENT else array
+
+
 def on_device(array: Array) -> ml.DeviceArray:
     """The bits of `array` as flat uint32 that can be bound. Copies only if it must."""
-    if not isinstance(array, ml.DeviceArray):
-        array = ml.DeviceArray(array, array.dtype.name)
-    elif array.offset % _ALIGNMENT:
-        array = array.copy()
-    return array.reshape(array.size).view(np.uint32)
+    return bindable(array).reshape(array.size).view(np.uint32)
 
 
 def like(words: ml.DeviceArray, dtype: Any, model: Array) -> Array:

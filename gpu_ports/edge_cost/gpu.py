@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import matrixlog as ml
-from gpu_ports.common.batches import BATCH_WGSL, bindable, for_each
+from gpu_ports.common.batches import BATCH_WGSL, for_each
 from gpu_ports.common.errors import DTypeError, InputError
 from gpu_ports.common.kernels import shader
+from gpu_ports.common.words import bindable
 from gpu_ports.edge_cost.columns import Columns
 from gpu_ports.edge_cost.reference import Splats
 from gpu_ports.edge_cost.table import SPLAT_WGSL, Table

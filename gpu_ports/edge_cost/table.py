@@ -9,12 +9,12 @@ import matrixlog as ml
 from gpu_ports.common.batches import (
     BATCH_WGSL,
     batches,
-    bindable,
     binding_bytes,
     check_rows,
     for_each,
 )
 from gpu_ports.common.kernels import shader
+from gpu_ports.common.words import bindable
 from gpu_ports.edge_cost.columns import Columns
 from gpu_ports.edge_cost.reference import CENTRE, ROTATION, SCALE, Splats
 

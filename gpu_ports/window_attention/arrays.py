@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_ports.common.errors import DTypeError, InputError
+from gpu_ports.common.words import bindable
 from matrixlog import DeviceArray
 
 Array = NDArray[Any] | DeviceArray
@@ -13,13 +14,11 @@ Like = TypeVar("Like", NDArray[Any], DeviceArray)
 Shape = tuple[int | str, ...]
 """The length of each axis, or a name for an axis of any length."""
 
-_BINDING_ALIGNMENT = 256
-
 
 def floats(name: str, array: Array, shape: Shape) -> DeviceArray:
     """`array` on the device as float32."""
     if isinstance(array, DeviceArray):
-        return _bindable(name, array, shape, np.float32)
+        return _resident(name, array, shape, np.float32)
     return DeviceArray(host_floats(name, array, shape))
 
 
@@ -36,7 +35,7 @@ def host_floats(name: str, array: Array, shape: Shape) -> NDArray[np.float32]:
 def voxels(name: str, array: Array) -> DeviceArray:
     """Rows of `(batch, c0, c1, c2)` on the device as int32, which they must fit."""
     if isinstance(array, DeviceArray):
-        return _bindable(name, array, ("N", 4), np.int32)
+        return _resident(name, array, ("N", 4), np.int32)
     host = _checked(name, array, ("N", 4), "iu", "integers")
     try:
         return DeviceArray(host, np.int32)
@@ -58,11 +57,11 @@ def _require_shape(name: str, actual: tuple[int, ...], shape: Shape) -> None:
         raise InputError(f"{name} must have shape ({listed}), not {actual}")
 
 
-def _bindable(name: str, array: DeviceArray, shape: Shape, dtype: type[np.generic]) -> DeviceArray:
+def _resident(name: str, array: DeviceArray, shape: Shape, dtype: type[np.generic]) -> DeviceArray:
     _require_shape(name, array.shape, shape)
     if array.dtype != dtype:
         raise DTypeError(f"{name} must be a DeviceArray of {dtype.__name__}, not of {array.dtype}")
-    return array.copy() if array.offset % _BINDING_ALIGNMENT else array
+    return bindable(array)
 
 
 def _checked(name: str, array: Array, shape: Shape, kinds: str, wanted: str) -> NDArray[Any]:

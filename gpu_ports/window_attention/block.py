@@ -1,5 +1,6 @@
 """A Swin transformer block, for inference."""
 
+from gpu_ports.common.batches import ROW_ALIGNMENT
 from gpu_ports.common.errors import InputError
 from gpu_ports.window_attention.arrays import Array, Like, delivered, floats
 from gpu_ports.window_attention.gpu import window_attention
@@ -15,9 +16,6 @@ from gpu_ports.window_attention.windows import (
 from matrixlog import DeviceArray
 
 _HIDDEN_CELLS = 1 << 25  # 128 MiB, which every adapter can bind.
-_ROW_ALIGNMENT = (
-    64  # So many rows of floats are a multiple of 256 bytes, where a view can be bound.
-)
 
 
 class SwinBlock:
@@ -57,7 +55,7 @@ class SwinBlock:
         if stream is x:
             stream = stream.copy()
         self._project(self._attend(windows, self._norm1(stream)), add_to=stream)
-        step = _ROW_ALIGNMENT * max(1, _HIDDEN_CELLS // self._widen.outputs // _ROW_ALIGNMENT)
+        step = ROW_ALIGNMENT * max(1, _HIDDEN_CELLS // self._widen.outputs // ROW_ALIGNMENT)
         for first in range(0, len(stream), step):
             rows = stream[first : first + step]
             self._narrow(self._widen(self._norm2(rows), gelu=True), add_to=rows)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -17,15 +17,7 @@ from matrixlog.model.recording import LENGTH, Cell, Ints, Loop
 Verdict = Literal[
     "parallel", "double-buffer", "reduction", "scatter", "scan", "sequential", "unknown"
 ]
-VERDICTS: tuple[Verdict, ...] = (
-    "parallel",
-    "double-buffer",
-    "reduction",
-    "scatter",
-    "scan",
-    "sequential",
-    "unknown",
-)
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """Later ones win."""
 
 _ADVICE: dict[Verdict, str] = {

@@ -48,8 +48,8 @@ def run(args: argparse.Namespace, output: Output) -> int:
         "features": ", ".join(sorted(gpu.features)) or "none",
     }
     for name, fact in facts.items():
-        lead = {"initial_indent": f"{name:<11}", "subsequent_indent": " " * 11}
-        output.print(fill(fact or "unknown", output.width, break_on_hyphens=False, **lead))
+        line = f"{name:<11}{fact}"
+        output.print(fill(line, output.width, subsequent_indent=" " * 11, break_on_hyphens=False))
     output.print("\nlimits")
     for name in _LIMITS:
         output.print(f"  {name:<40}{gpu.limits[name]:>26,}")
