@@ -26,7 +26,8 @@ _TOKEN = re.compile(
 )
 _GREATER = re.compile(r">>?=?")
 _COMMENT_MARK = re.compile(r"/\*|\*/")
-_LINE_BREAK = re.compile(rf"\r\n|[{_BREAKS}]")
+# Lines are numbered as editors and reports show them, where the rarer `_BREAKS` start none.
+_LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _NO_TEMPLATE_SPANS = frozenset((";", "{", ":", "="))
 
 

@@ -113,6 +113,13 @@ def test_an_exception_names_the_fault_of_an_earlier_dispatch(kernel, raised):
     assert notes("out[i] = a[i];") == []
 
 
+@pytest.mark.parametrize("blank", "\v\f\x85\u2028\u2029")
+def test_a_rare_line_break_does_not_shift_the_lines(launch, blank):
+    gpu = launch("a:f out:f!", "out[i] = a[i];", size="4", head=f"// Page one.{blank * 9}")
+    report = ml.check(double, gpu, np.ones(4, F), np.zeros(4, F))
+    assert "7 | out[i] = a[i];" in str(report)
+
+
 def test_what_cannot_be_checked_is_refused(launch):
     with pytest.raises(ml.MatrixlogError, match="nothing to compare"):
         ml.check(lambda a: double(a, np.ones(3)), lambda a: None, np.ones(3))

@@ -97,7 +97,7 @@ def test_bom_line_ends_and_names_beyond_ascii():
         "\ufeff// Größe\r\nconst 幅 = 3;\r// x\u2028"
         "@group(0) @binding(0) var<storage> données: array<f32, 幅>;"
     )
-    assert shader.bindings["données"].line == 4
+    assert shader.bindings["données"].line == 3
     assert shader.bindings["données"].type.size == 12
 
 
