@@ -4,11 +4,15 @@ from collections.abc import Iterator, Mapping
 
 import matrixlog as ml
 from gpu_ports.common.errors import InputError
-from gpu_ports.common.kernels import ceil_div
+from gpu_ports.common.kernels import ceil_div, grid
 from gpu_ports.common.words import binding_words
 
 BATCH_WGSL = "common/batch.wgsl"
 """Declares `batch`, for the kernels that `for_each` runs."""
+
+CELLS_WGSL = "common/cells.wgsl"
+"""Declares `Cell` and `number`, for the kernels that get `one_for_each` workgroups."""
+_CELLS_A_WORKGROUP = 256  # As in that file.
 
 ROW_ALIGNMENT = 64
 """So many rows of whole words are a multiple of 256 bytes, where a view can be bound."""
@@ -32,6 +36,11 @@ def batches(count: int, row_bytes: int, most: int = 1 << 31) -> Iterator[slice]:
     step = min(most, binding_bytes() // row_bytes) // ROW_ALIGNMENT * ROW_ALIGNMENT
     for first in range(0, count, step):
         yield slice(first, min(first + step, count))
+
+
+def one_for_each(cells: int) -> tuple[int, int]:
+    """The workgroups of a single dispatch with at least `cells` invocations."""
+    return grid(ceil_div(cells, _CELLS_A_WORKGROUP))
 
 
 def for_each(

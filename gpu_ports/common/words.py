@@ -13,7 +13,7 @@ Host = NDArray[Any]
 Array = Host | ml.DeviceArray
 TYPES = ("uint32", "int32", "float32")
 """In the order of the kernels' `TYPE`."""
-_ALIGNMENT = 256  # Bytes. Every adapter binds a view that starts at a multiple of this.
+ALIGNMENT = 256  # Bytes. Every adapter binds a view that starts at a multiple of this.
 
 
 def checked(array: Any, name: str) -> Array:
@@ -42,7 +42,7 @@ def bindable(array: Array) -> ml.DeviceArray:
     """`array` on the device, copied there only if it cannot be bound where it is."""
     if not isinstance(array, ml.DeviceArray):
         return ml.DeviceArray(array)
-    return array.copy() if array.offset % _ALIGNMENT else array
+    return array.copy() if array.offset % ALIGNMENT else array
 
 
 def on_device(array: Array) -> ml.DeviceArray:
@@ -70,4 +70,4 @@ def binding_words() -> int:
     """How many words one binding holds, rounded down so that views of such parts can be bound."""
     limits = ml.device().limits
     nbytes = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"], 1 << 31)
-    return nbytes // _ALIGNMENT * _ALIGNMENT // 4
+    return nbytes // ALIGNMENT * ALIGNMENT // 4

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 import matrixlog as ml
 from gpu_ports.common import words
+from gpu_ports.common.batches import CELLS_WGSL, one_for_each
 from gpu_ports.common.errors import DTypeError, InputError
 from gpu_ports.common.kernels import ceil_div, grid, shader
 from gpu_ports.scan import scan
-from gpu_ports.scan.tiling import Tiling, blank_posts, has_subgroups, one_for_each
+from gpu_ports.scan.tiling import Tiling, blank_posts, has_subgroups
 
 VARIANTS = ("flag-scan-scatter", "fused")
 _KEEP, _VALUES, _INDICES = range(3)  # `SOURCE` in items.wgsl.
@@ -147,7 +148,7 @@ def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.
             workgroups=grid(tiles),
         )
     else:
-        steps = shader("compaction/steps.wgsl", "compaction/items.wgsl", "scan/cells.wgsl")
+        steps = shader("compaction/steps.wgsl", "compaction/items.wgsl", CELLS_WGSL)
         flags, workgroups = words.empty(keep.size), one_for_each(keep.size)
         steps.entry("flag", **overrides)(keep=keep, flags=flags, workgroups=workgroups)
         places = scan(flags, subgroups=job.subgroups)

@@ -1,5 +1,4 @@
 // From votes to answers. Each depends on its own sample's votes alone.
-const GROUP = 256u;
 
 struct Tally {
     samples: u32,
@@ -14,22 +13,13 @@ struct Tally {
 @group(0) @binding(3) var<storage, read> names: array<u32>;
 @group(0) @binding(4) var<storage, read_write> labels: array<u32>;
 
-struct Where {
-    @builtin(global_invocation_id) id: vec3u,
-    @builtin(num_workgroups) groups: vec3u,
-}
-
-fn cell_at(here: Where) -> u32 {
-    return here.id.y * here.groups.x * GROUP + here.id.x;
-}
-
 fn votes_for(sample: u32, candidate: u32) -> u32 {
     return votes[(candidate / 4u * tally.samples + sample) * 4u + candidate % 4u];
 }
 
-@compute @workgroup_size(GROUP)
-fn share(here: Where) {
-    let cell = cell_at(here);
+@compute @workgroup_size(WORKGROUP)
+fn share(invocation: Cell) {
+    let cell = number(invocation);
     if cell < arrayLength(&shares) {
         let own = votes_for(cell / tally.classes, cell % tally.classes);
         // A GPU's division may be a step off, which must not show at 1.
@@ -57,9 +47,9 @@ override BITS: u32;
 override WORDS = max(BITS / 32u, 1u);
 override PACKED = max(32u / BITS, 1u);
 
-@compute @workgroup_size(GROUP)
-fn label(here: Where) {
-    let cell = cell_at(here);
+@compute @workgroup_size(WORKGROUP)
+fn label(invocation: Cell) {
+    let cell = number(invocation);
     if cell < arrayLength(&labels) {
         var word = 0u;
         for (var slot = 0u; slot < PACKED; slot++) {

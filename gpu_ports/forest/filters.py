@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import matrixlog as ml
+from gpu_ports.common.batches import CELLS_WGSL, one_for_each
 from gpu_ports.common.kernels import ceil_div, shader
-from gpu_ports.forest.samples import per_cell
 
 _NARROW = 0.66  # The second Gaussian of a difference, as a share of the first.
 _OUTER = 0.5  # The structure tensor's averaging, as a share of its gradient's scale.
@@ -48,10 +48,10 @@ def _like(planes: ml.DeviceArray) -> Slots:
 def _pointwise(entry: str, into: Slots | None, **operands: ml.DeviceArray) -> ml.DeviceArray:
     channels, height, width = operands["a"].shape
     into = into or _like(operands["a"])
-    shader("forest/pointwise.wgsl").entry(entry)(
+    shader("forest/pointwise.wgsl", CELLS_WGSL).entry(entry)(
         {**operands, "results": into.planes},
         job={"area": height * width, "first": into.first, "step": into.step},
-        workgroups=(*per_cell(height * width), channels),
+        workgroups=(*one_for_each(height * width), channels),
     )
     return into.planes
 
@@ -60,11 +60,11 @@ def split_channels(words: ml.DeviceArray, shape: tuple[int, ...], bits: int) -> 
     """Planes (channel, y, x) of floats, from the words of an image of `shape` (y, x, channel)."""
     height, width, channels = shape
     planes = ml.DeviceArray.empty((channels, height, width))
-    shader("forest/pointwise.wgsl").entry("split_channels", BITS=bits)(
+    shader("forest/pointwise.wgsl", CELLS_WGSL).entry("split_channels", BITS=bits)(
         image=words,
         results=planes,
         job={"area": height * width, "first": 0, "step": 1},
-        workgroups=(*per_cell(height * width), channels),
+        workgroups=(*one_for_each(height * width), channels),
     )
     return planes
 

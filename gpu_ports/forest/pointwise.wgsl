@@ -1,6 +1,5 @@
 // The steps between the filter passes. Each pixel depends on that pixel alone: one invocation each.
 // The x and y of the dispatch run over the pixels of a plane, and z over the planes.
-const GROUP = 256u;
 override BITS = 32u; // Of a cell of the image: 8 or 16 for unsigned integers, 32 for floats.
 
 struct Planes {
@@ -16,49 +15,44 @@ struct Planes {
 @group(0) @binding(4) var<storage, read_write> results: array<f32>;
 @group(0) @binding(5) var<uniform> job: Planes;
 
-struct Where {
-    @builtin(global_invocation_id) id: vec3u,
-    @builtin(num_workgroups) groups: vec3u,
-}
+struct Place { inside: bool, pixel: u32, source: u32, result: u32 }
 
-struct Cell { inside: bool, pixel: u32, source: u32, result: u32 }
-
-fn locate(here: Where) -> Cell {
-    let pixel = here.id.y * here.groups.x * GROUP + here.id.x;
+fn locate(here: Cell) -> Place {
+    let pixel = number(here);
     let plane = job.first + here.id.z * job.step;
-    return Cell(pixel < job.area, pixel, here.id.z * job.area + pixel, plane * job.area + pixel);
+    return Place(pixel < job.area, pixel, here.id.z * job.area + pixel, plane * job.area + pixel);
 }
 
 // From interleaved channels to a plane of floats for each.
-@compute @workgroup_size(GROUP)
-fn split_channels(here: Where) {
+@compute @workgroup_size(WORKGROUP)
+fn split_channels(here: Cell) {
     let cell = locate(here);
     if cell.inside {
-        let index = cell.pixel * here.groups.z + here.id.z;
+        let index = cell.pixel * here.workgroups.z + here.id.z;
         let to_a_word = 32u / BITS;
         let bits = extractBits(image[index / to_a_word], index % to_a_word * BITS, BITS);
         results[cell.result] = select(f32(bits), bitcast<f32>(bits), BITS == 32u);
     }
 }
 
-@compute @workgroup_size(GROUP)
-fn add(here: Where) {
+@compute @workgroup_size(WORKGROUP)
+fn add(here: Cell) {
     let cell = locate(here);
     if cell.inside {
         results[cell.result] = a[cell.source] + b[cell.source];
     }
 }
 
-@compute @workgroup_size(GROUP)
-fn subtract(here: Where) {
+@compute @workgroup_size(WORKGROUP)
+fn subtract(here: Cell) {
     let cell = locate(here);
     if cell.inside {
         results[cell.result] = a[cell.source] - b[cell.source];
     }
 }
 
-@compute @workgroup_size(GROUP)
-fn multiply(here: Where) {
+@compute @workgroup_size(WORKGROUP)
+fn multiply(here: Cell) {
     let cell = locate(here);
     if cell.inside {
         results[cell.result] = a[cell.source] * b[cell.source];
@@ -71,8 +65,8 @@ fn hypot(x: f32, y: f32) -> f32 {
     return scale * length(vec2f(x, y) / scale);
 }
 
-@compute @workgroup_size(GROUP)
-fn magnitude(here: Where) {
+@compute @workgroup_size(WORKGROUP)
+fn magnitude(here: Cell) {
     let cell = locate(here);
     if cell.inside {
         results[cell.result] = hypot(a[cell.source], b[cell.source]);
@@ -80,8 +74,8 @@ fn magnitude(here: Where) {
 }
 
 // Of [[a, b], [b, c]], into two planes, the larger first.
-@compute @workgroup_size(GROUP)
-fn eigenvalues(here: Where) {
+@compute @workgroup_size(WORKGROUP)
+fn eigenvalues(here: Cell) {
     let cell = locate(here);
     if cell.inside {
         let xx = a[cell.source];

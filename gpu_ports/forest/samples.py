@@ -8,14 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import matrixlog as ml
-from gpu_ports.common.kernels import ceil_div, grid, shader
-
-GROUP = 256
-"""Invocations to a workgroup, in every kernel that has one for each cell."""
-
-
-def per_cell(cells: int) -> tuple[int, int]:
-    return grid(ceil_div(cells, GROUP))
+from gpu_ports.common.batches import CELLS_WGSL, one_for_each
+from gpu_ports.common.kernels import shader
 
 
 class Samples(NamedTuple):
@@ -70,6 +64,6 @@ class Output(NamedTuple):
 
 def interleave(samples: Samples) -> ml.DeviceArray:
     cells = ml.DeviceArray.empty(samples.size * samples.columns)
-    kernel = shader("forest/interleave.wgsl", "forest/samples.wgsl")
-    kernel(samples.bindings, cells=cells, workgroups=per_cell(cells.size))
+    kernel = shader("forest/interleave.wgsl", "forest/samples.wgsl", CELLS_WGSL)
+    kernel(samples.bindings, cells=cells, workgroups=one_for_each(cells.size))
     return cells

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 import matrixlog as ml
 from gpu_ports.common.errors import DTypeError, InputError
 from gpu_ports.common.kernels import ceil_div
+from gpu_ports.common.words import ALIGNMENT
 from gpu_ports.forest import filters, lazy
 from gpu_ports.forest.filters import Response
 from gpu_ports.forest.samples import Output, Samples
@@ -144,7 +145,7 @@ def _copy(target: ml.DeviceArray, source: ml.DeviceArray) -> None:
 
 def _bindable(array: ml.DeviceArray) -> ml.DeviceArray:
     """The bytes of `array` as words, at an offset that every adapter can bind."""
-    if array.offset % 256 == 0 and array.nbytes % 4 == 0:
+    if array.offset % ALIGNMENT == 0 and array.nbytes % 4 == 0:
         return array.reshape(-1).view(np.uint32)
     words = ml.DeviceArray.zeros(ceil_div(array.nbytes, 4), np.uint32)
     _copy(words.view(np.uint8)[: array.nbytes], array)

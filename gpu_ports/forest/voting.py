@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import matrixlog as ml
+from gpu_ports.common.batches import CELLS_WGSL, one_for_each
 from gpu_ports.common.kernels import ceil_div, shader
 from gpu_ports.forest.ballots import Ballots
 from gpu_ports.forest.branches import Branches
-from gpu_ports.forest.samples import Output, Samples, per_cell
+from gpu_ports.forest.samples import Output, Samples
 from gpu_ports.forest.trees import Ensemble
 from gpu_ports.forest.walk import Walk
 
@@ -66,17 +67,17 @@ class Voting:
 
     def _shares(self, samples: Samples) -> ml.DeviceArray:
         shares = ml.DeviceArray.empty(samples.size * len(self._ensemble.classes))
-        kernel = shader("forest/count.wgsl").entry("share")
-        kernel(self._count(samples), shares=shares, workgroups=per_cell(shares.size))
+        kernel = shader("forest/count.wgsl", CELLS_WGSL).entry("share")
+        kernel(self._count(samples), shares=shares, workgroups=one_for_each(shares.size))
         return shares
 
     def _labels(self, names: NDArray[Any], samples: Samples) -> ml.DeviceArray:
         size = names.itemsize
         words = ml.DeviceArray.empty(ceil_div(samples.size * size, 4), np.uint32)
-        shader("forest/count.wgsl").entry("label", BITS=8 * size)(
+        shader("forest/count.wgsl", CELLS_WGSL).entry("label", BITS=8 * size)(
             self._count(samples),
             names=np.ascontiguousarray(names).view(f"u{min(size, 4)}").astype(np.uint32),
             labels=words,
-            workgroups=per_cell(words.size),
+            workgroups=one_for_each(words.size),
         )
         return words.view(np.uint8 if names.dtype == bool else names.dtype)[: samples.size]

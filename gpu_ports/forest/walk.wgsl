@@ -6,9 +6,9 @@ override STAGED: u32; // The columns kept in workgroup memory: all, or 0 if they
 
 struct Batch { trees: u32, first_quad: u32, add: u32 }
 
-// The roots come first, padded with leaves that cast no votes, and a right child follows its sibling. A split holds its threshold's key,
-// and from the top bit down: left child, whether NaN goes left, column. A leaf holds its row of
-// `leaves`, and 0.
+// The roots come first, padded with leaves that cast no votes, and a right child follows its
+// sibling. A split holds its threshold's key, and from the top bit down: left child, whether NaN
+// goes left, column. A leaf holds its row of `leaves`, and 0.
 @group(0) @binding(3) var<storage, read> nodes: array<vec2u>;
 @group(0) @binding(4) var<storage, read> leaves: array<vec4u>;
 @group(0) @binding(5) var<uniform> batch: Batch;

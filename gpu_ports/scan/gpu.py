@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 import matrixlog as ml
 from gpu_ports.common import words
-from gpu_ports.scan.tiling import Tiling, has_subgroups, one_for_each
+from gpu_ports.common.batches import one_for_each
+from gpu_ports.scan.tiling import Tiling, has_subgroups
 from gpu_ports.scan.variants import VARIANTS, Job, room_for
 
 OPS = ("sum", "min", "max")

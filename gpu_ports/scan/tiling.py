@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 import matrixlog as ml
-from gpu_ports.common.kernels import ceil_div, grid, shader
+from gpu_ports.common.kernels import shader
 
-_CELLS_A_WORKGROUP = 256  # As in cells.wgsl.
 _POST = 32  # As in look_back.wgsl.
 
 
@@ -41,8 +40,3 @@ def has_subgroups() -> bool:
 def blank_posts(tiles: int) -> ml.DeviceArray:
     """The `posts` of look_back.wgsl."""
     return ml.DeviceArray.zeros(_POST * (tiles + 1), np.uint32)
-
-
-def one_for_each(cells: int) -> tuple[int, int]:
-    """The workgroups of a kernel that numbers its invocations by cells.wgsl."""
-    return grid(ceil_div(cells, _CELLS_A_WORKGROUP))

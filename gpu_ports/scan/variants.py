@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import matrixlog as ml
 from gpu_ports.common import words
+from gpu_ports.common.batches import CELLS_WGSL, one_for_each
 from gpu_ports.common.kernels import ceil_div, grid, shader
-from gpu_ports.scan.tiling import Tiling, blank_posts, one_for_each
+from gpu_ports.scan.tiling import Tiling, blank_posts
 
 
 class Job(NamedTuple):
@@ -21,7 +22,7 @@ class Job(NamedTuple):
         return ceil_div(cells, 4 * self.tiling.rows * self.tiling.workgroup)
 
     def by_cell(self, file: str, entry: str) -> ml.Kernel:
-        return self._entry(shader(file, "scan/cells.wgsl", "scan/operators.wgsl"), entry)
+        return self._entry(shader(file, CELLS_WGSL, "scan/operators.wgsl"), entry)
 
     def by_tile(self, entry: str) -> ml.Kernel:
         return self._entry(self.tiling.module("scan/tiles.wgsl", "scan/look_back.wgsl"), entry)

@@ -46,8 +46,8 @@ def test_a_grid_has_few_surplus_workgroups(count):
 
 
 def test_an_edit_lasts_for_its_block_and_must_match_once():
-    files = "scan/ladder.wgsl", "scan/cells.wgsl", "scan/operators.wgsl"
-    with edited("scan/cells.wgsl", "= 256u", "= 32u"):
+    files = "scan/ladder.wgsl", "common/cells.wgsl", "scan/operators.wgsl"
+    with edited("common/cells.wgsl", "= 256u", "= 32u"):
         assert shader(*files).entry("start").workgroup_size == (32, 1, 1)
     assert shader(*files).entry("start").workgroup_size == (256, 1, 1)
     with pytest.raises(ml.MatrixlogError, match="not 0 times"), edited(files[0], "absent", ""):
