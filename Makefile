@@ -1,13 +1,17 @@
 # Every target does its own set-up. `make PYTHON=python3.13 test` chooses the interpreter.
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -ra
 
-.PHONY: demo test lint adapter
+.PHONY: demo test test-all lint adapter
 
 demo: adapter
 	@$(BIN)/matrixlog demo
 
 test: .venv/dev.stamp adapter
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -ra $(ARGS)
+	$(PYTEST) -m "not sweep" $(ARGS)
+
+test-all: .venv/dev.stamp adapter
+	$(PYTEST) $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

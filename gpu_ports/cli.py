@@ -6,16 +6,12 @@ A command is a module, imported only when chosen. Its docstring is its help, and
 
 import argparse
 import importlib
-import os
-import signal
 import sys
-import threading
 from collections.abc import Sequence
 
 import matrixlog as ml
 from gpu_ports.common.selection import unknown
-
-CLEAN, FOUND_ERRORS, COULD_NOT_RUN = 0, 1, 2
+from matrixlog.support.process import CLEAN, COULD_NOT_RUN, exit_status
 
 COMMANDS = {
     "verify": ("gpu_ports.verify.command", "check the kernels against their loops' traces"),
@@ -35,39 +31,22 @@ Exit status: 0 clean, 1 errors found, 2 could not run."""
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 if clean, 1 if it found errors, 2 if it could not run."""
     words = sys.argv[1:] if argv is None else list(argv)
-    if argv is None:
-        sys.unraisablehook = _interrupt_again
+    return exit_status("gpu-ports", lambda: _run(words), owns_process=argv is None)
+
+
+def _run(words: list[str]) -> int:
     try:
-        try:
-            if words and not words[0].startswith("-") and words[0] not in COMMANDS:
-                raise unknown("command", words[0], COMMANDS)
-            args = _parser(words[:1]).parse_args(words)
-            status: int = args.run(args)
-        except SystemExit as stop:
-            status = COULD_NOT_RUN if stop.code else CLEAN
-        sys.stdout.flush()
-        return status
+        if words and not words[0].startswith("-") and words[0] not in COMMANDS:
+            raise unknown("command", words[0], COMMANDS)
+        args = _parser(words[:1]).parse_args(words)
+        return int(args.run(args))
+    except SystemExit as stop:
+        return COULD_NOT_RUN if stop.code else CLEAN
     except BrokenPipeError:
-        # Left as it is, standard output would fail again in the flush at exit.
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())
-        return 141
-    except KeyboardInterrupt:
-        if argv is None:  # All is tidy, so a second Ctrl-C may end the process at once.
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        print("\ngpu-ports: interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
+        raise
     except (ml.MatrixlogError, OSError, MemoryError) as error:
         print(f"gpu-ports: error: {str(error) or 'out of memory'}", file=sys.stderr)
         return COULD_NOT_RUN
-
-
-def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
-    """A Ctrl-C that lands in a finaliser would be printed with a traceback, and then ignored."""
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
-    else:
-        sys.__unraisablehook__(lost)
 
 
 def _parser(chosen: list[str]) -> argparse.ArgumentParser:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matrixlog.gpu import DeviceArray as DeviceArray
     from matrixlog.gpu import Kernel as Kernel
     from matrixlog.gpu import device as device
-    from matrixlog.gpu.capture import capture as capture
+    from matrixlog.gpu.logging.capture import capture as capture
     from matrixlog.log import MatrixLog as MatrixLog
     from matrixlog.model.errors import MatrixlogError as MatrixlogError
     from matrixlog.trace import Trace as Trace
@@ -39,7 +39,7 @@ _HOMES = {
     "Trace": "matrixlog.trace",
     "Waiver": "matrixlog.check.report",
     "assert_equivalent": "matrixlog.check.checker",
-    "capture": "matrixlog.gpu.capture",
+    "capture": "matrixlog.gpu.logging.capture",
     "check": "matrixlog.check.checker",
     "device": "matrixlog.gpu",
     "explain": "matrixlog.trace",

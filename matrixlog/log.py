@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Self, SupportsIndex
 
 from matrixlog.model.errors import MatrixlogError
-from matrixlog.model.names import no_such
 from matrixlog.render import grid
 from matrixlog.render.grid import Grid, Point
+from matrixlog.support.nearest import no_such
 
 
 class LogError(MatrixlogError, ValueError):

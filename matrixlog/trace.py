@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from matrixlog.analysis.explain import Explanation, explain_graph
 from matrixlog.analysis.graph import KINDS, Graph
+from matrixlog.analysis.loops.explain import Explanation, explain_graph
 from matrixlog.model import saved
 from matrixlog.model.errors import MatrixlogError
-from matrixlog.model.files import StrPath
 from matrixlog.model.recording import Cell, Recording
 from matrixlog.render.explain import explanation_text
 from matrixlog.render.html.pages import trace_page
 from matrixlog.render.html.verdicts import explanation_page
 from matrixlog.render.show import Selection, show, whole_map
 from matrixlog.render.window import Room
+from matrixlog.support.files import StrPath
 
 
 class Trace:

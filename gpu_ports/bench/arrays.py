@@ -8,7 +8,7 @@ import numpy as np
 
 import matrixlog as ml
 from gpu_ports.bench.plan import Benchmark, Contender, Run
-from gpu_ports.common.words import Host
+from gpu_ports.common.word_arrays import Host
 
 
 class Problem(NamedTuple):

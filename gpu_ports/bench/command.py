@@ -20,10 +20,10 @@ from gpu_ports import PORTS
 from gpu_ports.bench.measure import hold_cuda, measure, missing
 from gpu_ports.bench.plan import Benchmark
 from gpu_ports.bench.report import Report
-from gpu_ports.cli import CLEAN, FOUND_ERRORS
-from gpu_ports.common.files import drafting
+from gpu_ports.common.files import whole_file
 from gpu_ports.common.selection import module_of, refuse_unknown, spelled
 from gpu_ports.common.terminal import console, progress
+from matrixlog.support.process import CLEAN, FOUND_ERRORS
 
 EXAMPLE = """gpu-ports bench scan sort -o results
 gpu-ports bench sort --sizes 1e6,2^24 --profile"""
@@ -138,13 +138,13 @@ def _json(reports: list[Report]) -> str:
 
 
 def _write(folder: Path, heading: str, reports: list[Report]) -> None:
-    with drafting(folder / "bench.json") as draft:
+    with whole_file(folder / "bench.json") as draft:
         draft.write_text(_json(reports) + "\n", encoding="utf-8")
-    with drafting(folder / "bench.txt") as draft, draft.open("w", encoding="utf-8") as file:
+    with whole_file(folder / "bench.txt") as draft, draft.open("w", encoding="utf-8") as file:
         page = Console(file=file, width=400, markup=False, emoji=False, color_system=None)
         page.print(heading)
         for report in reports:
             report.show(page)
     if reports[-1].results and not missing(["matplotlib"]):
-        with drafting(folder / f"{reports[-1].benchmark.name}.png") as draft:
+        with whole_file(folder / f"{reports[-1].benchmark.name}.png") as draft:
             reports[-1].plot(draft, ml.device().name)

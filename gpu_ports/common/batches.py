@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import matrixlog as ml
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div, grid
-from gpu_ports.common.words import binding_words
+from gpu_ports.common.word_arrays import binding_words
 
 BATCH_WGSL = "common/batch.wgsl"
 """Declares `batch`, for the kernels that `for_each` runs."""

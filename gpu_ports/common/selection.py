@@ -2,10 +2,10 @@
 
 import importlib
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
 from types import ModuleType
 
 from gpu_ports.common.errors import InputError
+from matrixlog.support.nearest import no_such
 
 
 def module_of(port: str, name: str) -> ModuleType:
@@ -24,6 +24,4 @@ def refuse_unknown(what: str, names: Iterable[str], known: Collection[str]) -> N
 
 
 def unknown(what: str, name: object, known: Collection[str]) -> InputError:
-    matches = get_close_matches(str(name).lower(), list(known), n=1)
-    question = f"; did you mean {matches[0]!r}?" if matches else "."
-    return InputError(f"no {what} named {name!r}{question} Choose from: {', '.join(known)}")
+    return InputError(no_such(what, name, known))

@@ -1,8 +1,5 @@
 """Consoles and progress for the commands."""
 
-import io
-import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,27 +7,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from matrixlog.support.console import plain_console
+
 _PIPE_WIDTH = 200
-
-
-class _Terminal(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # For `main`, instead of rich's exit status of 1.
 
 
 def console(stderr: bool = False) -> Console:
     """A console that never reads text as markup, nor folds a table in a pipe."""
-    stream = sys.stderr if stderr else sys.stdout
-    if isinstance(stream, io.TextIOWrapper):
-        stream.reconfigure(errors="backslashreplace")
-    return _Terminal(
-        stderr=stderr,
-        width=None if stream.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH,
-        color_system=None if os.environ.get("NO_COLOR") else "auto",
-        markup=False,
-        emoji=False,
-        highlight=False,
-    )
+    return plain_console(stderr, _PIPE_WIDTH)
 
 
 def print_table(terminal: Console, table: Table) -> None:

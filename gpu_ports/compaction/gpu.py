@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import matrixlog as ml
-from gpu_ports.common import words
+from gpu_ports.common import word_arrays
 from gpu_ports.common.batches import CELLS_WGSL, one_for_each
 from gpu_ports.common.errors import DTypeError, InputError
 from gpu_ports.common.kernels import ceil_div, grid, shader
@@ -18,8 +18,8 @@ _KEEP, _VALUES, _INDICES = range(3)  # `SOURCE` in items.wgsl.
 
 
 class _Job(NamedTuple):
-    a: words.Array
-    keep: words.Array | None
+    a: word_arrays.Array
+    keep: word_arrays.Array | None
     indices: bool
     variant: str
     subgroups: bool
@@ -32,7 +32,7 @@ class _Job(NamedTuple):
 @overload
 def compact(
     a: ml.DeviceArray,
-    keep: words.Array | None = ...,
+    keep: word_arrays.Array | None = ...,
     *,
     indices: bool = ...,
     variant: str = ...,
@@ -41,20 +41,20 @@ def compact(
 @overload
 def compact(
     a: NDArray[Any],
-    keep: words.Array | None = ...,
+    keep: word_arrays.Array | None = ...,
     *,
     indices: bool = ...,
     variant: str = ...,
     subgroups: bool = ...,
 ) -> NDArray[Any]: ...
 def compact(
-    a: words.Array,
-    keep: words.Array | None = None,
+    a: word_arrays.Array,
+    keep: word_arrays.Array | None = None,
     *,
     indices: bool = False,
     variant: str = "fused",
     subgroups: bool = True,
-) -> words.Array:
+) -> word_arrays.Array:
     """The non-zero cells of `a`, or those where `keep` is non-zero, in their order.
 
     `a` is uint32, int32 or float32, and is taken flat. `keep` has its shape, and may also be bool.
@@ -62,11 +62,11 @@ def compact(
     `a`, host or device. Its length comes from the device, so the call waits: see `compact_padded`.
     """
     job = _job(a, keep, indices, variant, subgroups)
-    step = words.binding_words()
+    step = word_arrays.binding_words()
     parts = []
     for start in range(0, max(job.a.size, 1), step):
         kept, count = _compact_part(job, start, start + step)
-        parts.append(words.like(kept[: int(count.numpy()[0])], job.dtype, job.a))
+        parts.append(word_arrays.like(kept[: int(count.numpy()[0])], job.dtype, job.a))
     if len(parts) == 1:
         return parts[0]
     if not isinstance(job.a, ml.DeviceArray):
@@ -79,8 +79,8 @@ def compact(
 
 
 def compact_padded(
-    a: words.Array,
-    keep: words.Array | None = None,
+    a: word_arrays.Array,
+    keep: word_arrays.Array | None = None,
     *,
     indices: bool = False,
     variant: str = "fused",
@@ -92,18 +92,18 @@ def compact_padded(
     count as a uint32. The other cells are arbitrary.
     """
     job = _job(a, keep, indices, variant, subgroups)
-    if job.a.size > words.binding_words():
+    if job.a.size > word_arrays.binding_words():
         raise InputError(
             f"`a` has {job.a.size:,} cells, and a binding of this adapter holds "
-            f"{words.binding_words():,}. `compact` takes longer arrays."
+            f"{word_arrays.binding_words():,}. `compact` takes longer arrays."
         )
     kept, count = _compact_part(job, 0, job.a.size)
     return kept.view(job.dtype), count
 
 
 def _job(a: Any, keep: Any, indices: bool, variant: str, subgroups: bool) -> _Job:
-    a = words.checked(a, "a")
-    words.check_choice("variant", variant, VARIANTS)
+    a = word_arrays.checked(a, "a")
+    word_arrays.check_choice("variant", variant, VARIANTS)
     if indices and a.size > 1 << 32:
         raise InputError(f"The indices of {a.size:,} cells do not fit in uint32.")
     if keep is not None:
@@ -114,11 +114,11 @@ def _job(a: Any, keep: Any, indices: bool, variant: str, subgroups: bool) -> _Jo
     return _Job(a.reshape(-1), keep, bool(indices), variant, subgroups and has_subgroups())
 
 
-def _mask(keep: Any) -> words.Array:
+def _mask(keep: Any) -> word_arrays.Array:
     if isinstance(keep, ml.DeviceArray | np.ma.MaskedArray):
-        return words.checked(keep, "keep")
-    mask: words.Host = np.asarray(keep)
-    if mask.dtype.name in words.TYPES:
+        return word_arrays.checked(keep, "keep")
+    mask: word_arrays.Host = np.asarray(keep)
+    if mask.dtype.name in word_arrays.TYPES:
         return mask
     if mask.dtype.kind not in "biuf":
         raise DTypeError(f"`keep` has dtype {mask.dtype}, and must be bool or hold numbers.")
@@ -128,12 +128,12 @@ def _mask(keep: Any) -> words.Array:
 def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.DeviceArray]:
     mask = (job.a if job.keep is None else job.keep)[start:stop]
     if not mask.size:
-        return words.empty(0), ml.DeviceArray.zeros(1, np.uint32)
+        return word_arrays.empty(0), ml.DeviceArray.zeros(1, np.uint32)
     source = _INDICES if job.indices else _KEEP if job.keep is None else _VALUES
     overrides = {"SOURCE": source, "SIGNIFICANT": 2 ** (31 if mask.dtype.kind == "f" else 32) - 1}
-    keep = words.on_device(mask)
-    values = words.on_device(job.a[start:stop]) if source == _VALUES else keep
-    kept, count = words.empty(keep.size), words.empty(1)
+    keep = word_arrays.on_device(mask)
+    values = word_arrays.on_device(job.a[start:stop]) if source == _VALUES else keep
+    kept, count = word_arrays.empty(keep.size), word_arrays.empty(1)
     bindings = {"keep": keep, "values": values, "kept": kept, "count": count, "first_index": start}
 
     if job.variant == "fused":
@@ -149,7 +149,7 @@ def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.
         )
     else:
         steps = shader("compaction/steps.wgsl", "compaction/items.wgsl", CELLS_WGSL)
-        flags, workgroups = words.empty(keep.size), one_for_each(keep.size)
+        flags, workgroups = word_arrays.empty(keep.size), one_for_each(keep.size)
         steps.entry("flag", **overrides)(keep=keep, flags=flags, workgroups=workgroups)
         places = scan(flags, subgroups=job.subgroups)
         steps.entry("scatter", **overrides)(bindings, places=places, workgroups=workgroups)

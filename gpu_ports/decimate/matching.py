@@ -5,7 +5,7 @@ import numpy as np
 import matrixlog as ml
 from gpu_ports.common.batches import BATCH_WGSL, batches, for_each
 from gpu_ports.common.kernels import shader
-from gpu_ports.common.words import binding_words
+from gpu_ports.common.word_arrays import binding_words
 from gpu_ports.compaction import compact
 from gpu_ports.knn.tree import NONE, Tree
 from gpu_ports.sort import sort_pairs

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from gpu_ports.common.errors import DTypeError
-from gpu_ports.common.files import drafting
+from gpu_ports.common.files import whole_file
 from gpu_ports.decimate.ply_header import (
     MAX_HEADER_BYTES,
     Element,
@@ -183,7 +183,7 @@ def write_ply(path: StrPath, splats: Splats) -> None:
     """Writes a structured array as binary little-endian PLY, whole or not at all."""
     if getattr(splats, "ndim", 0) != 1 or not splats.dtype.names:
         raise DTypeError("splats must be a one-dimensional structured array of PLY columns")
-    with drafting(path) as draft:
+    with whole_file(path) as draft:
         write_parts(draft, splats.dtype, len(splats), [splats])
 
 

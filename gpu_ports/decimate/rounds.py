@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_ports.common.errors import InputError
-from gpu_ports.common.files import drafting
+from gpu_ports.common.files import whole_file
 from gpu_ports.decimate.cpu import CpuScene
 from gpu_ports.decimate.gpu import GpuScene
 from gpu_ports.decimate.ply import PlyFile, StrPath, write_parts
@@ -102,7 +102,7 @@ def decimate_file(
     The output is binary little-endian, with the columns, types and comments of the input.
     """
     start = time.perf_counter()
-    with drafting(target) as draft:
+    with whole_file(target) as draft:
         ply = PlyFile(source)
         job = _Job(ply.rows, ply.name, keep, device, progress, ply.release)
         job.reduce()

@@ -9,7 +9,7 @@ import matrixlog as ml
 from gpu_ports.common.batches import BATCH_WGSL, for_each
 from gpu_ports.common.errors import DTypeError, InputError
 from gpu_ports.common.kernels import shader
-from gpu_ports.common.words import bindable
+from gpu_ports.common.word_arrays import bindable
 from gpu_ports.edge_cost.columns import Columns
 from gpu_ports.edge_cost.reference import Splats
 from gpu_ports.edge_cost.table import SPLAT_WGSL, Table

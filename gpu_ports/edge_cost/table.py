@@ -14,7 +14,7 @@ from gpu_ports.common.batches import (
     for_each,
 )
 from gpu_ports.common.kernels import shader
-from gpu_ports.common.words import bindable
+from gpu_ports.common.word_arrays import bindable
 from gpu_ports.edge_cost.columns import Columns
 from gpu_ports.edge_cost.reference import CENTRE, ROTATION, SCALE, Splats
 

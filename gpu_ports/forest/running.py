@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpu_ports.common.errors import InputError
-from gpu_ports.common.files import drafting
+from gpu_ports.common.files import whole_file
 from gpu_ports.common.terminal import console
 
 
@@ -24,7 +24,7 @@ def producing(output: str, *inputs: str) -> Iterator[Path]:
     for path in inputs:
         if os.path.exists(path) and os.path.exists(output) and os.path.samefile(path, output):
             raise InputError(f"{output} is also an input: choose another output")
-    with warnings.catch_warnings(), drafting(output) as draft:
+    with warnings.catch_warnings(), whole_file(output) as draft:
         warnings.showwarning = lambda message, *_, **__: console(stderr=True).print(
             f"gpu-ports: warning: {message}", soft_wrap=True
         )

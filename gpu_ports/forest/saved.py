@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_ports.common.errors import InputError
-from gpu_ports.common.files import drafting
+from gpu_ports.common.files import whole_file
 from gpu_ports.forest.features import Features
 from gpu_ports.forest.trees import LEAF, MAX_CLASSES, MAX_TREES, Ensemble, Tree
 
@@ -64,7 +64,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     for name, dtype in {**_NODE_COLUMNS, "weights": "<f8"}.items():
         members[name] = np.concatenate([getattr(t, name) for t in trees]).astype(dtype).tobytes()
     _check_size(sum(map(len, members.values())))
-    with drafting(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with whole_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, data in members.items():
             # A ZipInfo has a fixed date, so equal models are equal files.
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 import matrixlog as ml
 from gpu_ports.common.errors import DTypeError, InputError
 from gpu_ports.common.kernels import ceil_div
-from gpu_ports.common.words import ALIGNMENT
+from gpu_ports.common.word_arrays import ALIGNMENT
 from gpu_ports.forest import filters, lazy
 from gpu_ports.forest.filters import Response
 from gpu_ports.forest.samples import Output, Samples

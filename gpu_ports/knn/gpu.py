@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 import matrixlog as ml
 from gpu_ports.common.batches import check_rows
 from gpu_ports.common.errors import DTypeError, InputError
-from gpu_ports.common.words import bindable
+from gpu_ports.common.word_arrays import bindable
 from gpu_ports.knn.tree import Tree, first_non_finite
 
 MAX_K = 64

@@ -9,7 +9,7 @@ import matrixlog as ml
 from gpu_ports.bench import Contender, Run, cub
 from gpu_ports.bench.arrays import Problem, benchmark, numpy_peer, port, random_words
 from gpu_ports.bench.clocks import Work, wall_clock
-from gpu_ports.common.words import Host
+from gpu_ports.common.word_arrays import Host
 from gpu_ports.scan import scan
 from gpu_ports.scan.variants import VARIANTS
 

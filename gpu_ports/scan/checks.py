@@ -3,7 +3,7 @@
 from functools import partial
 
 from gpu_ports.common.kernels import edited
-from gpu_ports.common.words import Host
+from gpu_ports.common.word_arrays import Host
 from gpu_ports.scan import reference, scan
 from gpu_ports.scan.tiling import is_software
 from gpu_ports.verify import Case, Fault

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import matrixlog as ml
-from gpu_ports.common import words
+from gpu_ports.common import word_arrays
 from gpu_ports.common.batches import one_for_each
 from gpu_ports.scan.tiling import Tiling, has_subgroups
 from gpu_ports.scan.variants import VARIANTS, Job, room_for
@@ -33,13 +33,13 @@ def scan(
     subgroups: bool = ...,
 ) -> NDArray[Any]: ...
 def scan(
-    a: words.Array,
+    a: word_arrays.Array,
     inclusive: bool = False,
     *,
     op: str = "sum",
     variant: str | None = None,
     subgroups: bool = True,
-) -> words.Array:
+) -> word_arrays.Array:
     """For each cell of `a`, the sum, min or max of the cells before it, or with `inclusive` to it.
 
     `a` is uint32, int32 or float32, and is taken flat as by `np.cumsum`. The result has its dtype
@@ -47,20 +47,20 @@ def scan(
     identity: 0, or the type's greatest or least value. `variant` is one of `VARIANTS`, by default
     the fastest. With `subgroups=False` it uses none even where the adapter has them.
     """
-    a = words.checked(a, "a").reshape(-1)
-    words.check_choice("op", op, OPS)
+    a = word_arrays.checked(a, "a").reshape(-1)
+    word_arrays.check_choice("op", op, OPS)
     if variant is not None:
-        words.check_choice("variant", variant, VARIANTS)
+        word_arrays.check_choice("variant", variant, VARIANTS)
     # Signed sums have the bits of unsigned ones, which saves compiling a kernel.
-    kind = 0 if op == "sum" and a.dtype.kind == "i" else words.type_code(a)
+    kind = 0 if op == "sum" and a.dtype.kind == "i" else word_arrays.type_code(a)
     job = Job(kind, OPS.index(op), bool(inclusive), _tiling(subgroups and has_subgroups()))
     variant = variant or _fastest(job, a.size)
-    if a.size > words.binding_words():
+    if a.size > word_arrays.binding_words():
         return _in_parts(job, variant, a)
     out = room_for(a.size)
     if a.size:
-        VARIANTS[variant](job, words.on_device(a), out)
-    return words.like(out[: a.size], a.dtype, a)
+        VARIANTS[variant](job, word_arrays.on_device(a), out)
+    return word_arrays.like(out[: a.size], a.dtype, a)
 
 
 def _tiling(subgroups: bool) -> Tiling:
@@ -72,15 +72,15 @@ def _fastest(job: Job, count: int) -> str:
     return "single-pass" if looks_back else "reduce-then-scan"
 
 
-def _in_parts(job: Job, variant: str, a: words.Array) -> words.Array:
+def _in_parts(job: Job, variant: str, a: word_arrays.Array) -> word_arrays.Array:
     """Scans a binding at a time. Of a host array, only that much is ever on the device."""
-    step = words.binding_words()
+    step = word_arrays.binding_words()
     resident = isinstance(a, ml.DeviceArray)
     out = room_for(a.size if resident else step)
     host = np.empty(0 if resident else a.size, a.dtype.name)
-    carry = words.empty(1)
+    carry = word_arrays.empty(1)
     for start in range(0, a.size, step):
-        values = words.on_device(a[start : start + step])
+        values = word_arrays.on_device(a[start : start + step])
         room = out[start : start + step] if resident else out[: (values.size + 3) // 4 * 4]
         VARIANTS[variant](job, values, room)
         scanned = room[: values.size]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import matrixlog as ml
-from gpu_ports.common import words
+from gpu_ports.common import word_arrays
 from gpu_ports.common.batches import CELLS_WGSL, one_for_each
 from gpu_ports.common.kernels import ceil_div, grid, shader
 from gpu_ports.scan.tiling import Tiling, blank_posts
@@ -36,7 +36,7 @@ Variant = Callable[[Job, ml.DeviceArray, ml.DeviceArray], None]
 
 
 def room_for(count: int) -> ml.DeviceArray:
-    return words.empty(4 * ceil_div(count, 4))
+    return word_arrays.empty(4 * ceil_div(count, 4))
 
 
 def _strides(count: int) -> list[int]:
@@ -49,7 +49,7 @@ def _ladder(job: Job, entry: str) -> ml.Kernel:
 
 def naive(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
     strides, workgroups = _strides(values.size), one_for_each(values.size)
-    newer, older = out[: values.size], words.empty(values.size)
+    newer, older = out[: values.size], word_arrays.empty(values.size)
     if len(strides) % 2:  # So that the last level lands in `out`.
         newer, older = older, newer
     _ladder(job, "start")(values=values, scanned=newer, workgroups=workgroups)
@@ -82,14 +82,14 @@ def sweep_needed(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
 
 def reduce_then_scan(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
     tiles = job.tiles(values.size)
-    inputs = {"values": values, "value_quads": words.quads(values)}
+    inputs = {"values": values, "value_quads": word_arrays.quads(values)}
     running = values  # A lone tile reads none.
     if tiles > 1:
-        totals, running = words.empty(tiles), room_for(tiles)
+        totals, running = word_arrays.empty(tiles), room_for(tiles)
         job.by_tile("reduce_tiles")(inputs, tile_totals=totals, workgroups=grid(tiles))
         reduce_then_scan(job._replace(inclusive=True), totals, running)
     job.by_tile("scan_tiles")(
-        inputs, running_totals=running, scanned=words.quads(out), workgroups=grid(tiles)
+        inputs, running_totals=running, scanned=word_arrays.quads(out), workgroups=grid(tiles)
     )
 
 
@@ -97,8 +97,8 @@ def single_pass(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
     tiles = job.tiles(values.size)
     job.by_tile("scan_single_pass")(
         values=values,
-        value_quads=words.quads(values),
-        scanned=words.quads(out),
+        value_quads=word_arrays.quads(values),
+        scanned=word_arrays.quads(out),
         posts=blank_posts(tiles),
         workgroups=grid(tiles),
     )

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpu_ports.bench import Contender, Run, cub
 from gpu_ports.bench.arrays import Problem, benchmark, numpy_peer, port, random_words
-from gpu_ports.common.words import Host
+from gpu_ports.common.word_arrays import Host
 from gpu_ports.sort import sort_pairs
 
 

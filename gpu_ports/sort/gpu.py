@@ -6,14 +6,14 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 import matrixlog as ml
-from gpu_ports.common import words
+from gpu_ports.common import word_arrays
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div, grid
 from gpu_ports.scan import scan
 from gpu_ports.scan.tiling import Tiling, is_software
 
-_Keys = TypeVar("_Keys", words.Host, ml.DeviceArray)
-_Payload = TypeVar("_Payload", words.Host, ml.DeviceArray)
+_Keys = TypeVar("_Keys", word_arrays.Host, ml.DeviceArray)
+_Payload = TypeVar("_Payload", word_arrays.Host, ml.DeviceArray)
 _NOTHING, _PAYLOAD, _INDICES = range(3)  # `cargo` in radix.wgsl.
 _DIGIT_BITS = 8
 _BATCH = 8  # Tiles that one workgroup counts.
@@ -27,14 +27,14 @@ def sort(keys: _Keys, *, bits: int = 32, subgroups: bool = True) -> _Keys:
     """
     cells = _checked(keys, "keys")
     ordered, _ = _sort(cells, None, _NOTHING, bits, subgroups)
-    return cast(_Keys, words.like(ordered, cells.dtype, cells))
+    return cast(_Keys, word_arrays.like(ordered, cells.dtype, cells))
 
 
 def argsort(keys: _Keys, *, bits: int = 32, subgroups: bool = True) -> _Keys:
     """The indices that `sort` the keys, as uint32. Equal keys keep their order."""
     cells = _checked(keys, "keys")
     _, order = _sort(cells, None, _INDICES, bits, subgroups)
-    return cast(_Keys, words.like(order, np.uint32, cells))
+    return cast(_Keys, word_arrays.like(order, np.uint32, cells))
 
 
 def sort_pairs(
@@ -46,24 +46,24 @@ def sort_pairs(
         raise InputError(f"`keys` has {cells.size:,} cells, and `payload` has {cargo.size:,}.")
     ordered, carried = _sort(cells, cargo, _PAYLOAD, bits, subgroups)
     return (
-        cast(_Keys, words.like(ordered, cells.dtype, cells)),
-        cast(_Payload, words.like(carried, cargo.dtype, cargo)),
+        cast(_Keys, word_arrays.like(ordered, cells.dtype, cells)),
+        cast(_Payload, word_arrays.like(carried, cargo.dtype, cargo)),
     )
 
 
-def _checked(array: Any, name: str) -> words.Array:
-    cells = words.checked(array, name)
+def _checked(array: Any, name: str) -> word_arrays.Array:
+    cells = word_arrays.checked(array, name)
     if cells.ndim != 1:
         raise InputError(f"`{name}` must have one axis, not shape {cells.shape}.")
-    if cells.size > words.binding_words():
+    if cells.size > word_arrays.binding_words():
         raise InputError(
             f"`{name}` has {cells.size:,} cells, and this adapter sorts at most "
-            f"{words.binding_words():,} (max-storage-buffer-binding-size)."
+            f"{word_arrays.binding_words():,} (max-storage-buffer-binding-size)."
         )
     return cells
 
 
-def _digits(keys: words.Array, bits: int) -> list[tuple[int, int]]:
+def _digits(keys: word_arrays.Array, bits: int) -> list[tuple[int, int]]:
     """The shift and the mask of each pass."""
     if not isinstance(bits, int | np.integer) or not 0 <= bits <= 32:
         raise InputError(f"`bits` must be a whole number from 0 to 32, not {bits!r}.")
@@ -75,19 +75,23 @@ def _digits(keys: words.Array, bits: int) -> list[tuple[int, int]]:
 
 
 def _sort(
-    keys: words.Array, payload: words.Array | None, cargo: int, bits: int, subgroups: bool
+    keys: word_arrays.Array,
+    payload: word_arrays.Array | None,
+    cargo: int,
+    bits: int,
+    subgroups: bool,
 ) -> tuple[ml.DeviceArray, ml.DeviceArray]:
     """The keys and their cargo. Where the cargo is indices, the keys are left unfinished."""
     digits = _digits(keys, bits)
     if not keys.size:
-        return words.empty(0), words.empty(0)
+        return word_arrays.empty(0), word_arrays.empty(0)
     module, tile = _module(subgroups)
-    count_digits = module.entry("count_digits", TYPE_OF_KEY=words.type_code(keys))
+    count_digits = module.entry("count_digits", TYPE_OF_KEY=word_arrays.type_code(keys))
     scatter = count_digits.entry("scatter")
     tiles = ceil_div(keys.size, tile)
 
-    ordered = words.on_device(keys)
-    carried = ordered if payload is None else words.on_device(payload)
+    ordered = word_arrays.on_device(keys)
+    carried = ordered if payload is None else word_arrays.on_device(payload)
     for shift, mask in digits:
         write_keys = cargo != _INDICES or shift != digits[-1][0]
         digit = {
@@ -96,12 +100,12 @@ def _sort(
             "cargo": _PAYLOAD if cargo and shift else cargo,
             "write_keys": int(write_keys),
         }
-        counts = words.empty(tiles << _DIGIT_BITS)
+        counts = word_arrays.empty(tiles << _DIGIT_BITS)
         count_digits(
             digit=digit, keys=ordered, counts=counts, workgroups=grid(ceil_div(tiles, _BATCH))
         )
-        next_keys = words.empty(keys.size if write_keys else 1)
-        next_cargo = words.empty(keys.size if cargo else 1)
+        next_keys = word_arrays.empty(keys.size if write_keys else 1)
+        next_cargo = word_arrays.empty(keys.size if cargo else 1)
         scatter(
             digit=digit,
             keys=ordered,

@@ -16,11 +16,11 @@ from rich.table import Table
 
 import matrixlog as ml
 from gpu_ports import PORTS
-from gpu_ports.cli import CLEAN, FOUND_ERRORS
 from gpu_ports.common.selection import module_of, refuse_unknown, spelled
 from gpu_ports.common.terminal import console, print_table, progress
 from gpu_ports.verify.cases import Size
 from gpu_ports.verify.runner import Outcome, run_case, run_fault
+from matrixlog.support.process import CLEAN, FOUND_ERRORS
 
 EXAMPLE = "gpu-ports verify scan sort"
 _STYLES = {"failed": "bold red", "missed": "bold red", "skipped": "dim"}

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_ports.common.errors import DTypeError, InputError
-from gpu_ports.common.words import bindable
+from gpu_ports.common.word_arrays import bindable
 from matrixlog import DeviceArray
 
 Array = NDArray[Any] | DeviceArray

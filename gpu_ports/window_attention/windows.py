@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div
-from gpu_ports.common.words import empty
+from gpu_ports.common.word_arrays import empty
 from gpu_ports.compaction import compact
 from gpu_ports.scan import scan
 from gpu_ports.sort import argsort, sort_pairs

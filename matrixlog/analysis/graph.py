@@ -11,7 +11,6 @@ from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.passes import downstream, skip
 from matrixlog.analysis.walk import KINDS, Longs, Paths, TooManyPairs, Walker, check_kinds
 from matrixlog.model.errors import MatrixlogError
-from matrixlog.model.names import no_such
 from matrixlog.model.recording import (
     INDEXED_OPS,
     NOT_WRITES,
@@ -21,6 +20,7 @@ from matrixlog.model.recording import (
     Mask,
     Recording,
 )
+from matrixlog.support.nearest import no_such
 
 __all__ = ["KINDS", "Graph", "TooManyPairs"]
 

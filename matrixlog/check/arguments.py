@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from matrixlog.check.cells import put
 from matrixlog.model.evidence import Changes
-from matrixlog.tracer.flow import ATOMS, attributes
+from matrixlog.tracer.contents import ATOMS, attributes
 from matrixlog.tracer.linker import LIBRARIES
 from matrixlog.tracer.record import named_arguments
 from matrixlog.tracer.shadows import AnyArray

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib import recfunctions
 
 from matrixlog.check.errors import CheckError
-from matrixlog.model.names import no_such
 from matrixlog.model.recording import Cell, Mask
+from matrixlog.support.nearest import no_such
 from matrixlog.tracer.shadows import AnyArray, leaves
 
 _STEP = re.compile(r"""\.(\w+)|\[('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\]]*)\]""")

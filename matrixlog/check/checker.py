@@ -8,24 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from matrixlog.check import describe
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.compare import Margin
-from matrixlog.check.counterexamples import Search
 from matrixlog.check.errors import CheckError
 from matrixlog.check.launch import Launch
 from matrixlog.check.logged import Logged
+from matrixlog.check.notes import notes, skipped
 from matrixlog.check.reference import Reference
-from matrixlog.check.remarks import notes, skipped
 from matrixlog.check.report import Report, Waiver
-from matrixlog.check.suspicions import Suspicions
-from matrixlog.check.ties import settle
-from matrixlog.check.trials import Trials
-from matrixlog.check.unwritten import unwritten
+from matrixlog.check.search import describe
+from matrixlog.check.search.close_calls import settle
+from matrixlog.check.search.counterexamples import Search
+from matrixlog.check.search.dependency_diff import Suspicions
+from matrixlog.check.search.trials import Trials
+from matrixlog.check.search.unwritten import unwritten
 from matrixlog.gpu import Kernel
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.gpu_errors import LayoutError
-from matrixlog.render.words import count
+from matrixlog.render.phrases import count
 
 _UNDECIDED_SHARE = 0.05
 """With more of an output than this both different and undecided, the user gets a warning."""

@@ -12,7 +12,7 @@ from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.errors import CheckError
 from matrixlog.check.reference import Reference
 from matrixlog.gpu import Kernel
-from matrixlog.model.names import nearest, no_such
+from matrixlog.support.nearest import nearest, no_such
 from matrixlog.tracer.shadows import AnyArray
 from matrixlog.wgsl import fit
 from matrixlog.wgsl import types as t

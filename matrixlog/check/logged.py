@@ -14,11 +14,11 @@ from matrixlog.analysis.passes import skip
 from matrixlog.analysis.walk import Paths
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.cells import find, root_of
+from matrixlog.check.device_tracer import DeviceTracer
 from matrixlog.check.launch import gpu_function
 from matrixlog.check.reference import Reference
-from matrixlog.check.splice import Splicer
-from matrixlog.gpu.capture import capture
-from matrixlog.gpu.findings import merged
+from matrixlog.gpu.logging.capture import capture
+from matrixlog.gpu.logging.findings import merged
 from matrixlog.model.errors import MatrixlogError, TraceError
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.recording import KERNEL_WRITES, Mask, Recording, Source
@@ -49,11 +49,13 @@ class Logged:
             raise
 
     def _run(self, given: Arguments, reference: Reference, max_accesses: int | None) -> None:
-        arguments, splicer = given.copy(), Splicer()
+        arguments, device_tracer = given.copy(), DeviceTracer()
         function = gpu_function(arguments, reference)
         try:
-            with capture(splicer) as self.capture:
-                trace = record(function, arguments.args, arguments.kwargs, max_accesses, splicer)
+            with capture(device_tracer) as self.capture:
+                trace = record(
+                    function, arguments.args, arguments.kwargs, max_accesses, device_tracer
+                )
         except Exception as error:
             if isinstance(error, MatrixlogError) and not isinstance(error, TraceError):
                 raise
@@ -62,7 +64,7 @@ class Logged:
             self.roots = arguments.named() | {"return": trace.result}
             if self.capture.dispatches:
                 recording = _renamed(trace.recording, arguments, function)
-                self.graph = Graph(_with_results(recording, reference, self.roots, splicer))
+                self.graph = Graph(_with_results(recording, reference, self.roots, device_tracer))
             return
         # If the error was the function's own, this raises it again.
         arguments = given.copy()
@@ -159,11 +161,11 @@ def _renamed(recording: Recording, arguments: Arguments, function: Function) -> 
 
 
 def _with_results(
-    recording: Recording, reference: Reference, roots: dict[str, Any], splicer: Splicer
+    recording: Recording, reference: Reference, roots: dict[str, Any], device_tracer: DeviceTracer
 ) -> Recording:
     """With every result in the reference's shape, those that stayed on the device included."""
     results = {name: find(roots, name) for name in reference.outputs}
-    recording = splicer.with_results(recording, results)
+    recording = device_tracer.with_results(recording, results)
     arrays = dict(recording.arrays)
     for name in reference.outputs:
         shape = reference.values[name].shape

@@ -10,11 +10,11 @@ from matrixlog.check.errors import CheckError
 from matrixlog.model.accesses import Triple
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.findings import Kind
-from matrixlog.model.names import no_such
 from matrixlog.render.html.findings import report_page
 from matrixlog.render.html.page import Page
+from matrixlog.render.phrases import count
 from matrixlog.render.report import report_text
-from matrixlog.render.words import count
+from matrixlog.support.nearest import no_such
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,11 @@ has `EXAMPLE`, `configure(parser)` and `run(args, output)`, which returns the ex
 
 import argparse
 import importlib
-import os
-import signal
 import sys
-import threading
 from collections.abc import Sequence
 
-from matrixlog.model.names import no_such
-
-CLEAN, FOUND_ERRORS, COULD_NOT_RUN = 0, 1, 2
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+from matrixlog.support.nearest import no_such
+from matrixlog.support.process import CLEAN, COULD_NOT_RUN, exit_status
 
 COMMANDS = {
     "demo": "take one loop from its map to a checked kernel",
@@ -32,29 +27,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 if clean, 1 if it found errors, 2 if it could not run."""
-    if argv is None:
-        sys.unraisablehook = _interrupt_again
-    try:
-        status = dispatch(sys.argv[1:] if argv is None else list(argv), owns_process=argv is None)
-        sys.stdout.flush()
-    except KeyboardInterrupt:
-        if argv is None:  # All is tidy, so a second Ctrl-C may end the process at once.
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        print("\nmatrixlog: interrupted", file=sys.stderr)
-        return _INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes standard output once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
-    return status
-
-
-def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
-    """A Ctrl-C that lands in a finaliser would be printed with a traceback, and then ignored."""
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
-    else:
-        sys.__unraisablehook__(lost)
+    words, owns_process = list(sys.argv[1:] if argv is None else argv), argv is None
+    return exit_status("matrixlog", lambda: dispatch(words, owns_process), owns_process)
 
 
 def dispatch(argv: list[str], owns_process: bool = False) -> int:

@@ -7,10 +7,10 @@ what the CPU function takes.
 
 import argparse
 
-from matrixlog.cli import CLEAN, FOUND_ERRORS
 from matrixlog.cli.output import Output
 from matrixlog.cli.pages import add_html, write_page
 from matrixlog.cli.pairs import add_pair, recipe_of
+from matrixlog.support.process import CLEAN, FOUND_ERRORS
 
 EXAMPLE = """matrixlog check pool.py:pool pool.wgsl --workgroups 1,1,1
 matrixlog check blur.py:blur blur.py:gpu_blur --size 48,64 --json"""

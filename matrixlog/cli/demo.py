@@ -15,12 +15,13 @@ from pathlib import Path
 
 from rich.text import Text
 
-from matrixlog.cli import CLEAN, FOUND_ERRORS, dispatch
+from matrixlog.cli import dispatch
 from matrixlog.cli.output import Output
 from matrixlog.loading.functions import load_target
 from matrixlog.loading.inputs import Inputs
 from matrixlog.model.errors import MatrixlogError
-from matrixlog.render.words import paragraph
+from matrixlog.render.phrases import paragraph
+from matrixlog.support.process import CLEAN, FOUND_ERRORS
 
 EXAMPLE = "matrixlog demo"
 

@@ -8,10 +8,10 @@ import argparse
 from importlib.metadata import version
 from textwrap import fill
 
-from matrixlog.cli import CLEAN
 from matrixlog.cli.output import Output
 from matrixlog.gpu import adapter, device
 from matrixlog.gpu.defects import find_defects
+from matrixlog.support.process import CLEAN
 
 EXAMPLE = "matrixlog doctor\nMATRIXLOG_ADAPTER=llvmpipe matrixlog doctor"
 

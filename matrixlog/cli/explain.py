@@ -6,12 +6,12 @@ work beside the critical path. A verdict describes the run that was traced.
 
 import argparse
 
-from matrixlog.cli import CLEAN
 from matrixlog.cli.output import Output
 from matrixlog.cli.pages import add_html, write_page
 from matrixlog.cli.targets import add_target, traced
 from matrixlog.render.explain import explanation_text
 from matrixlog.render.html.verdicts import explanation_page
+from matrixlog.support.process import CLEAN
 from matrixlog.trace import explain
 
 EXAMPLE = """\

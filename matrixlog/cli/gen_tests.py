@@ -11,17 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from matrixlog.check.errors import CheckError
-from matrixlog.check.generate import Suite, read_suite, suite_text
-from matrixlog.check.launch import Launch
-from matrixlog.check.recipe import Recipe
-from matrixlog.check.sizes import awkward_sizes, refusals
-from matrixlog.cli import CLEAN, FOUND_ERRORS
+from matrixlog.check.testgen.cases import tried_suite
+from matrixlog.check.testgen.generate import read_suite, suite_text
 from matrixlog.cli.output import Output
 from matrixlog.cli.pairs import add_pair, recipe_of
-from matrixlog.cli.targets import inputs_of
 from matrixlog.loading.inputs import Size
-from matrixlog.model.files import read_bytes, write_text
-from matrixlog.render.words import count
+from matrixlog.render.phrases import count
+from matrixlog.support.files import read_bytes, write_text
+from matrixlog.support.process import CLEAN, FOUND_ERRORS
 
 EXAMPLE = """matrixlog gen-tests pool.py:pool pool.wgsl --workgroups 1,1,1 -o test_pool.py
 matrixlog gen-tests blur.py:blur blur.py:gpu_blur --sizes 1x1,9x17 -o tests/test_blur.py"""
@@ -54,7 +51,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
         return CLEAN if is_fresh else FOUND_ERRORS
 
     with output.progress("Checking"):
-        suite = _tried(args, recipe, suite, output)
+        suite = tried_suite(suite, recipe, args.sizes, output.note)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -67,29 +64,6 @@ def run(args: argparse.Namespace, output: Output) -> int:
     }
     output.print(f"Wrote {path}: {', '.join(count(x, n) for n, x in cases.items() if x)}.")
     return CLEAN
-
-
-def _tried(args: argparse.Namespace, recipe: Recipe, suite: Suite, output: Output) -> Suite:
-    """The suite with what a check shows: counterexamples, and the sizes that suit the kernels."""
-    report = recipe.pair().check(args.seed, args.size)
-    case = {"seed": args.seed} | ({} if args.size is None else {"size": args.size})
-    found = [case | {"changes": x.counterexample} for x in report.findings if x.counterexample]
-    regressions = list(suite.regressions)
-    regressions += [each for at, each in enumerate(found) if each not in regressions + found[:at]]
-    if not report.ok:
-        kinds = ", ".join(dict.fromkeys(each.kind for each in report.findings))
-        output.note(f"The test fails for now ({kinds}). `matrixlog check` shows why.")
-
-    inputs, sizes = inputs_of(args, args.cpu), args.sizes or []
-    for size in sizes:
-        inputs.make(args.seed, size)
-    is_fixed = isinstance(recipe.gpu, Launch) or args.inputs or args.arg
-    if args.sizes is None and inputs.size_axes is not None and not is_fixed:
-        sizes = awkward_sizes(inputs.size_axes, report.workgroup_sizes)
-        for size, reason in list(refusals(inputs, sizes, args.seed)):
-            output.note(f"Size {size} is left out: {reason}.")
-            sizes.remove(size)
-    return replace(suite, sizes=sizes, regressions=regressions)
 
 
 def _seeds(text: str) -> int:

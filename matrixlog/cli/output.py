@@ -1,6 +1,5 @@
 """Where a command's words go: results to standard output, the rest to standard error."""
 
-import io
 import json
 import os
 import sys
@@ -10,35 +9,15 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from matrixlog.loading.functions import UserCodeError
 from matrixlog.model.errors import MatrixlogError
+from matrixlog.support.console import plain_console
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 _PIPE_WIDTH = 120
-
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        # rich would exit with status 1, which here means that errors were found.
-        raise BrokenPipeError
-
-
-def _console(stderr: bool) -> Console:
-    stream = sys.stderr if stderr else sys.stdout
-    if isinstance(stream, io.TextIOWrapper):
-        stream.reconfigure(errors="backslashreplace")
-    return _Console(
-        file=stream,
-        # Text in a pipe must not depend on the terminal that the pipe was typed in.
-        width=None if stream.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH,
-        color_system=None if os.environ.get("NO_COLOR") else "auto",
-        markup=False,
-        emoji=False,
-        highlight=False,
-    )
 
 
 class Output:
@@ -48,8 +27,8 @@ class Output:
         self._json_only = json_only
         self._owns_process = owns_process
         self._document: Any = None
-        self._stderr = _console(stderr=True)
-        self.console = self._stderr if json_only else _console(stderr=False)
+        self._stderr = plain_console(True, _PIPE_WIDTH)
+        self.console = self._stderr if json_only else plain_console(False, _PIPE_WIDTH)
 
     @property
     def width(self) -> int:

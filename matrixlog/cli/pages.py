@@ -5,8 +5,8 @@ from pathlib import Path
 
 from matrixlog.cli.output import Output
 from matrixlog.cli.targets import output_path
-from matrixlog.model.files import write_text
 from matrixlog.render.html.page import Page
+from matrixlog.support.files import write_text
 
 
 def add_html(parser: argparse.ArgumentParser) -> None:

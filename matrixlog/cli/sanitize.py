@@ -12,13 +12,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from matrixlog.cli import CLEAN, COULD_NOT_RUN, FOUND_ERRORS
 from matrixlog.cli.output import Output
 from matrixlog.gpu.sanitize import report
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.evidence import Evidence
+from matrixlog.render.phrases import count, paragraph
 from matrixlog.render.report import statement
-from matrixlog.render.words import count, paragraph
+from matrixlog.support.process import CLEAN, COULD_NOT_RUN, FOUND_ERRORS
 
 EXAMPLE = "matrixlog sanitize simulate.py --steps 3"
 

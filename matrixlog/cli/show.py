@@ -8,14 +8,14 @@ import argparse
 import itertools
 
 from matrixlog.analysis.graph import Graph
-from matrixlog.cli import CLEAN
 from matrixlog.cli.output import Output
 from matrixlog.cli.pages import add_html, write_page
 from matrixlog.cli.targets import add_target, cell, traced
 from matrixlog.render.html.pages import trace_page
+from matrixlog.render.phrases import notes
 from matrixlog.render.show import Selection, show
 from matrixlog.render.window import Room
-from matrixlog.render.words import notes
+from matrixlog.support.process import CLEAN
 
 EXAMPLE = """\
 matrixlog show pool.py:pool

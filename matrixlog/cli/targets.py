@@ -2,17 +2,16 @@
 
 import argparse
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from matrixlog.check.through_kernels import record_through_kernels
 from matrixlog.cli.output import Output
 from matrixlog.loading.functions import (
     LoadError,
     UserCodeError,
-    UserFunction,
     load_target,
     names_function,
 )
@@ -20,7 +19,6 @@ from matrixlog.loading.inputs import Inputs, Size, bind
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.recording import Cell
 from matrixlog.trace import Trace, load
-from matrixlog.tracer import record
 
 
 def add_target(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +77,7 @@ def traced(args: argparse.Namespace, output: Output) -> Iterator[Trace]:
     positional, keywords = bind(target.function, arguments_of(args, inputs))
     try:
         with output.progress(f"Tracing {target.name}"):
-            whole = _record(target, positional, keywords, args.max_accesses)
+            whole = record_through_kernels(target.function, positional, keywords, args.max_accesses)
     except (Exception, SystemExit) as error:
         partial = getattr(error, "trace", None)
         if not isinstance(partial, Trace) or isinstance(error, BrokenPipeError):
@@ -93,34 +91,6 @@ def traced(args: argparse.Namespace, output: Output) -> Iterator[Trace]:
             output.note(str(lesser))
         raise failure from error
     yield whole
-
-
-def _record(
-    target: UserFunction, args: tuple[Any, ...], kwargs: dict[str, Any], max_accesses: Any
-) -> Trace:
-    """Traces the function, and the kernels that it runs."""
-    if not _may_run_kernels():
-        return record(target.function, args, kwargs, max_accesses)
-    from matrixlog.check.splice import Splicer
-    from matrixlog.gpu.capture import capture
-
-    splicer = Splicer()
-    with capture(splicer):
-        trace = record(target.function, args, kwargs, max_accesses, splicer)
-    results = {"return": trace.result}
-    if isinstance(trace.result, tuple):
-        results = {f"return[{at}]": item for at, item in enumerate(trace.result)}
-    return Trace(splicer.with_results(trace.recording, results), trace.result)
-
-
-def _may_run_kernels() -> bool:
-    """Whether the user's code has matrixlog in hand. A plain loop should not wait for wgpu."""
-    ours = sys.modules["matrixlog"]
-    return "matrixlog.gpu" in sys.modules or any(
-        value is ours
-        for module in list(sys.modules.values())
-        for value in getattr(module, "__dict__", {}).values()
-    )
 
 
 def cell(text: str) -> Cell:

@@ -6,10 +6,10 @@ is saved.
 
 import argparse
 
-from matrixlog.cli import CLEAN
 from matrixlog.cli.output import Output
 from matrixlog.cli.targets import add_target, output_path, traced
-from matrixlog.render.words import inventory, notes
+from matrixlog.render.phrases import inventory, notes
+from matrixlog.support.process import CLEAN
 
 EXAMPLE = """\
 matrixlog trace pool.py:pool -o pool.mlog

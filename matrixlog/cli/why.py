@@ -8,16 +8,16 @@ import argparse
 
 import numpy as np
 
+from matrixlog.analysis.cells.why import MAX_STEPS, why
 from matrixlog.analysis.graph import Graph
-from matrixlog.analysis.why import MAX_STEPS, why
-from matrixlog.cli import CLEAN
 from matrixlog.cli.output import Output
 from matrixlog.cli.targets import add_target, cell, traced
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.recording import Cell
 from matrixlog.render.maps import marked_cells
+from matrixlog.render.phrases import cell_name, notes
 from matrixlog.render.why import cells_text, steps_text
-from matrixlog.render.words import cell_name, notes
+from matrixlog.support.process import CLEAN
 
 EXAMPLE = """\
 matrixlog why pool.py:pool --of filters --at 0,1

@@ -1,4 +1,4 @@
-"""Running WGSL: the device, arrays on it, kernels, and the log of what they access."""
+"""Running WGSL: the device, arrays on it and kernels. `logging` observes them."""
 
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.gpu.driver import device

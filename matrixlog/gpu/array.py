@@ -10,14 +10,36 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.driver import device
+from matrixlog.gpu.hooks import Hook
 from matrixlog.gpu.memory import Memory
-from matrixlog.gpu.observer import observers
 from matrixlog.gpu.transfers import host_bytes
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.wgsl import fit
 from matrixlog.wgsl.packing import as_bytes
 
 Shape = int | Sequence[int]
+
+
+class ArrayObserver:
+    """Is told of each act on a DeviceArray, just after it. Host arrays are the caller's objects."""
+
+    def allocated(self, array: "DeviceArray") -> None:
+        """`array` has new memory with arbitrary contents."""
+
+    def uploaded(self, array: "DeviceArray", host: object) -> None:
+        """The cells of `host` went to `array`."""
+
+    def downloaded(self, array: "DeviceArray", host: object) -> None:
+        """The cells of `array` went to `host`."""
+
+    def copied(self, target: "DeviceArray", source: "DeviceArray") -> None:
+        """The cells of `source` went to `target`."""
+
+    def filled(self, array: "DeviceArray") -> None:
+        """Every cell of `array` was set to one constant."""
+
+
+array_observers: Hook[ArrayObserver] = Hook("array_observers")
 
 
 def _converted(host: NDArray[Any], dtype: fit.DType) -> NDArray[Any]:
@@ -75,7 +97,7 @@ class DeviceArray:
         gpu = device()
         with gpu.commands:
             self.memory = gpu.pool.allocate(self.nbytes)
-        for observer in observers.get():
+        for observer in array_observers.get():
             observer.allocated(self)
 
     @property
@@ -153,7 +175,7 @@ class DeviceArray:
         if out is not None and not direct:
             out[...] = _converted(host, out.dtype).reshape(out.shape)
             host = out
-        for observer in observers.get():
+        for observer in array_observers.get():
             observer.downloaded(self, host)
         return host
 
@@ -175,7 +197,7 @@ class DeviceArray:
                 gpu.transfers.copy(self.range, cells.range)
             else:
                 gpu.transfers.write(self.range, as_bytes(_converted(cells, self.dtype)))
-        for observer in observers.get():
+        for observer in array_observers.get():
             if isinstance(source, DeviceArray):
                 observer.copied(self, source)
             else:
@@ -197,7 +219,7 @@ class DeviceArray:
         gpu = device()
         with gpu.commands:
             gpu.fill(self.range, cell.tobytes())
-        for observer in observers.get():
+        for observer in array_observers.get():
             observer.filled(self)
 
 

@@ -7,9 +7,8 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from wgpu.backends.wgpu_native._api import ffi, libf
 
-from matrixlog.gpu import adapter
+from matrixlog.gpu import adapter, native
 from matrixlog.gpu.commands import Commands, Range
 from matrixlog.gpu.memory import Memory, Meter, Pool
 from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
@@ -81,10 +80,7 @@ class Device:
         """The least and the greatest size of a subgroup, or None without subgroups."""
         if not self.features & {"subgroup", "subgroups"}:
             return None
-        info = ffi.new("WGPUAdapterInfo *")
-        libf.wgpuAdapterGetInfo(self.raw.adapter._internal, info)
-        sizes = int(info.subgroupMinSize), int(info.subgroupMaxSize)
-        libf.wgpuAdapterInfoFreeMembers(info[0])
+        sizes = native.subgroup_sizes(self.raw.adapter)
         if sizes[0]:
             return sizes
         # wgpu does not report them yet. These vendors' drivers use one size for all kernels.

@@ -2,31 +2,25 @@
 
 import operator
 import os
-import zlib
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from matrixlog.gpu.array import DeviceArray
-from matrixlog.gpu.binding import Argument, Binder
-from matrixlog.gpu.bound import Bound
+from matrixlog.gpu.binding import Argument
 from matrixlog.gpu.commands import Range
-from matrixlog.gpu.dispatch import Dispatch
-from matrixlog.gpu.driver import device
-from matrixlog.gpu.logger import Logger
-from matrixlog.gpu.observer import observers
-from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
+from matrixlog.gpu.compiled import CompiledEntry, compiled
+from matrixlog.gpu.hooks import Hook
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError, ShaderError
-from matrixlog.model.names import no_such
 from matrixlog.model.recording import Source
-from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.support.nearest import no_such
 from matrixlog.wgsl.lexer import MAX_CHARACTERS
-from matrixlog.wgsl.packing import Packed, pack
-from matrixlog.wgsl.shader import Shader, Variable
+from matrixlog.wgsl.shader import Variable
 
 Workgroups = int | Sequence[int] | DeviceArray
 
@@ -48,73 +42,20 @@ def _load(source: str | os.PathLike[str]) -> tuple[str, str]:
         raise ShaderError(f"Cannot read {path}: it is not UTF-8 text.") from None
 
 
-@lru_cache(maxsize=256)
-def _module(text: str, path: str, finite_loops: bool) -> "_Module":
-    return _Module(text, path, finite_loops)
+@dataclass(frozen=True)
+class Call:
+    """A call of a kernel whose values have been checked and put on the device."""
+
+    entry: CompiledEntry
+    arguments: list[Argument]
+    workgroups: Triple | Range
+    """The counts, or where on the device they lie."""
 
 
-class _Module:
-    """A valid module. Kernels made from the same text share it, and so their pipelines."""
-
-    def __init__(self, text: str, path: str, finite_loops: bool) -> None:
-        self.shader = Shader(text, path)
-        self.device = device()
-        with self.device.commands:
-            self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
-        self.entry = lru_cache(maxsize=256)(self._entry)
-
-    def _entry(self, name: str | None, *overrides: tuple[str, object]) -> "_Entry":
-        return _Entry(self, EntryPoint(self.shader, name, dict(overrides)))
-
-
-class _Entry:
-    """An entry point that the device can run."""
-
-    def __init__(self, module: _Module, point: EntryPoint) -> None:
-        self.point = point
-        self._module = module
-        for variable in point.variables.values():
-            if variable.space not in ("storage", "uniform", "workgroup", "private"):
-                raise BindingError(
-                    f"`{variable.name}` at line {variable.line} is no buffer, and a Kernel binds "
-                    "only buffers. `matrixlog sanitize` checks wgpu programs that use textures."
-                )
-        module.device.check_entry(point)
-        self.needs = frozenset(variable.name for variable in point.bindings)
-        self.binder = Binder(module.device, point.bindings)
-
-    @cached_property
-    def plain(self) -> tuple[Pipeline, tuple[Range, ...]]:
-        return self._module.device.pipeline(self.point, self._module.raw)
-
-    @cached_property
-    def _logger(self) -> Logger:
-        return Logger(self._module.device, self.point, buffer_layout(self.point.bindings))
-
-    def run_logged(self, arguments: list[Argument], counts: Triple | Range) -> Dispatch:
-        resources = {slot(each.variable): each.range for each in arguments}
-        records, counts = self._logger.run(resources, counts)
-        before = [_digest(each) for each in arguments]
-        self.binder.write_back(arguments)
-        bound = [
-            Bound(
-                each.variable,
-                each.range.size,
-                each.value,
-                () if isinstance(each.value, DeviceArray) else _packed(each).pieces,
-                digests=(digest, _digest(each) if each.variable.writable else digest),
-            )
-            for each, digest in zip(arguments, before, strict=True)
-        ]
-        return Dispatch(self._logger, records, counts, bound)
-
-
-def _packed(argument: Argument) -> Packed:
-    return argument.packed or pack(argument.variable, argument.value)
-
-
-def _digest(argument: Argument) -> int:
-    return 0 if isinstance(argument.value, DeviceArray) else zlib.crc32(_packed(argument).data.data)
+Runner = Callable[[Call], Callable[[], None]]
+"""Runs a call while the device is held, and returns what is left to do once it is released."""
+runners: Hook[Runner] = Hook("runners")
+"""The latest of these runs each call in place of the plain kernel, as the access log does."""
 
 
 class Kernel:
@@ -132,7 +73,7 @@ class Kernel:
         *,
         finite_loops: bool = False,
     ) -> None:
-        self._module = _module(*_load(source), finite_loops)
+        self._module = compiled(*_load(source), finite_loops)
         self._choose(entry, overrides or {})
 
     def _choose(self, name: str | None, overrides: Mapping[str, object]) -> None:
@@ -154,7 +95,7 @@ class Kernel:
         return self._variants[key]
 
     @cached_property
-    def _entry(self) -> _Entry:
+    def _entry(self) -> CompiledEntry:
         return self._module.entry(self._name, *sorted(self._overrides.items()))
 
     @property
@@ -206,7 +147,7 @@ class Kernel:
         if values.keys() != entry.needs:
             self._check_names(values)
         counts = self._counts(workgroups)
-        watching = observers.get()
+        substitutes = runners.get()
         with gpu.commands:
             try:
                 arguments = entry.binder.bind(values)
@@ -215,14 +156,13 @@ class Kernel:
                 raise
             if isinstance(counts, Range):
                 _refuse_written_counts(counts, arguments)
-            if not watching:
+            if not substitutes:
                 pipeline, extra = entry.plain
                 gpu.run(pipeline, (*[each.range for each in arguments], *extra), counts)
                 entry.binder.write_back(arguments)
                 return
-            dispatch = entry.run_logged(arguments, counts)
-        for observer in watching:
-            observer.dispatched(dispatch)
+            finish = substitutes[-1](Call(entry, arguments, counts))
+        finish()
 
     def _check_names(self, values: Mapping[str, object]) -> None:
         for name in values:

@@ -9,6 +9,7 @@ from typing import Any
 
 import wgpu
 
+from matrixlog.gpu import native
 from matrixlog.gpu.commands import Commands, Range, Usage, cause
 from matrixlog.model.gpu_errors import DeviceError, LimitError
 from matrixlog.wgsl.types import round_up
@@ -130,7 +131,7 @@ class Pool:
                         f"The device could not allocate {size:,} bytes: {cause(error)}"
                     ) from None
             self.trim(0)
-            raw._poll_wait()
+            native.wait_until_idle(raw)
 
     def _constant(self, data: bytes) -> Range:
         """A buffer that holds `data` and is never written again."""

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 import wgpu
-from wgpu.backends.wgpu_native import _api as native
 
+from matrixlog.gpu import native
 from matrixlog.gpu.commands import Range, cause
 from matrixlog.model.gpu_errors import BindingError, LimitError, ShaderError
 from matrixlog.wgsl.rewrite import Program
@@ -48,16 +48,7 @@ def compile_module(raw: Any, code: str, path: str, finite_loops: bool = False) -
     try:
         if not finite_loops:
             return raw.create_shader_module(code=code)
-        source = native.new_struct_p("WGPUShaderSourceWGSL *", code=native.to_c_string_view(code))
-        source.chain.sType = native.lib.WGPUSType_ShaderSourceWGSL
-        descriptor = native.new_struct_p(
-            "WGPUShaderModuleDescriptor *",
-            nextInChain=native.ffi.cast("WGPUChainedStruct *", source),
-            label=native.to_c_string_view(""),
-        )
-        checks = native.lib.WGPUShaderRuntimeChecks_BoundsChecks
-        made = native.libf.wgpuDeviceCreateShaderModuleTrusted(raw._internal, descriptor, checks)
-        return native.GPUShaderModule("", made, raw)
+        return native.module_without_loop_counters(raw, code)
     except wgpu.GPUError as error:
         raise _refusal(error, f"{path} is not valid WGSL") from None
 

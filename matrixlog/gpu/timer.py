@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from wgpu.backends.wgpu_native._api import libf
 
+from matrixlog.gpu import native
 from matrixlog.gpu.commands import Range, Usage
 from matrixlog.model.gpu_errors import DeviceError
 
@@ -75,7 +75,7 @@ class Timer:
                 size = min(_QUERIES, count - first)
                 device.commands.encoder().resolve_query_set(queries, 0, size, ticks, 8 * first)
             stamps = device.read(Range(ticks, 0, 8 * count)).view(np.int64).reshape(-1, 2)
-        tick = 1e-9 * float(libf.wgpuQueueGetTimestampPeriod(device.raw.queue._internal))
+        tick = native.timestamp_seconds(device.raw)
         self.seconds = tick * int(stamps[-1, 0] - stamps[0, 1])
         self.dispatches = [
             (label, tick * int(end - start))

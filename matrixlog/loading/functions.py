@@ -14,8 +14,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from matrixlog.model.errors import MatrixlogError
-from matrixlog.model.files import StrPath, read_bytes
-from matrixlog.model.names import no_such
+from matrixlog.support.files import StrPath, read_bytes
+from matrixlog.support.nearest import no_such
 
 
 class LoadError(MatrixlogError, ValueError):

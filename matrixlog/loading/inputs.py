@@ -11,8 +11,8 @@ import numpy as np
 
 from matrixlog.loading.functions import LoadError, UserFunction, user_code
 from matrixlog.loading.specs import make_value, split_spec
-from matrixlog.model.files import unreadable
-from matrixlog.model.names import nearest, no_such
+from matrixlog.support.files import unreadable
+from matrixlog.support.nearest import nearest, no_such
 
 Size = int | tuple[int, ...]
 

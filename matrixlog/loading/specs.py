@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixlog.loading.functions import LoadError
-from matrixlog.model.names import no_such
+from matrixlog.support.nearest import no_such
 
 MAX_CELLS = 2**26
 

@@ -11,3 +11,7 @@ class TraceError(MatrixlogError):
 
 class TooLargeError(TraceError):
     """A run makes more accesses than the limit of its trace."""
+
+
+class FileError(MatrixlogError, OSError):
+    """A file could not be read or written."""

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from matrixlog.model.consistency import check_consistency
 from matrixlog.model.errors import MatrixlogError
-from matrixlog.model.files import StrPath, replacing, unreadable
 from matrixlog.model.recording import Recording
 from matrixlog.model.results import decode_result, encode_result
+from matrixlog.support.files import StrPath, replacing, unreadable
 
 VERSION = 1
 _DOCUMENT = "matrixlog-trace.json"

@@ -7,10 +7,10 @@ from pathlib import PurePath
 
 from rich.text import Text
 
-from matrixlog.analysis.explain import Explanation, LoopVerdict
-from matrixlog.analysis.verdicts import Dependence
+from matrixlog.analysis.loops.explain import Explanation, LoopVerdict
+from matrixlog.analysis.loops.verdicts import Dependence
 from matrixlog.model.recording import Source
-from matrixlog.render.words import cell_name, count, notes, paragraph
+from matrixlog.render.phrases import cell_name, count, notes, paragraph
 
 STYLES = {
     "parallel": "bold green",

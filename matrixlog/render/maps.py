@@ -12,8 +12,8 @@ from rich.text import Text
 
 from matrixlog.model.recording import Cell
 from matrixlog.render.grid import SPACING, as_point, as_size, beside, point_text, size_text
+from matrixlog.render.phrases import paragraph
 from matrixlog.render.window import Flat, Room, Window, whole_extent
-from matrixlog.render.words import paragraph
 
 Cells = NDArray[Any] | Iterable[Cell]
 """A mask in the array's shape, an array of flat indices, or index tuples."""

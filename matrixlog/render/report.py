@@ -9,8 +9,8 @@ from rich.text import Text
 
 from matrixlog.model.evidence import Evidence
 from matrixlog.render.maps import WRONG, cell_map, marked_cells, side_by_side
+from matrixlog.render.phrases import count, paragraph
 from matrixlog.render.window import Room
-from matrixlog.render.words import count, paragraph
 
 _MOST_LINES = 6
 _TONES = {"error": "bold red", "warning": "bold yellow"}

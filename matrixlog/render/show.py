@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from rich.text import Text
 
+from matrixlog.analysis.cells.patterns import MOST_PATTERNS, Pattern, patterns
+from matrixlog.analysis.cells.relation import Relation, affordable, in_batches, is_steered_by_data
 from matrixlog.analysis.graph import Graph
-from matrixlog.analysis.patterns import MOST_PATTERNS, Pattern, patterns
-from matrixlog.analysis.relation import Relation, affordable, in_batches, is_steered_by_data
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.recording import Cell
 from matrixlog.render import grid
 from matrixlog.render.maps import cell_map, cell_text, span_text
+from matrixlog.render.phrases import count, notes, paragraph
 from matrixlog.render.window import Flat, Room
-from matrixlog.render.words import count, notes, paragraph
 
 _SIDES = ({-1: "left", 1: "right"}, {-1: "top", 1: "bottom"}, {-1: "front", 1: "back"})
 

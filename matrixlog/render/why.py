@@ -5,9 +5,9 @@ from pathlib import PurePath
 
 from rich.text import Text
 
-from matrixlog.analysis.why import Step
+from matrixlog.analysis.cells.why import Step
 from matrixlog.model.recording import Cell
-from matrixlog.render.words import cell_name, count, paragraph
+from matrixlog.render.phrases import cell_name, count, paragraph
 
 _MAX_CAUSES = 12
 _MAX_LISTED = 12

@@ -7,7 +7,7 @@ import numpy as np
 
 from matrixlog.model.recording import LENGTH
 from matrixlog.tracer import items
-from matrixlog.tracer.flow import ATOMS
+from matrixlog.tracer.contents import ATOMS
 from matrixlog.tracer.keyed import KEYED
 from matrixlog.tracer.linker import is_users, users_method
 from matrixlog.tracer.memory import SEQUENCES
@@ -48,10 +48,10 @@ def get_attribute(
         return value, tag
     if owner is not None:
         at = rt.memory.member(rt.memory.members(owner), name, site, "parameter", value)
-        return value, rt.flow.load(site, value, int(rt.tape.held(at)), tag)
+        return value, rt.contents.load(site, value, int(rt.tape.held(at)), tag)
     if isinstance(value, np.ndarray) and not rt.memory.knows(value):
-        gap = rt.gap(site, f"{kind.__name__}.{name}", rt.flow.deep(site, target, tag))
-        return value, rt.flow.adopt(site, "copy", value, gap)
+        gap = rt.gap(site, f"{kind.__name__}.{name}", rt.contents.deep(site, target, tag))
+        return value, rt.contents.adopt(site, "copy", value, gap)
     return value, rt.tape.derive(
         site, name, value, rt.tape.join(site, tag, rt.memory.extent(target))
     )
@@ -78,11 +78,11 @@ def _of_array(rt: "Runtime", site: int, array: Any, tag: int, name: str) -> Tagg
         return items.get_item(rt, site, array, tag, name, 0, 0)
     value, extent = getattr(array, name), rt.memory.extent(array)
     if name in _OF_SHAPE:
-        return value, rt.flow.adopt(site, "size", value, extent) if extent else 0
+        return value, rt.contents.adopt(site, "size", value, extent) if extent else 0
     if isinstance(value, np.ndarray):
         rt.memory.shadow(array, site)
         if not rt.memory.knows(value):  # The imaginary part of a real array.
-            return value, rt.flow.adopt(site, "constant", value, 0)
+            return value, rt.contents.adopt(site, "constant", value, 0)
         rt.memory.shadow(value, site).extent = extent
     return value, 0 if name in ("dtype", "ndim", "itemsize") else tag
 
@@ -154,7 +154,9 @@ def skip_attribute(rt: "Runtime", site: int, target: Any, name: str, control: in
     tape = rt.tape
     if isinstance(target, (*SEQUENCES, *KEYED)):
         record = (
-            rt.memory.members(target) if isinstance(target, KEYED) else rt.flow.slots(site, target)
+            rt.memory.members(target)
+            if isinstance(target, KEYED)
+            else rt.contents.slots(site, target)
         )
         record.counter = record.counter or tape.allocate(1)
         before = record.extent or tape.constant(len(target))

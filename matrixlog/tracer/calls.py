@@ -93,7 +93,7 @@ def _enter(call: Call, tag: int) -> Tagged:
     if routine.is_generator:
         rt.memory.link(value, frame)
         return value, tag
-    return value, rt.flow.load(call.site, value, frame.result[1], tag)
+    return value, rt.contents.load(call.site, value, frame.result[1], tag)
 
 
 def _construct(call: Call) -> Tagged:
@@ -154,8 +154,8 @@ def _library(call: Call) -> Tagged:
     rt, site, heap = call.rt, call.site, call.get(0)
     if not (call.name.startswith("heap") and type(heap) is list):
         return _enter(call, 0)
-    rivals = [rt.flow.deep(site, *pair) for pair in call.pairs()[call.name != "heapify" :]]
-    rivals += rt.tape.held(rt.flow.slots(site, heap).addresses[:1]).tolist()
+    rivals = [rt.contents.deep(site, *pair) for pair in call.pairs()[call.name != "heapify" :]]
+    rivals += rt.tape.held(rt.contents.slots(site, heap).addresses[:1]).tolist()
     result = _enter(call, 0)
     if heap and (order := rt.tape.join(site, *rivals)):
         rt.skip_item(rt.tape.variant(site, "merge"), heap, 0, order)
@@ -173,7 +173,7 @@ def _compiled(call: Call, original: types.FunctionType) -> Tagged:
         return _enter(python, 0)
     changeable: list[tuple[Any, Any]] = [
         (held, held.copy())
-        for held in rt.flow.reachable([call.args, call.keywords])
+        for held in rt.contents.reachable([call.args, call.keywords])
         if held is not call.args
         and (type(held) is list or (isinstance(held, np.ndarray) and held.flags.writeable))
     ]
@@ -191,7 +191,7 @@ def _compiled(call: Call, original: types.FunctionType) -> Tagged:
 
 def _transfer(call: Call, traced: Any, tag: int, value: Any) -> Tagged:
     """`value`, with the dependencies of its twin `traced`."""
-    rt, site, flow = call.rt, call.site, call.rt.flow
+    rt, site, contents = call.rt, call.site, call.rt.contents
     if type(value) in NUMBERS or value is None or value is traced:
         return value, tag
     if isinstance(value, np.ndarray) and np.shape(traced) == value.shape:
@@ -200,12 +200,12 @@ def _transfer(call: Call, traced: Any, tag: int, value: Any) -> Tagged:
         if isinstance(traced, np.ndarray) and traced.dtype == value.dtype and traced.base is None:
             traced[...] = value  # It keeps its addresses, and with them its name.
             return traced, tag
-        flow.fill(site, "copy", value, flow.nodes(site, traced, tag))
+        contents.fill(site, "copy", value, contents.nodes(site, traced, tag))
         return value, 0
     if type(value) in (tuple, list) and type(traced) is type(value) and len(traced) == len(value):
-        twins = zip(flow.items(site, traced, tag), value, strict=True)
+        twins = zip(contents.items(site, traced, tag), value, strict=True)
         pairs = [_transfer(call, *twin, item) for twin, item in twins]
         return rt.built(site, type(value)(item for item, _ in pairs), [own for _, own in pairs]), 0
-    return value, flow.adopt(
-        site, "copy", value, rt.gap(site, call.name, flow.deep(site, traced, tag))
+    return value, contents.adopt(
+        site, "copy", value, rt.gap(site, call.name, contents.deep(site, traced, tag))
     )

@@ -69,8 +69,8 @@ def note_negative(rt: "Runtime", site: int, index: int, size: int) -> None:
 
 
 def select(rt: "Runtime", site: int, shadow: Shadow, key: Any, tag: int) -> Selection:
-    tape, flow = rt.tape, rt.flow
-    items = list(flow.items(site, key, tag)) if isinstance(key, tuple) else [(key, tag)]
+    tape, contents = rt.tape, rt.contents
+    items = list(contents.items(site, key, tag)) if isinstance(key, tuple) else [(key, tag)]
     parts = [
         _as_array(part) if isinstance(part, list | tuple | range) else part for part, _ in items
     ]
@@ -84,7 +84,7 @@ def select(rt: "Runtime", site: int, shadow: Shadow, key: Any, tag: int) -> Sele
             from_end = any(bound is not None and bound < 0 for bound in (part.start, part.step))
             selection.extent = tape.join(site, selection.extent, rt.memory.extent(part), own)
         elif isinstance(part, np.ndarray) and part.ndim:
-            nodes, own = flow.nodes(site, given, own), 0
+            nodes, own = contents.nodes(site, given, own), 0
             selection.extent = tape.join(site, selection.extent, rt.memory.extent(given))
             if part.dtype == bool:
                 selection.masks.append((place, part, nodes))
@@ -94,7 +94,7 @@ def select(rt: "Runtime", site: int, shadow: Shadow, key: Any, tag: int) -> Sele
                     note_negative(rt, site, int(part.min()), shape[axis])
         elif part is not None:
             if type(part) not in INTEGERS:
-                own = flow.deep(site, part, own)
+                own = contents.deep(site, part, own)
             if from_end := part < 0:
                 note_negative(rt, site, int(part), shape[axis])
         selection.index = tape.join(site, selection.index, own, shadow.extent if from_end else 0)
@@ -108,7 +108,7 @@ def _as_array(part: Any) -> AnyArray:
 
 def ranks(rt: "Runtime", site: int, mask: Mask, nodes: Ints) -> tuple[Ints, int]:
     """What the place of each selected cell among them depends on, and what their number does."""
-    so_far = rt.flow.running(site, "join", nodes.ravel())
+    so_far = rt.contents.running(site, "join", nodes.ravel())
     return so_far[mask.ravel()], int(so_far[-1]) if so_far.size else 0
 
 
@@ -121,7 +121,7 @@ def index_nodes(rt: "Runtime", site: int, selection: Selection, shadow: Shadow, 
         columns.append(places)
     joined = columns[0]
     for column in columns[1:]:
-        joined = rt.flow.combine(site, "join", joined, column)
+        joined = rt.contents.combine(site, "join", joined, column)
     return selection.spread(joined, shadow.addresses.ndim - 1, rank)
 
 
@@ -133,7 +133,7 @@ def get(rt: "Runtime", site: int, shadow: Shadow, tag: int, key: Any, key_tag: i
 def follow_get(
     rt: "Runtime", site: int, shadow: Shadow, tag: int, key: Any, key_tag: int, value: Any
 ) -> int:
-    tape, flow = rt.tape, rt.flow
+    tape, contents = rt.tape, rt.contents
     if _names_fields(key):
         if not isinstance(key, str):  # Several fields make a view of another record type.
             return tag
@@ -150,20 +150,20 @@ def follow_get(
         isinstance(value, np.ndarray) and value.shape == addresses.shape[:-1]
     )
     if not is_array:
-        return flow.load(site, value, flow.join_all(site, tape.held(addresses)), tag)
+        return contents.load(site, value, contents.join_all(site, tape.held(addresses)), tag)
     if not (selection.advanced or selection.masks):
         if rt.memory.knows(value) or isinstance(value, np.void):
             view = Shadow(value, shadow.buffer, addresses, shadow.partial, True, selection.extent)
             rt.memory.register(view)
         else:
-            flow.fill(site, "copy", value, tape.held(addresses)).extent = selection.extent
+            contents.fill(site, "copy", value, tape.held(addresses)).extent = selection.extent
         return tag
 
     nodes = tape.held(addresses)
     if nodes.shape[-1] != len(leaves(value.dtype)):
-        nodes = flow.fold(site, "join", nodes)[..., None]
+        nodes = contents.fold(site, "join", nodes)[..., None]
     index = index_nodes(rt, site, selection, shadow, value.ndim)
-    result = flow.fill(site, "load", value, nodes, index)
+    result = contents.fill(site, "load", value, nodes, index)
     result.extent = selection.extent
     if len(selection.masks) == len(selection.key) == 1 and nodes.shape[-1] == 1:
         held = tape.held(result.addresses)
@@ -199,7 +199,7 @@ def follow_set(
     control: int,
 ) -> None:
     """Record `shadow.target[key] = value`, which has been done."""
-    tape, flow, target = rt.tape, rt.flow, shadow.target
+    tape, contents, target = rt.tape, rt.contents, shadow.target
     if isinstance(target, np.void) and not _names_fields(key):
         key = target.dtype.names[key]  # type: ignore[index]
     if isinstance(key, str):
@@ -222,7 +222,7 @@ def follow_set(
         place, mask, mask_nodes = selection.masks[0]
         source = picked(rt, value)
         if source and np.array_equal(source.mask, mask):
-            nodes = flow.make(site, "load", value, source.bare, value_tag)[..., None]
+            nodes = contents.make(site, "load", value, source.bare, value_tag)[..., None]
         elif nodes.size > nodes.shape[-1] and nodes.ndim > rank:
             index = _with(rt, site, index, index_nodes(rt, site, selection, shadow, rank))
         rest = Selection((*selection.key[:place], ~mask, *selection.key[place + 1 :]))
@@ -236,7 +236,7 @@ def follow_set(
     elif selection.advanced or selection.masks:
         index = _with(rt, site, index, index_nodes(rt, site, selection, shadow, rank))
     store = tape.variant(site, "store")
-    flow.write(store, shadow, addresses, _as_cells(target[key], rank), nodes, index, guard)
+    contents.write(store, shadow, addresses, _as_cells(target[key], rank), nodes, index, guard)
 
 
 def _as_cells(values: Any, rank: int) -> AnyArray:
@@ -247,24 +247,24 @@ def _as_cells(values: Any, rank: int) -> AnyArray:
 
 def _with(rt: "Runtime", site: int, tag: Nodes, nodes: Ints) -> Ints:
     """`nodes` joined with `tag`, and given the parts' axis."""
-    return (rt.flow.combine(site, "join", nodes, tag) if tag else nodes)[..., None]
+    return (rt.contents.combine(site, "join", nodes, tag) if tag else nodes)[..., None]
 
 
 def _value_nodes(rt: "Runtime", site: int, value: Any, tag: int, addresses: Ints) -> Ints:
     """The nodes of a value, such that they broadcast to `addresses`."""
-    flow, parts = rt.flow, addresses.shape[-1]
+    contents, parts = rt.contents, addresses.shape[-1]
     try:
         is_numpy = isinstance(value, np.ndarray | np.void)
         if parts > 1 and is_numpy and len(leaves(value.dtype)) == parts:
-            nodes = flow.parts(site, value, tag)
+            nodes = contents.parts(site, value, tag)
         elif parts > 1 and isinstance(value, tuple):
-            nodes = flow.nodes(site, value, tag)
+            nodes = contents.nodes(site, value, tag)
         else:
-            nodes = flow.nodes(site, value, tag)[..., None]
+            nodes = contents.nodes(site, value, tag)[..., None]
         nodes = nodes.reshape(nodes.shape[-addresses.ndim :])
         np.broadcast_to(nodes, addresses.shape)
     except (TypeError, ValueError):  # An object, or a record with array fields, stored whole.
-        return np.array([flow.deep(site, value, tag)], np.int32)
+        return np.array([contents.deep(site, value, tag)], np.int32)
     return nodes
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from matrixlog.model.recording import NO_ADDRESS
 from matrixlog.tracer import indexing, keyed
-from matrixlog.tracer.flow import ATOMS
+from matrixlog.tracer.contents import ATOMS
 from matrixlog.tracer.linker import users_method
 from matrixlog.tracer.memory import SEQUENCES
 from matrixlog.tracer.shadows import is_plain_array
@@ -27,7 +27,7 @@ def _is_array(target: Any) -> bool:
 
 def _position(rt: "Runtime", site: int, items: Any, key: Any, tag: int) -> tuple[int, int]:
     """A valid integer index into a sequence as a non-negative one, and its tag."""
-    position, tag = operator.index(key), rt.flow.deep(site, key, tag)
+    position, tag = operator.index(key), rt.contents.deep(site, key, tag)
     if position >= 0:
         return position, tag
     indexing.note_negative(rt, site, position, len(items))
@@ -37,7 +37,7 @@ def _position(rt: "Runtime", site: int, items: Any, key: Any, tag: int) -> tuple
 def get_item(
     rt: "Runtime", site: int, target: Any, tag: int, key: Any, key_tag: int, control: int
 ) -> Tagged:
-    tape, flow = rt.tape, rt.flow
+    tape, contents = rt.tape, rt.contents
     if _is_array(target):
         return indexing.get(rt, site, indexing.shadow_of(rt, site, target), tag, key, key_tag)
     if method := users_method(target, "__getitem__"):
@@ -46,11 +46,11 @@ def get_item(
         size, at = len(target), keyed.address(rt, site, target, key)
         value = target[key]
         if len(target) != size:  # A defaultdict has made the value.
-            members, index = rt.memory.members(target), flow.deep(site, key, key_tag)
+            members, index = rt.memory.members(target), contents.deep(site, key, key_tag)
             members.keys[key] = tape.derive(site, "copy", key, index)
-            flow.recount(site, members, 1, tape.join(site, control, tag, index))
+            contents.recount(site, members, 1, tape.join(site, control, tag, index))
         return value, keyed.read(
-            rt, site, at, value, tape.join(site, tag, flow.deep(site, key, key_tag))
+            rt, site, at, value, tape.join(site, tag, contents.deep(site, key, key_tag))
         )
     if isinstance(target, (*SEQUENCES, tuple, str, bytes)):
         value = target[key]
@@ -58,11 +58,11 @@ def get_item(
             return value, _get_slice(rt, site, target, tag, key, key_tag, value)
         position, index = _position(rt, site, target, key, key_tag)
         if isinstance(target, SEQUENCES):
-            node = int(tape.held(flow.slots(site, target).addresses[position]))
+            node = int(tape.held(contents.slots(site, target).addresses[position]))
         else:
             frozen = rt.memory.frozen.get(id(target))
             node = frozen.tags[position] if frozen else 0
-        return value, flow.load(site, value, node, tape.join(site, tag, index))
+        return value, contents.load(site, value, node, tape.join(site, tag, index))
     if issubclass(type(target), (*ATOMS, *_INDEX_MAKERS)):
         return rt.made_from(site, "range", target[key], [target, key], [tag, key_tag])
     if target is np.r_ or target is np.c_:
@@ -76,14 +76,14 @@ def _get_slice(
     tape, extent = rt.tape, rt.memory.extent(items)
     from_end = any(bound is not None and bound < 0 for bound in (key.start, key.step))
     if isinstance(items, list):
-        tags = tape.held(rt.flow.slots(site, items).addresses[key]).tolist()
+        tags = tape.held(rt.contents.slots(site, items).addresses[key]).tolist()
     else:
-        tags = rt.flow.tags(site, items)[key]
+        tags = rt.contents.tags(site, items)[key]
     tag = tape.join(site, tag, key_tag, extent if from_end else 0)
     if isinstance(value, str | bytes):  # Equal strings may be one object, so they get one tag.
-        return tape.derive(site, "copy", value, rt.flow.join_all(site, [tag, *tags]))
+        return tape.derive(site, "copy", value, rt.contents.join_all(site, [tag, *tags]))
     if value is not items:
-        rt.flow.build(site, value, tags, tape.join(site, extent, rt.memory.extent(key)))
+        rt.contents.build(site, value, tags, tape.join(site, extent, rt.memory.extent(key)))
     return tag
 
 
@@ -98,7 +98,7 @@ def set_item(
     value_tag: int,
     control: int,
 ) -> None:
-    tape, flow = rt.tape, rt.flow
+    tape, contents = rt.tape, rt.contents
     if _is_array(target):
         shadow = indexing.shadow_of(rt, site, target)
         if isinstance(value, np.ndarray):
@@ -111,14 +111,14 @@ def set_item(
         keyed.put(rt, site, target, tag, (key, key_tag), (value, value_tag), control)
     elif isinstance(target, list) and isinstance(key, slice):
         values, new, _ = collect(rt, site, value, value_tag)
-        slots, tags, size = flow.slots(site, target), flow.tags(site, target), len(target)
+        slots, tags, size = contents.slots(site, target), contents.tags(site, target), len(target)
         target[key], tags[key] = values, new
         control = tape.join(site, control, rt.memory.extent(key))
-        flow.rewrite(site, slots, tags, tape.join(site, tag, key_tag), control)
+        contents.rewrite(site, slots, tags, tape.join(site, tag, key_tag), control)
         if len(target) != size:
-            flow.recount(site, slots, len(target) - size, control)
+            contents.recount(site, slots, len(target) - size, control)
     elif isinstance(target, SEQUENCES):
-        slots = flow.slots(site, target)
+        slots = contents.slots(site, target)
         target[key] = value
         position, index = _position(rt, site, target, key, key_tag)
         at, index = slots.addresses[position], tape.join(site, tag, index)
@@ -136,13 +136,13 @@ def delete_item(
         del target[key]
         keyed.changed(rt, site, target, tag, (key, key_tag), (None, 0), -1, control)
     elif isinstance(target, SEQUENCES):
-        slots, size = rt.flow.slots(site, target), len(target)
+        slots, size = rt.contents.slots(site, target), len(target)
         first = min(range(size)[key], default=size) if isinstance(key, slice) else key
         del target[key]
         del slots.addresses[key]
-        cause = rt.tape.join(site, control, tag, rt.flow.deep(site, key, key_tag))
+        cause = rt.tape.join(site, control, tag, rt.contents.deep(site, key, key_tag))
         shifted(rt, site, target, operator.index(first) % (size + 1), cause)
-        rt.flow.recount(site, slots, len(target) - size, cause)
+        rt.contents.recount(site, slots, len(target) - size, cause)
     else:
         rt.call(site, operator.delitem, 0, [target, key], [tag, key_tag], control)
 
@@ -172,7 +172,7 @@ def contains(
     if isinstance(target, keyed.KEYED):
         found = key in target
         node = int(rt.tape.held(keyed.address(rt, site, target, key)))
-        index = rt.tape.join(site, tag, rt.flow.deep(site, key, key_tag))
+        index = rt.tape.join(site, tag, rt.contents.deep(site, key, key_tag))
         return found, rt.tape.node(site, node, index, 0, NO_ADDRESS, found)
     if issubclass(type(target), (*ATOMS, *SEQUENCES, tuple, np.ndarray)):
         return rt.made_from(site, "isin", key in target, [target, key], [tag, key_tag])
@@ -196,7 +196,7 @@ def skip_item(rt: "Runtime", site: int, target: Any, key: Any, control: int) -> 
     if isinstance(target, dict):
         at = keyed.address(rt, site, target, key)
     elif isinstance(target, list):
-        at = rt.flow.slots(site, target).addresses[operator.index(key)]
+        at = rt.contents.slots(site, target).addresses[operator.index(key)]
     elif isinstance(value, np.number) and id(target) in grids[min(target.ndim, len(grids) - 1)]:
         at = grids[target.ndim][id(target)][key]
     else:

@@ -23,7 +23,7 @@ def address(rt: "Runtime", site: int, table: Any, key: Any) -> int:
 
 
 def read(rt: "Runtime", site: int, at: int, value: Any, index: int) -> int:
-    return rt.flow.load(site, value, int(rt.tape.held(at)), index)
+    return rt.contents.load(site, value, int(rt.tape.held(at)), index)
 
 
 def put(
@@ -52,12 +52,12 @@ def changed(
     tape, members = rt.tape, rt.memory.members(table)
     if key[0] not in members.addresses:
         members.addresses[key[0]] = tape.allocate(1)
-    at, key_tag = members.addresses[key[0]], rt.flow.deep(site, *key)
+    at, key_tag = members.addresses[key[0]], rt.contents.deep(site, *key)
     index = tape.join(site, tag, key_tag)
     tape.holder[at] = tape.node(tape.variant(site, "store"), item[1], index, control, at, item[0])
     if growth:
         members.keys[key[0]] = tape.derive(site, "copy", key[0], key_tag)
-        rt.flow.recount(site, members, growth, tape.join(site, control, index))
+        rt.contents.recount(site, members, growth, tape.join(site, control, index))
 
 
 def pairs(rt: "Runtime", site: int, source: Any, tag: int) -> Iterator[Tagged] | None:
@@ -66,11 +66,11 @@ def pairs(rt: "Runtime", site: int, source: Any, tag: int) -> Iterator[Tagged] |
     table = link.to if link and isinstance(source, KeysView | ValuesView | ItemsView) else source
     if not isinstance(table, KEYED):
         return None
-    flow, members = rt.flow, rt.memory.members(table)
+    contents, members = rt.contents, rt.memory.members(table)
 
     def each() -> Iterator[Tagged]:
         for key in table:
-            key_tag = flow.load(site, key, members.keys.get(key, 0), tag)
+            key_tag = contents.load(site, key, members.keys.get(key, 0), tag)
             if not isinstance(source, ValuesView | ItemsView):
                 yield key, key_tag
                 continue

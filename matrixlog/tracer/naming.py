@@ -9,7 +9,7 @@ import numpy as np
 
 from matrixlog.model.recording import Array, Ints
 from matrixlog.tracer import keyed
-from matrixlog.tracer.flow import ATOMS, attributes
+from matrixlog.tracer.contents import ATOMS, attributes
 from matrixlog.tracer.linker import LIBRARIES
 from matrixlog.tracer.memory import SEQUENCES
 from matrixlog.tracer.runtime import Runtime
@@ -95,7 +95,9 @@ class Namer:
         rt, value = self._rt, _members(owner).get(key)
         if isinstance(owner, _NESTED):
             position = owner._fields.index(key) if isinstance(key, str) else key  # type: ignore[union-attr]
-            return value, rt.flow.tags(self._site, owner)[position] if position < len(owner) else 0
+            return value, rt.contents.tags(self._site, owner)[position] if position < len(
+                owner
+            ) else 0
         members = rt.memory.objects.get(id(owner))
         return value, int(rt.tape.held(members.addresses.get(key, 0))) if members else 0
 
@@ -117,7 +119,7 @@ class Namer:
             return self._stack([self._member(value, key, op) for key in value])
         if isinstance(value, SEQUENCES):
             rt.memory.slots(value, site, op)
-            own = np.array(rt.flow.slots(site, value).addresses, np.int32)
+            own = np.array(rt.contents.slots(site, value).addresses, np.int32)
         elif isinstance(value, tuple | str | bytes):
             own = self._freeze(value, op)
         else:
@@ -141,7 +143,7 @@ class Namer:
         if id(value) not in self._frozen:
             addresses = tape.allocate(len(value)) + np.arange(len(value), dtype=np.int32)
             self._frozen[id(value)] = value, addresses
-            tags = rt.flow.tags(self._site, value)
+            tags = rt.contents.tags(self._site, value)
             cells = [
                 i
                 for i, item in enumerate(value)
@@ -220,6 +222,11 @@ class Namer:
             address = rt.tape.allocate(1)
             rt.memory.fill(rt.tape.variant(site, "store"), [address], [value], [tag])
             yield name, (_chosen(np.array([address], np.int32), 0), _dtype(value))
+        elif rt.extension and (nodes := rt.extension.nodes_of(value)) is not None:
+            first = rt.tape.allocate(nodes.size)
+            addresses = np.arange(first, first + nodes.size, dtype=np.int32).reshape(nodes.shape)
+            rt.tape.holder[addresses] = nodes
+            yield name, (_chosen(addresses, 0), str(value.dtype))
         elif (
             _is_array(value)
             and not (isinstance(value, tuple) and depth == 0)
@@ -230,13 +237,13 @@ class Namer:
             by_position = isinstance(value, _NESTED)
             for key in range(len(value)) if by_position else _members(value):
                 item, own = (
-                    (value[key], rt.flow.tags(site, value)[key])
+                    (value[key], rt.contents.tags(site, value)[key])
                     if by_position
                     else self._tagged(value, key)
                 )
                 suffix = f"[{key}]" if by_position else _suffix(value, key)
                 yield from self._returned(
-                    name + suffix, item, rt.flow.load(site, item, own, tag), depth + 1
+                    name + suffix, item, rt.contents.load(site, item, own, tag), depth + 1
                 )
 
     def _own(self, cells: _Cells, held: Ints) -> Ints:

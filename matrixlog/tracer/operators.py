@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from matrixlog.tracer.flow import ATOMS
+from matrixlog.tracer.contents import ATOMS
 from matrixlog.tracer.keyed import KEYED
 from matrixlog.tracer.linker import users_method
 from matrixlog.tracer.memory import SEQUENCES
@@ -92,21 +92,21 @@ def _users_operator(
 def _concatenate(call: Call) -> Tagged:
     """`+` and `*` on lists and tuples."""
     rt, site = call.rt, call.site
-    flow, operands = rt.flow, list(zip(call.args, call.tags, strict=True))
+    contents, operands = rt.contents, list(zip(call.args, call.tags, strict=True))
     result = call.run()
     if not isinstance(result, list | tuple):  # A NumPy scalar took the list for an array.
         return result, elementwise(call)
     tags, extents = [], []
     for value, tag in operands:
         if isinstance(value, list | tuple):
-            tags += [own for _, own in flow.items(site, value, tag)]
+            tags += [own for _, own in contents.items(site, value, tag)]
             extents.append(rt.memory.extent(value))
         else:
             extents.append(tag)
     # Where the second part begins depends on the length of the first.
     offset = extents[0] if call.name == "add" else 0
     if not any(result is value for value in call.args):
-        flow.build(
+        contents.build(
             site, result, tags * (len(result) // max(1, len(tags))), rt.tape.join(site, *extents)
         )
         return result, offset

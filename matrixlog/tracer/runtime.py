@@ -5,14 +5,14 @@ import contextlib
 import itertools
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from matrixlog.model.recording import NO_ADDRESS, Loop
+from matrixlog.model.recording import NO_ADDRESS, Ints, Loop
 from matrixlog.tracer import attributes, calls, items, keyed, operators, streams
-from matrixlog.tracer.flow import ATOMS, Flow
+from matrixlog.tracer.contents import ATOMS, Contents
 from matrixlog.tracer.linker import Frame, Linker, users_method
 from matrixlog.tracer.loops import BATCH, LoopLog
 from matrixlog.tracer.memory import FAST_RANK, SEQUENCES, Memory
@@ -20,8 +20,15 @@ from matrixlog.tracer.rewrite import PREFIX, Routine
 from matrixlog.tracer.rules import SCALAR_FUNCTIONS, Call, applied
 from matrixlog.tracer.tape import INTEGERS, NUMBERS, Tagged, Tape
 
-Extension = Callable[[Call], Tagged | None]
-"""Asked about each call that would be a gap: it makes the call and gives the result, or None."""
+
+class Extension(Protocol):
+    """Follows calls and values that the tracer does not know, such as those of the GPU."""
+
+    def __call__(self, call: Call) -> Tagged | None:
+        """Asked about each call that would be a gap: make it and give the result, or give None."""
+
+    def nodes_of(self, value: Any) -> Ints | None:
+        """The nodes of a returned array, of shape `(*shape, parts)`, or None for another value."""
 
 
 class Runtime:
@@ -43,7 +50,7 @@ class Runtime:
     def __init__(self, budget: int, extension: Extension | None = None) -> None:
         self.tape = tape = Tape(budget)
         self.memory = Memory(tape)
-        self.flow = Flow(tape, self.memory)
+        self.contents = Contents(tape, self.memory)
         self.extension = extension
         self.locals: dict[tuple[int, str], Tagged] = {}
         """By scope and name, the array or list that each variable last held."""
@@ -113,7 +120,9 @@ class Runtime:
             return self.tape.join(site, tag, self.memory.extent(value))
         has_truth = hasattr(type(value), "__bool__") or hasattr(type(value), "__len__")
         return (
-            self.flow.deep(site, value, tag) if has_truth and not isinstance(value, ATOMS) else tag
+            self.contents.deep(site, value, tag)
+            if has_truth and not isinstance(value, ATOMS)
+            else tag
         )
 
     def merge(self, site: int, value: Any, tag: int, control: int) -> int:
@@ -214,7 +223,9 @@ class Runtime:
                     0,
                 )
         else:
-            self.flow.build(site, value, tags if isinstance(tags, list) else [tags] * len(value))
+            self.contents.build(
+                site, value, tags if isinstance(tags, list) else [tags] * len(value)
+            )
         return value
 
     def index(self, key: tuple[Any, ...], tags: tuple[int, ...]) -> tuple[Any, ...]:
@@ -255,8 +266,8 @@ class Runtime:
         self, site: int, op: str, value: Any, parts: Sequence[Any], tags: Sequence[int]
     ) -> Tagged:
         """`value`, depending on everything in `parts`."""
-        deep = [self.flow.deep(site, part, tag) for part, tag in zip(parts, tags, strict=True)]
-        return value, self.flow.adopt(site, op, value, self.tape.join(site, *deep))
+        deep = [self.contents.deep(site, part, tag) for part, tag in zip(parts, tags, strict=True)]
+        return value, self.contents.adopt(site, op, value, self.tape.join(site, *deep))
 
     def gap(self, site: int, name: str, inputs: int) -> int:
         """Tell the user that something could not be followed, and give the node of its outcome."""
@@ -270,8 +281,8 @@ class Runtime:
         """`value`, from code that could see all of a function's `variables`."""
         visible = [item for key, item in variables.items() if not key.startswith(PREFIX)]
         tags = [item for key, item in variables.items() if key.startswith(PREFIX + "t_")]
-        inputs = self.tape.join(site, self.flow.deep(site, tuple(visible)), *tags)
-        return value, self.flow.adopt(site, "copy", value, self.gap(site, name, inputs))
+        inputs = self.tape.join(site, self.contents.deep(site, tuple(visible)), *tags)
+        return value, self.contents.adopt(site, "copy", value, self.gap(site, name, inputs))
 
     def called_back(self, routine: Routine) -> Frame:
         """The frame for a rewritten function that was called by code that is not followed."""

@@ -63,9 +63,9 @@ def stream(rt: "Runtime", site: int, source: Any, tag: int) -> Items:
     pairs = _pairs(rt, site, source, tag)
     if pairs is None:
         gap = rt.gap(
-            site, f"iterating over {type(source).__name__}", rt.flow.deep(site, source, tag)
+            site, f"iterating over {type(source).__name__}", rt.contents.deep(site, source, tag)
         )
-        pairs = ((item, rt.flow.adopt(site, "copy", item, gap)) for item in iterator)
+        pairs = ((item, rt.contents.adopt(site, "copy", item, gap)) for item in iterator)
         return Items(pairs, lambda: gap)
     extent = size_tag(rt, site, source, tag)
     return Items(pairs, lambda: extent)
@@ -89,7 +89,7 @@ def _pairs(rt: "Runtime", site: int, source: Any, tag: int) -> Iterator[Tagged] 
         if isinstance(source, range) and (start := tag or (frozen and frozen.tags[0])):
             return ((item, rt.tape.derive(site, "range", item, start)) for item in source)
         tags = frozen.tags if frozen and not isinstance(source, range) else ZEROS
-        load = rt.flow.load
+        load = rt.contents.load
         return ((item, load(site, item, own, tag)) for item, own in zip(source, tags, strict=False))
     return keyed.pairs(rt, site, source, tag)
 
@@ -106,12 +106,12 @@ def _cells(rt: "Runtime", site: int, array: Any, tag: int) -> Iterator[Tagged]:
 
 def _live(rt: "Runtime", site: int, items: Any, tag: int) -> Iterator[Tagged]:
     """A list may change while it is iterated over."""
-    addresses = rt.flow.slots(site, items).addresses
+    addresses = rt.contents.slots(site, items).addresses
     for position, item in enumerate(items):
         if len(addresses) != len(items):
-            rt.flow.slots(site, items)
+            rt.contents.slots(site, items)
         node = rt.tape.holder_cell.cell_contents[addresses[position]]
-        yield item, rt.flow.load(site, item, node, tag) if tag else node
+        yield item, rt.contents.load(site, item, node, tag) if tag else node
 
 
 def _stepped(rt: "Runtime", site: int, step: Any, iterator: Any, tag: int) -> Iterator[Tagged]:
@@ -132,7 +132,7 @@ def collect(rt: "Runtime", site: int, source: Any, tag: int) -> tuple[list[Any],
     values, tags = [], []
     for value, own in items.pairs:
         values.append(value)
-        tags.append(rt.flow.load(site, value, own, items.position()) if counts else own)
+        tags.append(rt.contents.load(site, value, own, items.position()) if counts else own)
     return values, tags, items.position()
 
 

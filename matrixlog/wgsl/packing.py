@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixlog.model.gpu_errors import BindingError
-from matrixlog.model.names import no_such
+from matrixlog.support.nearest import no_such
 from matrixlog.wgsl import fit
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.fit import Misfit

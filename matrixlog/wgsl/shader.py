@@ -9,14 +9,14 @@ from graphlib import CycleError, TopologicalSorter
 import numpy as np
 
 from matrixlog.model.gpu_errors import ShaderError
-from matrixlog.model.names import no_such
+from matrixlog.support.nearest import no_such
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.constants import Constant, Constants
 from matrixlog.wgsl.inference import Inference
 from matrixlog.wgsl.lexer import Text
-from matrixlog.wgsl.names import resolve
 from matrixlog.wgsl.parser import parse
+from matrixlog.wgsl.scopes import resolve
 
 MAX_REFERENCES = 100
 """How deep declarations may build on each other: calls, constants, aliases and structs."""

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from matrixlog.analysis.causes import name_cause
+from matrixlog.analysis.cells.causes import name_cause
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 
 import matrixlog as ml
-from matrixlog.analysis.needs import gather, members
+from matrixlog.analysis.cells.needs import gather, members
 
 
 def tangle(a, at):

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from matrixlog.analysis.patterns import patterns
-from matrixlog.analysis.relation import Relation
+from matrixlog.analysis.cells.patterns import patterns
+from matrixlog.analysis.cells.relation import Relation
 
 
 def related(shape, source_shape, needs, mode="clip"):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
-from matrixlog.gpu import logger
+from matrixlog.gpu.logging import logger
 from matrixlog.model.gpu_errors import LayoutError, LimitError, LoopCutError
 
 CASES = sorted(path.parent for path in (Path(__file__).parent.parent / "cases").glob("*/case.json"))

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
-from matrixlog.analysis import kernel_graph
-from matrixlog.gpu.capture import Observer
+from matrixlog.analysis.accesses import kernel_graph
+from matrixlog.gpu.logging.capture import Observer
 from matrixlog.model.consistency import check_consistency
 
 HEAD = """@group(0) @binding(0) var<storage> a: array<i32>;

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
-from matrixlog.gpu import staging
+from matrixlog.gpu import native, staging
 
 COUNT = """
 @group(0) @binding(0) var<storage, read_write> words: array<u32>;
@@ -24,7 +24,7 @@ def test_every_way_of_waiting_sees_the_finished_work(monkeypatch, seconds):
     for turn in range(1, 6):
         ml.Kernel(COUNT)(words=words, workgroups=400)
         assert np.array_equal(words.numpy(), start + 1000 * turn)
-    assert not staging._waiting
+    assert not native._waiting
 
 
 def test_ctrl_c_inside_the_callback_reaches_the_caller(monkeypatch, capfd):
@@ -36,7 +36,7 @@ def test_ctrl_c_inside_the_callback_reaches_the_caller(monkeypatch, capfd):
     words = ml.DeviceArray([1, 2, 3])
     words.numpy()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(staging, "_waiting", Interrupted())
+        patch.setattr(native, "_waiting", Interrupted())
         words.numpy()
     assert words.numpy().tolist() == [1, 2, 3]
     assert capfd.readouterr().err == ""

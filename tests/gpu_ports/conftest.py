@@ -3,7 +3,7 @@ import pytest
 
 import matrixlog as ml
 from gpu_ports.cli import main
-from gpu_ports.common import words
+from gpu_ports.common import word_arrays
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def random_bits():
 @pytest.fixture
 def small_bindings(monkeypatch):
     """Makes the ports split their arrays as if a binding held this many words."""
-    monkeypatch.setattr(words, "binding_words", lambda: 9984)
+    monkeypatch.setattr(word_arrays, "binding_words", lambda: 9984)
     return 9984
 
 

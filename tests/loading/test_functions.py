@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from matrixlog.loading.functions import LoadError, UserCodeError, load_function, load_target
-from matrixlog.model.files import FileError
+from matrixlog.support.files import FileError
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
-from matrixlog.analysis import relation
+from matrixlog.analysis.cells import relation
 from matrixlog.render.show import Selection, show
 from matrixlog.render.window import Room
 

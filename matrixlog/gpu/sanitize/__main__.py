@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from matrixlog.gpu.adapter import prepare_environment
-from matrixlog.gpu.observer import everywhere
+from matrixlog.gpu.logging.observer import observe_everywhere
 from matrixlog.gpu.sanitize.intercept import install
 from matrixlog.gpu.sanitize.report import Writer
 
@@ -17,7 +17,7 @@ def main() -> None:
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
     prepare_environment()
     install(writer)
-    everywhere.append(writer)
+    observe_everywhere(writer)
     try:
         runpy.run_path(script, run_name="__main__")
     except Exception as error:

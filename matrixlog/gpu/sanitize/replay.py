@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from matrixlog.gpu.bound import Bound
 from matrixlog.gpu.commands import OUR_LABEL, Range, launch
-from matrixlog.gpu.dispatch import Dispatch
 from matrixlog.gpu.driver import Device
-from matrixlog.gpu.logger import Logger
+from matrixlog.gpu.logging.bound import Bound
+from matrixlog.gpu.logging.dispatch import Dispatch
+from matrixlog.gpu.logging.logger import Logger
 from matrixlog.gpu.pipeline import Slot, buffer_layout, slot
 from matrixlog.gpu.sanitize.report import Writer
 from matrixlog.model.accesses import Triple

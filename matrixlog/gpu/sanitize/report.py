@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from matrixlog.gpu.dispatch import Dispatch
-from matrixlog.gpu.findings import merged
-from matrixlog.gpu.observer import Observer
+from matrixlog.gpu.logging.dispatch import Dispatch
+from matrixlog.gpu.logging.findings import merged
+from matrixlog.gpu.logging.observer import Observer
 from matrixlog.model.findings import Finding
 from matrixlog.model.recording import Source
 

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from matrixlog.analysis.graph import Graph
 from matrixlog.model.recording import Cell, Mask, Source
 from matrixlog.render.html.data import PageTooLarge, graph_data, packed
-from matrixlog.render.words import note_text
+from matrixlog.render.phrases import note_text
 
 Tone = Literal["good", "warning", "error"]
 

@@ -5,8 +5,8 @@ import numpy as np
 from matrixlog.analysis.graph import Graph
 from matrixlog.model.recording import Cell
 from matrixlog.render.html.page import Page, Side
+from matrixlog.render.phrases import count
 from matrixlog.render.show import Selection, distinct_outputs, flat_cell, shown_cells
-from matrixlog.render.words import count
 
 _MOST_LOCALS = 8
 

@@ -1,12 +1,12 @@
 """What goes on the page for an explanation."""
 
-from matrixlog.analysis.explain import Explanation, LoopVerdict
 from matrixlog.analysis.graph import Graph
+from matrixlog.analysis.loops.explain import Explanation, LoopVerdict
 from matrixlog.render.explain import formulas_text, payoff_text, reasons_text, verdict_label
 from matrixlog.render.html.page import Item, Page, Side, Tone
 from matrixlog.render.html.pages import drawn_arrays, starting_cell
+from matrixlog.render.phrases import count
 from matrixlog.render.show import Selection
-from matrixlog.render.words import count
 
 _UNWRAPPED = 10_000
 _TONES: dict[str, Tone] = {"parallel": "good", "sequential": "error", "unknown": "error"}

@@ -9,7 +9,7 @@ import ast
 from abc import ABC
 from collections.abc import Iterator, Sequence
 
-from matrixlog.tracer.rewrite.names import YIELDED, Names, assigned, own_nodes, read
+from matrixlog.tracer.rewrite.liveness import YIELDED, Names, assigned, own_nodes, read
 from matrixlog.tracer.rewrite.places import PlaceWriter
 from matrixlog.tracer.rewrite.writer import Value, tag_name, tuple_code
 

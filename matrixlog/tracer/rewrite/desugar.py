@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from matrixlog.tracer.rewrite.names import COMPREHENSIONS, own_nodes
+from matrixlog.tracer.rewrite.liveness import COMPREHENSIONS, own_nodes
 
 Node = TypeVar("Node", bound=ast.AST)
 

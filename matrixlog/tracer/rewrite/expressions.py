@@ -12,7 +12,7 @@ from matrixlog.tracer.rewrite.desugar import (
     comprehension_function,
     is_plain,
 )
-from matrixlog.tracer.rewrite.names import YIELDED, Names, assigned, is_integer
+from matrixlog.tracer.rewrite.liveness import YIELDED, Names, assigned, is_integer
 from matrixlog.tracer.rewrite.writer import Value, any_tag, are_numbers, tag_name, tuple_code
 
 OPERATORS: dict[type, tuple[str, str]] = {

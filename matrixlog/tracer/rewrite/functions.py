@@ -11,7 +11,7 @@ from matrixlog.model.errors import TraceError
 from matrixlog.tracer.memory import FAST_RANK
 from matrixlog.tracer.rewrite.control import shown
 from matrixlog.tracer.rewrite.desugar import desugar
-from matrixlog.tracer.rewrite.names import (
+from matrixlog.tracer.rewrite.liveness import (
     YIELDED,
     Liveness,
     Names,

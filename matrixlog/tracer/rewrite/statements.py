@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from matrixlog.tracer.loops import BATCH, END
 from matrixlog.tracer.rewrite.control import shown
 from matrixlog.tracer.rewrite.expressions import ExpressionWriter
-from matrixlog.tracer.rewrite.names import Liveness, Names, assigned, jumps, read
+from matrixlog.tracer.rewrite.liveness import Liveness, Names, assigned, jumps, read
 from matrixlog.tracer.rewrite.writer import Value, tag_name, tuple_code
 
 

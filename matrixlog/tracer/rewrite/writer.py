@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from matrixlog.model.recording import SHARED_SCOPE, Site, Source
-from matrixlog.tracer.rewrite.names import Names
+from matrixlog.tracer.rewrite.liveness import Names
 from matrixlog.tracer.tape import NUMBERS
 
 PREFIX = "_ml_"

@@ -49,7 +49,7 @@ def _fill(call: Call) -> int:
 def _sequence(call: Call) -> int:
     """The values follow from the arguments, which are seldom data."""
     tag = call.rest()
-    own = call.rt.flow.adopt(call.site, "range", call.result, tag)
+    own = call.rt.contents.adopt(call.site, "range", call.result, tag)
     if isinstance(call.result, np.ndarray):
         call.rt.memory.shadow(call.result, call.site).extent = tag
     return own
@@ -58,7 +58,7 @@ def _sequence(call: Call) -> int:
 @after("shape size")
 def _shape(call: Call) -> int:
     call.take(0, "a")
-    return call.rt.flow.adopt(call.site, "size", call.result, call.extent)
+    return call.rt.contents.adopt(call.site, "size", call.result, call.extent)
 
 
 @instead(np.fromiter)
@@ -71,7 +71,7 @@ def _from_iterable(call: Call) -> Tagged:
             site, itertools.islice, 0, [source[0], count], [source[1], 0], call.control
         )
     values, tags, extent = collect(rt, site, *source)
-    rt.flow.build(site, values, tags, extent)
+    rt.contents.build(site, values, tags, extent)
     dtype = call.get(1, "dtype")
     result = np.fromiter(values, dtype, count)
     return rt.call(site, np.array, 0, [values, result.dtype], [0, 0], call.control)

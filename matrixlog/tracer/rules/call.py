@@ -88,7 +88,7 @@ class Call:
     def nodes_of(self, value: Any, tag: int) -> Ints:
         if isinstance(value, np.ndarray) and not is_plain_array(value):
             raise TypeError(f"{type(value).__name__} has rules of its own")
-        return self.rt.flow.nodes(self.site, value, tag)
+        return self.rt.contents.nodes(self.site, value, tag)
 
     def rest(self) -> int:
         """The tag of the arguments not taken yet. They are taken to affect the whole result."""
@@ -99,7 +99,9 @@ class Call:
             if key not in self._taken and key != "out" and pair[0] is not self.result
         ]
         self._taken.update(keys)
-        return self.rt.tape.join(self.site, *(self.rt.flow.deep(self.site, *pair) for pair in left))
+        return self.rt.tape.join(
+            self.site, *(self.rt.contents.deep(self.site, *pair) for pair in left)
+        )
 
     def give(
         self, op: str, left: Nodes = 0, right: Nodes = 0, control: Nodes = 0, to: Any = _RESULT
@@ -109,19 +111,19 @@ class Call:
         result = self.result if to is _RESULT else to
         if not isinstance(result, np.ndarray):
             parents = [
-                rt.flow.join_all(site, np.asarray(nodes)) for nodes in (left, right, control)
+                rt.contents.join_all(site, np.asarray(nodes)) for nodes in (left, right, control)
             ]
             return tape.node(tape.variant(site, op), *parents, NO_ADDRESS, result)  # type: ignore[call-arg]
         if not rt.memory.knows(result):
-            rt.flow.fill(site, op, result, left, right, control).extent = self.extent
+            rt.contents.fill(site, op, result, left, right, control).extent = self.extent
             return 0
         # In place: a write, like any other, to cells that `tag` chose.
         outputs = self.keywords.get("out", (None, 0))
-        given = rt.flow.items(site, *outputs) if isinstance(outputs[0], tuple) else self.pairs()
+        given = rt.contents.items(site, *outputs) if isinstance(outputs[0], tuple) else self.pairs()
         tag = next((tag for value, tag in given if value is result), 0)
         guard = tape.join(site, self.control, self.extent, self.rest() if to is not _RESULT else 0)
         if tag or (guard and np.any(control)):
-            left = rt.flow.make(site, op, result, left, right, control)
+            left = rt.contents.make(site, op, result, left, right, control)
             op, right, control = "store", tag, 0
-        rt.flow.fill(site, op, result, left, right, guard or control)
+        rt.contents.fill(site, op, result, left, right, guard or control)
         return tag

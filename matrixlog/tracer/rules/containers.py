@@ -31,7 +31,7 @@ def _sequence(call: Call) -> Tagged:
         values, tags, extent = collect(rt, site, call.args[0], call.tags[0])
         call.args[0] = call.args[0] if call.is_method else values
     result = call.run()
-    rt.flow.build(site, result, tags[len(tags) - len(result) :], extent)
+    rt.contents.build(site, result, tags[len(tags) - len(result) :], extent)
     return result, 0
 
 
@@ -48,12 +48,12 @@ def _add(call: Call, position: int, item: Tagged, index: int = 0) -> None:
     tape.holder[at] = tape.node(
         tape.variant(site, "store"), item[1], index, call.control, at, item[0]
     )
-    rt.flow.recount(site, slots, growth, tape.join(site, call.control, call.tags[0]))
+    rt.contents.recount(site, slots, growth, tape.join(site, call.control, call.tags[0]))
 
 
 @instead((list, "append"), (deque, "append appendleft"))
 def _append(call: Call) -> Tagged:
-    size = len(call.rt.flow.slots(call.site, call.args[0]).addresses)
+    size = len(call.rt.contents.slots(call.site, call.args[0]).addresses)
     call.run()
     _add(call, 0 if call.name == "appendleft" else size, (call.args[1], call.tags[1]))
     return None, 0
@@ -62,7 +62,7 @@ def _append(call: Call) -> Tagged:
 @instead((list, "insert"), (deque, "insert"))
 def _insert(call: Call) -> Tagged:
     rt, site, items = call.rt, call.site, call.args[0]
-    size = len(rt.flow.slots(site, items).addresses)
+    size = len(rt.contents.slots(site, items).addresses)
     call.run()
     position = slice(call.args[1], None).indices(size)[0]
     _add(call, position, (call.args[2], call.tags[2]), call.tags[1])
@@ -76,41 +76,41 @@ def _extend(call: Call) -> Tagged:
     if len(call.args) != 2:
         call.run()
     values, tags, extent = collect(rt, site, call.args[1], call.tags[1])
-    rt.flow.slots(site, items)
+    rt.contents.slots(site, items)
     for item in zip(values, tags, strict=True):
         position = 0 if call.name == "extendleft" else len(items)
         (items.appendleft if call.name == "extendleft" else items.append)(item[0])
         _add(call, position, item)
     if extent:
-        rt.flow.recount(site, rt.memory.slots(items, site), 0, extent)
+        rt.contents.recount(site, rt.memory.slots(items, site), 0, extent)
     return None, 0
 
 
 @instead((list, "pop remove"), (deque, "pop popleft remove"))
 def _take(call: Call) -> Tagged:
     rt, site, tape, items = call.rt, call.site, call.rt.tape, call.args[0]
-    slots, index = rt.flow.slots(site, items), call.tags[-1] if len(call.args) > 1 else 0
+    slots, index = rt.contents.slots(site, items), call.tags[-1] if len(call.args) > 1 else 0
     position = 0 if call.name == "popleft" else call.get(1, default=-1)
     if call.name == "remove":
         position = items.index(position) if position in items else 0
-        index = rt.flow.join_all(site, [index, *rt.flow.tags(site, items)[: position + 1]])
+        index = rt.contents.join_all(site, [index, *rt.contents.tags(site, items)[: position + 1]])
     value = call.run()
     position = operator.index(position) % (len(items) + 1)
     node, index = (
         int(tape.held(slots.addresses.pop(position))),
         tape.join(site, index, call.tags[0]),
     )
-    tag = rt.flow.load(site, value, node, tape.join(site, index, slots.extent))
+    tag = rt.contents.load(site, value, node, tape.join(site, index, slots.extent))
     cause = tape.join(site, call.control, index)
     shifted(rt, site, items, position, cause)
-    rt.flow.recount(site, slots, -1, cause)
+    rt.contents.recount(site, slots, -1, cause)
     return value, 0 if call.name == "remove" else tag
 
 
 @instead((list, "reverse clear sort"), (deque, "reverse clear rotate"))
 def _reorder(call: Call) -> Tagged:
     rt, site, items = call.rt, call.site, call.args[0]
-    slots, tags, order = rt.flow.slots(site, items), rt.flow.tags(site, items), 0
+    slots, tags, order = rt.contents.slots(site, items), rt.contents.tags(site, items), 0
     if call.name == "sort" and len(call.args) == 1:
         items[:], tags, order = sort_items(call, list(items), tags)
     else:
@@ -119,8 +119,10 @@ def _reorder(call: Call) -> Tagged:
         getattr(twin, call.name)(*call.args[1:])
         tags = list(twin)
     index = rt.tape.join(site, order, slots.extent, *call.tags)
-    tags = [rt.flow.load(site, value, tag, index) for value, tag in zip(items, tags, strict=True)]
-    rt.flow.rewrite(site, slots, tags, 0, call.control)
+    tags = [
+        rt.contents.load(site, value, tag, index) for value, tag in zip(items, tags, strict=True)
+    ]
+    rt.contents.rewrite(site, slots, tags, 0, call.control)
     if call.name == "clear":
         slots.extent = rt.tape.derive(site, "select", 0, 0, 0, call.control)
     return None, 0
@@ -182,7 +184,7 @@ def _update(call: Call) -> Tagged:
                 (key_value, item), (key_tag, item_tag) = rt.unpack(site, *key, 2)
                 entries.append(((key_value, key_tag), (item, item_tag)))
         if extent := items.position():
-            rt.flow.recount(site, rt.memory.members(table), 0, extent)
+            rt.contents.recount(site, rt.memory.members(table), 0, extent)
     entries += [((name, 0), pair) for name, pair in call.keywords.items()]
     for key, item in entries:
         if isinstance(table, Counter):
@@ -218,7 +220,7 @@ def _look_up(call: Call) -> Tagged:
     key, size, present = call.take(1), len(table), call.args[1] in table
     at = keyed.address(rt, site, table, key[0])
     value = call.run()
-    index = rt.tape.join(site, call.tags[0], rt.flow.deep(site, *key))
+    index = rt.tape.join(site, call.tags[0], rt.contents.deep(site, *key))
     if present:
         tag = keyed.read(rt, site, at, value, index)
     else:
@@ -253,7 +255,9 @@ def _namespace(call: Call) -> Tagged:
 @instead(copy.copy, copy.deepcopy)
 def _copy(call: Call) -> Tagged:
     plain = (*NUMBERS, *SEQUENCES, tuple, np.ndarray, str)
-    if len(call.args) != 1 or not all(type(v) in plain for v in call.rt.flow.reachable(call.args)):
+    if len(call.args) != 1 or not all(
+        type(v) in plain for v in call.rt.contents.reachable(call.args)
+    ):
         return opaque(call)
     result = call.run()
     _mirror(call, call.args[0], result)
@@ -265,10 +269,10 @@ def _mirror(call: Call, original: Any, twin: Any) -> None:
     if twin is original or id(twin) in rt.memory.lists:
         return
     if isinstance(twin, np.ndarray):
-        rt.flow.fill(site, "copy", twin, rt.flow.parts(site, original)).extent = rt.memory.extent(
-            original
-        )
+        rt.contents.fill(
+            site, "copy", twin, rt.contents.parts(site, original)
+        ).extent = rt.memory.extent(original)
     else:
-        rt.flow.build(site, twin, rt.flow.tags(site, original), rt.memory.extent(original))
+        rt.contents.build(site, twin, rt.contents.tags(site, original), rt.memory.extent(original))
         for pair in zip(original, twin, strict=True):
             _mirror(call, *pair)

@@ -20,7 +20,7 @@ Labels = Sequence[Hashable]
 
 def _contract(call: Call, operands: list[tuple[Ints, Labels]], output: Labels) -> int:
     """Sum the product of the operands over every label that is not in `output`."""
-    flow, site = call.rt.flow, call.site
+    contents, site = call.rt.contents, call.site
     factors, is_sum = [], False
     for position, (nodes, labels) in enumerate(operands):
         distinct = list(dict.fromkeys(labels))
@@ -30,7 +30,7 @@ def _contract(call: Call, operands: list[tuple[Ints, Labels]], output: Labels) -
         is_sum |= bool(summed)
         # Sites of its own for each operand keep the two sides of `a @ a.T` apart in formulas.
         own = call.rt.tape.variant(site, f"operand {position}")
-        nodes = flow.fold(own, "norm" if len(operands) > 1 else "add", lanes(nodes, summed))
+        nodes = contents.fold(own, "norm" if len(operands) > 1 else "add", lanes(nodes, summed))
         nodes = nodes.transpose([kept.index(label) for label in output if label in kept])
         missing = tuple(axis for axis, label in enumerate(output) if label not in kept)
         factors.append(np.expand_dims(nodes, missing))
@@ -39,7 +39,7 @@ def _contract(call: Call, operands: list[tuple[Ints, Labels]], output: Labels) -
         return call.give("copy", factors[0], 0, control)
     left = factors[0]
     for factor in factors[1:-1]:
-        left = flow.combine(site, "multiply", left, factor)
+        left = contents.combine(site, "multiply", left, factor)
     return call.give("dot" if is_sum else "multiply", left, factors[-1], control)
 
 
@@ -155,7 +155,7 @@ def _convolve(call: Call) -> int:
     windows = windows[first : first + len(call.result)]
     zero = np.int32(call.rt.tape.constant(0))
     trees = (np.where(windows, nodes, zero) for nodes in (windows, taps))
-    return call.give("dot", *(call.rt.flow.fold(call.site, "norm", nodes) for nodes in trees))
+    return call.give("dot", *(call.rt.contents.fold(call.site, "norm", nodes) for nodes in trees))
 
 
 @after("cov corrcoef")
@@ -165,14 +165,14 @@ def _covariance(call: Call) -> int:
     nodes = np.atleast_2d(call.nodes(0, "m"))
     if not call.get(2, "rowvar", True) and len(nodes) > 1:
         nodes = nodes.T
-    rows = call.rt.flow.fold(call.site, "join", nodes)
+    rows = call.rt.contents.fold(call.site, "join", nodes)
     left, right = (rows[:, None], rows) if np.ndim(call.result) else (rows[0], 0)
     return call.give(call.name, left, right, call.extent)
 
 
 def _whole(call: Call, nodes: Ints) -> Ints:
     """One node for each matrix of a stack."""
-    return call.rt.flow.fold(call.site, "join", lanes(nodes, (-2, -1)))
+    return call.rt.contents.fold(call.site, "join", lanes(nodes, (-2, -1)))
 
 
 @after("linalg.inv linalg.pinv linalg.det linalg.slogdet linalg.matrix_rank linalg.cond")
@@ -199,7 +199,7 @@ def _decompose(call: Call) -> int:
     ]
     if not isinstance(call.result, tuple):
         return tags[0]
-    call.rt.flow.build(call.site, call.result, tags)
+    call.rt.contents.build(call.site, call.result, tags)
     return 0
 
 
@@ -207,19 +207,21 @@ def _decompose(call: Call) -> int:
 def _solve(call: Call) -> int:
     matrix, sides = _whole(call, call.nodes(0, "a")), call.nodes(1, "b")
     if sides.ndim == 1:
-        return call.give("linalg.solve", matrix[..., None], call.rt.flow.join_all(call.site, sides))
-    columns = call.rt.flow.fold(call.site, "join", lanes(sides, -2))
+        return call.give(
+            "linalg.solve", matrix[..., None], call.rt.contents.join_all(call.site, sides)
+        )
+    columns = call.rt.contents.fold(call.site, "join", lanes(sides, -2))
     return call.give("linalg.solve", matrix[..., None, None], columns[..., None, :])
 
 
 @after("linalg.cholesky")
 def _cholesky(call: Call) -> int:
     """`L[i, j]` depends on the triangle up to `j`, and on row `i` up to `j`."""
-    flow, site, upper = call.rt.flow, call.site, call.get(None, "upper")
+    contents, site, upper = call.rt.contents, call.site, call.get(None, "upper")
     nodes = call.nodes(0, "a")
     nodes = np.tril(np.swapaxes(nodes, -1, -2) if upper else nodes)
-    along = np.moveaxis(flow.running(site, "join", np.moveaxis(nodes, -1, 0)), 0, -1)
+    along = np.moveaxis(contents.running(site, "join", np.moveaxis(nodes, -1, 0)), 0, -1)
     diagonal = np.moveaxis(np.diagonal(along, 0, -2, -1), -1, 0)
-    triangle = np.moveaxis(flow.running(site, "join", diagonal), 0, -1)[..., None, :]
+    triangle = np.moveaxis(contents.running(site, "join", diagonal), 0, -1)[..., None, :]
     parents = [np.tril(np.broadcast_to(column, nodes.shape)) for column in (along, triangle)]
     return call.give("linalg.cholesky", *(np.swapaxes(p, -1, -2) if upper else p for p in parents))

@@ -32,11 +32,11 @@ def elementwise(call: Call, op: str = "", count: int | None = None) -> int:
         return _masked(call, op, left, right)
     if isinstance(call.result, tuple):  # divmod, modf, frexp
         tags = [call.give(op, left, right, to=result) for result in call.result]
-        rt.flow.build(site, call.result, tags)
+        rt.contents.build(site, call.result, tags)
         return 0
     if first is None:
         return call.give(op, left, right)
-    bare = rt.flow.make(site, op, call.result, left, right)
+    bare = rt.contents.make(site, op, call.result, left, right)
     tag = call.give("load", bare, first.places)
     shadow = rt.memory.shadow(call.result, site)
     shadow.picked = Picked(first.mask, first.places, bare, rt.tape.held(shadow.addresses))
@@ -46,14 +46,14 @@ def elementwise(call: Call, op: str = "", count: int | None = None) -> int:
 def _joined(call: Call, columns: list[Ints]) -> Nodes:
     joined: Nodes = columns[0] if columns else 0
     for column in columns[1:]:
-        joined = call.rt.flow.combine(call.site, "join", joined, column)
+        joined = call.rt.contents.combine(call.site, "join", joined, column)
     return joined
 
 
 def _masked(call: Call, op: str, left: Nodes, right: Nodes) -> int:
     """A ufunc with `where=`: elsewhere the output keeps what it had."""
     mask = np.asarray(call.get(None, "where"))
-    new = call.rt.flow.make(call.site, op, call.result, left, right)
+    new = call.rt.contents.make(call.site, op, call.result, left, right)
     old = call.nodes_of(call.result, 0) if call.rt.memory.knows(call.result) else 0
     return call.give("select", np.where(mask, new, old), 0, call.nodes(None, "where"))
 
@@ -94,7 +94,7 @@ def _clip(call: Call) -> int:
     for position, side, op in ((1, "min", "maximum"), (2, "max", "minimum")):
         keyword = side if side in call.keywords else f"a_{side}"
         if call.get(position, keyword) is not None:
-            nodes = call.rt.flow.combine(call.site, op, nodes, call.nodes(position, keyword))
+            nodes = call.rt.contents.combine(call.site, op, nodes, call.nodes(position, keyword))
     return call.give("copy", nodes)
 
 
@@ -106,9 +106,9 @@ def where(call: Call) -> int:
 
 @after("select")
 def _select(call: Call) -> int:
-    flow, site = call.rt.flow, call.site
+    contents, site = call.rt.contents, call.site
     tests, choices = (
-        list(flow.items(site, *call.take(*key))) for key in ((0, "condlist"), (1, "choicelist"))
+        list(contents.items(site, *call.take(*key))) for key in ((0, "condlist"), (1, "choicelist"))
     )
     default = call.nodes(2, "default") if call.get(2, "default") is not None else 0
     chosen = np.select(
@@ -152,7 +152,7 @@ def _difference(call: Call) -> int:
     axis = call.get(2, "axis", -1)
     nodes = np.moveaxis(nodes, axis, 0)
     for _ in range(call.get(1, "n", 1)):
-        nodes = call.rt.flow.combine(call.site, "subtract", nodes[1:], nodes[:-1])
+        nodes = call.rt.contents.combine(call.site, "subtract", nodes[1:], nodes[:-1])
     return call.give("copy", np.moveaxis(nodes, 0, axis))
 
 
@@ -167,13 +167,15 @@ def _gradient(call: Call) -> int:
     ):
         at = np.arange(nodes.shape[axis])
         ahead, behind = (np.take(nodes, at + step, axis, mode="clip") for step in (1, -1))
-        call.give("scale", call.rt.flow.combine(call.site, "subtract", ahead, behind), to=result)
+        call.give(
+            "scale", call.rt.contents.combine(call.site, "subtract", ahead, behind), to=result
+        )
     return 0
 
 
 @after("cross linalg.cross")
 def _cross(call: Call) -> int:
-    a, b, combine = call.nodes(0), call.nodes(1), call.rt.flow.combine
+    a, b, combine = call.nodes(0), call.nodes(1), call.rt.contents.combine
     if len(call.pairs()) != 2 or a.shape[-1] != 3 or b.shape[-1] != 3:
         raise NotImplementedError
     terms = [
@@ -185,7 +187,7 @@ def _cross(call: Call) -> int:
 
 @after("polyval")
 def _polynomial(call: Call) -> int:
-    x, combine = call.nodes(1, "x"), call.rt.flow.combine
+    x, combine = call.nodes(1, "x"), call.rt.contents.combine
     total, *rest = call.nodes(0, "p")
     for coefficient in rest:
         total = combine(call.site, "add", combine(call.site, "multiply", total, x), coefficient)

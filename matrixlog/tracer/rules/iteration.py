@@ -78,7 +78,7 @@ def _next(call: Call) -> Tagged:
         if call.is_method or len(call.args) < 2:
             raise
         value, tag = call.args[1], call.tags[1]
-    return value, rt.flow.load(site, value, tag, items.position())
+    return value, rt.contents.load(site, value, tag, items.position())
 
 
 @instead(enumerate)
@@ -102,7 +102,7 @@ def _zip(call: Call) -> Tagged:
     streams = [_stream(call, position) for position in range(len(call.args))]
     rows = zip(*(items.pairs for items in streams), strict=call.get(None, "strict", False))
     position = _positions(call, streams)
-    skips, load = any(map(_skips, call.args)), call.rt.flow.load
+    skips, load = any(map(_skips, call.args)), call.rt.contents.load
 
     def pairs() -> Iterator[Tagged]:
         for row in rows:
@@ -172,7 +172,7 @@ def _rearrange(call: Call) -> Tagged:
     rows = call.function(*(items.pairs for items in streams), *call.args[count:], **keywords)
     if call.name not in ("chain", "islice", "cycle"):
         rows = (_tuple(call, row) for row in rows)
-    index, load = call.rt.tape.join(call.site, *call.tags[count:]), call.rt.flow.load
+    index, load = call.rt.tape.join(call.site, *call.tags[count:]), call.rt.contents.load
     pairs = ((value, load(call.site, value, tag, index)) for value, tag in rows)
     return Items(pairs, _positions(call, streams)), 0
 
@@ -186,9 +186,11 @@ def _flatten(call: Call) -> Tagged:
 
 @instead(itertools.count, itertools.repeat, np.ndindex)
 def _counted(call: Call) -> Tagged:
-    flow, site = call.rt.flow, call.site
+    contents, site = call.rt.contents, call.site
     items, tag = call.run(), call.rest()
-    return Items((item, flow.adopt(site, "range", item, tag) if tag else 0) for item in items), 0
+    return Items(
+        (item, contents.adopt(site, "range", item, tag) if tag else 0) for item in items
+    ), 0
 
 
 @instead(np.ndenumerate)
@@ -271,7 +273,7 @@ def keyed_by(call: Call, item: Tagged) -> Tagged:
     """What the call's `key` makes of an item, with a tag for all of it."""
     function = call.take(None, "key")
     key = item if function[0] is None else _apply(call, function, item)
-    return key[0], call.rt.flow.deep(call.site, *key)
+    return key[0], call.rt.contents.deep(call.site, *key)
 
 
 @instead(min, max)
@@ -306,7 +308,7 @@ def sort_items(call: Call, values: list[Any], tags: list[int]) -> tuple[list[Any
     keys = [keyed_by(call, item) for item in zip(values, tags, strict=True)]
     reverse, reverse_tag = call.take(None, "reverse")
     order = sorted(range(len(keys)), key=lambda i: keys[i][0], reverse=reverse or False)
-    rivalry = call.rt.flow.join_all(call.site, [reverse_tag, *(tag for _, tag in keys)])
+    rivalry = call.rt.contents.join_all(call.site, [reverse_tag, *(tag for _, tag in keys)])
     return [values[i] for i in order], [tags[i] for i in order], rivalry
 
 
@@ -318,6 +320,8 @@ def _sorted(call: Call) -> Tagged:
     values, tags, extent = collect(rt, site, call.args[0], call.tags[0])
     values, tags, order = sort_items(call, values, tags)
     order = rt.tape.join(site, order, extent)
-    tags = [rt.flow.load(site, value, tag, order) for value, tag in zip(values, tags, strict=True)]
-    rt.flow.build(site, values, tags, extent)
+    tags = [
+        rt.contents.load(site, value, tag, order) for value, tag in zip(values, tags, strict=True)
+    ]
+    rt.contents.build(site, values, tags, extent)
     return values, 0

@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 
-from matrixlog.tracer.flow import ATOMS
+from matrixlog.tracer.contents import ATOMS
 from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.rules.elementwise import ufunc
 from matrixlog.tracer.rules.mapping import vectorized

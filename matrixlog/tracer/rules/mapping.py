@@ -66,8 +66,8 @@ def vectorized(call: Call) -> Tagged:
     def one(place: int, *values: Any) -> Any:
         tags = [int(nodes.flat[place]) for nodes in operands]
         value, tag = rt.call(site, wrapper.pyfunc, call.chooser, list(values), tags, call.control)
-        pairs = rt.flow.items(site, value, tag) if type(value) is tuple else [(value, tag)]
-        results[place] = [rt.flow.deep(site, *pair) for pair in pairs]
+        pairs = rt.contents.items(site, value, tag) if type(value) is tuple else [(value, tag)]
+        results[place] = [rt.contents.deep(site, *pair) for pair in pairs]
         return value
 
     result = np.vectorize(one, otypes=wrapper.otypes)(places, *call.args)

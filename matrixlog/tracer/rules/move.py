@@ -34,7 +34,7 @@ def _laid_out(call: Call, value: Any, tag: int, part: int | None) -> Ints:
     if part is None:
         nodes = call.nodes_of(value, tag)
     else:
-        nodes = call.rt.flow.parts(call.site, value, tag)[..., part]
+        nodes = call.rt.contents.parts(call.site, value, tag)[..., part]
     if not isinstance(value, np.ndarray) or value.flags.c_contiguous:
         return nodes
     like = np.empty_like(value, np.int32, subok=False)
@@ -53,7 +53,7 @@ def _replay(call: Call, data: dict[int | str, bool], part: int | None) -> list[A
 
     def nested(value: Any, tag: int) -> Any:
         if isinstance(value, list | tuple) and (value is call.args[0] or call.name == "block"):
-            items = call.rt.flow.items(call.site, value, tag)
+            items = call.rt.contents.items(call.site, value, tag)
             return [nested(*item) for item in items]
         call.extent = call.rt.tape.join(call.site, call.extent, call.rt.memory.extent(value))
         return _laid_out(call, value, tag, part)
@@ -84,7 +84,7 @@ def _move(call: Call, data: dict[int | str, bool]) -> int:
         tags = [call.give("copy", nodes, to=x) for nodes, x in zip(moved, results, strict=True)]
         own = tags[0] if len(results) == 1 else 0
     # Which cell goes where depends on the shapes.
-    return rt.flow.load(site, None, own, call.extent) if call.extent else own
+    return rt.contents.load(site, None, own, call.extent) if call.extent else own
 
 
 @after("reshape ravel flatten transpose swapaxes moveaxis rollaxis squeeze expand_dims")
@@ -112,16 +112,16 @@ def _each_array(call: Call) -> int:
 def _along_axis(call: Call) -> int:
     """`np.r_[...]` and `np.c_[...]`."""
     joiner, (key, tag) = call.args[0], call.take(1)
-    parts = call.rt.flow.items(call.site, key, tag) if isinstance(key, tuple) else [(key, tag)]
+    parts = call.rt.contents.items(call.site, key, tag) if isinstance(key, tuple) else [(key, tag)]
 
     def convert(part: Any, own: int) -> Any:
         call.extent = call.rt.tape.join(call.site, call.extent, call.rt.memory.extent(part))
         if isinstance(part, slice):
-            return np.full(np.r_[part].shape, call.rt.flow.deep(call.site, part, own))
+            return np.full(np.r_[part].shape, call.rt.contents.deep(call.site, part, own))
         return part if isinstance(part, str) else call.nodes_of(part, own)[()]
 
     moved = joiner[tuple(convert(*part) for part in parts)]
-    return call.rt.flow.load(call.site, None, call.give("copy", moved), call.extent)
+    return call.rt.contents.load(call.site, None, call.give("copy", moved), call.extent)
 
 
 @after("append insert")
@@ -141,13 +141,13 @@ def _pad(call: Call) -> int:
 
 @after("array asarray asanyarray ascontiguousarray asfortranarray asarray_chkfinite require copy")
 def _to_array(call: Call) -> int:
-    flow, site, result = call.rt.flow, call.site, call.result
+    contents, site, result = call.rt.contents, call.site, call.result
     source, tag = call.take(0, "object" if call.name == "array" else "a")
     if isinstance(source, np.ndarray) and call.rt.memory.knows(result):
         return tag
     if result.dtype.names:
         if isinstance(source, np.ndarray) and source.dtype == result.dtype:
-            return call.give("copy", flow.parts(site, source, tag))
+            return call.give("copy", contents.parts(site, source, tag))
         return call.give("copy", call.nodes_of(source, tag).reshape(*result.shape, -1))
     nodes = call.nodes_of(source, tag).reshape(result.shape)
     return call.give(cast_op(source, result) if isinstance(source, np.ndarray) else "copy", nodes)
@@ -159,7 +159,7 @@ def _to_list(call: Call) -> int:
         if not isinstance(value, list):
             return call.rt.tape.derive(call.site, "copy", value, int(nodes))
         tags = nodes.tolist() if nodes.ndim == 1 else [*map(build, value, nodes)]
-        call.rt.flow.build(call.site, value, tags, call.extent)
+        call.rt.contents.build(call.site, value, tags, call.extent)
         return 0
 
     return build(call.result, call.nodes(0))
@@ -170,7 +170,7 @@ def _item(call: Call) -> int:
     array, tag = call.take(0)
     at: Callable[..., int] = call.rt.memory.shadow(array, call.site).addresses[..., 0].item
     node = int(call.rt.tape.held(at(*call.args[1:])))
-    return call.rt.flow.load(call.site, call.result, node, tag)
+    return call.rt.contents.load(call.site, call.result, node, tag)
 
 
 def _wrapped(call: Call, indices: Any, size: int, position: int) -> AnyArray:
@@ -203,7 +203,7 @@ def _take_along(call: Call) -> int:
 @after("choose")
 def _choose(call: Call) -> int:
     choices = [
-        call.nodes_of(*item) for item in call.rt.flow.items(call.site, *call.take(1, "choices"))
+        call.nodes_of(*item) for item in call.rt.contents.items(call.site, *call.take(1, "choices"))
     ]
     return call.give(
         "load",
@@ -235,7 +235,7 @@ def _put_along(call: Call) -> int:
     key = list(np.ogrid[tuple(map(slice, array.shape))]) if array.ndim > 1 else [None]
     key[axis] = indices
     for grid in key:
-        call.rt.flow.adopt(call.site, "constant", grid, 0)
+        call.rt.contents.adopt(call.site, "constant", grid, 0)
     return _scatter(call, array, tuple(key), tag, *call.take(2, "values"))
 
 
@@ -245,5 +245,5 @@ def _fill_diagonal(call: Call) -> int:
     if call.get(2, "wrap") or np.size(value[0]) not in (1, min(array.shape)):
         raise NotImplementedError
     along = np.arange(min(array.shape))
-    call.rt.flow.adopt(call.site, "constant", along, 0)
+    call.rt.contents.adopt(call.site, "constant", along, 0)
     return _scatter(call, array, (along,) * array.ndim, 0, *value)

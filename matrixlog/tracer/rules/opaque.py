@@ -8,7 +8,7 @@ import numpy as np
 
 from matrixlog.tracer import keyed
 from matrixlog.tracer.attributes import store_attribute
-from matrixlog.tracer.flow import ATOMS, attributes
+from matrixlog.tracer.contents import ATOMS, attributes
 from matrixlog.tracer.linker import Frame
 from matrixlog.tracer.memory import SEQUENCES
 from matrixlog.tracer.rules.call import Call
@@ -21,12 +21,12 @@ _Repair = Callable[[int], None]
 
 def opaque(call: Call, is_gap: bool = True, may_change: bool = False) -> Tagged:
     """Make the call. Unless `is_gap`, it is known that its result depends on all its arguments."""
-    rt, site, flow = call.rt, call.site, call.rt.flow
+    rt, site, contents = call.rt, call.site, call.rt.contents
     if is_gap and rt.extension and (outcome := rt.extension(call)) is not None:
         return outcome
     heard = _listen(call)
     inputs = _inputs(call)
-    held = flow.reachable(_given(call)) if is_gap or may_change else ()
+    held = contents.reachable(_given(call)) if is_gap or may_change else ()
     repairs = [repair for value in held if (repair := _watch(call, value))]
     frames: list[Frame] = []
     rt.callbacks.append((site, inputs, frames))
@@ -37,18 +37,18 @@ def opaque(call: Call, is_gap: bool = True, may_change: bool = False) -> Tagged:
         raise
     finally:
         rt.callbacks.pop()
-    tags = [flow.deep(site, *pair) for pair in (*heard, *(frame.result for frame in frames))]
+    tags = [contents.deep(site, *pair) for pair in (*heard, *(frame.result for frame in frames))]
     tags += [value.position() for value in call.args if isinstance(value, Items)]
-    inputs = flow.join_all(site, [inputs, *tags])
+    inputs = contents.join_all(site, [inputs, *tags])
     if not is_gap:
         _repair(repairs, inputs)
-        return result, flow.adopt(site, call.name, result, inputs)
+        return result, contents.adopt(site, call.name, result, inputs)
     gap = rt.gap(site, call.full_name, inputs)
     _repair(repairs, gap)
     for value in (getattr(call.function, "__self__", call.function), *call.args[:1]):
         if _may_hide_state(value):
             rt.memory.members(value).extent = gap
-    return result, flow.adopt(site, "copy", result, gap)
+    return result, contents.adopt(site, "copy", result, gap)
 
 
 def opaque_after(call: Call) -> int:
@@ -59,8 +59,8 @@ def opaque_after(call: Call) -> int:
     for array in written:
         is_given = any(array is value for value, _ in call.pairs())
         if isinstance(array, np.ndarray) and is_given and array.flags.writeable:
-            rt.flow.fill(site, "store", array, gap, 0, call.control)
-    return rt.flow.adopt(site, "copy", call.result, gap)
+            rt.contents.fill(site, "store", array, gap, 0, call.control)
+    return rt.contents.adopt(site, "copy", call.result, gap)
 
 
 def _may_hide_state(value: Any) -> bool:
@@ -80,7 +80,7 @@ def _inputs(call: Call) -> int:
     for value in _given(call):
         if isinstance(value, types.FunctionType):
             tags += rt.linker.captured_tags(value)
-    return rt.tape.join(call.site, rt.flow.deep(call.site, _given(call)), *tags)
+    return rt.tape.join(call.site, rt.contents.deep(call.site, _given(call)), *tags)
 
 
 def _listen(call: Call) -> list[Tagged]:
@@ -100,34 +100,34 @@ def _repair(repairs: list[_Repair], outcome: int) -> None:
 
 def _watch(call: Call, value: Any) -> _Repair | None:
     """Take a copy of something that the call can change."""
-    rt, site, control, flow = call.rt, call.site, call.control, call.rt.flow
+    rt, site, control, contents = call.rt, call.site, call.control, call.rt.contents
 
     def array_changed(outcome: int) -> None:
         # One changed cell shows that it is an output. The others may be unchanged by luck.
         if value is call.get(None, "out") or (value.shape, value.tobytes()) != before:
             if value.shape != before[0]:
                 rt.memory.forget(value)
-            flow.fill(site, "store", value, outcome, 0, control)
+            contents.fill(site, "store", value, outcome, 0, control)
 
     def list_changed(outcome: int) -> None:
         if len(value) != len(before) or any(a is not b for a, b in zip(value, before, strict=True)):
             slots = rt.memory.slots(value, site)
-            tags = [flow.adopt(site, "copy", item, outcome) for item in value]
-            flow.rewrite(site, slots, tags, 0, control)
+            tags = [contents.adopt(site, "copy", item, outcome) for item in value]
+            contents.rewrite(site, slots, tags, 0, control)
             slots.extent = outcome if len(value) != len(before) else slots.extent
 
     def table_changed(outcome: int) -> None:
         now = _entries(value)
         for key in {**before, **now}:
             if before.get(key, before) is not now.get(key, now):
-                item = (now.get(key), flow.adopt(site, "copy", now.get(key), outcome))
+                item = (now.get(key), contents.adopt(site, "copy", now.get(key), outcome))
                 growth = (key in now) - (key in before)
                 keyed.changed(rt, site, value, 0, (key, outcome), item, growth, control)
 
     def object_changed(outcome: int) -> None:
         for name, item in attributes(value).items():
             if before.get(name, before) is not item:
-                tag = flow.adopt(site, "copy", item, outcome)
+                tag = contents.adopt(site, "copy", item, outcome)
                 store_attribute(rt, site, value, name, item, tag, 0, control)
 
     before: Any

@@ -45,15 +45,15 @@ def _finish(call: Call, op: str, left: Ints, right: Ints | int = 0) -> int:
 
 
 def _fold(call: Call, op: str, nodes: Ints, axis: Any) -> Ints:
-    flow, site = call.rt.flow, call.site
+    contents, site = call.rt.contents, call.site
     if "where" in call.keywords:
         mask = call.nodes(None, "where")
         kept = np.where(call.get(None, "where"), nodes, 0)
         values = np.where(call.get(None, "where"), call.rt.tape.values(nodes), 0)
-        nodes = flow.make(site, "select", values, kept, 0, mask)
-    total = flow.fold(site, op, lanes(nodes, axis), _number(call))
+        nodes = contents.make(site, "select", values, kept, 0, mask)
+    total = contents.fold(site, op, lanes(nodes, axis), _number(call))
     if call.get(None, "initial") is not None:
-        total = flow.combine(site, op, call.nodes(None, "initial"), total, _number(call))
+        total = contents.combine(site, op, call.nodes(None, "initial"), total, _number(call))
     return total
 
 
@@ -77,7 +77,7 @@ def _trace(call: Call) -> int:
 
 @after("mean average var std")
 def _moment(call: Call) -> int:
-    flow, site, tape = call.rt.flow, call.site, call.rt.tape
+    contents, site, tape = call.rt.contents, call.site, call.rt.tape
     if call.keywords.keys() & {"where", "mean", "returned"}:
         raise NotImplementedError
     nodes, axis = call.nodes(0, "a"), call.get(1, "axis")
@@ -86,19 +86,19 @@ def _moment(call: Call) -> int:
     if call.name == "average" and call.get(2, "weights") is not None:
         weights = call.nodes(2, "weights")
         weights = lanes(weights, axis) if weights.shape == nodes.shape else weights.ravel()
-        count = np.broadcast_to(flow.fold(site, "add", weights), cells.shape[:-1])
-        cells = flow.combine(site, "multiply", cells, weights)
-    total = flow.fold(site, "add", cells)
+        count = np.broadcast_to(contents.fold(site, "add", weights), cells.shape[:-1])
+        cells = contents.combine(site, "multiply", cells, weights)
+    total = contents.fold(site, "add", cells)
     if call.name in ("mean", "average"):
         return _finish(call, "divide", total, count)
-    offsets = flow.combine(
-        site, "subtract", cells, flow.combine(site, "divide", total, count)[..., None]
+    offsets = contents.combine(
+        site, "subtract", cells, contents.combine(site, "divide", total, count)[..., None]
     )
-    total = flow.fold(site, "add", flow.combine(site, "square", offsets))
+    total = contents.fold(site, "add", contents.combine(site, "square", offsets))
     count = tape.constant(cells.shape[-1] - call.get(4, "ddof", call.get(None, "correction", 0)))
     if call.name == "var":
         return _finish(call, "divide", total, count)
-    return _finish(call, "sqrt", flow.combine(site, "divide", total, count))
+    return _finish(call, "sqrt", contents.combine(site, "divide", total, count))
 
 
 @after("linalg.norm linalg.vector_norm")
@@ -108,7 +108,7 @@ def _norm(call: Call) -> int:
     euclidean = order in (None, "fro") or (
         order == 2 and (nodes.ndim == 1 or isinstance(axis, int))
     )
-    total = call.rt.flow.fold(call.site, "norm" if euclidean else "join", lanes(nodes, axis))
+    total = call.rt.contents.fold(call.site, "norm" if euclidean else "join", lanes(nodes, axis))
     return _finish(call, "absolute" if euclidean else "linalg.norm", total)
 
 
@@ -118,7 +118,7 @@ def _norm(call: Call) -> int:
 @after("percentile quantile nanpercentile nanquantile")
 def _statistic(call: Call) -> int:
     axis = call.get(2 if "ntile" in call.name else 1, "axis")
-    total = call.rt.flow.fold(call.site, "join", lanes(call.nodes(0, "a"), axis))
+    total = call.rt.contents.fold(call.site, "join", lanes(call.nodes(0, "a"), axis))
     if call.get(None, "keepdims") and total.size != np.size(call.result):
         total = total.reshape(np.shape(call.result)[1:])
     return _finish(call, call.name, total)
@@ -126,7 +126,9 @@ def _statistic(call: Call) -> int:
 
 @after("trapezoid")
 def _trapezoid(call: Call) -> int:
-    total = call.rt.flow.fold(call.site, "add", lanes(call.nodes(0, "y"), call.get(3, "axis", -1)))
+    total = call.rt.contents.fold(
+        call.site, "add", lanes(call.nodes(0, "y"), call.get(3, "axis", -1))
+    )
     return _finish(call, "scale", total)
 
 
@@ -138,7 +140,7 @@ def _compare_all(call: Call) -> int:
 def _running(call: Call, op: str, nodes: Ints, axis: int | None) -> int:
     if axis is None:
         nodes, axis = nodes.ravel(), 0
-    totals = call.rt.flow.running(
+    totals = call.rt.contents.running(
         call.site, op, np.moveaxis(nodes, axis, 0), np.moveaxis(call.result, axis, 0)
     )
     return call.give("copy", np.moveaxis(totals, 0, axis))
@@ -160,7 +162,7 @@ def _ufunc_accumulate(call: Call) -> int:
 
 @after("", (np.ufunc, "reduceat"))
 def _ufunc_reduce_at(call: Call) -> int:
-    flow, site = call.rt.flow, call.site
+    contents, site = call.rt.contents, call.site
     op, axis, starts = (
         call.take(0)[0].__name__,
         call.get(3, "axis", 0),
@@ -168,10 +170,10 @@ def _ufunc_reduce_at(call: Call) -> int:
     )
     nodes, bounds = np.moveaxis(call.nodes(1, "array"), axis, -1), call.nodes(2, "indices")
     totals = [
-        flow.fold(site, op, nodes[..., start : max(stop, start + 1)], _number(call))
+        contents.fold(site, op, nodes[..., start : max(stop, start + 1)], _number(call))
         for start, stop in zip(starts, [*starts[1:], nodes.shape[-1]], strict=True)
     ]
-    index = flow.combine(site, "join", bounds, np.append(bounds[1:], np.int32(0)))
+    index = contents.combine(site, "join", bounds, np.append(bounds[1:], np.int32(0)))
     stacked = np.stack(totals, axis=-1)
     return call.give(
         "load", *(np.moveaxis(x, -1, axis) for x in np.broadcast_arrays(stacked, index))
@@ -189,7 +191,7 @@ def _transform(call: Call) -> int:
         axes = call.get(2, "axes") or tuple(every)
     else:
         axes = (call.get(2, "axis", -1),)
-    total = call.rt.flow.fold(call.site, "norm", lanes(nodes, axes))
+    total = call.rt.contents.fold(call.site, "norm", lanes(nodes, axes))
     return call.give(
         "fft", np.expand_dims(total, tuple(normalize_axis_tuple(axes, nodes.ndim))), 0, call.extent
     )

@@ -72,7 +72,9 @@ def applied(
         rt.memory.freeze(result, [start] * (function is range), tape.join(site, *tags))
         return start if function is slice else 0
     if type(result) not in NUMBERS:
-        return rt.flow.adopt(site, SCALAR_FUNCTIONS[id(function)], result, tape.join(site, *tags))
+        return rt.contents.adopt(
+            site, SCALAR_FUNCTIONS[id(function)], result, tape.join(site, *tags)
+        )
     op = SCALAR_FUNCTIONS[id(function)]
     if len(args) == 1:
         op = cast_op(args[0], result) if op == "cast" else op
@@ -90,7 +92,7 @@ def applied(
 
 def of_scalars(call: Call) -> Tagged:
     result = call.run()
-    tags = [call.rt.flow.deep(call.site, *pair) for pair in call.pairs()]
+    tags = [call.rt.contents.deep(call.site, *pair) for pair in call.pairs()]
     return result, applied(call.rt, call.site, call.function, result, call.args, tags) if any(
         tags
     ) else 0
@@ -173,6 +175,6 @@ def _set_attribute(call: Call) -> Tagged:
 def _partial(call: Call) -> Tagged:
     result = call.run()
     if isinstance(call.args[0], functools.partial):  # It has been merged with the inner one.
-        return result, call.rt.flow.join_all(call.site, [tag for _, tag in call.pairs()])
+        return result, call.rt.contents.join_all(call.site, [tag for _, tag in call.pairs()])
     call.rt.memory.link(result, (call.tags[1:], call.keywords))
     return result, call.tags[0]

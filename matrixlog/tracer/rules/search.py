@@ -15,7 +15,7 @@ from matrixlog.tracer.shadows import AnyArray
 
 def _lane_orders(call: Call, nodes: Ints, axis: int) -> Ints:
     """For each lane along `axis`, one node for the order of its cells."""
-    return np.expand_dims(call.rt.flow.fold(call.site, "join", lanes(nodes, axis)), axis)
+    return np.expand_dims(call.rt.contents.fold(call.site, "join", lanes(nodes, axis)), axis)
 
 
 @after("sort partition argsort argpartition")
@@ -40,7 +40,7 @@ def _sort(call: Call) -> int:
 
 @after("lexsort")
 def _sort_by_keys(call: Call) -> int:
-    keys = call.rt.flow.fold(call.site, "join", lanes(call.nodes(0, "keys"), 0))
+    keys = call.rt.contents.fold(call.site, "join", lanes(call.nodes(0, "keys"), 0))
     return call.give("argsort", _lane_orders(call, keys, call.get(1, "axis", -1)), 0, call.extent)
 
 
@@ -73,26 +73,28 @@ def _look_up(call: Call) -> int:
     if not isinstance(call.result, tuple):
         return call.give(call.name, queries, table)
     tags = [call.give(call.name, queries, table, to=result) for result in call.result]
-    call.rt.flow.build(call.site, call.result, tags)
+    call.rt.contents.build(call.site, call.result, tags)
     return 0
 
 
 @after("ravel_multi_index")
 def _flat_index(call: Call) -> int:
-    columns = [call.nodes_of(*item) for item in call.rt.flow.items(call.site, *call.take(0))]
+    columns = [call.nodes_of(*item) for item in call.rt.contents.items(call.site, *call.take(0))]
     stacked = np.stack(np.broadcast_arrays(*columns), axis=-1)
-    return call.give(call.name, call.rt.flow.fold(call.site, "join", stacked))
+    return call.give(call.name, call.rt.contents.fold(call.site, "join", stacked))
 
 
 @after("interp")
 def _interpolate(call: Call) -> int:
     if call.get(5, "period") is not None:
         raise NotImplementedError
-    flow, site = call.rt.flow, call.site
+    contents, site = call.rt.contents, call.site
     above = np.searchsorted(call.get(1, "xp"), call.get(0, "x"), side="right")
     ends = [np.take(call.nodes(2, "fp"), at, mode="clip") for at in (above - 1, above)]
-    place = flow.combine(site, "join", call.nodes(0, "x"), flow.join_all(site, call.nodes(1, "xp")))
-    return call.give("interp", flow.combine(site, "join", *ends), place)
+    place = contents.combine(
+        site, "join", call.nodes(0, "x"), contents.join_all(site, call.nodes(1, "xp"))
+    )
+    return call.give("interp", contents.combine(site, "join", *ends), place)
 
 
 def _fold_groups(
@@ -124,7 +126,7 @@ def _ufunc_at(call: Call) -> int:
     addresses = selection.addresses(shadow)[..., 0]
     index: Any = tape.join(site, tag, selection.index)
     if selection.advanced or selection.masks:
-        index = rt.flow.combine(
+        index = rt.contents.combine(
             site, "join", indexing.index_nodes(rt, site, selection, shadow, addresses.ndim), index
         )
     operand = call.nodes(3) if len(call.args) > 3 else np.array(tape.constant(0), np.int32)
@@ -136,7 +138,7 @@ def _ufunc_at(call: Call) -> int:
     index = np.broadcast_to(index, addresses.shape).ravel()[one_each, None]
     values = np.ravel(array[key])[one_each]
     control = tape.join(site, call.control, selection.extent)
-    rt.flow.write(
+    rt.contents.write(
         tape.variant(site, "store"), shadow, cells[:, None], values, totals[:, None], index, control
     )
     return 0
@@ -154,7 +156,7 @@ def _binned(
     nodes = np.zeros(counts.size, np.int32)
     nodes[filled] = totals
     every = tape.join(
-        call.site, call.rt.flow.join_all(call.site, keys), call.extent, limits, call.rest()
+        call.site, call.rt.contents.join_all(call.site, keys), call.extent, limits, call.rest()
     )
     call.give("load", nodes, every, to=counts)
 
@@ -165,7 +167,7 @@ def _count_integers(call: Call) -> int:
     keys = call.nodes(0, "x")
     if len(call.result) > call.get(2, "minlength", 0):
         call.extent = call.rt.tape.join(
-            call.site, call.extent, call.rt.flow.join_all(call.site, keys)
+            call.site, call.extent, call.rt.contents.join_all(call.site, keys)
         )
     _binned(call, call.result, np.asarray(call.get(0, "x"), np.intp), keys, weights)
     return 0
@@ -179,11 +181,12 @@ def _histogram(call: Call) -> int:
     weights = call.nodes(4, "weights") if call.get(4, "weights") is not None else None
     samples, keys = np.ravel(call.get(0, "a")), call.nodes(0, "a").ravel()
     limits = rt.tape.join(
-        site, *(rt.flow.deep(site, *pair) for pair in (call.take(1, "bins"), call.take(2, "range")))
+        site,
+        *(rt.contents.deep(site, *pair) for pair in (call.take(1, "bins"), call.take(2, "range"))),
     )
     if not np.ndim(call.get(1, "bins", 10)) and call.get(2, "range") is None:
-        limits = rt.tape.join(site, limits, rt.flow.join_all(site, keys))
-    rt.flow.adopt(site, "range", edges, limits)
+        limits = rt.tape.join(site, limits, rt.contents.join_all(site, keys))
+    rt.contents.adopt(site, "range", edges, limits)
     bins = (
         np.where(samples == edges[-1], counts.size, np.searchsorted(edges, samples, side="right"))
         - 1

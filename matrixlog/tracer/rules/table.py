@@ -66,4 +66,4 @@ def apply_rule(follower: Follower, call: Call) -> Tagged:
     except (TypeError, ValueError, IndexError, NotImplementedError):
         # A form of the call that the rule does not cover. Like any gap, it is reported.
         return result, opaque_after(call)
-    return result, rt.flow.load(site, result, tag, call.rest())
+    return result, rt.contents.load(site, result, tag, call.rest())

@@ -3,7 +3,7 @@ import pytest
 
 import matrixlog as ml
 from gpu_ports.common.errors import require
-from gpu_ports.common.files import drafting
+from gpu_ports.common.files import whole_file
 from gpu_ports.common.kernels import edited, grid, shader
 from gpu_ports.common.unroll import unrolled
 
@@ -56,9 +56,9 @@ def test_an_edit_lasts_for_its_block_and_must_match_once():
 
 def test_a_draft_replaces_the_file_only_when_whole(tmp_path):
     path = tmp_path / "out.txt"
-    with drafting(path) as draft:
+    with whole_file(path) as draft:
         draft.write_text("old")
-    with pytest.raises(KeyboardInterrupt), drafting(path) as draft:
+    with pytest.raises(KeyboardInterrupt), whole_file(path) as draft:
         draft.write_text("half")
         raise KeyboardInterrupt
     assert path.read_text() == "old"
@@ -67,7 +67,7 @@ def test_a_draft_replaces_the_file_only_when_whole(tmp_path):
 
 @pytest.mark.parametrize("name", ["absent/out.txt", "."])
 def test_a_bad_path_is_refused_before_the_work(tmp_path, name):
-    with pytest.raises(ml.MatrixlogError, match="cannot write"), drafting(tmp_path / name):
+    with pytest.raises(ml.MatrixlogError, match="cannot write"), whole_file(tmp_path / name):
         pytest.fail("the block ran")
 
 
@@ -79,6 +79,6 @@ def test_a_missing_extra_is_named():
 def test_a_replaced_file_keeps_its_permissions(tmp_path):
     path = tmp_path / "private.ply"
     path.touch(0o600)
-    with drafting(path) as draft:
+    with whole_file(path) as draft:
         draft.write_text("new")
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)

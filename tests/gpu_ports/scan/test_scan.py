@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import matrixlog as ml
-from gpu_ports.common import kernels, words
+from gpu_ports.common import kernels, word_arrays
 from gpu_ports.scan import scan, tiling
 from gpu_ports.scan.variants import VARIANTS
 
@@ -40,7 +40,7 @@ def test_sums_wrap_over_the_full_range_at_any_length(variant, subgroups, random_
 
 
 @pytest.mark.parametrize("op", UFUNCS)
-@pytest.mark.parametrize("dtype", words.TYPES)
+@pytest.mark.parametrize("dtype", word_arrays.TYPES)
 def test_each_type_and_operator(dtype, op):
     rng = np.random.default_rng(0)
     drift = np.arange(-10_000, 10_000) // 32 * (-1 if op == "min" else 1)
@@ -107,7 +107,7 @@ def test_parts_carry_over(side, inclusive, op, small_bindings, random_bits):
 
 
 def test_past_the_adapters_own_binding():
-    size = words.binding_words() + 1001
+    size = word_arrays.binding_words() + 1001
     got = scan(np.broadcast_to(np.uint32(1), size))
     assert_array_equal(got[::997], np.arange(0, size, 997))
     assert_array_equal(got[-2000:], np.arange(size - 2000, size))

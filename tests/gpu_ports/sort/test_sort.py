@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import matrixlog as ml
-from gpu_ports.common import kernels, words
+from gpu_ports.common import kernels, word_arrays
 from gpu_ports.common.unroll import unrolled
 from gpu_ports.scan import tiling
 from gpu_ports.sort import argsort, reference, sort, sort_pairs
@@ -16,7 +16,7 @@ def stable(keys):
 
 
 @both_rankings
-@pytest.mark.parametrize("dtype", words.TYPES)
+@pytest.mark.parametrize("dtype", word_arrays.TYPES)
 def test_pairs_at_any_length_keep_their_bits(dtype, subgroups, random_bits):
     for size in (0, 1, 2, 33, 255, 256, 257, 3072, 6144, 6145, 12_288, 12_289, 30_001):
         keys = random_bits(size // 2 + 1, dtype)[random_bits(size) % (size // 2 + 1)]
@@ -27,7 +27,7 @@ def test_pairs_at_any_length_keep_their_bits(dtype, subgroups, random_bits):
             assert_array_equal(got.view(np.uint32), source.view(np.uint32)[stable(keys)])
 
 
-@pytest.mark.parametrize("dtype", words.TYPES)
+@pytest.mark.parametrize("dtype", word_arrays.TYPES)
 def test_extreme_keys_order_as_in_numpy_and_the_reference(dtype, random_bits):
     # As floats: both zeros, subnormals, the greatest numbers, infinities and several NaNs.
     positive = np.uint32([0, 1, 0x7F7FFFFF, 0x7F800000, 0x7F800001, 0x7FC00000, 0x7FFFFFFF])

@@ -1,0 +1,272 @@
+"""Tells what a value that goes into its own next value is: a counter, a fold, or neither."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from matrixlog.analysis.columns import distinct
+from matrixlog.analysis.history import NOWHERE
+from matrixlog.analysis.iterations import CONTROL, LEFT, RIGHT, Edges
+from matrixlog.analysis.loops.site_graph import SiteGraph
+from matrixlog.model.recording import INDEXED_OPS, Ints, Mask
+
+_PASSING = frozenset(("copy", "cast", "load", "store", "merge", "select", "positive"))
+_FAMILIES = {
+    "a sum": {"add", "subtract"},
+    "a product": {"multiply", "divide"},
+    "a maximum": {"maximum", "fmax"},
+    "a minimum": {"minimum", "fmin"},
+    "an and": {"bitwise_and", "logical_and"},
+    "an or": {"bitwise_or", "logical_or"},
+    "an exclusive or": {"bitwise_xor", "logical_xor"},
+    "a greatest common divisor": {"gcd"},
+    "a least common multiple": {"lcm"},
+    "a log-sum-exp": {"logaddexp"},
+    "a length": {"hypot"},
+}
+_LEFT_ONLY = ("subtract", "divide", "remainder")
+_ORDERINGS = frozenset(("less", "less_equal", "greater", "greater_equal"))
+_TESTS = frozenset(("logical_and", "logical_or", "logical_not", "equal", "not_equal", "is"))
+_PRESENCE = frozenset(("contains", "logical_not", "branch"))
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    kind: Literal["counter", "fold", "linear", "other"]
+    operator: str = ""
+    """For a fold, what it makes, such as "a sum"."""
+    partials_used: bool = False
+    by_data_index: bool = False
+
+
+class Cycle:
+    """A strongly connected set of sites, through which `carried` go from iteration to iteration."""
+
+    def __init__(self, graph: SiteGraph, sites: set[int], carried: Edges) -> None:
+        self.graph, self.sites, self.carried = graph, sites, carried
+        self.loop, self.history = graph.loop, graph.loop.history
+        self.recording = self.loop.recording
+        self.op = {site: self.recording.sites[site].op for site in sites}
+        self.operands = {
+            (site, slot) for site in sites for slot in range(3) if graph.feeds[site, slot] & sites
+        }
+        """The operands through which the cycle runs."""
+        self.is_member = np.zeros(len(self.recording.sites), bool)
+        self.is_member[list(sites)] = True
+
+    def classify(self) -> Recurrence:
+        if _ORDERINGS & set(self.op.values()):
+            return self._as_champion()
+        # `if key in table` only tells a fold's first step from the others.
+        guards = {site for site, op in self.op.items() if op in _PRESENCE}
+        if "contains" not in self.op.values():
+            guards = set()
+        steps = {
+            site: op for site, op in self.op.items() if op not in _PASSING and site not in guards
+        }
+        ops = set(steps.values())
+        if not ops:
+            return self._as_last_write() if not guards else Recurrence("other")
+        for site, slot in self.operands:
+            op = self.op[site]
+            if slot == CONTROL and self.graph.feeds[site, slot] & self.sites <= guards:
+                continue
+            if slot == CONTROL or (slot == RIGHT and op in (*INDEXED_OPS, "divide", "remainder")):
+                return Recurrence("other")
+        if not self._is_chain(guards):
+            return Recurrence("other")
+        moduli = [(site, RIGHT) for site, op in steps.items() if op == "remainder"]
+        plain = ops - {"remainder"} if not self.graph.varies(moduli, self.sites) else ops
+        family = next(
+            (name for name, members in _FAMILIES.items() if plain and plain <= members), ""
+        )
+        reversed_ = any(
+            steps.get(site) in _LEFT_ONLY and slot == RIGHT for site, slot in self.operands
+        )
+        if not family or reversed_ or (moduli and family not in ("a sum", "a product")):
+            is_linear = ops <= _FAMILIES["a sum"] | _FAMILIES["a product"]
+            return Recurrence("linear" if is_linear else "other")
+        if family == "a sum" and self._is_counter(steps):
+            return Recurrence("counter")
+        return self._fold(family, self._is_read_in_loop(guards))
+
+    def _fold(self, operator: str, is_read: bool, may_stay: bool = False) -> Recurrence:
+        """With `may_stay`, a value that was read is only a partial result if it was replaced."""
+        partial = self.carried.origin
+        end = self.loop.end[self.loop.index_of(partial)]
+        replaced = self.history.next_write[partial] < end if may_stay else True
+        outlives = bool((replaced & (self.history.last_use[partial] >= end)).any())
+        stores = [(site, RIGHT) for site, op in self.op.items() if op == "store"]
+        return Recurrence(
+            "fold", operator, is_read or outlives, self.graph.varies(stores, self.sites)
+        )
+
+    def _nodes_of(self, sites: set[int]) -> Mask:
+        chosen = np.zeros(len(self.recording.sites), bool)
+        chosen[list(sites)] = True
+        return chosen[self.loop.site]
+
+    def _outside_readers(self, ignored: set[int]) -> set[int]:
+        """The sites outside the cycle that read from it within the loop."""
+        watched = self.sites - ignored
+        return {
+            site
+            for (site, _), producers in self.graph.feeds.items()
+            if site not in self.sites and producers & watched
+        }
+
+    def _is_read_in_loop(self, ignored: set[int]) -> bool:
+        sites = self.recording.sites
+        readers = self._outside_readers(ignored)
+        # A merge only passes the value on, as after an inner loop: those who read from it count.
+        while passing := {site for site in readers if sites[site].op == "merge"} - ignored:
+            ignored = ignored | passing
+            readers |= {site for (site, _), of in self.graph.feeds.items() if of & passing}
+        return any(sites[site].op not in ("merge", "contains") for site in readers)
+
+    def _is_chain(self, guards: set[int]) -> bool:
+        """Whether each value goes on to just one next value, and takes from just one before."""
+        loop, history = self.loop, self.history
+        own = self._nodes_of(self.sites - guards)
+        masks = [
+            own & inside & self.is_member[self.recording.site[parent]] & (slot != CONTROL)
+            for slot, (parent, inside) in enumerate(zip(loop.parents, loop.inside, strict=True))
+        ]
+        if (masks[LEFT] & masks[RIGHT]).any():
+            return False
+        edges = loop.edges(masks)
+        edges = edges[loop.reads(edges) & (edges.origin >= loop.begin[loop.index_of(edges.reader)])]
+        edges = edges[~history.is_given[edges.origin]]
+        origin, reader = loop.index_of(edges.origin), loop.index_of(edges.reader)
+        onward = np.arange(len(loop.nodes), dtype=np.int32)
+        onward[origin] = reader
+        if not np.array_equal(onward[origin], reader):
+            return False
+
+        # A value that moves on to another cell while its own is reused is a shift, and no fold.
+        before, address = self.carried.origin, self.recording.address
+        reused = history.next_write[before] < loop.end[loop.index_of(before)]
+        reused &= (address[before] >= 0) & ~np.isin(
+            self.recording.site[self.carried.reader], list(guards)
+        )
+        if not reused.any():
+            return True
+        crosses = edges.origin < loop.start[reader]
+        onward[origin[crosses]] = origin[crosses]
+        last = loop.index_of(self.carried.reader[reused])
+        while not np.array_equal(further := onward[last], last):
+            last, onward = further, onward[onward]
+        return bool((address[loop.nodes[last]] == address[before[reused]]).all())
+
+    @cached_property
+    def _place_count(self) -> int:
+        """The most places that one site of the cycle writes, counted anew in each execution."""
+        return max(self._places_of(site) for site in self.sites)
+
+    def _places_of(self, site: int) -> int:
+        return len(distinct(self.loop.place_keys(self.loop.site == site)))
+
+    def _is_counter(self, steps: dict[int, str]) -> bool:
+        """Whether the sum is one variable that grows alike in all iterations, whatever the data."""
+        loop, recording, carried = self.loop, self.recording, self.carried
+        is_named = np.array([bool(site.variable) for site in recording.sites])
+        if (
+            (recording.address[carried.origin] >= 0) & ~is_named[recording.site[carried.origin]]
+        ).any():
+            return False  # A cell of an array, to which invocations cannot all write.
+        others = {(site, slot) for site in self.sites for slot in range(3)} - self.operands
+        if self.graph.varies(others, self.sites):
+            return False
+        if self._place_count > len(
+            distinct(loop.begin[self._nodes_of(self.sites)].astype(np.int64))
+        ):
+            return False
+        advance = np.zeros(len(loop.execution))
+        for site, op in steps.items():
+            if op != "remainder":
+                at = loop.site == site
+                step = recording.value[loop.parents[(site, LEFT) in self.operands][at]]
+                advance += np.bincount(
+                    loop.iteration[at], -step if op == "subtract" else step, len(advance)
+                )
+        equal = np.isclose(advance, advance[loop.first][loop.execution], rtol=1e-12, atol=0)
+        equal[loop.first + loop.loop.counts - 1] = True  # What the last one adds, no other sees.
+        return bool(equal.all())
+
+    def _as_last_write(self) -> Recurrence:
+        """Nothing is computed: `last = x if keep else last` is a fold, a swap or a shift is not."""
+        chooses = {"select", "merge"} & set(self.op.values())
+        if chooses and all(slot == LEFT for _, slot in self.operands) and self._is_chain(set()):
+            return self._fold("the last value written", self._is_read_in_loop(set()))
+        return Recurrence("other")
+
+    def _as_champion(self) -> Recurrence:
+        """`if x > best: best = x`: each comparison's winner is the next one's defender."""
+        loop, recording = self.loop, self.recording
+        slots = {
+            s: slot for s, slot in self.operands if self.op[s] in _ORDERINGS and slot != CONTROL
+        }
+        # Where it is the winner's index that is kept, its value is worked out anew each time.
+        by_index = any(slot == RIGHT and self.op[s] in INDEXED_OPS for s, slot in self.operands)
+        computes = set(self.op.values()) - _PASSING - _ORDERINGS - _TESTS - {"branch"}
+        if (
+            not slots
+            or (computes and not by_index)
+            or any((s, 1 - slot) in self.operands for s, slot in slots.items())
+        ):
+            return Recurrence("other")
+        first = min(slots)  # Any other comparison breaks ties, and has its own defender.
+        at = np.flatnonzero(loop.site == first)
+        defender, challenger = loop.parents[slots[first]][at], loop.parents[1 - slots[first]][at]
+        group = loop.begin[at].astype(np.int64) << 32
+        by_place = group | self._places_read(defender).view(np.uint32)
+        # Either each cell has a champion of its own, or one champion moves from cell to cell.
+        stays = len(distinct(by_place)) < len(at)
+        group = by_place if stays and not by_index else group
+        order = np.argsort(group, kind="stable")
+        held, offered = recording.value[defender[order]], recording.value[challenger[order]]
+        follows = np.flatnonzero(np.diff(group[order]) == 0)
+        for operator, better in (("a maximum", np.fmax), ("a minimum", np.fmin)):
+            # The winner may be stored in a narrower type, and a further test may turn it down.
+            kept, won = (
+                np.isclose(held[follows + 1], x[follows], rtol=1e-6, atol=0, equal_nan=True)
+                for x in (held, better(held, offered))
+            )
+            if won.all() or ((kept | won).all() and self._is_filtered()):
+                is_read = self._is_champion_read(len(distinct(group)))
+                return self._fold(operator, is_read, stays or by_index)
+        return Recurrence("other")
+
+    def _is_filtered(self) -> bool:
+        """Whether something other than the comparison has a say in replacing the winner."""
+        tests = [site for site, op in self.op.items() if op in ("logical_and", "branch")]
+        return len(tests) > 1 or any(
+            self.graph.feeds[site, CONTROL] - self.sites for site in self.sites
+        )
+
+    def _places_read(self, nodes: Ints) -> Ints:
+        """The variable or cell that each node is a read of."""
+        is_load = self.recording.sites_with(["load"])
+        nodes = np.where(is_load[self.recording.site[nodes]], self.recording.left[nodes], nodes)
+        return self.history.place[nodes]
+
+    def _is_champion_read(self, champions: int) -> bool:
+        """Whether the best so far is used for more than keeping a companion, such as its index."""
+        sites, graph = self.recording.sites, self.graph
+        branches = {site for site, op in self.op.items() if op == "branch"}
+        if self._is_read_in_loop(branches):
+            return True
+        for site in self._outside_readers(self.sites - branches):
+            computes = any(
+                sites[other].op not in _PASSING for other in graph.components[graph.component[site]]
+            )
+            is_stored = (
+                self.history.place[self.loop.nodes[self.loop.site == site]] != NOWHERE
+            ).any()
+            if (site in graph.cyclic and computes) or (
+                is_stored and self._places_of(site) > champions
+            ):
+                return True
+        return False

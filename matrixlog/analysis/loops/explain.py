@@ -1,0 +1,157 @@
+"""What keeps each loop of a run off the GPU, and whether moving it would pay."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from matrixlog.analysis.graph import Graph
+from matrixlog.analysis.history import History
+from matrixlog.analysis.loops.formulas import Formula, FormulaFinder
+from matrixlog.analysis.loops.verdicts import Dependence, LoopJudge, Verdict, worst_by_variable
+from matrixlog.analysis.passes import longest_path
+from matrixlog.model.recording import NOT_WRITES, Loop, Note, Recording, Source
+
+_FREE = (
+    *NOT_WRITES,
+    "constant",
+    "copy",
+    "cast",
+    "load",
+    "select",
+    "branch",
+    "join",
+    "range",
+    "size",
+)
+"""The operations that count as no work."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopVerdict:
+    """The verdict on one `for`, `while` or comprehension, over all its executions."""
+
+    path: str
+    line: int
+    column: int
+    verdict: Verdict
+    for_this_input: bool
+    """Whether an index or a branch depended on the data, so that other data may give another."""
+    iterations: int
+    """The most that one execution had."""
+    dependences: tuple[Dependence, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "line": self.line,
+            "verdict": self.verdict,
+            "for_this_input": self.for_this_input,
+            "iterations": self.iterations,
+            "dependences": [dependence.to_json() for dependence in self.dependences],
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    name: str
+    loops: tuple[LoopVerdict, ...]
+    """The loops that ran, in the order of their files and lines."""
+    formulas: tuple[Formula, ...]
+    work: int
+    """Arithmetic operations and writes to cells."""
+    critical_path: int
+    """The longest chain of them in which each needs the one before."""
+    critical_path_without_folds: int
+    """The same without the steps of reductions and scans, which can run as trees."""
+    sources: tuple[Source, ...]
+    notes: tuple[Note, ...]
+
+    @property
+    def parallelism(self) -> float:
+        """How many operations could run at once, on average, in the order that they have now."""
+        return self.work / max(1, self.critical_path)
+
+    def to_json(self) -> dict[str, Any]:
+        notes = [
+            {
+                "kind": n.kind,
+                "path": self.sources[n.source].path,
+                "line": n.line,
+                "count": n.count,
+                "message": n.message,
+            }
+            for n in self.notes
+        ]
+        return {
+            "function": self.name,
+            "loops": [loop.to_json() for loop in self.loops],
+            "formulas": [formula.to_json() for formula in self.formulas],
+            "work": self.work,
+            "critical_path": self.critical_path,
+            "critical_path_without_folds": self.critical_path_without_folds,
+            "parallelism": self.parallelism,
+            "notes": notes,
+        }
+
+
+def explain_graph(graph: Graph) -> Explanation:
+    recording, history = graph.recording, History(graph)
+    by_place: dict[tuple[int, int, int], list[Loop]] = defaultdict(list)
+    for loop in recording.loops:
+        by_place[loop.source, loop.line, loop.column].append(loop)
+    is_counter, is_fold = np.zeros((2, len(recording.sites)), bool)
+    loops = []
+    for (source, line, column), logs in sorted(by_place.items()):
+        found, is_steered = list[Dependence](), False
+        for log in logs:
+            judge = LoopJudge(history, log)
+            found += judge.dependences()
+            is_steered |= judge.is_steered()
+            is_counter[list(judge.counters)] = is_fold[list(judge.folds)] = True
+        dependences = worst_by_variable(found)
+        verdict = LoopVerdict(
+            path=recording.sources[source].path,
+            line=line,
+            column=column,
+            verdict=dependences[0].verdict if dependences else "parallel",
+            for_this_input=is_steered,
+            iterations=max(int(log.counts.max()) for log in logs),
+            dependences=dependences,
+        )
+        loops.append(verdict)
+    del history
+
+    # A kernel works a counter out from its index, so it is no work and ties nothing together.
+    is_counter &= ~is_fold
+    cost = (~recording.sites_with(_FREE) & ~is_counter).astype(np.int32)
+    path = longest_path(recording, cost, is_counter)
+    return Explanation(
+        name=recording.name,
+        loops=tuple(loops),
+        formulas=tuple(FormulaFinder(graph).formulas()),
+        work=_work(recording, cost),
+        critical_path=path,
+        critical_path_without_folds=max(1, longest_path(recording, cost * ~is_fold, is_counter))
+        if is_fold.any()
+        else path,
+        sources=recording.sources,
+        notes=recording.notes,
+    )
+
+
+def _work(recording: Recording, cost: Any) -> int:
+    """The trees of `norm` that products share stand for a multiply and an add for each term."""
+    is_norm = recording.sites_with(["norm"])
+    work = int(np.bincount(recording.site, minlength=len(cost)) @ (cost * ~is_norm))
+    if is_norm.any():
+        norms = np.flatnonzero(is_norm[recording.site])
+        terms = np.ones(len(recording), np.int32)
+        while not np.array_equal(
+            new := terms[recording.left[norms]] + terms[recording.right[norms]], terms[norms]
+        ):
+            terms[norms] = new
+        roots = recording.left[is_norm[recording.site[recording.left]] & ~is_norm[recording.site]]
+        work += 2 * int((terms[roots] - 1).sum(dtype=np.int64))
+    return work

@@ -1,0 +1,324 @@
+"""Judges each loop by how its iterations touched the same cells and variables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from matrixlog.analysis.columns import distinct
+from matrixlog.analysis.history import NOWHERE, History
+from matrixlog.analysis.iterations import CONTROL, LEFT, RIGHT, Edges, Iterations, Schedule
+from matrixlog.analysis.loops.cycles import Cycle, Recurrence
+from matrixlog.analysis.loops.site_graph import SiteGraph
+from matrixlog.model.recording import LENGTH, Cell, Ints, Loop
+
+Verdict = Literal[
+    "parallel", "double-buffer", "reduction", "scatter", "scan", "sequential", "unknown"
+]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+"""Later ones win."""
+
+_ADVICE: dict[Verdict, str] = {
+    "double-buffer": "Read from one array and write to a second.",
+    "reduction": "Give each output cell an invocation that gathers its terms, or use a tree.",
+    "scatter": "Use atomics, or sort by the index and reduce each segment.",
+    "scan": (
+        "Work out all the running values first with gpu_ports.scan, "
+        "or use gpu_ports.compaction.compact to keep some items."
+    ),
+    "sequential": "Run one dispatch for each step, and look for parallel work inside the step.",
+    "unknown": "Write the call out as loops or NumPy, or move it out of the loop.",
+}
+_LAST = "Let only the last iteration that writes it do so."
+_SCRATCH = " If it is only scratch space, give each invocation its own."
+_LINEAR = (
+    "The step is linear, so its (factor, offset) pairs can be composed in a scan. "
+    "Or else run one dispatch for each step."
+)
+_SPLIT = (
+    "The value does not build on its own earlier ones: compute it for all iterations in one "
+    "dispatch and use it in a second, or recompute it where it is read."
+)
+_EXIT = (
+    "If the test does not depend on earlier steps, run them all and take the first that passes "
+    "with a minimum. Or else run one dispatch for each step, and read the test back."
+)
+_MAX_SKEW = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """One side of a conflict."""
+
+    action: Literal["reads", "writes", "decides to go on", "runs", "calls"]
+    iteration: str
+    path: str
+    line: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dependence:
+    """How one variable ties a loop's iterations together, with the first two that show it."""
+
+    variable: str
+    verdict: Verdict
+    cell: Cell | None
+    accesses: tuple[Access, ...]
+    distance: tuple[int, int] | None
+    """The least and the most iterations between two accesses that conflict."""
+    reason: str
+    advice: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "variable": self.variable,
+            "verdict": self.verdict,
+            "cell": None if self.cell is None else list(self.cell),
+            "iterations": [access.iteration for access in self.accesses],
+            "lines": [access.line for access in self.accesses],
+            "distance": self.distance and list(self.distance),
+            "reason": self.reason,
+            "advice": self.advice,
+        }
+
+
+class LoopJudge:
+    def __init__(self, history: History, loop: Loop) -> None:
+        self.history, self.recording = history, history.recording
+        self.loop = Iterations(history, loop)
+        self.counters: set[int] = set()
+        self.folds: set[int] = set()
+        """The sites of counters and of folds, once `dependences` has been run through."""
+        carried = self.loop.carried
+        by_branch = self.recording.sites_with(["branch"])[self.recording.site[carried.origin]]
+        self._flow, self._exits = carried[~by_branch], carried[by_branch]
+
+    @cached_property
+    def _graph(self) -> SiteGraph:
+        return SiteGraph(self.loop, self._flow)
+
+    def is_steered(self) -> bool:
+        return bool(self.history.is_steered[self.loop.part].any())
+
+    def dependences(self) -> Iterator[Dependence]:
+        yield from self._gaps()
+        if len(self._flow):
+            yield from self._cycles()
+            yield from self._passed_on()
+        if len(self._exits):
+            yield from self._early_exits()
+        yield from self._overwritten_reads()
+        yield from self._repeated_writes()
+
+    def _gaps(self) -> Iterator[Dependence]:
+        is_gap = self.recording.sites_with(["gap"])
+        for (nodes,) in self._by_site(self.loop.nodes[is_gap[self.loop.site]]):
+            node = int(nodes[0])
+            name = self.recording.site_of(node).variable
+            yield Dependence(
+                variable=name,
+                verdict="unknown",
+                cell=None,
+                accesses=(self._access("calls", node),),
+                distance=None,
+                reason=f"{name} could not be followed, so it may tie iterations together",
+                advice=_ADVICE["unknown"],
+            )
+
+    def _cycles(self) -> Iterator[Dependence]:
+        graph, flow = self._graph, self._flow
+        component = np.where(graph.in_cycle, graph.component[graph.producer], -1)
+        for number in distinct(component[graph.in_cycle]).tolist():
+            sites, edges = graph.components[number], flow[component == number]
+            recurrence = Cycle(graph, sites, edges).classify()
+            if recurrence.kind == "counter":
+                graph.steady |= sites
+                self.counters |= sites
+            elif not self._is_idle_length(recurrence, edges):
+                self.folds |= sites if recurrence.kind == "fold" else set()
+                for origin, reader in self._by_site(edges.origin, edges.reader):
+                    yield self._recurrence(recurrence, origin, reader)
+
+    def _is_idle_length(self, recurrence: Recurrence, edges: Edges) -> bool:
+        """That a dict grows says nothing more than the writes to its keys, unless that is used."""
+        is_length = self.recording.site_of(edges.origin[0]).variable == LENGTH
+        return is_length and recurrence.kind == "fold" and not recurrence.partials_used
+
+    def _recurrence(self, recurrence: Recurrence, origin: Ints, reader: Ints) -> Dependence:
+        verdict: Verdict
+        advice, operator = "", recurrence.operator
+        if recurrence.kind != "fold":
+            verdict, reason = "sequential", "is computed from its own earlier value"
+            advice = _LINEAR if recurrence.kind == "linear" else self._wavefront()
+        elif recurrence.partials_used:
+            verdict, reason = "scan", f"is {operator} whose partial results are used"
+        elif recurrence.by_data_index:
+            verdict, reason = "scatter", f"collects {operator} at indices that come from the data"
+        else:
+            verdict, reason = "reduction", f"collects {operator}, and only the last result is used"
+        return self._conflict(verdict, ("writes", origin), ("reads", reader), reason, advice)
+
+    def _passed_on(self) -> Iterator[Dependence]:
+        """Values that go from one iteration to another and no further."""
+        graph, site = self._graph, self.recording.site
+        # Whoever reads a cycle's value from outside has been judged with the cycle.
+        of_cycle = (
+            graph.is_cyclic[site[self._flow.parent]] | graph.is_cyclic[site[self._flow.origin]]
+        )
+        rest = self._flow[~graph.in_cycle & ~of_cycle]
+        for origin, reader in self._by_site(rest.origin, rest.reader):
+            writes = ("writes", origin), ("reads", reader)
+            is_variable = (
+                self.recording.address[origin[0]] < 0 or self.recording.site_of(origin[0]).variable
+            )
+            at = self.loop.site == site[origin[0]]
+            skips = len(distinct(self.loop.iteration[at].astype(np.int64))) < len(
+                self.loop.execution
+            )
+            if is_variable and skips:
+                yield self._conflict(
+                    "scan", *writes, "holds the last value written, which later iterations use"
+                )
+            else:
+                yield self._conflict("sequential", *writes, "is read by a later iteration", _SPLIT)
+
+    def _early_exits(self) -> Iterator[Dependence]:
+        graph = self._graph
+        for branch, later in self._by_site(self._exits.origin, self._exits.reader):
+            site = int(self.recording.site[branch[0]])
+            operands = [(site, LEFT), (site, CONTROL)]
+            running = graph.cyclic - graph.steady
+            if graph.varies(operands) or any(
+                graph.feeds[x] & running for x in graph.behind(operands, set())
+            ):
+                pair = ("decides to go on", branch), ("runs", later)
+                yield self._conflict(
+                    "sequential", *pair, "decides whether the later iterations run", _EXIT
+                )
+
+    def _overwritten_reads(self) -> Iterator[Dependence]:
+        loop, history = self.loop, self.history
+        masks = []
+        for parent in loop.parents[:CONTROL]:
+            origin = history.origin(parent)
+            following = history.next_write[origin]
+            mask = following < loop.end
+            if mask.any():
+                mask &= (following >= loop.stop) & (
+                    (origin < loop.begin) | history.is_given[origin]
+                )
+            masks.append(mask)
+        edges = loop.edges([*masks, np.zeros(0, bool)])
+        # A range holds its start from before the loop: that is no new read.
+        is_range = self.recording.sites_with(["range"])[self.recording.site[edges.reader]]
+        edges = edges[loop.reads(edges) & ~is_range]
+        for writer, reader in self._by_site(history.next_write[edges.origin], edges.reader):
+            if self.recording.site_of(writer[0]).variable != LENGTH:
+                reason = "is read before a later iteration overwrites it"
+                yield self._conflict("double-buffer", ("reads", reader), ("writes", writer), reason)
+
+    def _repeated_writes(self) -> Iterator[Dependence]:
+        """Places that several iterations write, unless they are only scratch."""
+        loop, history = self.loop, self.history
+        following = history.next_write[loop.part]
+        writes = (
+            (history.place[loop.part] != NOWHERE)
+            & ~history.is_merge[loop.part]
+            & ~history.is_given[loop.part]
+        )
+        if len(self._flow):
+            writes &= ~self._graph.is_cyclic[loop.site]
+        again = writes & (following < loop.end)
+        if not again.any() or not (again := again & (following >= loop.stop)).any():
+            return
+        lasting = writes & (following >= loop.end) & (history.last_use[loop.part] >= loop.end)
+        again[again] = np.isin(loop.place_keys(again), loop.place_keys(lasting))
+        for first, second in self._by_site(loop.nodes[again], following[again]):
+            site = int(self.recording.site[first[0]])
+            pair = ("writes", first), ("writes", second)
+            if self.recording.sites[site].op == "store" and self._graph.varies([(site, RIGHT)]):
+                yield self._conflict(
+                    "scatter", *pair, "is written at indices that come from the data and collide"
+                )
+            elif self.recording.sites[site].variable != LENGTH:
+                is_read = (history.last_use[first] > first).all() and self.recording.address[
+                    first[0]
+                ] >= 0
+                reason = "keeps the last value written, which is used afterwards"
+                yield self._conflict("reduction", *pair, reason, _LAST + _SCRATCH * bool(is_read))
+
+    def _wavefront(self) -> str:
+        """Advice, if an inner loop shows that slanted lines of iterations are independent."""
+        flow, loop = self._flow, self.loop
+        flow = flow[~np.isin(self.recording.site[flow.origin], list(self.counters))]
+        down = loop.iteration_of(flow.reader) - loop.iteration_of(flow.origin)
+        for other in self.recording.loops:
+            if (
+                len(other.counts) != len(loop.execution)
+                or other is loop.loop
+                or not other.ranges[:, 1].all()
+            ):
+                continue
+            inner = Schedule(other)
+            if not (inner.contains(flow.reader).all() and inner.contains(flow.origin).all()):
+                continue
+            across = inner.position_of(flow.reader) - inner.position_of(flow.origin)
+            skew = int(np.ceil((1 - across) / down).max())
+            is_tied = len(Iterations(self.history, other).carried) > 0
+            if is_tied and skew <= min(_MAX_SKEW, other.counts.max() // 2) and loop.loop.variable:
+                slope = f"{skew}*" if skew > 1 else ""
+                line = f"{slope}{loop.loop.variable} + {other.variable}"
+                return f"Run wavefronts: one dispatch for all iterations with the same {line}."
+        return ""
+
+    def _by_site(self, first: Ints, *others: Ints) -> Iterator[tuple[Ints, ...]]:
+        """The columns split by the site of `first`."""
+        site = self.recording.site[first]
+        for chosen in np.flatnonzero(np.bincount(site)).tolist():
+            yield tuple(column[site == chosen] for column in (first, *others))
+
+    def _access(self, action: Any, node: int) -> Access:
+        site = self.recording.site_of(node)
+        iteration = int(self.loop.iteration[self.loop.index_of(np.array([node], np.int32))][0])
+        path = self.recording.sources[site.source].path
+        return Access(
+            action=action, iteration=self.loop.label(iteration), path=path, line=site.line
+        )
+
+    def _conflict(
+        self,
+        verdict: Verdict,
+        earlier: tuple[str, Ints],
+        later: tuple[str, Ints],
+        reason: str,
+        advice: str = "",
+    ) -> Dependence:
+        loop = self.loop
+        distance = (
+            loop.iteration[loop.index_of(later[1])] - loop.iteration[loop.index_of(earlier[1])]
+        )
+        first = int(np.argmin(later[1]))
+        witnesses = [(action, int(nodes[first])) for action, nodes in (earlier, later)]
+        name, cell = self.history.name(witnesses[earlier[0] == "reads"][1])
+        return Dependence(
+            variable=name,
+            verdict=verdict,
+            cell=cell,
+            accesses=tuple(self._access(*witness) for witness in witnesses),
+            distance=(int(distance.min()), int(distance.max())),
+            reason=f"{name} {reason}",
+            advice=advice or _ADVICE[verdict],
+        )
+
+
+def worst_by_variable(dependences: list[Dependence]) -> tuple[Dependence, ...]:
+    """One dependence for each variable, the worst first."""
+    worst: dict[str, Dependence] = {}
+    for new in sorted(dependences, key=lambda dependence: -VERDICTS.index(dependence.verdict)):
+        old = worst.setdefault(new.variable, new)
+        if old.verdict == new.verdict and old.distance and new.distance:
+            spans = (*old.distance, *new.distance)
+            worst[new.variable] = replace(old, distance=(min(spans), max(spans)))
+    return tuple(worst.values())

@@ -1,0 +1,141 @@
+"""Tells a wrong cell from one that a close call explains.
+
+A comparison or a `floor` within rounding of its threshold may fall either way, and then the results
+differ by any amount. Such a difference is not held against the kernel. Instead the inputs behind
+the close calls are moved a little, and the kernel has to agree there.
+"""
+
+import numpy as np
+
+from matrixlog.analysis.passes import downstream
+from matrixlog.analysis.walk import Paths
+from matrixlog.check.compare import Compared
+from matrixlog.check.search.trials import Trial, Trials
+from matrixlog.check.search.variation import Picks
+from matrixlog.model.evidence import Changes
+from matrixlog.model.recording import Mask
+
+_ATTEMPTS = 3
+_FEWEST = 2  # A single cell can be steady by chance.
+
+
+class _Doubt:
+    """What the close calls of one trial can explain."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._reference = reference = trial.reference
+        recording, tolerance = reference.recording, reference.tolerance
+        close, hidden = tolerance.close_calls, tolerance.hidden_calls
+        self._close, self.calls = close, close | hidden
+        reach = self._reach(close) if close.any() else close
+        self.firm: dict[str, Mask | bool] = {
+            name: not close.any()
+            if each.misfit
+            else each.wrong & ~reach[reference.nodes(name)].any(-1)
+            for name, each in trial.arrays.items()
+        }
+        """The wrong cells that depend on no close call."""
+        self.any_firm = trial.only(self.firm).fails
+        # The arm that a branch did not take could have written anywhere.
+        self.turns_branch = bool((reach & recording.nodes_with(["branch"])).any())
+        self.is_complete = not self.turns_branch and not hidden.any()
+
+    def _reach(self, close: Mask) -> Mask:
+        """What depends on the close calls. A write at a doubtful index puts its array in doubt."""
+        recording = self._reference.recording
+        reach = downstream(recording, close)
+        astray = recording.address[recording.nodes_with(["store"]) & reach[recording.right]]
+        if not len(astray):
+            return reach
+        hit, doubted = np.zeros((2, len(recording.final) + 1), bool)
+        hit[astray] = True
+        for array in recording.arrays.values():
+            doubted[array.addresses] |= hit[array.addresses].any()
+        return downstream(recording, reach | doubted[recording.address])
+
+    def follow(self, changes: Changes) -> bool:
+        """Whether every close call depends on a changed cell, and so has been made afresh."""
+        graph, recording = self._reference.graph, self._reference.recording
+        changed = np.zeros(len(recording.final) + 1, bool)
+        for name, cells in changes.items():
+            changed[graph.array(name).addresses[tuple(np.array([*cells]).T)]] = True
+        seeds = changed[recording.address] & recording.nodes_with(["input"])
+        return bool(downstream(recording, seeds)[self._close].all())
+
+    def inputs(self, trials: Trials) -> Picks:
+        """The cells behind the close calls: floats, or integers where there are no floats."""
+        graph, recording = self._reference.graph, self._reference.recording
+        nodes = np.flatnonzero(self.calls)
+        arrivals = graph.walker.walk(
+            Paths.starting(np.zeros_like(nodes), nodes),
+            stop=recording.nodes_with(["input"]),
+            alive=graph.from_data,
+            kinds="data",
+        )
+        addresses = recording.address[Paths.joined(list(arrivals)).node]
+        arrays, picks = trials.variation.arrays, {}
+        for name in arrays:
+            cells = graph.positions(name)[addresses]
+            if (cells >= 0).any():
+                picks[name] = np.unique(cells[cells >= 0]).astype(np.intp)
+        return {n: cells for n, cells in picks.items() if arrays[n].dtype.kind in "fV"} or picks
+
+
+def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
+    """The trial with only the cells that are surely wrong, or a nudged one that shows the fault.
+
+    Also says whether the kernel kept disagreeing in cells that could not be decided.
+    """
+    if not trial.fails or not trial.reference.has_floats:
+        return trial, False
+    doubt = first = _Doubt(trial)
+    if not doubt.calls.any() or (doubt.any_firm and doubt.is_complete):
+        return trial, False
+
+    moved, history = trial, [trial]
+    for attempt in range(_ATTEMPTS):
+        changes = trials.variation.changes(doubt.inputs(trials), "nudge", attempt, moved.changes)
+        if changes == moved.changes or (further := trials.run(changes)) is None:
+            break
+        if not further.fails:
+            return trial.only({}), False
+        moved, doubt = further, _Doubt(further)
+        history.append(moved)
+        both = {name: _both(first.firm[name], doubt.firm[name]) for name in first.firm}
+        if trial.only(both).fails:
+            return trial.only(first.firm), False
+        if doubt.any_firm and not doubt.turns_branch:
+            return (trial if _same_cells(trial, moved) else moved.only(doubt.firm)), False
+    if len(history) > _ATTEMPTS and doubt.follow(moved.changes):
+        steady = {name: _steady([each.arrays[name] for each in history]) for name in trial.arrays}
+        if trial.only(steady).fails:
+            return trial.only(steady), False
+    settled = trial.only(first.firm if moved is trial else {})
+    return settled, not settled.fails
+
+
+def _steady(history: list[Compared]) -> Mask | bool:
+    """The cells that are off by the same amount on all nearby inputs, if most wrong cells are.
+
+    A loop that runs to convergence ends on a close call every time, and it matters to no result.
+    A call that did matter would fall now this way and now that.
+    """
+    first = history[0]
+    if any(each.misfit or each.wrong.shape != first.wrong.shape for each in history):
+        return False
+    with np.errstate(all="ignore"):
+        errors = np.array([each.actual.astype(complex) - each.expected for each in history])
+        drift = np.abs(errors - errors[0]).max(axis=(0, -1))
+    steady = np.logical_and.reduce([each.wrong for each in history])
+    steady &= drift < np.abs(errors[0]).max(axis=-1) / 4
+    return np.asarray(steady) if steady.sum() >= max(_FEWEST, 0.75 * first.wrong.sum()) else False
+
+
+def _both(a: Mask | bool, b: Mask | bool) -> Mask | bool:
+    return a & b if np.shape(a) == np.shape(b) else False
+
+
+def _same_cells(trial: Trial, moved: Trial) -> bool:
+    """Whether every cell that was wrong is still wrong."""
+    pairs = ((each.wrong, moved.arrays[name].wrong) for name, each in trial.arrays.items())
+    return all(np.array_equal(_both(old, new), old) for old, new in pairs)

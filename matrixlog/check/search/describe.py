@@ -1,0 +1,241 @@
+"""Turns wrong cells and counterexamples into findings."""
+
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from matrixlog.analysis.cells.causes import name_cause
+from matrixlog.analysis.graph import Graph, TooManyPairs
+from matrixlog.analysis.walk import Longs
+from matrixlog.check.cells import cell_at, whole_parts
+from matrixlog.check.compare import Compared, apart
+from matrixlog.check.logged import Logged
+from matrixlog.check.reference import Reference
+from matrixlog.check.search.counterexamples import Counterexample
+from matrixlog.check.search.dependency_diff import Suspicions
+from matrixlog.check.search.trials import Trial
+from matrixlog.model.evidence import Changes, Evidence, Reads
+from matrixlog.model.findings import Kind, Severity
+from matrixlog.model.recording import Mask, Number
+from matrixlog.render.phrases import cell_name, count
+
+_MOST_STEPS = 1_000_000
+_LISTED = 4
+_SAMPLES = 7
+
+
+def _finding(
+    logged: Logged, kind: Kind, name: str, wrong: Mask, flat: int, message: str, **more: Any
+) -> Evidence:
+    source, lines = logged.stores(name, wrong)
+    severity: Severity = more.pop("severity", "error")
+    return Evidence(
+        kind=kind,
+        severity=severity,
+        array=name,
+        cell=cell_at(wrong.shape, flat) if wrong.any() else (),
+        lines=lines,
+        count=max(1, int(wrong.sum())),
+        message=message,
+        source=source,
+        wrong=wrong if wrong.any() and wrong.size > 1 else None,
+        **more,
+    )
+
+
+def wrong_values(logged: Logged, trial: Trial, name: str, wrong: Mask, flat: int = -1) -> Evidence:
+    compared, reference = trial.arrays[name], trial.reference
+    lead = _given(trial.changes)
+    if compared.misfit:
+        message = f"{lead}`{name}` has shape {wrong.shape} on the CPU, but {compared.misfit}."
+        return _finding(logged, "value", name, wrong, 0, message, counterexample=trial.changes)
+    flat = int(wrong.argmax()) if flat < 0 else flat
+    origin, reads = _origin(reference, name, flat)
+    sentences = [
+        f"{lead}{_values(compared, flat)}{_allowance(compared, flat)}.",
+        *_hints(reference, compared, flat),
+        origin,
+        _share(wrong, "differs", "differ"),
+    ]
+    message = " ".join(filter(None, sentences))
+    more = {"reads": reads, "counterexample": trial.changes}
+    return _finding(logged, "value", name, wrong, flat, message, **more)
+
+
+def never_written(logged: Logged, trial: Trial, name: str, cells: Mask) -> Evidence:
+    compared = trial.arrays[name]
+    flat = int(cells.argmax())
+    cell = cell_at(cells.shape, flat)
+    sentences = [
+        f"The GPU never writes {cell_name(name, cell)}, which should be "
+        f"{_number(compared.expected[cell])}.",
+        "" if compared.wrong[cell] else "It only looks right because it held that value before.",
+        _origin(trial.reference, name, flat)[0],
+        _share(cells, "is left out", "are left out"),
+        "Look at the dispatch size, the guards and the early returns.",
+    ]
+    return _finding(logged, "unwritten", name, cells, flat, " ".join(filter(None, sentences)))
+
+
+def undecidable(logged: Logged, trial: Trial, name: str) -> Evidence:
+    compared = trial.arrays[name]
+    flat = int(compared.wrong.argmax())
+    message = (
+        f"{_values(compared, flat)}, and {_share(compared.wrong, 'differs', 'differ')} "
+        "Each follows a comparison or rounding that is too close to call, also on nearby inputs, "
+        "so the kernel may be right. Check it on inputs with fewer near-ties."
+    )
+    return _finding(logged, "value", name, compared.wrong, flat, message, severity="warning")
+
+
+def dependency(
+    logged: Logged, first: Reference, suspicions: Suspicions, found: Counterexample
+) -> Evidence:
+    name, flat, changes = found.name, found.cell, found.trial.changes
+    if found.kind == "value":
+        return wrong_values(logged, found.trial, name, found.wrong, flat)
+    is_missing = found.kind == "missing-dependency"
+    suspects = suspicions.cells(
+        (suspicions.missing if is_missing else suspicions.extra)(name, flat)
+    )
+    shapes = {source: first.graph.array(source).shape for source in changes}
+    culprits = [
+        (source, cell)
+        for source, cells in changes.items()
+        for cell in cells
+        if np.ravel_multi_index(cell, shapes[source]) in suspects.get(source, ())
+    ] or [(source, cell) for source, cells in changes.items() for cell in cells]
+    source = culprits[0][0]
+    output, culprit = cell_name(name, cell_at(found.wrong.shape, flat)), cell_name(*culprits[0])
+    if len(culprits) > 1:
+        culprit = f"one of {count(len(culprits), 'cell')}, such as {culprit}"
+    reads, cause = _reads(logged, first, suspicions, name, flat, source)
+    sentences = [
+        f"{output} needs {culprit}, which the GPU ignores."
+        if is_missing
+        else f"On the GPU {output} heeds {culprit}, which it does not need.",
+        f"Likely cause: {cause}." if cause else "",
+        f"{_given(changes)}{_values(found.trial.arrays[name], flat)}.",
+    ]
+    message = " ".join(filter(None, sentences))
+    more = {"reads": reads, "counterexample": changes}
+    return _finding(logged, found.kind, name, found.wrong, flat, message, **more)
+
+
+def _behind(graph: Graph, name: str, flat: int, source: str) -> Longs | None:
+    try:
+        return graph.pairs(name, source, np.array([flat]), limit=_MOST_STEPS)[1]
+    except TooManyPairs:
+        return None
+
+
+def _reads(
+    logged: Logged, first: Reference, suspicions: Suspicions, name: str, flat: int, source: str
+) -> tuple[Reads | None, str]:
+    """Both sides' cells of `source` behind the witness, and the name of the slip."""
+    shape, needed = first.graph.array(source).shape, _behind(first.graph, name, flat, source)
+    if needed is None:
+        return None, ""
+    if not (logged.graph and name in suspicions.gpu and logged.follows(source, shape)):
+        return Reads(source, shape, needed), ""
+    if (reached := _behind(logged.graph, name, flat, source)) is None:
+        return Reads(source, shape, needed), ""
+    samples = [(needed, reached)]
+    differing = suspicions.differing(name)
+    small = len(first.recording) + len(logged.graph.recording) < _MOST_STEPS
+    for at in np.linspace(0, len(differing) - 1, _SAMPLES * small, dtype=int) if differing else ():
+        cpu, gpu = (_behind(g, name, differing[at], source) for g in (first.graph, logged.graph))
+        if cpu is not None and gpu is not None and not np.array_equal(cpu, gpu):
+            samples.append((cpu, gpu))
+    everywhere = len(differing) > 0.75 * first.written(name).sum()
+    return Reads(source, shape, needed, reached), name_cause(shape, samples, everywhere)
+
+
+def _origin(reference: Reference, name: str, flat: int) -> tuple[str, Reads | None]:
+    """Where the CPU wrote a cell and from what, and the cells of the input it needs most of."""
+    graph, recording = reference.graph, reference.recording
+    if graph.array(name).shape != reference.values[name].shape:
+        return "", None
+    node = graph.last_write(name, cell_at(graph.array(name).shape, flat))
+    if not node:
+        return "The CPU leaves this cell as it was.", None
+    while recording.site_of(node).scope == 0 and recording.left[node]:
+        node = int(recording.left[node])  # From the call's own `return` to the line behind it.
+    site = recording.site_of(node)
+    found = ((source, _behind(graph, name, flat, source)) for source in graph.inputs())
+    needs = [Reads(n, graph.array(n).shape, x) for n, x in found if x is not None and len(x)]
+    place = f"{PurePath(recording.sources[site.source].path).name}:{site.line}"
+    text = f" (`{site.text}`)" if site.text else ""
+    inputs = f" from {' and '.join(map(_cells, needs))}" if needs else ""
+    largest = max(needs, key=lambda each: len(each.cpu), default=None)
+    return f"The CPU writes it at {place}{text}{inputs}.", largest
+
+
+def _cells(reads: Reads) -> str:
+    if len(reads.cpu) > _LISTED:
+        ends = (cell_name(reads.name, cell_at(reads.shape, at)) for at in reads.cpu[[0, -1]])
+        return f"{count(len(reads.cpu), 'cell')} ({' to '.join(ends)})"
+    return ", ".join(cell_name(reads.name, cell_at(reads.shape, at)) for at in reads.cpu)
+
+
+def _given(changes: Changes) -> str:
+    listed = [
+        f"{cell_name(n, at)} = {x}" for n, cells in changes.items() for at, x in cells.items()
+    ]
+    if len(listed) > _LISTED:
+        listed[2:] = [count(len(listed) - 2, "more changed cell")]
+    return f"With {' and '.join(listed)}, " if listed else ""
+
+
+def _number(parts: np.ndarray[Any, Any]) -> str:
+    is_float = parts.dtype.kind in "fc"
+    texts = [f"{part:.9g}" if is_float else str(part) for part in parts.tolist()]
+    if parts.dtype == np.float32:
+        texts = [str(part).removesuffix(".0") for part in parts]
+    return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
+
+
+def _values(compared: Compared, flat: int) -> str:
+    cell = cell_at(compared.wrong.shape, flat)
+    return (
+        f"{cell_name(compared.name, cell)} is {_number(compared.expected[cell])} on the CPU and "
+        f"{_number(compared.actual[cell])} on the GPU"
+    )
+
+
+def _wrong_part(compared: Compared, flat: int) -> tuple[int, ...]:
+    cell = cell_at(compared.wrong.shape, flat)
+    differs = apart(compared.expected[cell], compared.actual[cell], compared.allowed[cell])
+    return (*cell, int(differs.argmax()))
+
+
+def _allowance(compared: Compared, flat: int) -> str:
+    allowed = compared.allowed[_wrong_part(compared, flat)]
+    return f", and the tolerance is {allowed:.2g}" if allowed > 1e-37 else ""
+
+
+def _hints(reference: Reference, compared: Compared, flat: int) -> Iterator[str]:
+    at = _wrong_part(compared, flat)
+    expected, actual = compared.expected[at].item(), compared.actual[at].item()
+    if whole_parts(reference.values[compared.name].dtype)[at[-1]]:
+        if not -(2**31) <= expected < 2**32 or (expected - actual) % 2**32 == 0:
+            yield "The CPU's value does not fit in the kernel's 32-bit type."
+        elif _overflows(reference):
+            yield "The reference computes with integers that do not fit in 32 bits."
+    elif not np.isfinite(expected):
+        yield "WGSL does not promise NaNs and infinities: test for the case before it arises."
+    elif abs(expected) > float(np.finfo(np.float32).max):
+        yield "The CPU's value does not fit in float32."
+
+
+def _overflows(reference: Reference) -> bool:
+    recording = reference.recording
+    return bool((np.abs(recording.value[recording.number == Number.INT]) >= 2**32).any())
+
+
+def _share(cells: Mask, one: str, many: str) -> str:
+    number = int(cells.sum())
+    verb = one if number == 1 else many
+    return f"{number:,} of {count(cells.size, 'cell')} {verb}." if cells.size > 1 else ""

@@ -1,0 +1,140 @@
+"""Runs both sides again, on changed inputs."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from matrixlog.check.accuracy import accuracy_of
+from matrixlog.check.arguments import Arguments
+from matrixlog.check.cells import as_array, find
+from matrixlog.check.compare import Compared, Margin, compare, still_close
+from matrixlog.check.logged import Logged, run_plainly
+from matrixlog.check.reference import Reference
+from matrixlog.check.search.variation import Variation
+from matrixlog.gpu.logging.capture import capture
+from matrixlog.model.evidence import Changes
+from matrixlog.model.gpu_errors import DeviceError, LoopCutError
+from matrixlog.model.recording import Mask, Recording
+from matrixlog.tracer.shadows import AnyArray
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Both sides' results for one input."""
+
+    changes: Changes
+    reference: Reference
+    arrays: dict[str, Compared]
+    undecided: int = 0
+    """How many cells differ because of a decision that rounding could turn."""
+
+    @property
+    def fails(self) -> bool:
+        return any(each.fails for each in self.arrays.values())
+
+    @property
+    def wrong_cells(self) -> int:
+        return sum(int(each.wrong.sum()) + bool(each.misfit) for each in self.arrays.values())
+
+    def only(self, cells: Mapping[str, Mask | bool]) -> "Trial":
+        """With the other wrong cells counted as undecided."""
+        kept = {name: each.only(cells.get(name, False)) for name, each in self.arrays.items()}
+        trial = replace(self, arrays=kept)
+        return replace(trial, undecided=self.undecided + self.wrong_cells - trial.wrong_cells)
+
+
+class Trials:
+    def __init__(
+        self, given: Arguments, reference: Reference, logged: Logged, margin: Margin | None
+    ) -> None:
+        self.given, self.logged, self._margin = given, logged, margin
+        results = (as_array(find(logged.roots, name)) for name in reference.outputs)
+        has_halves = any(each is not None and each.dtype == np.float16 for each in results)
+        reference.accuracy = accuracy_of(logged, reference, has_halves)
+        self.first = Trial({}, reference, compare(reference, logged.roots, margin))
+        self.runs = 0
+        """Of the GPU function on changed inputs."""
+
+    @cached_property
+    def variation(self) -> Variation:
+        return Variation(self.given.named(), self.first.reference)
+
+    def run_gpu(self, changes: Changes, reference: Reference) -> dict[str, Any] | None:
+        """The GPU function's arguments and result, or None if it refuses the changed inputs."""
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(warnings.catch_warnings(action="ignore"))
+                if any(each.kind == "uninitialized" for each in self.logged.findings):
+                    stack.enter_context(capture())  # Only logged kernels are sure to get zeros.
+                roots = run_plainly(self.given.copy(changes), reference)
+        except Exception as error:
+            if isinstance(error, DeviceError) and not isinstance(error, LoopCutError):
+                raise
+            return None
+        self.runs += 1
+        return roots
+
+    def surely_agree(self, changes: Changes) -> bool:
+        """A test without tracing, several times as quick as `run`. False may mean "not known"."""
+        first = self.first
+        if self._has_branches:  # Only the tracer can stop an endless loop.
+            return False
+        call = self.given.copy(changes)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                expected = call.named() | {"return": call.cpu(*call.args, **call.kwargs)}
+        except (Exception, SystemExit):
+            return False
+        if (actual := self.run_gpu(changes, first.reference)) is None:
+            return False
+        agree = all(
+            still_close(each, find(expected, name), find(actual, name))
+            for name, each in first.arrays.items()
+        )
+        self.runs -= not agree  # The same input is about to be run again.
+        return agree
+
+    @cached_property
+    def _has_branches(self) -> bool:
+        return bool(self.first.reference.recording.nodes_with(["branch", "gap"]).any())
+
+    def run(self, changes: Changes) -> Trial | None:
+        """None if either side refuses the inputs, or the reference goes astray on them."""
+        first = self.first.reference
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                # The limit ends a loop that the changes have made endless.
+                budget = min(20 * len(first.recording) + 100_000, 2**30)
+                reference = Reference(self.given.copy(changes), budget)
+            if reference.values.keys() != first.values.keys():
+                return None
+        except (Exception, SystemExit):
+            return None
+        if _wraps(reference.recording) and not _wraps(first.recording):
+            return None
+        reference.accuracy = first.accuracy
+        if (roots := self.run_gpu(changes, reference)) is None:
+            return None
+        arrays = compare(reference, roots, self._margin)
+        for name, each in arrays.items():
+            if each.wrong.any() and _fit(first.values[name]).all():
+                arrays[name] = each.only(np.asarray(_fit(each.expected).all(axis=-1)))
+        return Trial(changes, reference, arrays)
+
+
+def _wraps(recording: Recording) -> bool:
+    return any(note.kind == "negative-index" for note in recording.notes)
+
+
+def _fit(values: AnyArray) -> Mask:
+    """Which numbers are finite in 32 bits. WGSL promises nothing about the others."""
+    if values.dtype.kind in "iu":
+        return np.asarray((values >= -(2**31)) & (values < 2**32))
+    if values.dtype.kind in "fc":
+        return np.asarray(np.abs(values) <= np.finfo(np.float32).max)
+    return np.ones(values.shape, bool)

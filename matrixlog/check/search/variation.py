@@ -1,0 +1,207 @@
+"""Changes cells of the inputs, within each array's range and keeping the structure that it has.
+
+The trace shows how an array is used. One that steers the loop, as an index or a bound, or that is
+searched, keeps whatever it had of these: its order and the range of its steps, having no repeats,
+pointing only backwards or only forwards. One that indexes itself, as a tree does, is left alone.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from matrixlog.analysis.cells.uses import Use, uses_of
+from matrixlog.check.cells import as_array, find, parts_of, whole_parts
+from matrixlog.check.reference import Reference
+from matrixlog.model.evidence import Changes
+from matrixlog.model.recording import Mask
+from matrixlog.tracer.shadows import AnyArray
+
+How = Literal["high", "low", "other", "nudge", "below high", "above low"]
+"""To the largest or smallest value, to any that was seen, to one nearby, or off an extreme."""
+Picks = dict[str, np.ndarray[Any, np.dtype[np.intp]]]
+"""Flat cells of some inputs."""
+
+FEW = 8
+"""An array of up to this many cells probably holds settings, and a row as short is a record."""
+
+
+class Variation:
+    def __init__(self, roots: Mapping[str, Any], reference: Reference) -> None:
+        self._reference = reference
+        self.arrays: dict[str, AnyArray] = {}
+        """The inputs that have a range to vary in."""
+        self.kept_sorted: set[str] = set()
+        for name in reference.graph.inputs():
+            value = find(roots, name)
+            array = None if _is_frozen(value) else as_array(value)
+            if (
+                array is not None
+                and array.size
+                and array.shape == reference.graph.array(name).shape
+            ):
+                table = parts_of(array).reshape(array.size, -1)
+                if (table != table[0]).any() and reference.graph.array(name).addresses.all():
+                    self.arrays[name] = array
+
+    @cached_property
+    def _uses(self) -> dict[str, Use]:
+        return uses_of(self._reference.graph, list(self.arrays))
+
+    def changes(self, picks: Picks, how: How, seed: int, start: Changes) -> Changes:
+        """`start` and new values for the picked cells, which do not depend on the other picks."""
+        changes = dict(start)
+        for name, cells in picks.items():
+            if name not in self.arrays or not len(cells):
+                continue
+            array, rng = self.arrays[name], np.random.default_rng(seed)
+            picked = np.zeros(array.shape, bool)
+            picked.flat[cells] = True
+            given, old = parts_of(array), parts_of(array).copy()
+            for cell, value in start.get(name, {}).items():
+                old[cell] = value
+            new = np.stack(
+                [
+                    self._vary(name, given[..., part], old[..., part], is_whole, picked, how, rng)
+                    for part, is_whole in enumerate(whole_parts(array.dtype))
+                ],
+                axis=-1,
+            )
+            differs = ((new != old) & (old == old)).any(axis=-1)
+            values = new[differs] if array.dtype.names else _short(new[differs][:, 0])
+            if differs.any():
+                at = map(tuple, np.argwhere(differs).tolist())
+                changes[name] = start.get(name, {}) | dict(zip(at, values.tolist(), strict=True))
+        return changes
+
+    def _vary(
+        self,
+        name: str,
+        given: AnyArray,
+        old: AnyArray,
+        is_whole: bool,
+        picked: Mask,
+        how: How,
+        rng: np.random.Generator,
+    ) -> AnyArray:
+        use = self._uses[name]
+        is_index = is_whole and (use.indexes or use.bounds)
+        is_linked = use.indexes_itself and old.max() < old.size
+        if is_index and (how != "other" or old.size <= FEW or is_linked):
+            return old
+        # The identity is sorted only by the way, as the simplest permutation.
+        is_identity = is_index and np.array_equal(old.ravel(), np.arange(old.size))
+        needs_order = (
+            use.bounds
+            or use.is_searched
+            or (use.indexes and not is_identity and not use.moves_itself)
+        )
+        rows = _sorted_rows(old) if needs_order else None
+        if rows is not None:
+            self.kept_sorted.add(name)
+        if rows is not None and how != "nudge":
+            return _between(rows, picked.reshape(rows.shape), is_whole, how, rng).reshape(old.shape)
+        if is_index and (lists := _distinct_rows(old)) is not None:
+            return _swapped(lists, picked.reshape(lists.shape), rng).reshape(old.shape)
+        is_records = is_whole and old.ndim > 1 and old.shape[-1] <= FEW < old.size // old.shape[-1]
+        width = old.shape[-1] if is_records else 1
+        columns = zip(given.reshape(-1, width).T, old.reshape(-1, width).T, strict=True)
+        new = np.stack([_drawn(*x, is_whole, how, rng) for x in columns], axis=1).reshape(old.shape)
+        if rows is not None:
+            ordered = np.sort(np.where(picked, new, old).reshape(rows.shape))
+            return (ordered if (rows[:, 0] <= rows[:, -1]).all() else ordered[:, ::-1]).reshape(
+                old.shape
+            )
+        if is_index and old.ndim == 1:
+            place = np.arange(len(old))
+            for points in (np.less, np.less_equal, np.greater, np.greater_equal):
+                if points(old, place)[1:-1].all():
+                    picked = picked & points(new, place)
+        return np.where(picked, new, old)
+
+
+def _is_frozen(value: Any) -> bool:
+    return isinstance(value, tuple) or (
+        isinstance(value, list) and bool(value) and _is_frozen(value[0])
+    )
+
+
+def _short(values: AnyArray) -> AnyArray:
+    """Float32 values as the shortest decimals that give them back."""
+    return values.astype(str).astype(float) if values.dtype == np.float32 else values
+
+
+def _drawn(
+    given: AnyArray, column: AnyArray, is_whole: bool, how: How, rng: np.random.Generator
+) -> AnyArray:
+    """A new value for every cell, from those given. NaNs and infinities stay where they are."""
+    finite = np.isfinite(column)
+    seen = given[np.isfinite(given)]
+    if not len(seen):
+        return column
+    size = np.abs(seen) if seen.dtype.kind == "c" else seen
+    low, high = seen[size.argmin()], seen[size.argmax()]
+    if how == "nudge" and column.dtype.kind not in "bc":
+        step = 1 if is_whole else np.abs(column) * rng.uniform(2.0**-11, 2.0**-9, len(column))
+        up, down = column.astype(float) + step, column.astype(float) - step
+        moved = np.where((rng.random(len(column)) < 0.5) & (up <= high) | (down < low), up, down)
+        new = np.clip(np.where(finite, moved, low), low, high).astype(column.dtype)
+    elif how in ("below high", "above low"):
+        extreme = high if how == "below high" else low
+        others = np.sort(seen[seen != extreme])
+        inner = others[-1 if how == "below high" else 0] if len(others) else extreme
+        new = np.where(column == extreme, inner, column)
+    elif how in ("high", "low"):
+        new = np.full_like(column, high if how == "high" else low)
+    else:
+        new = rng.choice(seen, len(column))
+    return np.where(finite, new, column)
+
+
+def _sorted_rows(array: AnyArray) -> AnyArray | None:
+    """The array as rows that all ascend or all descend, if it can be seen so."""
+    if array.dtype.kind in "bc" or array.size < 3:
+        return None
+    for rows in (array.reshape(1, -1), array.reshape(-1, array.shape[-1])):
+        ahead, behind = rows[:, 1:], rows[:, :-1]
+        if ahead.size and ((ahead >= behind).all() or (ahead <= behind).all()):
+            return rows
+    return None
+
+
+def _between(
+    rows: AnyArray, picked: Mask, is_whole: bool, how: How, rng: np.random.Generator
+) -> AnyArray:
+    """Move every second inner cell, so that the steps to its neighbours stay within those seen."""
+    wide = rows.astype(float)
+    steps = np.diff(wide)
+    if how in ("below high", "above low"):
+        return rows
+    before, after = wide[:, :-2], wide[:, 2:]
+    low = np.maximum(before + steps.min(), after - steps.max())
+    high = np.minimum(before + steps.max(), after - steps.min())
+    share = {"high": 1.0, "low": 0.0}.get(how, rng.random(low.shape))
+    moved = low + share * (high - low)
+    movable = (
+        picked[:, 1:-1] & (np.arange(low.shape[1]) % 2 == rng.integers(2)) & np.isfinite(moved)
+    )
+    new = rows.copy()
+    new[:, 1:-1][movable] = (np.rint(moved) if is_whole else moved)[movable]
+    return new
+
+
+def _distinct_rows(array: AnyArray) -> AnyArray | None:
+    for rows in (array.reshape(1, -1), array.reshape(-1, array.shape[-1])):
+        ordered = np.sort(rows)
+        if rows.shape[1] > 1 and (ordered[:, 1:] != ordered[:, :-1]).all():
+            return rows
+    return None
+
+
+def _swapped(rows: AnyArray, picked: Mask, rng: np.random.Generator) -> AnyArray:
+    new, partners = rows.copy(), rng.integers(rows.shape[1], size=rows.shape)
+    for row, a in np.argwhere(picked).tolist():
+        b = partners[row, a]
+        new[row, a], new[row, b] = new[row, b], new[row, a]
+    return new

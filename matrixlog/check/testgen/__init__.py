@@ -1,0 +1,1 @@
+"""Writes a check as a pytest file, with awkward sizes and regression cases."""

@@ -1,0 +1,53 @@
+"""A WGSL module and its entry points, compiled for the device and shared between kernels."""
+
+from functools import cached_property, lru_cache
+
+from matrixlog.gpu.binding import Binder
+from matrixlog.gpu.commands import Range
+from matrixlog.gpu.driver import device
+from matrixlog.gpu.pipeline import Pipeline, compile_module
+from matrixlog.model.gpu_errors import BindingError
+from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.shader import Shader
+
+
+@lru_cache(maxsize=256)
+def compiled(text: str, path: str, finite_loops: bool) -> "CompiledModule":
+    """The module of this text, compiled once for the process. Raises ShaderError."""
+    return CompiledModule(text, path, finite_loops)
+
+
+class CompiledModule:
+    """A valid module. Kernels made from the same text share it, and so their pipelines."""
+
+    def __init__(self, text: str, path: str, finite_loops: bool) -> None:
+        self.shader = Shader(text, path)
+        self.device = device()
+        with self.device.commands:
+            self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
+        self.entry = lru_cache(maxsize=256)(self._entry)
+
+    def _entry(self, name: str | None, *overrides: tuple[str, object]) -> "CompiledEntry":
+        return CompiledEntry(self, EntryPoint(self.shader, name, dict(overrides)))
+
+
+class CompiledEntry:
+    """An entry point that the device can run."""
+
+    def __init__(self, module: CompiledModule, point: EntryPoint) -> None:
+        self.point = point
+        self.device = module.device
+        self._module = module
+        for variable in point.variables.values():
+            if variable.space not in ("storage", "uniform", "workgroup", "private"):
+                raise BindingError(
+                    f"`{variable.name}` at line {variable.line} is no buffer, and a Kernel binds "
+                    "only buffers. `matrixlog sanitize` checks wgpu programs that use textures."
+                )
+        module.device.check_entry(point)
+        self.needs = frozenset(variable.name for variable in point.bindings)
+        self.binder = Binder(module.device, point.bindings)
+
+    @cached_property
+    def plain(self) -> tuple[Pipeline, tuple[Range, ...]]:
+        return self._module.device.pipeline(self.point, self._module.raw)

@@ -1,0 +1,144 @@
+"""One logged run of an entry point, and what can be learnt from it."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.analysis.accesses.barriers import Ordering, cells_of
+from matrixlog.analysis.accesses.kernel_graph import kernel_graph
+from matrixlog.gpu.logging.access_text import Names
+from matrixlog.gpu.logging.bound import Bound
+from matrixlog.gpu.logging.findings import find_all
+from matrixlog.gpu.logging.logger import Logger
+from matrixlog.model.accesses import ACCESSES, WRITES, AccessLog, Flow, Region, Triple, Words
+from matrixlog.model.errors import MatrixlogError
+from matrixlog.model.findings import Finding
+from matrixlog.model.recording import Array, Note, Recording, Source
+from matrixlog.wgsl import types as t
+from matrixlog.wgsl.reaching_reads import find_flow
+from matrixlog.wgsl.references import unit_of
+
+_MOST_NAMED = 1 << 22  # Units of workgroup memory, over all workgroups, that get addresses.
+
+
+@lru_cache(maxsize=64)
+def _flow(logger: Logger) -> Flow | None:
+    return find_flow(logger.entry, logger.instrumented)
+
+
+class Dispatch:
+    """Everything but the log itself is worked out when first asked for."""
+
+    def __init__(
+        self, logger: Logger, records: Words, workgroups: Triple, bound: Iterable[Bound]
+    ) -> None:
+        entry = logger.entry
+        self.entry = entry.name
+        self.source = Source(entry.shader.source.path, entry.shader.source.text)
+        self.workgroups = workgroups
+        self.gaps = [f"{entry.label}: {gap}" for gap in logger.instrumented.gaps]
+        self.bound = {each.variable.name: each for each in bound}
+        self._logger = logger
+
+        regions, self._inputs = {}, 0
+        for name, each in self.bound.items():
+            regions[name] = Region(each.variable.space, each.unit, each.length)
+            each.base, self._inputs = self._inputs, self._inputs + each.length
+        self._shared = {}
+        for variable in entry.variables.values():
+            if variable.space == "workgroup":
+                unit = unit_of(variable)
+                regions[variable.name] = Region("workgroup", unit, variable.type.size // unit)
+                self._shared[variable.name] = variable.type
+        sites = logger.instrumented.sites
+        self.log = AccessLog(sites, regions, workgroups, entry.workgroup_size, records)
+        self._names = Names(self.log, self.bound, self._shared)
+
+    @cached_property
+    def accesses(self) -> int:
+        counts = np.bincount(self.log.site, minlength=len(self.log.sites))
+        return int(counts[self.log.table(lambda site: site.act in ACCESSES)].sum())
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return find_all(Ordering(self.log), self._names)
+
+    def history(self, invocation: int | Sequence[int]) -> str:
+        """What one invocation did, a line for each act. It is named by its global id."""
+        log = self.log
+        given = list(invocation) if isinstance(invocation, Sequence) else [invocation]
+        ids = [*given, 0, 0][:3]
+        grid = tuple(map(math.prod, zip(log.workgroups, log.workgroup_size, strict=True)))
+        if len(given) > 3 or not all(0 <= i < n for i, n in zip(ids, grid, strict=True)):
+            raise MatrixlogError(
+                f"No invocation has the global id {invocation}: the grid is {grid}."
+            )
+        group, local = np.divmod(ids, log.workgroup_size)
+        number = int(
+            np.ravel_multi_index(
+                (*group[::-1], *local[::-1]), (*log.workgroups[::-1], *log.workgroup_size[::-1])
+            )
+        )
+        events = [
+            self._names.event(each) for each in np.flatnonzero(log.invocation == number).tolist()
+        ]
+        title = f"{self._names.invocation(number)} in `{self.entry}`"
+        return "\n  ".join([title, *(events or ["touched no shared memory"])])
+
+    def store_lines(self, name: str) -> tuple[int, ...]:
+        """The lines that can write to the binding `name`."""
+        stores = (each for each in self.log.sites if each.variable == name and each.act in WRITES)
+        return tuple(sorted({each.line for each in stores}))
+
+    def written(self, name: str, key: tuple[str, ...] = ()) -> NDArray[np.int32]:
+        """For each cell of the host's array, the line of its last store, or 0."""
+        log, bound = self.log, self.bound[name]
+        stores = log.where(lambda site: site.variable == name and site.act in WRITES)
+        records, offsets = cells_of(log, stores)
+        lines = np.zeros(bound.length, np.int32)
+        lines[offsets] = log.table(lambda site: site.line, np.int32)[log.site[records]]
+        return np.asarray(lines[bound.offsets[key] // bound.unit].max(axis=-1))
+
+    def recording(self) -> Recording:
+        """The graph from the bindings' cells before the run to their cells after it.
+
+        Node `address + 1` is what a binding's address held before. Workgroup memory comes after
+        those addresses, as local arrays whose first axis is the workgroup.
+        """
+        return self._recording
+
+    @cached_property
+    def _recording(self) -> Recording:
+        bases = {name: each.base for name, each in self.bound.items()}
+        arrays = {}
+        for name, each in self.bound.items():
+            for key, parts in each.parts.items():
+                label = ".".join((name, *key))
+                dtype = next(piece.host.dtype for piece in each.pieces if piece.key == key)
+                arrays[label] = Array(label, "argument", str(dtype), parts)
+        end, count = self._inputs, math.prod(self.workgroups)
+        for name, kind in self._shared.items():
+            region = self.log.regions[name]
+            if count * region.length <= _MOST_NAMED:
+                bases[name], starts = end, end + region.length * np.arange(count)
+                end += count * region.length
+                for leaf in t.leaves(kind):
+                    label = ".".join((name, *leaf.path))
+                    within = t.offsets(leaf.offset, leaf.shape, leaf.strides) // region.unit
+                    cells = np.add.outer(starts, within).astype(np.int32)
+                    dtype = np.dtype(t.DTYPES[leaf.scalar.name])
+                    arrays[label] = Array(label, "local", str(dtype), cells[..., None])
+        return kernel_graph(
+            self.log,
+            _flow(self._logger),
+            bases,
+            inputs=self._inputs,
+            addresses=end,
+            name=self.entry,
+            sources=(self.source,),
+            arrays=arrays,
+            notes=tuple(Note("gap", 0, 0, gap) for gap in self.gaps),
+        )
