@@ -13,6 +13,8 @@ Kind = Literal[
     "layout",
     "barrier",
     "uninitialized",
+    "inconclusive",
+    "portability",
 ]
 Severity = Literal["error", "warning"]
 
