@@ -11,6 +11,7 @@ from matrixlog.analysis.cells.patterns import MOST_PATTERNS, Pattern, patterns
 from matrixlog.analysis.cells.relation import Relation, affordable, in_batches, is_steered_by_data
 from matrixlog.analysis.graph import Graph
 from matrixlog.model.errors import MatrixlogError
+from matrixlog.model.planes import Plane
 from matrixlog.model.recording import Cell
 from matrixlog.render import grid
 from matrixlog.render.maps import cell_map, cell_text, span_text
@@ -28,6 +29,8 @@ class Selection:
     source: str | None = None
     at: Cell | None = None
     every_cell: bool = False
+    axes: Plane | None = None
+    """The axes to draw as rows and columns, for `plane_of`."""
 
     def outputs(self, graph: Graph) -> list[str]:
         """The arrays to show. Raises if a name or the cell does not exist."""
