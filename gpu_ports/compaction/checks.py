@@ -40,7 +40,7 @@ FAULTS = [
         size=257,
     ),
     Fault(
-        "teams forget the earlier teams",
+        "subgroups forget the earlier subgroups",
         _FUSED,
         "compaction/fused.wgsl",
         "before + counts.x;",

@@ -11,7 +11,7 @@ from gpu_ports.common.batches import CELLS_WGSL, one_for_each
 from gpu_ports.common.errors import DTypeError, InputError
 from gpu_ports.common.kernels import ceil_div, grid, shader
 from gpu_ports.scan import scan
-from gpu_ports.scan.tiling import Tiling, blank_posts, has_subgroups
+from gpu_ports.scan.tiling import Tiling, blank_statuses, has_subgroups
 
 VARIANTS = ("flag-scan-scatter", "fused")
 _KEEP, _VALUES, _INDICES = range(3)  # `SOURCE` in items.wgsl.
@@ -144,7 +144,7 @@ def _compact_part(job: _Job, start: int, stop: int) -> tuple[ml.DeviceArray, ml.
         )
         fused.entry("compact_fused", **overrides)(
             bindings,
-            posts=blank_posts(tiles),
+            statuses=blank_statuses(tiles),
             workgroups=grid(tiles),
         )
     else:

@@ -18,8 +18,8 @@ def exclusive_sum(a: Host) -> Host:
 
 
 def _falling_back(a: Host) -> Host:
-    """Every tile takes all earlier ones for silent, which a schedule would seldom bring about."""
-    with edited("scan/look_back.wgsl", "looks < PATIENCE", "false"):
+    """Force the fallback: each tile sums its predecessors itself, as if none had published."""
+    with edited("scan/look_back.wgsl", "spins < MAX_SPINS", "false"):
         return scan(a, variant="single-pass")
 
 
@@ -66,14 +66,14 @@ FAULTS = [
     Fault(
         "no barrier after the totals",
         _PLAIN,
-        "scan/teams_plain.wgsl",
+        "scan/no_subgroups.wgsl",
         "workgroupBarrier(); // Publishes the totals.",
         "",
         kinds=("race",),
         size=257,
     ),
     Fault(
-        "a post loses its high half",
+        "a status loses its high half",
         _SINGLE,
         "scan/look_back.wgsl",
         "(kind << 16u) | (value >> 16u)",

@@ -20,9 +20,9 @@ fn term(cell: u32) -> u32 {
     return 0u;
 }
 
-// Which group of four cells this invocation has in a row. Each team has a run of the tile.
+// Which group of four cells this invocation has in a row. Each subgroup has a run of the tile.
 fn quad_of(tile: u32, row: u32) -> u32 {
-    return tile * (TILE / 4u) + (team * ROWS + row) * team_size + member;
+    return tile * (TILE / 4u) + (subgroup * ROWS + row) * subgroup_size + member;
 }
 
 fn is_surplus(tile: u32) -> bool {
@@ -52,7 +52,7 @@ fn after(fold: u32, quad: vec4u) -> vec4u {
     );
 }
 
-// Scans `rows` within the team. Gives the fold of the earlier teams, and that of the tile.
+// Scans `rows` within the subgroup. Gives the fold of the earlier subgroups, and that of the tile.
 fn scan_rows() -> vec2u {
     var total = 0u;
     for (var row = 0u; row < ROWS; row++) { // Unrolled.
@@ -60,11 +60,11 @@ fn scan_rows() -> vec2u {
         quad.y = combine(quad.x, quad.y);
         quad.z = combine(quad.y, quad.z);
         quad.w = combine(quad.z, quad.w);
-        let folds = team_scan(quad.w);
+        let folds = subgroup_scan(quad.w);
         rows[row] = after(combine(total, folds.x), select(vec4u(0u, quad.xyz), quad, INCLUSIVE));
         total = combine(total, folds.y);
     }
-    return scan_teams(total);
+    return scan_subgroups(total);
 }
 
 fn store_rows(tile: u32, before: u32) {
@@ -79,7 +79,7 @@ fn store_rows(tile: u32, before: u32) {
 
 @compute @workgroup_size(WORKGROUP)
 fn reduce_tiles(id: Invocation) {
-    let tile = join(id);
+    let tile = set_ids(id);
     if is_surplus(tile) {
         return;
     }
@@ -89,7 +89,7 @@ fn reduce_tiles(id: Invocation) {
         let quad = rows[row];
         fold = combine(fold, combine(combine(quad.x, quad.y), combine(quad.z, quad.w)));
     }
-    let total = scan_teams(team_fold(fold)).y;
+    let total = scan_subgroups(subgroup_fold(fold)).y;
     if lane == 0u {
         tile_totals[tile] = decode(total);
     }
@@ -97,7 +97,7 @@ fn reduce_tiles(id: Invocation) {
 
 @compute @workgroup_size(WORKGROUP)
 fn scan_tiles(id: Invocation) {
-    let tile = join(id);
+    let tile = set_ids(id);
     if is_surplus(tile) {
         return;
     }
@@ -111,13 +111,13 @@ fn scan_tiles(id: Invocation) {
 
 @compute @workgroup_size(WORKGROUP)
 fn scan_single_pass(id: Invocation) {
-    _ = join(id);
+    _ = set_ids(id);
     let tile = take_tile();
     if is_surplus(tile) {
         return;
     }
     load_rows(tile);
     let folds = scan_rows();
-    post(tile, OWN, folds.y);
+    publish(tile, AGGREGATE, folds.y);
     store_rows(tile, combine(look_back(tile, folds.y), folds.x));
 }

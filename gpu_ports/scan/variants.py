@@ -7,7 +7,7 @@ import matrixlog as ml
 from gpu_ports.common import word_arrays
 from gpu_ports.common.batches import CELLS_WGSL, one_for_each
 from gpu_ports.common.kernels import ceil_div, grid, shader
-from gpu_ports.scan.tiling import Tiling, blank_posts
+from gpu_ports.scan.tiling import Tiling, blank_statuses
 
 
 class Job(NamedTuple):
@@ -99,7 +99,7 @@ def single_pass(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
         values=values,
         value_quads=word_arrays.quads(values),
         scanned=word_arrays.quads(out),
-        posts=blank_posts(tiles),
+        statuses=blank_statuses(tiles),
         workgroups=grid(tiles),
     )
 

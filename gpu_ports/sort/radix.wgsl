@@ -114,7 +114,7 @@ fn band_count(value: u32) -> u32 {
 // A workgroup counts a batch of tiles, so that its counts of one digit are neighbours in memory.
 @compute @workgroup_size(WORKGROUP)
 fn count_digits(id: Invocation) {
-    let first = join(id) * BATCH;
+    let first = set_ids(id) * BATCH;
     for (var slot = lane; slot < BATCH * DIGITS; slot += WORKGROUP) {
         atomicStore(&histogram[slot], 0u);
     }
@@ -147,8 +147,8 @@ fn place_digits() {
             }
         }
     }
-    let in_team = team_scan((total >> 16u) + (total & 0xffffu));
-    var place = scan_teams(in_team.y).x + in_team.x;
+    let in_subgroup = subgroup_scan((total >> 16u) + (total & 0xffffu));
+    var place = scan_subgroups(in_subgroup.y).x + in_subgroup.x;
     for (var share = 0u; share < SHARE; share++) { // Unrolled.
         let value = lane * SHARE + share;
         if value < DIGITS {
@@ -165,7 +165,7 @@ fn place_digits() {
 
 @compute @workgroup_size(WORKGROUP)
 fn scatter(id: Invocation) {
-    let tile = join(id);
+    let tile = set_ids(id);
     if tile >= tile_count() {
         return;
     }

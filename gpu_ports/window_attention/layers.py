@@ -16,7 +16,7 @@ Weights = Mapping[str, NDArray[Any]]
 
 NO_ROW = 0xFFFFFFFF
 _TILE = 8  # As in linear.wgsl.
-_TEAM = 8  # As in rows.wgsl.
+_ROW_LANES = 8  # As in rows.wgsl.
 
 
 def named(weights: Weights, name: str, shape: Shape) -> NDArray[np.float32]:
@@ -71,7 +71,7 @@ class LayerNorm:
 
     def __call__(self, x: DeviceArray) -> DeviceArray:
         affine = {"weight": self._weight, "bias": self._bias}
-        return _by_rows("layer_norm", _TEAM * len(x), x, x.shape, **affine)
+        return _by_rows("layer_norm", _ROW_LANES * len(x), x, x.shape, **affine)
 
 
 def gather(x: DeviceArray, sources: DeviceArray) -> DeviceArray:

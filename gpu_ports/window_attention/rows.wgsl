@@ -1,6 +1,6 @@
 // Operations in which each row of `out` comes from one row of `x`.
 const LANES = 128u;
-const TEAM = 8u; // The lanes that share a row of the layer norm.
+const ROW_LANES = 8u; // The lanes that share a row of the layer norm.
 const NO_ROW = 0xffffffffu;
 
 struct Sizes {
@@ -18,13 +18,14 @@ struct Sizes {
 
 var<workgroup> shares: array<f32, LANES>;
 
-fn team_mean(lane: u32, share: f32) -> f32 {
+// Adds up the `share` of each lane of a row, and divides by the row's width.
+fn row_mean(lane: u32, share: f32) -> f32 {
     workgroupBarrier(); // The previous shares have been read.
     shares[lane] = share;
     workgroupBarrier(); // Publishes these.
     var total = 0.0;
-    for (var member = 0u; member < TEAM; member++) {
-        total += shares[lane / TEAM * TEAM + member];
+    for (var other = 0u; other < ROW_LANES; other++) {
+        total += shares[lane / ROW_LANES * ROW_LANES + other];
     }
     return total / f32(sizes.width);
 }
@@ -32,22 +33,22 @@ fn team_mean(lane: u32, share: f32) -> f32 {
 // The variance comes from a second pass: the mean of squares would cancel where the mean is large.
 @compute @workgroup_size(LANES)
 fn layer_norm(launch: Launch) {
-    let row = invocation(launch) / TEAM;
-    let first = launch.lane % TEAM;
+    let row = invocation(launch) / ROW_LANES;
+    let first = launch.lane % ROW_LANES;
     // Lanes past the last row have nothing to do, and still reach every barrier.
     let width = select(0u, sizes.width, row < sizes.rows);
     var total = 0.0;
-    for (var column = first; column < width; column += TEAM) {
+    for (var column = first; column < width; column += ROW_LANES) {
         total += x[row * width + column];
     }
-    let mean = team_mean(launch.lane, total);
+    let mean = row_mean(launch.lane, total);
     var squares = 0.0;
-    for (var column = first; column < width; column += TEAM) {
+    for (var column = first; column < width; column += ROW_LANES) {
         let centred = x[row * width + column] - mean;
         squares += centred * centred;
     }
-    let scale = inverseSqrt(team_mean(launch.lane, squares) + 1e-5);
-    for (var column = first; column < width; column += TEAM) {
+    let scale = inverseSqrt(row_mean(launch.lane, squares) + 1e-5);
+    for (var column = first; column < width; column += ROW_LANES) {
         let cell = row * width + column;
         out[cell] = (x[cell] - mean) * scale * weight[column] + bias[column];
     }

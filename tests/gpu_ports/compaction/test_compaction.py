@@ -41,9 +41,9 @@ def test_masks_of_any_numbers_keep_zeros_too(keep):
     assert_array_equal(compact(np.int32([0, 5, -7]), keep), [0, -7])
 
 
-def test_the_fallback_counts_a_silent_tile(random_bits):
+def test_the_fallback_counts_a_tile_that_has_not_published(random_bits):
     a = random_bits(20_000) % 3
-    with kernels.edited("scan/look_back.wgsl", "looks < PATIENCE", "false"):
+    with kernels.edited("scan/look_back.wgsl", "spins < MAX_SPINS", "false"):
         assert_same_bits(compact(a), a[a != 0])
 
 

@@ -75,11 +75,11 @@ def test_float_sums_are_more_accurate_than_the_plain_loop():
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("post(tile, RUNNING, combine(state.y, total));", ""),
-        ("fn post(tile: u32, kind: u32, value: u32) {", "$ if tile % 5u < 2u { return; }"),
+        ("publish(tile, PREFIX, combine(state.y, total));", ""),
+        ("fn publish(tile: u32, kind: u32, value: u32) {", "$ if tile % 5u < 2u { return; }"),
         ("(kind << 16u) | (value >> 16u)", "select($, 0u, tile % 3u == 1u)"),
     ],
-    ids=["only own totals", "tiles that never post", "half-written posts"],
+    ids=["only own totals", "tiles that never publish", "half-written statuses"],
 )
 def test_look_back_is_right_whatever_it_finds(old, new, subgroups, random_bits):
     with kernels.edited("scan/look_back.wgsl", old, new.replace("$", old)):
