@@ -1,4 +1,4 @@
-"""What the arithmetic of the GPU under test is good to."""
+"""Works out how accurate the GPU side's arithmetic is, from its kernels and the adapter."""
 
 import functools
 import re
@@ -11,7 +11,7 @@ from matrixlog.check.reference import Reference
 from matrixlog.gpu import Kernel
 
 HALF_ULP = 2.0**-10
-_FINE = 2.0**-20
+_FINE = 2.0**-20  # The least error assumed of an angle function: 8 ULP of a result near 1.
 _ANGLES = r"\b(a?sin|a?cos|a?tan2?)\s*\("
 _PROBE = """
 @group(0) @binding(0) var<storage, read> x: array<f32>;
@@ -42,7 +42,7 @@ def _angle_errors() -> tuple[float, ...]:
 
 
 def accuracy_of(logged: Logged, reference: Reference, has_halves: bool) -> Accuracy:
-    """`has_halves` says that the outputs are float16."""
+    """The accuracy of the logged run's kernels. `has_halves` says that an output is float16."""
     errors: tuple[float, ...] = (_FINE,) * 3
     if logged.sources:
         computes_angles = logged.mentions(_ANGLES)

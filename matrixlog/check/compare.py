@@ -22,7 +22,10 @@ class Margin:
 
 @dataclass(frozen=True, eq=False)
 class Compared:
-    """One array. The values have a last axis for the parts of a cell."""
+    """One array as both sides left it, with each number's tolerance and the cells that exceed it.
+
+    `expected`, `actual` and `allowed` have a last axis for the fields of a record; `wrong` has not.
+    """
 
     name: str
     expected: AnyArray
@@ -37,6 +40,7 @@ class Compared:
         return bool(self.misfit or self.wrong.any())
 
     def only(self, cells: Mask | bool) -> "Compared":
+        """A copy in which no cell outside `cells` counts as wrong."""
         return replace(self, wrong=self.wrong & cells, misfit=self.misfit * bool(np.any(cells)))
 
 
@@ -53,7 +57,10 @@ def apart(a: AnyArray, b: AnyArray, allowed: AnyArray | float = 0) -> Mask:
 def compare(
     reference: Reference, roots: Mapping[str, Any], margin: Margin | None
 ) -> dict[str, Compared]:
-    """Every output, and every other argument, which the GPU must have left alone."""
+    """Compare the reference's arrays with the GPU's in `roots`, its arguments and result by name.
+
+    Arguments that the reference only reads are compared too: the GPU must have left them alone.
+    """
     compared = {}
     for name, expected in reference.values.items():
         value = find(roots, name)
@@ -82,7 +89,7 @@ def still_close(earlier: Compared, cpu: Any, gpu: Any) -> bool:
 
 
 def _fitted(value: Any, expected: AnyArray) -> tuple[AnyArray, str]:
-    """The GPU's array in the reference's shape, or what keeps it from that."""
+    """The GPU's array in the shape of `expected`, and "". If it has no such form, the reason."""
     actual = as_array(value)
     if actual is None:
         what = "nothing" if value is None else f"a {type(value).__name__}"
@@ -102,6 +109,7 @@ def _fitted(value: Any, expected: AnyArray) -> tuple[AnyArray, str]:
 def _cells(
     reference: Reference, name: str, expected: AnyArray, actual: AnyArray, margin: Margin | None
 ) -> Compared:
+    """Compare two arrays of one shape. The tolerance is worked out only if they differ at all."""
     allowed = np.zeros(expected.shape)
     unset = reference.holds(name, "empty")[..., None]
     wrong = apart(expected, actual) & ~unset

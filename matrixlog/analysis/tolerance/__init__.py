@@ -22,6 +22,8 @@ UNRULED_TOLERANCE = SLACK * FALLBACK
 
 
 class Tolerance:
+    """The rounding errors that a correct kernel may show against one run of the reference."""
+
     def __init__(self, recording: Recording, accuracy: Accuracy) -> None:
         self._accuracy = accuracy
         with np.errstate(all="ignore"):
@@ -51,12 +53,12 @@ class Tolerance:
 
     @cached_property
     def hidden_calls(self) -> Mask:
-        """The operations on rounded values that may hold a close call, for all the trace shows."""
+        """The calls on rounded values that could make a close call inside, out of sight."""
         return hidden_calls(self._math, self._steps)
 
     @property
     def unruled(self) -> list[str]:
-        """The operations that got the fallback."""
+        """The names of the calls in the trace that have no rounding rule of their own."""
         math = self._math
         nodes = np.flatnonzero(self._steps.unruled)
         nodes = nodes[np.unique(math.recording.site[nodes], return_index=True)[1]]

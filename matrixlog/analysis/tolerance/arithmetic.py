@@ -1,4 +1,8 @@
-"""A recording as operations on numbers, with copies looked through."""
+"""A view of a recording in which each operation points straight at the numbers that it used.
+
+A recording has a node for every copy, load and store. Those add no rounding error, so here the
+operands skip them and name the node that made the value.
+"""
 
 from collections.abc import Iterator
 
@@ -12,12 +16,20 @@ Floats = NDArray[np.float64]
 Nodes = NDArray[np.integer]
 
 COPIES = "copy cast load store merge select positive"
+"""Operations that hand on their operand, at most converted to another type."""
 STAIRS = "floor ceil trunc rint floor_divide sign"
-"""Operations whose results are exact, as long as the operand stays on its stair."""
+"""Step functions. A small error in the operand changes nothing, or else a whole step."""
+_SAME = 1 / 256
+"""A copy may differ from its operand by this share: more than a conversion to float16 can."""
 
 
 class Arithmetic:
-    """Columns with an entry a node. `left` and `right` are operands, and never copies."""
+    """What each node of a recording is as a number. Every attribute has one entry for each node.
+
+    `source` is the node that made a value, and `left` and `right` are the sources of its operands.
+    `size` is the absolute value, or 0 for a NaN or an infinity. `is_real` marks floats and complex
+    numbers, and `is_whole` integers and booleans. A leaf has no operands: an input or a constant.
+    """
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -35,7 +47,7 @@ class Arithmetic:
         self.is_whole = (number != Number.NONE) & ~self.is_real
 
         # A NumPy sum's own result can be far from that of its tree, where the terms cancel.
-        same = ~(np.abs(value - value[parent]) > self.size / 256) | self.has("add")[parent]
+        same = ~(np.abs(value - value[parent]) > self.size * _SAME) | self.has("add")[parent]
         alike = (self.is_real == self.is_real[parent]) & (self.is_whole == self.is_whole[parent])
         self.is_copy = self.has(COPIES) & (parent != 0) & same & alike
         self.source = skip(recording, self.is_copy)
@@ -51,11 +63,11 @@ class Arithmetic:
         return len(self.value)
 
     def has(self, ops: str) -> Mask:
-        """For each node, whether its operation is one of these words."""
+        """For each node, whether its operation is among the space-separated `ops`."""
         return self.recording.nodes_with(ops.split())
 
     def by_op(self, mask: Mask) -> Iterator[tuple[str, Nodes]]:
-        """The nodes of `mask`, an operation at a time."""
+        """Group the nodes of `mask` by operation, and yield each name with its nodes."""
         nodes = np.flatnonzero(mask)
         ops, of_site = np.unique([site.op for site in self.recording.sites], return_inverse=True)
         codes = of_site[self.recording.site[nodes]]
@@ -70,6 +82,7 @@ def fits(values: Floats) -> Mask:
 
 
 def is_power_of_two(values: Floats) -> Mask:
+    """Which values are a power of two, of either sign. Dividing by one is exact."""
     return np.asarray(np.abs(np.frexp(values)[0]) == 0.5)
 
 

@@ -1,4 +1,8 @@
-"""Finds where a rounding error could change a result by more than its own size."""
+"""Finds the close calls of a trace: the decisions that a rounding error could turn.
+
+A comparison, a `floor` or an `argmax` has a discrete outcome. Where its operand lies within
+rounding of the threshold, a correct kernel may decide otherwise, and then differ by any amount.
+"""
 
 import numpy as np
 
@@ -15,15 +19,19 @@ from matrixlog.model.recording import Mask
 
 _COMPARISONS = "less less_equal greater greater_equal equal not_equal"
 _AT_ZERO = "sign signbit truth branch logical_not sqrt log log2 log10"
+"""Operations that jump, or stop being defined, where their operand crosses zero."""
 _QUOTIENTS = "floor_divide remainder fmod"
 _ORDERINGS = "argmax argmin argsort"
 _TREES = {"argmax": "maximum", "argmin": "minimum", "argsort": "join"}
+"""For each ordering, the operation of the tree by which the tracer gathers its candidates."""
 _KNOWN = f"{_COMPARISONS} {_AT_ZERO} {_ORDERINGS} {STAIRS} {COPIES} isnan isinf isfinite size type"
 _NOTHING = 2.0**-120  # A bound this small only allows for flushing: the value is a true zero.
-_MOST_LEAVES = 1 << 23
+_MOST_LEAVES = 1 << 23  # About 100 MB of candidates. Past that, every ordering counts as close.
+_DIVISION = 2.0**-21  # The 2.5 ULP that WGSL allows a quotient, rounded up to a power of two.
 
 
 def close_calls(math: Arithmetic, steps: Steps, spread: Spread) -> Mask:
+    """For each node, whether it is a decision that a correct kernel could make otherwise."""
     close = np.zeros(len(math), bool)
     of_floats = (math.is_real[math.left] | math.is_real[math.right]) & ~math.is_copy
     rounded = of_floats & (steps.inexact[math.left] | steps.inexact[math.right])
@@ -49,7 +57,7 @@ def close_calls(math: Arithmetic, steps: Steps, spread: Spread) -> Mask:
     nodes = np.flatnonzero(of_floats & math.has(_QUOTIENTS))
     left, right = math.left[nodes], math.right[nodes]
     x, y = math.value[left], math.value[right]
-    bound = spread.of(left) + np.abs(x / y) * spread.of(right) + np.abs(x) * 2.0**-21
+    bound = spread.of(left) + np.abs(x / y) * spread.of(right) + np.abs(x) * _DIVISION
     exact = ~rounded[nodes] & is_power_of_two(y)
     close[nodes] = ~exact & (np.abs(x - y * np.rint(x / y)) < bound - _NOTHING)
 
@@ -59,6 +67,10 @@ def close_calls(math: Arithmetic, steps: Steps, spread: Spread) -> Mask:
 
 
 def hidden_calls(math: Arithmetic, steps: Steps) -> Mask:
+    """For each node, whether it is a call on rounded values whose decisions were not traced.
+
+    `searchsorted` and a call into SciPy are examples. Any of their results may rest on a near tie.
+    """
     rounded = steps.inexact[math.left] | steps.inexact[math.right]
     of_integers = math.is_whole[math.left] & (math.is_whole[math.right] | (math.right == 0))
     unknown = math.is_whole & ~math.is_copy & ~math.has(_KNOWN) & ~of_integers
@@ -67,12 +79,12 @@ def hidden_calls(math: Arithmetic, steps: Steps) -> Mask:
 
 
 def _is_given(math: Arithmetic, steps: Steps, nodes: Nodes) -> Mask:
-    """Whether the GPU's value is known: the CPU's, rounded to float32 at most once."""
+    """Which nodes have a known value on the GPU: the CPU's, at most converted to float32."""
     return np.asarray(~steps.inexact[nodes] | math.is_leaf[nodes] & ~steps.is_formula[nodes])
 
 
 def _near(math: Arithmetic, steps: Steps, spread: Spread, a: Nodes, b: Nodes) -> Mask:
-    """Whether rounding could change the order of two values, or part two equal ones."""
+    """For each pair of nodes, whether rounding could swap them, or make equal ones unequal."""
     gap = np.abs(math.value[a] - math.value[b])
     near = (gap < spread.worst(a) + spread.worst(b)) & (steps.inexact[a] | steps.inexact[b])
     at = np.flatnonzero(near)
@@ -89,12 +101,13 @@ def _near(math: Arithmetic, steps: Steps, spread: Spread, a: Nodes, b: Nodes) ->
 
 
 def _same_op(math: Arithmetic, a: Nodes, b: Nodes) -> Mask:
+    """For each pair of nodes, whether one kind of operation made both."""
     ops = np.array([site.op for site in math.recording.sites])
     return np.asarray(ops[math.recording.site[a]] == ops[math.recording.site[b]])
 
 
 def _ordering(math: Arithmetic, steps: Steps, spread: Spread, op: str, nodes: Nodes) -> Mask:
-    """For each result of `argmax`, `argmin` or `argsort`, whether it has a near rival."""
+    """For each result of `argmax`, `argmin` or `argsort`, whether another cell nearly took it."""
     roots, lane = np.unique(math.left[nodes], return_inverse=True)
     owner, leaf = _leaves(math, roots, math.has(_TREES[op]))
     if len(leaf) > _MOST_LEAVES:
@@ -120,7 +133,7 @@ def _ordering(math: Arithmetic, steps: Steps, spread: Spread, op: str, nodes: No
 
 
 def _leaves(math: Arithmetic, roots: Nodes, is_inner: Mask) -> tuple[Nodes, Nodes]:
-    """The leaves of the trees, each beside the position of its root."""
+    """List the leaves under `roots`. Returns each leaf's position in `roots`, and the leaves."""
     owner, node = np.arange(len(roots)), roots.astype(np.intp)
     while (inner := is_inner[node]).any() and len(node) <= _MOST_LEAVES:
         owner = np.concatenate([owner[~inner], owner[inner], owner[inner]])

@@ -23,9 +23,13 @@ from matrixlog.analysis.tolerance.sums import Leaves, Sums, grain
 from matrixlog.model.recording import Mask, Number
 
 FALLBACK = 2.0**-15
+"""The relative error of a call with no rule: 256 ULP, enough for a small, well-posed solve."""
 LINEAR, MIXED = 0, 1
-"""Kinds of step. `MIXED` is linear in size, with unknown signs. Higher ones index `functions`."""
-_FLUSHED = 2.0**-126
+"""How a node passes on its operands' errors: times known slopes, or slopes of unknown sign.
+
+Any higher number is a key of `Steps.functions`: the function is evaluated at moved operands.
+"""
+_FLUSHED = 2.0**-126  # The smallest normal float32. A GPU may turn anything smaller into zero.
 
 
 @dataclass(frozen=True)
@@ -39,13 +43,13 @@ class Accuracy:
     """The absolute error of asin and acos."""
     arctangent: float = 2.0**-10
     computes_angles: bool = False
-    """Whether what are constants to the trace may come from sin and cos on the GPU."""
+    """Whether the kernel calls sin or cos, and so may compute what the reference has in a table."""
     least: float = 8
     """The ULPs that any computed value may be off by."""
 
 
 _Own = Callable[[Floats, Floats, Floats], Floats]
-"""From the operands and the size of the result, the error in units of `Accuracy.ulp`."""
+"""Takes the operands x and y and the result's size v. Gives the error, over `Accuracy.ulp`."""
 _ULPS: dict[str, _Own] = {
     op: rule
     for ops, rule in {
@@ -99,11 +103,16 @@ _IN_OPERANDS_UNITS = ("nan", "median", "percentile", "quantile", "ptp", "interp"
 
 
 def _octaves(x: Floats) -> Floats:
+    """|log2 |x||. WGSL computes powers through that logarithm, so their error grows with it."""
     return np.abs(np.log2(np.abs(np.where(x == 0, 1, x))))
 
 
 class Steps:
-    """Columns with an entry a node: error = `by_left` * left's + `by_right` * right's + `own`."""
+    """How each node's error arises. Every array has one entry for each node.
+
+    A node's error is `by_left` times that of its `left` operand, plus `by_right` times that of its
+    `right`, plus `own`, which bounds the rounding of the operation itself.
+    """
 
     def __init__(self, math: Arithmetic, accuracy: Accuracy) -> None:
         self._math, self._accuracy = math, accuracy
@@ -153,7 +162,11 @@ class Steps:
             column[~np.isfinite(column) | np.isinf(math.value)] = 0
 
     def _add_leaves(self) -> None:
-        """Inputs round once. A constant may be the outcome of untraced work on loop indices."""
+        """Set the errors of inputs and constants.
+
+        An input rounds once, if float32 cannot hold it. A place in the code that has many different
+        constants got them from a formula that was not traced, which the kernel evaluates itself.
+        """
         math, ulp = self._math, self._accuracy.ulp
         nodes = np.flatnonzero(~self.passes_on & ~math.is_copy)
         rounds = ~fits(math.value[nodes]) | math.is_complex[nodes]
@@ -182,7 +195,7 @@ class Steps:
         self._rounds[nodes] = self.is_formula[nodes] = True
 
     def _add_products(self, nodes: Nodes) -> None:
-        """Inner products, and the lengths of vectors."""
+        """Set the errors of inner products and vector lengths, whose terms have no nodes."""
         math, leaves, ulp = self._math, self._leaves, self._accuracy.ulp
         left, right = math.left[nodes], math.right[nodes]
         is_dot = right != 0
@@ -197,7 +210,7 @@ class Steps:
         self._rounds[nodes] = ~is_dot | (count == 1) | (mass > finest * 2 / ulp)
 
     def _add_ruled(self, op: str, nodes: Nodes) -> Nodes:
-        """Gives back the nodes whose operands the trace does not have."""
+        """Apply the rule of `op`. Returns the nodes that it cannot serve: an operand is missing."""
         math, accuracy = self._math, self._accuracy
         function = getattr(np, op, None)
         is_binary = isinstance(function, np.ufunc) and function.nin == 2

@@ -13,13 +13,17 @@ from matrixlog.analysis.tolerance.rules import LINEAR, MIXED, Steps
 
 SLACK = 2
 """On the worst case: the kernel may use another formula with a few more roundings."""
-_SAMPLES = 16
+_SAMPLES = 16  # Their root mean square is within a factor 2 of the truth 999 times in 1,000.
 _DEVIATIONS = 4  # Of errors that are each drawn at their bound: about 18 of the real ones.
-_BATCH = 1 << 14
+_BATCH = 1 << 14  # Rows handled at a time, so that their samples (1 MB) stay in the cache.
 
 
 class Spread:
-    """Has a row for each node with an error, in order of depth. Row 0 has none."""
+    """The accumulated error of every node.
+
+    Only nodes that have an error get a row, and operands come before their users. All other nodes
+    share row 0, which is zero.
+    """
 
     def __init__(self, math: Arithmetic, steps: Steps) -> None:
         self._math, self._steps = math, steps
@@ -40,7 +44,7 @@ class Spread:
         self._carry(starts.tolist(), steps.kind[nodes[starts]].tolist())
 
     def _own_errors(self) -> NDArray[np.float32]:
-        """Each operation errs by itself, and also in step with all others at its place."""
+        """Draw each operation's own errors: a random part, and a bias that its site shares."""
         math, steps, nodes = self._math, self._steps, self._nodes
         samples = self._rng.standard_normal((len(nodes), _SAMPLES), np.float32)
         biases = self._rng.standard_normal((len(math.recording.sites), _SAMPLES), np.float32)
@@ -52,6 +56,7 @@ class Spread:
         return samples
 
     def _carry(self, starts: list[int], kinds: list[int]) -> None:
+        """Add the operands' errors to each row. Rows between two starts are independent."""
         worst, samples, steps = self._worst, self._samples, self._steps
         by_left, by_right = steps.by_left[self._nodes], steps.by_right[self._nodes]
         a, b = by_left[:, None].astype(np.float32), by_right[:, None].astype(np.float32)
@@ -70,10 +75,14 @@ class Spread:
             samples[rows] += passed if kind == LINEAR else passed * self._signs(passed.shape)
 
     def _signs(self, shape: tuple[int, ...]) -> NDArray[np.int8]:
+        """Random signs, for slopes of which only the size is known."""
         return np.asarray(self._rng.integers(0, 2, shape, np.int8) * 2 - 1)
 
     def _evaluate(self, function: np.ufunc, rows: slice) -> None:
-        """Apply the function to moved operands, which also holds at a kink or a domain's edge."""
+        """Pass errors through `function` by evaluating it at the operands plus their errors.
+
+        Unlike a derivative, this is also right at a kink (`max`) or a domain's edge (`sqrt` at 0).
+        """
         math, nodes = self._math, self._nodes[rows]
         sides = [(math.left, self._left, (1, 1, -1, -1)), (math.right, self._right, (1, -1, 1, -1))]
         values, moves = [], []
@@ -96,7 +105,10 @@ class Spread:
         self._samples[rows] += change[:, 4:]
 
     def of(self, nodes: Nodes, others: Nodes | None = None) -> Floats:
-        """The bound for each of `nodes`, which are no copies, or for its distance from another."""
+        """How far each of `nodes` may be off; with `others`, how far each difference may be.
+
+        The nodes must be sources, not copies. Errors that a pair shares cancel in its difference.
+        """
         rows = self._row[nodes]
         worst, samples = self._worst[rows], self._samples[rows].astype(float)
         if others is not None:

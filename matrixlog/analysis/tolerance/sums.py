@@ -15,7 +15,10 @@ from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats, Nodes, f
 from matrixlog.model.recording import Mask
 
 _LONG = 16  # Below this many terms the worst case is as tight as the estimate.
-_FREQUENCIES = (0.25, 0.5, 1, 1.37, 2, 3, 4)  # Terms are tested for a beat at these, per ULP of M.
+_FREQUENCIES = (0.25, 0.5, 1, 1.37, 2, 3, 4)
+"""In cycles per ULP of M. Terms that round alike line up at a whole number of cycles, or at a power
+of two where partial sums are smaller or larger. 1.37 is no such ratio: only equal terms show there.
+"""
 
 
 def grain(values: Floats) -> Floats:
@@ -26,7 +29,10 @@ def grain(values: Floats) -> Floats:
 
 
 class Sums:
-    """Columns with an entry for each of `nodes`, the float additions and subtractions."""
+    """Groups a trace's float additions and subtractions into sums, and bounds each sum's error.
+
+    `nodes` lists those operations, and every other array has one entry for each of them.
+    """
 
     def __init__(self, math: Arithmetic, ulp: float) -> None:
         is_sum = math.has("add subtract") & math.is_computed
@@ -43,14 +49,15 @@ class Sums:
         terms[1] *= self.sign
 
         count, mass, finest = self._totals(terms)
-        in_step = np.minimum(count - 1, 2 * np.sqrt(count) + self._beating(terms, count, mass, ulp))
+        alike = self._rounding_alike(terms, count, mass, ulp)
+        in_step = np.minimum(count - 1, 2 * np.sqrt(count) + alike)
         self._bound = np.maximum(in_step, 1) * ulp / 2 * mass
         own = math.value[operands[0]] + self.sign * math.value[operands[1]]
         self.exact: Mask = np.where(count <= 2, fits(own), mass <= finest * 2 / ulp)
         """Whether exact terms give an exact sum in every order."""
 
     def _totals(self, terms: Floats) -> tuple[Floats, Floats, Floats]:
-        """The number of terms that are not zero, M, and the finest grain."""
+        """For the sum so far at each addition: its nonzero terms, M, and their smallest `grain`."""
         count = np.count_nonzero(terms, axis=0).tolist()
         above, below = (np.maximum(side, 0).sum(axis=0).tolist() for side in (terms, -terms))
         finest = grain(terms).min(axis=0).tolist()
@@ -66,8 +73,12 @@ class Sums:
                 finest[row] = finest[part]
         return np.array(count, float), np.maximum(above, below), np.array(finest)
 
-    def _beating(self, terms: Floats, count: Floats, mass: Floats, ulp: float) -> Floats:
-        """How many terms of the whole sum round alike: the peak of their spectrum."""
+    def _rounding_alike(self, terms: Floats, count: Floats, mass: Floats, ulp: float) -> Floats:
+        """Estimate how many terms of each addition's whole sum round in the same direction.
+
+        A term's place between two floats near M is taken as an angle. Unit vectors at those angles
+        cancel if the places vary, and add up to the number of terms if they are all alike.
+        """
         whole = np.arange(len(count))
         sides, rows = np.nonzero(self._inner >= 0)
         whole[self._inner[sides, rows]] = rows
@@ -84,7 +95,10 @@ class Sums:
         return peak[whole]
 
     def added(self, rounds: Mask) -> tuple[Floats, Floats]:
-        """What each addition adds to the bound of its sum: linearly, and in quadrature."""
+        """Share each sum's bound out among its additions, of which `rounds` marks the inexact.
+
+        Returns shares that add up to the bound, and shares whose squares add up to its square.
+        """
         bound = self._bound * rounds
         parts = np.where(self._inner >= 0, bound[self._inner], 0)
         squares = bound**2 - (parts**2).sum(axis=0)
@@ -93,7 +107,11 @@ class Sums:
 
 @dataclass(frozen=True)
 class Leaves:
-    """For each node, the numbers that it stands for: itself, or a tree's leaves."""
+    """For each node, how many numbers it stands for, their largest size and smallest `grain`.
+
+    The tracer gathers the many operands of a call such as `dot` in a tree. A node of such a tree
+    stands for the leaves under it, and any other node for itself.
+    """
 
     count: Floats
     peak: Floats
@@ -101,6 +119,7 @@ class Leaves:
 
     @staticmethod
     def under(math: Arithmetic, trees: Nodes) -> "Leaves":
+        """`trees` lists the inner nodes of all trees, in ascending order."""
         count, peak, finest = np.ones(len(math)), math.size.copy(), np.full(len(math), np.inf)
         if len(trees):
             finest = grain(math.value)

@@ -15,12 +15,18 @@ from matrixlog.check.search.variation import Picks
 from matrixlog.model.evidence import Changes
 from matrixlog.model.recording import Mask
 
-_ATTEMPTS = 3
-_FEWEST = 2  # A single cell can be steady by chance.
+_ATTEMPTS = 3  # Nudges. A call that falls at random falls alike in all four runs one time in 8.
+_FEWEST = 2  # A single cell can keep its error by chance.
+_DRIFT = 1 / 4
+"""An error that changes by less than this share of itself counts as the same. A nudge of 0.1% moves
+a fault's error far less, and a call that falls the other way removes the error or doubles it."""
+_MOST = 0.75
+"""The share of the wrong cells that must keep their error. Close calls leave at most half of them
+so, when they fall at random; a fault leaves nearly all."""
 
 
 class _Doubt:
-    """What the close calls of one trial can explain."""
+    """Divides one trial's wrong cells into those that a close call can explain, and the rest."""
 
     def __init__(self, trial: Trial) -> None:
         self._reference = reference = trial.reference
@@ -39,9 +45,13 @@ class _Doubt:
         # The arm that a branch did not take could have written anywhere.
         self.turns_branch = bool((reach & recording.nodes_with(["branch"])).any())
         self.is_complete = not self.turns_branch and not hidden.any()
+        """Whether the trace shows all that the close calls can affect, so that `firm` is sure."""
 
     def _reach(self, close: Mask) -> Mask:
-        """What depends on the close calls. A write at a doubtful index puts its array in doubt."""
+        """The nodes that depend on a close call.
+
+        If one decides the index of a write, any cell of that array could have been written instead.
+        """
         recording = self._reference.recording
         reach = downstream(recording, close)
         astray = recording.address[recording.nodes_with(["store"]) & reach[recording.right]]
@@ -53,7 +63,7 @@ class _Doubt:
             doubted[array.addresses] |= hit[array.addresses].any()
         return downstream(recording, reach | doubted[recording.address])
 
-    def follow(self, changes: Changes) -> bool:
+    def all_depend_on(self, changes: Changes) -> bool:
         """Whether every close call depends on a changed cell, and so has been made afresh."""
         graph, recording = self._reference.graph, self._reference.recording
         changed = np.zeros(len(recording.final) + 1, bool)
@@ -63,7 +73,7 @@ class _Doubt:
         return bool(downstream(recording, seeds)[self._close].all())
 
     def inputs(self, trials: Trials) -> Picks:
-        """The cells behind the close calls: floats, or integers where there are no floats."""
+        """The input cells to nudge: the floats that feed a close call, or else the integers."""
         graph, recording = self._reference.graph, self._reference.recording
         nodes = np.flatnonzero(self.calls)
         arrivals = graph.walker.walk(
@@ -82,9 +92,10 @@ class _Doubt:
 
 
 def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
-    """The trial with only the cells that are surely wrong, or a nudged one that shows the fault.
+    """Excuse the wrong cells of `trial` that close calls explain, nudging its inputs to find out.
 
-    Also says whether the kernel kept disagreeing in cells that could not be decided.
+    Returns a trial whose wrong cells are surely wrong: this one, or a nudged one that shows the
+    fault. The flag is true if all were excused although no nudge made the two sides agree.
     """
     if not trial.fails or not trial.reference.has_floats:
         return trial, False
@@ -106,15 +117,15 @@ def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
             return trial.only(first.firm), False
         if doubt.any_firm and not doubt.turns_branch:
             return (trial if _same_cells(trial, moved) else moved.only(doubt.firm)), False
-    if len(history) > _ATTEMPTS and doubt.follow(moved.changes):
-        steady = {name: _steady([each.arrays[name] for each in history]) for name in trial.arrays}
-        if trial.only(steady).fails:
-            return trial.only(steady), False
+    if len(history) > _ATTEMPTS and doubt.all_depend_on(moved.changes):
+        kept = {name: _same_error([each.arrays[name] for each in history]) for name in trial.arrays}
+        if trial.only(kept).fails:
+            return trial.only(kept), False
     settled = trial.only(first.firm if moved is trial else {})
     return settled, not settled.fails
 
 
-def _steady(history: list[Compared]) -> Mask | bool:
+def _same_error(history: list[Compared]) -> Mask | bool:
     """The cells that are off by the same amount on all nearby inputs, if most wrong cells are.
 
     A loop that runs to convergence ends on a close call every time, and it matters to no result.
@@ -126,12 +137,13 @@ def _steady(history: list[Compared]) -> Mask | bool:
     with np.errstate(all="ignore"):
         errors = np.array([each.actual.astype(complex) - each.expected for each in history])
         drift = np.abs(errors - errors[0]).max(axis=(0, -1))
-    steady = np.logical_and.reduce([each.wrong for each in history])
-    steady &= drift < np.abs(errors[0]).max(axis=-1) / 4
-    return np.asarray(steady) if steady.sum() >= max(_FEWEST, 0.75 * first.wrong.sum()) else False
+    same = np.logical_and.reduce([each.wrong for each in history])
+    same &= drift < _DRIFT * np.abs(errors[0]).max(axis=-1)
+    return np.asarray(same) if same.sum() >= max(_FEWEST, _MOST * first.wrong.sum()) else False
 
 
 def _both(a: Mask | bool, b: Mask | bool) -> Mask | bool:
+    """The cells in both masks; none if the array changed its shape between them."""
     return a & b if np.shape(a) == np.shape(b) else False
 
 
