@@ -48,12 +48,14 @@ class Arguments:
 
 
 def _is_users_object(value: Any) -> bool:
+    """Whether the value is an instance, with attributes, of a class that the user wrote."""
     package = type(value).__module__.partition(".")[0]
     opaque = isinstance(value, (*ATOMS, types.FunctionType)) or package in LIBRARIES
     return not opaque and package not in ("builtins", "functools") and bool(attributes(value))
 
 
 def _inside(value: Any) -> list[Any]:
+    """The values that a container, a bound method or one of the user's objects holds."""
     if isinstance(value, types.MethodType):
         return [value.__self__]
     if isinstance(value, list | tuple | deque):
@@ -88,7 +90,7 @@ class _Copier:
         self._overlap(group)
 
     def _overlap(self, group: list[AnyArray]) -> None:
-        """Copy arrays whose memory interleaves into one new buffer."""
+        """Copy arrays whose memory interleaves into one new buffer, where they overlap too."""
         if len(group) < 2 or any(array.dtype.hasobject for array in group):
             return
         lows, highs = zip(*map(byte_bounds, group), strict=True)
@@ -102,6 +104,7 @@ class _Copier:
             self._copies[id(array)] = view.view(np.recarray) if type(array) is np.recarray else view
 
     def copy(self, value: Any) -> Any:
+        """The copy of a value. A value that is met twice is copied once."""
         if isinstance(value, ATOMS):
             return value
         if id(value) not in self._copies:

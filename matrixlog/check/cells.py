@@ -1,4 +1,9 @@
-"""Finds the value behind a trace's name, such as `cfg['w']` or `return[0]`, and its numbers."""
+"""Reads and sets the arguments and results of a call by the names that a trace gives them.
+
+A name is a path such as `cfg['w']` or `return[0]`. It starts at one of the *roots*: a mapping from
+the names of the arguments, and "return", to their values. A cell has one *part* for each number in
+it: several for a record, and otherwise one.
+"""
 
 import ast
 import re
@@ -25,6 +30,7 @@ def root_of(name: str, roots: Mapping[str, Any]) -> str | None:
 
 
 def _path(roots: Mapping[str, Any], name: str) -> tuple[Any, list[Any]]:
+    """Split a name into the root's value and the keys or attributes that lead on from it."""
     if (root := root_of(name, roots)) is None:
         raise CheckError(f"The call has {no_such('argument', name, roots)}")
     steps = _STEP.findall(name[len(root) :])
@@ -44,7 +50,7 @@ def _member(owner: Any, key: Any) -> Any:
 
 
 def find(roots: Mapping[str, Any], name: str) -> Any:
-    """The value, or None if the roots hold no such thing."""
+    """The value that a name such as `cfg['w']` stands for, or None if there is no such value."""
     value, keys = _path(roots, name)
     try:
         for key in keys:
@@ -83,6 +89,7 @@ def as_array(value: Any) -> AnyArray | None:
 
 
 def _stacked(rows: list[Any]) -> AnyArray:
+    """Stack arrays of unequal shapes into one, padding each with zeros."""
     rank = max(row.ndim for row in rows)
     rows = [row.reshape(row.shape + (1,) * (rank - row.ndim)) for row in rows]
     dtype = np.result_type(*{row.dtype for row in rows if row.size} or [float])
@@ -117,6 +124,7 @@ def put(roots: Mapping[str, Any], name: str, cells: Mapping[Cell, Any]) -> None:
 
 
 def _put(owner: Any, path: list[Any], value: Any) -> None:
+    """Follow `path` through lists, dicts, objects and array indices, and set what it ends at."""
     while len(path) > 1 and not isinstance(owner, np.ndarray):
         owner = _member(owner, path.pop(0))
     if isinstance(owner, np.ndarray):
@@ -134,4 +142,5 @@ def _put(owner: Any, path: list[Any], value: Any) -> None:
 
 
 def cell_at(shape: tuple[int, ...], flat: int | np.integer) -> Cell:
+    """The index of the cell that is number `flat` in C order."""
     return tuple(map(int, np.unravel_index(flat, shape))) if shape else ()

@@ -115,6 +115,8 @@ def _name(gpu: Function) -> str:
 
 
 class _Examination:
+    """Fills in a report by making each comparison in turn."""
+
     def __init__(self, report: Report, trials: Trials, waivers: list[Waiver]) -> None:
         self._report, self._trials, self._waivers = report, trials, waivers
 

@@ -22,14 +22,22 @@ _WORD = 4
 
 
 class DeviceTracer(Observer):
-    """Both the tracer's extension and the device's observer. It keeps a node for each word."""
+    """Follows values onto the device and back while the tracer records the host code.
+
+    The tracer calls it for each call that it cannot follow, and the device tells it of each
+    transfer and dispatch in that call. For every 4-byte word of device memory it remembers the
+    node, in the host's trace, of the value that the word holds.
+    """
 
     def __init__(self) -> None:
         self._call: Call | None = None
         self._words: WeakKeyDictionary[Any, Ints] = WeakKeyDictionary()
 
     def __call__(self, call: Call) -> Tagged | None:
-        """Run a call into matrixlog, whose effects the observer's methods then record."""
+        """Make the call if it goes into matrixlog; otherwise return None, and the tracer makes it.
+
+        The transfers and dispatches that it causes are recorded at the line of the call.
+        """
         self._call = call
         function = call.function
         involved = [function, getattr(function, "__self__", None), *call.args[:1]]
@@ -43,15 +51,20 @@ class DeviceTracer(Observer):
 
     @property
     def _place(self) -> tuple[Runtime, int]:
+        """The tracer, and the site of the call that is being made."""
         assert self._call is not None
         return self._call.rt, self._call.site
 
     def _new(self, op: str) -> int:
+        """Add a node that depends on nothing, at the site of the call."""
         rt, site = self._place
         return rt.tape.node(rt.tape.variant(site, op), 0, 0, 0, -1, None)
 
     def _memory(self, array: DeviceArray, op: str = "outside") -> Ints:
-        """The words of a view, to read or assign."""
+        """The nodes of the words that `array` covers, as a view that can be assigned to.
+
+        Memory that is seen for the first time gets one new node with the operation `op`.
+        """
         if array.memory not in self._words:
             count = -(-array.memory.nbytes // _WORD)
             self._words[array.memory] = np.full(count, self._new(op), np.int32)
@@ -73,7 +86,7 @@ class DeviceTracer(Observer):
         return self.cells(value).reshape(*value.shape, -1 if value.size else 1)
 
     def with_results(self, recording: Recording, results: Mapping[str, Any]) -> Recording:
-        """With a returned array for each of `results` that stayed on the device."""
+        """A copy of `recording` in which each DeviceArray among `results` is a returned array."""
         arrays, final = dict(recording.arrays), recording.final
         for name, value in results.items():
             if (nodes := self.nodes_of(value)) is not None:
@@ -83,11 +96,16 @@ class DeviceTracer(Observer):
         return replace(recording, arrays=arrays, final=final)
 
     def _joined(self, nodes: Ints) -> Ints:
+        """For each row of `nodes`, one node that depends on all of them."""
         rt, site = self._place
         return rt.contents.fold(site, "join", nodes)
 
     def _scatter(self, target: Ints, places: Ints, nodes: Ints) -> None:
-        """Give the places of each cell its node. Neighbouring small cells share a place."""
+        """Set `target[places[i]]` to `nodes[i]` for each cell `i`.
+
+        Cells smaller than a word can share a place, which then gets a node that depends on all of
+        them.
+        """
         places, nodes = places.reshape(len(nodes), -1), nodes.copy()
         rt, site = self._place
         shared = np.flatnonzero(places[1:, 0] == places[:-1, 0]) + 1
@@ -98,6 +116,7 @@ class DeviceTracer(Observer):
         target[places] = nodes[:, None]
 
     def _host_nodes(self, value: Any, tag: int = 0) -> Ints:
+        """The node of each cell of a host value, flat; one node if it is not like an array."""
         rt, site = self._place
         assert self._call is not None
         tag = tag or next((own for given, own in self._call.pairs() if given is value), 0)
@@ -135,6 +154,7 @@ class DeviceTracer(Observer):
             )
 
     def dispatched(self, dispatch: Dispatch) -> None:
+        """Append the dispatch's graph to the trace, and update the nodes of what it wrote."""
         if not self._call:
             return
         part = dispatch.recording()
@@ -180,6 +200,11 @@ class DeviceTracer(Observer):
             yield value, tag, places
 
     def _write_back(self, bound: Bound, after: Ints, stored: Mask) -> None:
+        """Give the host value or DeviceArray behind a binding the nodes that the dispatch left
+        there.
+
+        `after` has the node at each of the dispatch's addresses, and `stored` marks those it wrote.
+        """
         rt, site = self._place
         if isinstance(bound.value, DeviceArray):
             words, per_word = self._memory(bound.value), _WORD // bound.unit
@@ -202,7 +227,7 @@ class DeviceTracer(Observer):
             )
 
     def _addresses(self, value: Any) -> Ints | None:
-        """Those of a host array or nested list, of shape `(cells, parts)`."""
+        """The tracer's addresses for a host array or nested list, of shape `(cells, parts)`."""
         rt, site = self._place
         if isinstance(value, np.ndarray):
             addresses = rt.memory.shadow(value, site).addresses

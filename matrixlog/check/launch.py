@@ -37,12 +37,17 @@ class Launch:
         raise CheckError("A Launch is run by check. To dispatch a kernel yourself, call a Kernel.")
 
     def load(self) -> Kernel:
+        """The kernel, compiled if need be, at the chosen entry point."""
         kernel = self.kernel if isinstance(self.kernel, Kernel) else Kernel(self.kernel)
         return kernel.entry(self.entry)
 
 
 def gpu_function(arguments: Arguments, reference: Reference) -> Function:
-    """The function that takes these arguments. A Launch returns what the reference does."""
+    """The GPU side as a function of the reference's arguments.
+
+    For a Launch, that function dispatches the kernel and returns its results in the same tuple or
+    dict as the reference does.
+    """
     launch = arguments.gpu
     if not isinstance(launch, Launch):
         return launch
@@ -63,6 +68,8 @@ def _defaults(function: Function) -> dict[str, Any]:
 
 
 class _Plan:
+    """Chooses the value of each of a kernel's bindings, and refuses names that do not match."""
+
     def __init__(self, launch: Launch, named: dict[str, Any], reference: Reference) -> None:
         self._launch, self._reference = launch, reference
         self._given = dict(launch.values) | named
@@ -91,17 +98,26 @@ class _Plan:
         return self._given[name]
 
     def _wanted(self, variable: Variable) -> list[str]:
+        """The fields of a struct binding that need a value: all but padding that was not given."""
         fields = variable.type.fields if isinstance(variable.type, t.Struct) else ()
         return [each.name for each in fields if each.name in self._given or not _pads(each.name)]
 
     def _fields(self, variable: Variable) -> dict[str, Any] | None:
+        """A struct binding's value, from the arguments named like its fields; None if any is
+        missing.
+        """
         wanted = self._wanted(variable)
         if not wanted or not set(wanted) <= self._given.keys():
             return None
         return {name: self._take(name) for name in wanted}
 
     def _returned(self, spare: list[Variable]) -> Iterator[tuple[str, AnyArray]]:
-        """Take a binding out of `spare` for each result: that of its local name, or the next."""
+        """Pair each array that the reference returns with a writable binding, and remove that from
+        `spare`.
+
+        A binding named like the returned variable is preferred, and otherwise the next in order is
+        taken. Yields each result's name with the zeros that are bound for it.
+        """
         reference, arrays = self._reference, self._reference.recording.arrays
         results = [name for name in reference.outputs if arrays[name].role == "returned"]
         waiting = [name for name in results if not reference.argument_behind(name)]
@@ -158,7 +174,7 @@ class _Plan:
         return self._shaped("return", self._reference.trace.result)
 
     def _shaped(self, name: str, like: Any) -> Any:
-        """The results, held as the reference holds them."""
+        """Arrange the bound results in the same tuples and dicts as the reference's, `like`."""
         if name in self._results:
             return self._results[name]
         if name in self._reference.outputs:
@@ -175,7 +191,10 @@ def _pads(name: str) -> bool:
 
 
 def _zeros(like: AnyArray, variable: Variable) -> AnyArray:
-    """For a result of the reference: in the binding's type, unless that would misread it."""
+    """Zeros in the shape of a result of the reference, to bind to `variable`.
+
+    They have the binding's element type where the sizes differ, as for a float64 result.
+    """
     wanted = np.dtype(t.DTYPES[next(t.leaves(variable.type)).scalar.name])
     is_own = like.dtype.kind in "cV" or like.dtype.itemsize == wanted.itemsize
     return np.zeros(like.shape, like.dtype if is_own else wanted)

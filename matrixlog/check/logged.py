@@ -27,12 +27,15 @@ from matrixlog.tracer import record
 
 _MOST_STEPS = 200_000
 _LINE_SAMPLES = 512
+"""Limits on the walk from wrong cells to their stores, which keep it to a fraction of a second."""
 
 
 class Logged:
-    """`graph` leads from the arguments to the outputs, under the reference's names.
+    """Runs the GPU function once, with the tracer on its host code and the log in its kernels.
 
-    It is None where there was no dispatch, or where the host code could not be traced.
+    `roots` has its arguments and result by name, and `capture` its dispatches. `graph` leads from
+    the arguments to the outputs, under the reference's names. It is None where there was no
+    dispatch, or where the host code could not be traced.
     """
 
     def __init__(self, given: Arguments, reference: Reference, max_accesses: int | None) -> None:
@@ -73,6 +76,7 @@ class Logged:
 
     @cached_property
     def sources(self) -> list[Source]:
+        """The WGSL modules that ran."""
         return list(dict.fromkeys(each.source for each in self.capture.dispatches))
 
     def mentions(self, words: str) -> bool:
@@ -82,17 +86,23 @@ class Logged:
 
     @cached_property
     def findings(self) -> list[Evidence]:
-        """Bounds, races, barriers and unset workgroup memory."""
+        """The faults that the logs show by themselves, such as races and stray indices."""
         pairs = ((d.source, found) for d in self.capture.dispatches for found in d.findings)
         return [Evidence(**vars(finding), source=source) for source, finding in merged(pairs)]
 
     def follows(self, name: str, shape: tuple[int, ...]) -> bool:
-        """Whether `graph` has this array, cell for cell."""
+        """Whether `graph` has an array of this name and shape, so that its cells can be asked
+        about.
+        """
         array = self.graph.recording.arrays.get(name) if self.graph else None
         return array is not None and array.shape == shape
 
     def origins(self, name: str) -> dict[str, Mask]:
-        """The cells that still hold their first value, `empty` memory, or a host's `constant`."""
+        """Three masks of the cells of an output that no kernel computed, by what they hold instead.
+
+        "input" marks those that kept their value on entry, "empty" those that hold memory that was
+        never set, and "constant" those that the host code filled.
+        """
         assert self.graph
         recording = self.graph.recording
         moves = recording.nodes_with(["copy", "cast", "load", "store", "merge", "select"])
@@ -119,6 +129,7 @@ class Logged:
         return source, tuple(sorted({line for own, line in found if own == source}))
 
     def _last_stores(self, name: str, cells: Mask) -> Iterator[tuple[Source, int]]:
+        """Walk back from a sample of the cells to the nearest WGSL stores; yield their lines."""
         assert self.graph
         recording, nodes = self.graph.recording, self.graph.final_nodes(name)[cells].ravel()
         nodes = nodes[:: max(1, len(nodes) // _LINE_SAMPLES) | 1]
@@ -143,7 +154,7 @@ def run_plainly(arguments: Arguments, reference: Reference) -> dict[str, Any]:
 
 
 def _renamed(recording: Recording, arguments: Arguments, function: Function) -> Recording:
-    """With the reference's names for the arguments, which the GPU function may call otherwise."""
+    """Rename the arguments in the GPU function's trace to what the reference calls them."""
     theirs, ours = arguments.named(function), arguments.named()
     renames = {
         old: new
@@ -163,7 +174,7 @@ def _renamed(recording: Recording, arguments: Arguments, function: Function) -> 
 def _with_results(
     recording: Recording, reference: Reference, roots: dict[str, Any], device_tracer: DeviceTracer
 ) -> Recording:
-    """With every result in the reference's shape, those that stayed on the device included."""
+    """Add results that stayed on the device to the trace, and give all the reference's shapes."""
     results = {name: find(roots, name) for name in reference.outputs}
     recording = device_tracer.with_results(recording, results)
     arrays = dict(recording.arrays)

@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 _VARIABLE = "MATRIXLOG_ADAPTER"
-_MOST_FILES = 200
+_MOST_FILES = 200  # Searched for an import of matrixlog. More would delay large projects' runs.
 _SKIPPED = ("venv", "node_modules", "site-packages", "build", "dist", "__pycache__")
 
 

@@ -15,7 +15,7 @@ from matrixlog.tracer.shadows import AnyArray
 
 
 class Reference:
-    """Runs on `arguments` themselves, which must be a private copy."""
+    """Traces the CPU function on `arguments`. It changes them, so they must be a private copy."""
 
     def __init__(self, arguments: Arguments, max_accesses: int | None = None) -> None:
         self.trace = record(arguments.cpu, arguments.args, arguments.kwargs, max_accesses)
@@ -27,7 +27,7 @@ class Reference:
 
     @cached_property
     def values(self) -> dict[str, AnyArray]:
-        """What the arguments and the results held at the end."""
+        """A copy of each argument and result as it was at the end, by name."""
         values = {}
         for name in dict.fromkeys([*self.outputs, *self.graph.inputs()]):
             value = find(self.roots, name)
@@ -56,10 +56,11 @@ class Reference:
 
     @property
     def used_tolerance(self) -> bool:
+        """Whether any comparison needed the tolerance. It is not worked out while all are exact."""
         return "tolerance" in vars(self)
 
     def nodes(self, name: str) -> Ints:
-        """The final nodes in the shape of `values[name]`, with a last axis of parts."""
+        """The node that each cell of `values[name]` held at the end, with a last axis of parts."""
         nodes, shape = self.graph.final_nodes(name), self.values[name].shape
         if nodes.shape[:-1] == shape:
             return nodes
@@ -69,15 +70,16 @@ class Reference:
         return np.resize(nodes, (*shape, 1))
 
     def holds(self, name: str, ops: str) -> Mask:
-        """For each cell, whether all its final nodes have one of these operations."""
+        """For each cell, whether its final value came from one of `ops`, as in "input empty"."""
         sites = self.recording.site[self.graph.origin[self.nodes(name)]]
         return np.asarray(self.recording.sites_with(ops.split())[sites].all(axis=-1))
 
     def written(self, name: str) -> Mask:
+        """For each cell, whether the function wrote to it."""
         return ~self.holds(name, "input outside parameter empty")
 
     def argument_behind(self, name: str) -> str | None:
-        """The argument that a returned array is, if it is one."""
+        """If the result `name` is just one of the arguments, returned, that argument's name."""
         addresses = self.graph.array(name).addresses
         same = (
             other

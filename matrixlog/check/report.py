@@ -39,6 +39,8 @@ class Waiver:
 
 @dataclass(kw_only=True, repr=False)
 class Report:
+    """The findings of one check, and how much was checked."""
+
     title: str
     findings: list[Evidence] = field(default_factory=list)
     waived: list[tuple[Evidence, str]] = field(default_factory=list)
@@ -122,6 +124,8 @@ class Report:
 
 
 class NotEquivalent(AssertionError):
+    """The failure of `assert_equivalent`. Its message is the report."""
+
     def __init__(self, report: Report) -> None:
         super().__init__(str(report))
         self.report = report

@@ -1,4 +1,4 @@
-"""Names the slip that turns the cells that a loop needs into those that a kernel reads."""
+"""Guesses the indexing mistake, such as a transposition, from the cells that each side reads."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,10 +11,11 @@ from matrixlog.analysis.walk import Longs
 def name_cause(
     shape: tuple[int, ...], samples: Sequence[tuple[Longs, Longs]], everywhere: bool
 ) -> str:
-    """The cause that fits most of the samples, as a clause; "" if none fits half of them.
+    """Describe the mistake that fits the most samples, or return "" if none fits half of them.
 
-    A sample has the sorted flat cells of an input behind one output cell, on the CPU and the GPU.
-    `everywhere` says that nearly all output cells are affected, rather than some.
+    `shape` is that of one input. A sample is a pair: the sorted flat cells of that input behind one
+    output cell on the CPU, and those on the GPU. `everywhere` says that nearly all output cells are
+    affected, rather than some.
     """
     votes = Counter(
         cause
@@ -26,7 +27,7 @@ def name_cause(
 
 
 def _causes(shape: tuple[int, ...], cpu: Longs, gpu: Longs, everywhere: bool) -> Iterator[str]:
-    """Every cause that fits, the most telling first."""
+    """Yield every mistake that would turn the cells `cpu` into `gpu`, the most specific first."""
     width = shape[-1]
     missing, extra = np.setdiff1d(cpu, gpu), np.setdiff1d(gpu, cpu)
     if len(shape) > 1 and len(extra) and not everywhere:
@@ -51,7 +52,7 @@ def _causes(shape: tuple[int, ...], cpu: Longs, gpu: Longs, everywhere: bool) ->
 
 
 def _moves(shape: tuple[int, ...], cpu: Longs, gpu: Longs) -> Iterator[str]:
-    """Causes that move every cell."""
+    """Yield the mistakes that move every cell and keep their number: shifts, swaps and strides."""
     steps = np.array(np.unravel_index(gpu, shape)) - np.array(np.unravel_index(cpu, shape))
     moved = np.flatnonzero(steps[:, 0])
     if (steps == steps[:, :1]).all() and len(moved):
@@ -76,7 +77,7 @@ def _moves(shape: tuple[int, ...], cpu: Longs, gpu: Longs) -> Iterator[str]:
 
 
 def _faces(shape: tuple[int, ...], odd: Longs, whole: Longs) -> Iterator[tuple[str, str]]:
-    """The faces of the box around `whole` that hold all of `odd`."""
+    """Yield each side of the bounding box of `whole` on which all of `odd` lie, as (axis, end)."""
     pairs = zip(np.unravel_index(odd, shape), np.unravel_index(whole, shape), strict=True)
     for axis, (some, every) in enumerate(pairs):
         for end, edge in (("last", every.max()), ("first", every.min())):

@@ -14,8 +14,12 @@ _SEARCHES = ("equal", "not_equal", "searchsorted", "digitize", "interp", "isin",
 
 @dataclass(frozen=True)
 class Use:
+    """The ways in which a function uses one input array."""
+
     indexes: bool
+    """Whether an index is computed from its values."""
     indexes_itself: bool
+    """Whether it is read at such an index, as a linked list is."""
     moves_itself: bool
     """Whether its values decide where its values go, as in a sort."""
     bounds: bool
@@ -25,6 +29,7 @@ class Use:
 
 
 def uses_of(graph: Graph, names: list[str]) -> dict[str, Use]:
+    """Find how each of the named inputs is used, from where its values flow in the graph."""
     recording = graph.recording
     is_input = recording.nodes_with(["input"])
     inputs = np.flatnonzero(is_input)
@@ -48,6 +53,7 @@ def uses_of(graph: Graph, names: list[str]) -> dict[str, Use]:
     wanted = np.stack([left[nodes], right[nodes]], axis=1).ravel()
     sets = gather(recording, seeds, wanted, left, right * ~indexed)
 
+    # `a` and `b` have a bit for each input that flows into a node's left and right operand.
     found = dict.fromkeys(places, 0)
     for label, a, b in set(zip(labels, sets[::2], sets[1::2], strict=True)):
         found[label] |= {"index": b, "bound": a, "order": a ^ b, "search": a | b}.get(label, a & b)

@@ -1,4 +1,9 @@
-"""Looks for a changed input on which a suspicion turns into a disagreement."""
+"""Looks for a changed input on which a suspicion turns into a disagreement.
+
+A *suspicion* is an input cell that can reach an output cell on one side only. It proves nothing,
+since a kernel may read a cell and ignore it. So suspect cells are changed, many at a time, and both
+sides run again. If they then disagree, the change is cut down to as few cells as possible.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,14 +21,19 @@ from matrixlog.model.findings import Kind
 from matrixlog.model.recording import Mask
 
 _NODES = 2_000_000
-"""How much of the reference is traced in all, over the changed inputs."""
+"""How many nodes of the reference may be traced over all changed inputs: a few seconds' worth."""
 _FEWEST_RUNS, _MOST_RUNS = 4, 20
+"""Four runs raise and lower the suspects, and draw new values twice. The rest split them finer."""
 _SHRINKING_RUNS = 24
+"""Enough to halve thousands of changed cells down to one, at two tries a halving."""
 _CONTESTS = ["maximum", "minimum", "fmax", "fmin", "logical_or", "logical_and", "branch"]
+"""Operations in which one operand can win, and so hide a change in the other."""
 
 
 @dataclass(frozen=True, eq=False)
 class Counterexample:
+    """A changed input, in `trial`, on which the flat cell `cell` of the output `name` is wrong."""
+
     kind: Kind
     name: str
     cell: int
@@ -34,6 +44,8 @@ class Counterexample:
 
 
 class Search:
+    """Tries changed inputs for one check, within a budget of runs."""
+
     def __init__(self, trials: Trials, suspicions: Suspicions, seed: int) -> None:
         self._trials, self._suspicions = trials, suspicions
         self._base = trials.first
@@ -44,7 +56,12 @@ class Search:
         self._shrinking = min(max(affordable, 2), _SHRINKING_RUNS)
 
     def run(self, known_wrong: bool) -> list[Counterexample]:
-        """Those of the first changed input that gives any. `known_wrong`: the given input fails."""
+        """Try each changed input in turn, and return the counterexamples of the first that shows
+        any.
+
+        `known_wrong` says that the unchanged input already fails. Then only a few are tried, and
+        only counterexamples that explain the failure are returned.
+        """
         for picks, how in islice(self._rounds(), _FEWEST_RUNS if known_wrong else None):
             seed = int(self._rng.integers(2**32))
             if (trial := self._try(picks, how, seed)) is None:
@@ -60,9 +77,10 @@ class Search:
         return []
 
     def _explains(self, found: Counterexample) -> bool:
-        """Whether it says why values are wrong.
+        """Whether the counterexample shows a wrong dependency that can account for wrong values.
 
-        A cell that only takes part in decisions can seem ignored when a tie is broken otherwise.
+        An input that the cell needs only through comparisons does not count: it can seem to be
+        ignored just because the kernel breaks a tie the other way.
         """
         reference, name = self._trials.first.reference, found.name
         if found.kind == "value" or not reference.written(name).flat[found.cell]:
@@ -74,6 +92,7 @@ class Search:
         return any(needed.get(n, set()) & x.keys() for n, x in found.trial.changes.items())
 
     def _rounds(self) -> Iterator[tuple[Picks, How]]:
+        """Yield the cells to change in each run, and how to change them."""
         suspicions, rng = self._suspicions, self._rng
         groups = suspicions.groups(max(1, (self._runs - 4) // 2), rng)
         if not groups:
@@ -94,9 +113,11 @@ class Search:
             yield {n: x[rng.random(len(x)) < share] for n, x in picks.items()}, "other"
 
     def _past_extremes(self, everything: Picks) -> Iterator[tuple[Picks, How]]:
-        """No value in range beats the largest, so a maximum over all cells hides those it misses.
+        """Yield rounds that can show a cell that a maximum or minimum leaves out.
 
-        These rounds start from an input in which the extreme cells have stepped back.
+        Changed values stay within the array's range, so raising a cell cannot change a maximum over
+        the whole array. These rounds first lower the largest cells to the next value, and then
+        raise the suspects to the old maximum; and likewise for the smallest.
         """
         trials, sets = self._trials, self._suspicions
         if not trials.first.reference.recording.nodes_with(_CONTESTS).any():
@@ -119,7 +140,7 @@ class Search:
             self._base = trials.first
 
     def _try(self, picks: Picks, how: How, seed: int) -> Trial | None:
-        """The trial, if both sides accept the changes and then disagree."""
+        """Change the picked cells and run both sides. Return the trial only if they disagree."""
         changes = self._trials.variation.changes(picks, how, seed, self._base.changes)
         if changes == self._base.changes or self._trials.surely_agree(changes):
             return None
@@ -129,7 +150,11 @@ class Search:
         return trial if trial.fails else None
 
     def _kinds(self, trial: Trial, name: str) -> dict[Kind, Mask]:
-        """The wrong cells, by which side alone has moved."""
+        """Sort the wrong cells of an output by the finding that they suggest.
+
+        If the change moved only the CPU's value, the kernel misses a dependency; if only the GPU's,
+        it has an extra one. Any newly wrong cell is also listed under "value".
+        """
         old, new = self._base.arrays[name], trial.arrays[name]
         if old.wrong.shape != new.wrong.shape or old.misfit or name not in self._suspicions.cpu:
             return {"value": new.wrong}
@@ -143,11 +168,15 @@ class Search:
         }
 
     def _suspects(self, kind: Kind, name: str, cell: int) -> int:
+        """The set of the inputs of an output cell that could cause a finding of this kind."""
         sets = self._suspicions
         missing = sets.missing(name, cell) if kind != "extra-dependency" else 0
         return missing | (sets.extra(name, cell) if kind != "missing-dependency" else 0)
 
     def _witness(self, trial: Trial, name: str, picks: Picks) -> Counterexample | None:
+        """Pick a wrong cell of the output, if possible one that had a changed cell among its
+        suspects.
+        """
         changed = self._suspicions.bits(picks)
         for kind, cells in self._kinds(trial, name).items():
             for cell in np.flatnonzero(cells).tolist():
@@ -158,7 +187,7 @@ class Search:
         return None
 
     def _shrunk(self, found: Counterexample, how: How, seed: int) -> Counterexample:
-        """With as few changed cells as a few more runs can bring it to."""
+        """Undo as many of the changes as possible while the same output cell stays wrong."""
         name, cell, sets = found.name, found.cell, self._suspicions
         if len(self._kinds(found.trial, name)) == 1 or found.trial.arrays[name].misfit:
             return found
@@ -188,11 +217,12 @@ def _count(picks: Picks) -> int:
 
 
 def _within(picks: Picks, others: Picks) -> Picks:
+    """The cells that both picks hold."""
     return {name: np.intersect1d(x, others[name]) for name, x in picks.items() if name in others}
 
 
 def _halves(picks: Picks) -> list[Picks]:
-    """The first and second half, and then every other cell."""
+    """Four ways to keep half of the cells: the first half, the second, the even and the odd."""
     total, start = _count(picks), 0
     halves: list[Picks] = [{}, {}, {}, {}]
     for name, cells in picks.items():

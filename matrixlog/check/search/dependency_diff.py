@@ -1,4 +1,4 @@
-"""Where the inputs that could reach a cell on the GPU are not those that it needs on the CPU."""
+"""Compares the inputs that can reach each output cell on the GPU with those it needs on the CPU."""
 
 import functools
 import operator
@@ -17,9 +17,10 @@ _MOST_BITS = 8191
 
 
 class Suspicions:
-    """Sets of input cells, as bits, for each flat cell of each output.
+    """For each flat cell of each output, the set of input cells behind it on either side.
 
-    Where the GPU side was not followed, `gpu` lacks the output and every input is suspect.
+    A set is an integer with a bit for each input cell. Where the GPU side was not followed, `gpu`
+    lacks the output and every input is suspect.
     """
 
     def __init__(self, trials: Trials) -> None:
@@ -66,10 +67,12 @@ class Suspicions:
         }
 
     def missing(self, name: str, cell: int) -> int:
+        """The inputs that an output cell needs on the CPU and that never reach it on the GPU."""
         needed = self.cpu[name][cell]
         return needed & ~self.gpu[name][cell] if name in self.gpu else needed
 
     def extra(self, name: str, cell: int) -> int:
+        """The inputs that can reach an output cell on the GPU, and that the CPU does not need."""
         return (self.gpu[name][cell] if name in self.gpu else self._all) & ~self.cpu[name][cell]
 
     def differing(self, name: str) -> list[int]:
@@ -85,16 +88,18 @@ class Suspicions:
         return {name: cells for name, cells in picks.items() if len(cells)}
 
     def bits(self, picks: Picks) -> int:
+        """The set of these input cells."""
         chosen = np.zeros(_MOST_BITS, bool)
         for name, cells in picks.items():
             chosen[self._bits[name][cells]] = True
         return int.from_bytes(np.packbits(chosen, bitorder="little").tobytes(), "little")
 
     def groups(self, count: int, rng: np.random.Generator) -> list[int]:
-        """All suspect inputs, in at most `count` sets to change one at a time.
+        """Divide the suspect inputs into at most `count` sets, each to be changed in a run of its
+        own.
 
-        Where it can, a set leaves alone the other inputs of the cell that made one suspect: of two
-        raised inputs of a maximum, either would hide that the other is ignored.
+        Where possible, no set holds two inputs of one suspect output cell. If both inputs of a
+        maximum were raised, either would hide that the kernel ignores the other.
         """
         chosen, guarded, done = [0] * count, [0] * count, 0
         for needed, suspects in self._suspects(rng):
@@ -113,7 +118,7 @@ class Suspicions:
         return [bits for bits in chosen if bits]
 
     def beside(self, rivals: int) -> list[int]:
-        """Sets of suspects to try for the cells that need one of `rivals`, without those."""
+        """Sets to try: the suspects of the output cells that need one of `rivals`, less those."""
         suspects = 0
         for name, sets in self.cpu.items():
             for cell, needed in enumerate(sets):
@@ -126,7 +131,11 @@ class Suspicions:
         return [suspects] if self.gpu else [1 << suspects.bit_length() - 1, suspects & -suspects]
 
     def _suspects(self, rng: np.random.Generator) -> Iterator[tuple[int, int]]:
-        """The missing inputs come first, since the log errs only towards too many."""
+        """Yield, for each suspect output cell in random order, what it needs and what is suspect.
+
+        Missing inputs come before extra ones. They are the likelier faults, since the log may show
+        reads that do not matter but never omits one that does.
+        """
         cells = [
             (name, cell)
             for name, sets in self.cpu.items()

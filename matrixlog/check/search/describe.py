@@ -21,14 +21,16 @@ from matrixlog.model.findings import Kind, Severity
 from matrixlog.model.recording import Mask, Number
 from matrixlog.render.phrases import cell_name, count
 
-_MOST_STEPS = 1_000_000
-_LISTED = 4
-_SAMPLES = 7
+_MOST_STEPS = 1_000_000  # Of a walk through the graph. Past about a second, a map is left out.
+_LISTED = 4  # More cells than fit in a line are counted instead.
+_SAMPLES = 7  # Further output cells that vote on the likely cause, so that no border cell decides.
+_NEARLY_ALL = 0.75  # A fault in this share of the cells is not confined to the edges of tiles.
 
 
 def _finding(
     logged: Logged, kind: Kind, name: str, wrong: Mask, flat: int, message: str, **more: Any
 ) -> Evidence:
+    """A finding about the `wrong` cells of an output, at the WGSL lines that stored them."""
     source, lines = logged.stores(name, wrong)
     severity: Severity = more.pop("severity", "error")
     return Evidence(
@@ -46,6 +48,7 @@ def _finding(
 
 
 def wrong_values(logged: Logged, trial: Trial, name: str, wrong: Mask, flat: int = -1) -> Evidence:
+    """The `value` finding for an output. Its witness is the cell `flat`, or the first wrong one."""
     compared, reference = trial.arrays[name], trial.reference
     lead = _given(trial.changes)
     if compared.misfit:
@@ -65,6 +68,7 @@ def wrong_values(logged: Logged, trial: Trial, name: str, wrong: Mask, flat: int
 
 
 def never_written(logged: Logged, trial: Trial, name: str, cells: Mask) -> Evidence:
+    """The `unwritten` finding for these cells of an output."""
     compared = trial.arrays[name]
     flat = int(cells.argmax())
     cell = cell_at(cells.shape, flat)
@@ -93,6 +97,7 @@ def undecidable(logged: Logged, trial: Trial, name: str) -> Evidence:
 def dependency(
     logged: Logged, first: Reference, suspicions: Suspicions, found: Counterexample
 ) -> Evidence:
+    """The finding that a counterexample proves. `first` is the run on the unchanged input."""
     name, flat, changes = found.name, found.cell, found.trial.changes
     if found.kind == "value":
         return wrong_values(logged, found.trial, name, found.wrong, flat)
@@ -125,6 +130,7 @@ def dependency(
 
 
 def _behind(graph: Graph, name: str, flat: int, source: str) -> Longs | None:
+    """The flat cells of `source` behind one cell of `name`; None if listing them takes too long."""
     try:
         return graph.pairs(name, source, np.array([flat]), limit=_MOST_STEPS)[1]
     except TooManyPairs:
@@ -134,7 +140,7 @@ def _behind(graph: Graph, name: str, flat: int, source: str) -> Longs | None:
 def _reads(
     logged: Logged, first: Reference, suspicions: Suspicions, name: str, flat: int, source: str
 ) -> tuple[Reads | None, str]:
-    """Both sides' cells of `source` behind the witness, and the name of the slip."""
+    """The cells of `source` behind the witness on both sides, and the likely cause, if any fits."""
     shape, needed = first.graph.array(source).shape, _behind(first.graph, name, flat, source)
     if needed is None:
         return None, ""
@@ -149,12 +155,15 @@ def _reads(
         cpu, gpu = (_behind(g, name, differing[at], source) for g in (first.graph, logged.graph))
         if cpu is not None and gpu is not None and not np.array_equal(cpu, gpu):
             samples.append((cpu, gpu))
-    everywhere = len(differing) > 0.75 * first.written(name).sum()
+    everywhere = len(differing) > _NEARLY_ALL * first.written(name).sum()
     return Reads(source, shape, needed, reached), name_cause(shape, samples, everywhere)
 
 
 def _origin(reference: Reference, name: str, flat: int) -> tuple[str, Reads | None]:
-    """Where the CPU wrote a cell and from what, and the cells of the input it needs most of."""
+    """A sentence on where the CPU wrote a cell, and from what.
+
+    With it come the cells behind that cell, in the input that supplies the most.
+    """
     graph, recording = reference.graph, reference.recording
     if graph.array(name).shape != reference.values[name].shape:
         return "", None
@@ -181,6 +190,7 @@ def _cells(reads: Reads) -> str:
 
 
 def _given(changes: Changes) -> str:
+    """The start of a sentence that lists the changed cells: "With a[3] = 0.5, "."""
     listed = [
         f"{cell_name(n, at)} = {x}" for n, cells in changes.items() for at, x in cells.items()
     ]
@@ -206,6 +216,7 @@ def _values(compared: Compared, flat: int) -> str:
 
 
 def _wrong_part(compared: Compared, flat: int) -> tuple[int, ...]:
+    """The index of the first wrong number in a cell, which has several if it is a record."""
     cell = cell_at(compared.wrong.shape, flat)
     differs = apart(compared.expected[cell], compared.actual[cell], compared.allowed[cell])
     return (*cell, int(differs.argmax()))
@@ -236,6 +247,7 @@ def _overflows(reference: Reference) -> bool:
 
 
 def _share(cells: Mask, one: str, many: str) -> str:
+    """Such as "3 of 64 cells differ." `one` and `many` are the verb's two forms."""
     number = int(cells.sum())
     verb = one if number == 1 else many
     return f"{number:,} of {count(cells.size, 'cell')} {verb}." if cells.size > 1 else ""

@@ -42,13 +42,15 @@ class Trial:
         return sum(int(each.wrong.sum()) + bool(each.misfit) for each in self.arrays.values())
 
     def only(self, cells: Mapping[str, Mask | bool]) -> "Trial":
-        """With the other wrong cells counted as undecided."""
+        """A copy in which only `cells` stay wrong. The other wrong cells count as undecided."""
         kept = {name: each.only(cells.get(name, False)) for name, each in self.arrays.items()}
         trial = replace(self, arrays=kept)
         return replace(trial, undecided=self.undecided + self.wrong_cells - trial.wrong_cells)
 
 
 class Trials:
+    """Holds the comparison on the given input, `first`, and makes more on changed inputs."""
+
     def __init__(
         self, given: Arguments, reference: Reference, logged: Logged, margin: Margin | None
     ) -> None:
@@ -65,7 +67,7 @@ class Trials:
         return Variation(self.given.named(), self.first.reference)
 
     def run_gpu(self, changes: Changes, reference: Reference) -> dict[str, Any] | None:
-        """The GPU function's arguments and result, or None if it refuses the changed inputs."""
+        """Run only the GPU function. Return its arguments and result, or None if it raises."""
         try:
             with ExitStack() as stack:
                 stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -80,7 +82,11 @@ class Trials:
         return roots
 
     def surely_agree(self, changes: Changes) -> bool:
-        """A test without tracing, several times as quick as `run`. False may mean "not known"."""
+        """Whether both sides agree on the changed input, judged without tracing the reference.
+
+        It is several times as quick as `run`, but borrows the first trial's tolerance. So False
+        means only that `run` must decide.
+        """
         first = self.first
         if self._has_branches:  # Only the tracer can stop an endless loop.
             return False
@@ -104,7 +110,11 @@ class Trials:
         return bool(self.first.reference.recording.nodes_with(["branch", "gap"]).any())
 
     def run(self, changes: Changes) -> Trial | None:
-        """None if either side refuses the inputs, or the reference goes astray on them."""
+        """Trace the reference and run the GPU function on the changed input, and compare them.
+
+        Return None if the input seems invalid: either side raises, or the reference runs far longer
+        than before or starts to use negative indices.
+        """
         first = self.first.reference
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -128,6 +138,7 @@ class Trials:
 
 
 def _wraps(recording: Recording) -> bool:
+    """Whether the run used a negative index."""
     return any(note.kind == "negative-index" for note in recording.notes)
 
 

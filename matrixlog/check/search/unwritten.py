@@ -10,6 +10,11 @@ from matrixlog.tracer.shadows import AnyArray
 
 
 def unwritten(trials: Trials, compared: Compared) -> Mask:
+    """The cells of one output that the reference writes and the GPU function leaves alone.
+
+    The GPU's graph shows this where there is one. A cell that holds the right value because it held
+    it before is tested by running again with another value in it.
+    """
     reference, logged, name = trials.first.reference, trials.logged, compared.name
     written, differs = reference.written(name), trials.first.arrays[name].wrong
     if compared.misfit or not written.any():
@@ -48,7 +53,7 @@ def _never_read(trials: Trials, name: str) -> Mask:
 
 
 def _stay_marked(trials: Trials, name: str, before: AnyArray, cells: Mask) -> Mask:
-    """Put other values in the cells, and see in which the GPU function leaves them."""
+    """Run the GPU function with other first values in `cells`, and return those that keep them."""
     marks = (parts_of(before)[cells] == 0).astype(int)
     values = (marks if before.dtype.names else marks[:, 0]).tolist()
     changes = {name: dict(zip(map(tuple, np.argwhere(cells).tolist()), values, strict=True))}

@@ -1,8 +1,9 @@
-"""Changes cells of the inputs, within each array's range and keeping the structure that it has.
+"""Changes cells of the inputs so that they stay valid inputs.
 
-The trace shows how an array is used. One that steers the loop, as an index or a bound, or that is
-searched, keeps whatever it had of these: its order and the range of its steps, having no repeats,
-pointing only backwards or only forwards. One that indexes itself, as a tree does, is left alone.
+New values lie within each array's range. The trace shows how an array is used. If it serves as an
+index or a loop bound, or is searched, it keeps whichever of these properties it had: being sorted,
+with steps of the same sizes; having no repeats; pointing only backwards or only forwards. An array
+that indexes itself, as a tree does, is left alone.
 """
 
 from collections.abc import Mapping
@@ -19,7 +20,8 @@ from matrixlog.model.recording import Mask
 from matrixlog.tracer.shadows import AnyArray
 
 How = Literal["high", "low", "other", "nudge", "below high", "above low"]
-"""To the largest or smallest value, to any that was seen, to one nearby, or off an extreme."""
+"""How a cell changes: to the array's largest value, its smallest, any of its values, or a value
+nearby; or, if it holds the largest or smallest, to the next one."""
 Picks = dict[str, np.ndarray[Any, np.dtype[np.intp]]]
 """Flat cells of some inputs."""
 
@@ -28,6 +30,8 @@ FEW = 8
 
 
 class Variation:
+    """Makes changed inputs for one call. `roots` has its arguments by name."""
+
     def __init__(self, roots: Mapping[str, Any], reference: Reference) -> None:
         self._reference = reference
         self.arrays: dict[str, AnyArray] = {}
@@ -50,7 +54,11 @@ class Variation:
         return uses_of(self._reference.graph, list(self.arrays))
 
     def changes(self, picks: Picks, how: How, seed: int, start: Changes) -> Changes:
-        """`start` and new values for the picked cells, which do not depend on the other picks."""
+        """Add new values for the picked cells to the changes in `start`, and return them all.
+
+        For one `seed`, a cell gets the same value whatever else is picked, so a failing change can
+        be cut down cell by cell.
+        """
         changes = dict(start)
         for name, cells in picks.items():
             if name not in self.arrays or not len(cells):
@@ -85,6 +93,11 @@ class Variation:
         how: How,
         rng: np.random.Generator,
     ) -> AnyArray:
+        """One part of every cell of an input, with new values in the `picked` cells.
+
+        `given` is the user's array, which sets the range, and `old` that array after earlier
+        changes.
+        """
         use = self._uses[name]
         is_index = is_whole and (use.indexes or use.bounds)
         is_linked = use.indexes_itself and old.max() < old.size
@@ -122,6 +135,7 @@ class Variation:
 
 
 def _is_frozen(value: Any) -> bool:
+    """Whether the cells lie in tuples, and so cannot be set."""
     return isinstance(value, tuple) or (
         isinstance(value, list) and bool(value) and _is_frozen(value[0])
     )
@@ -135,7 +149,7 @@ def _short(values: AnyArray) -> AnyArray:
 def _drawn(
     given: AnyArray, column: AnyArray, is_whole: bool, how: How, rng: np.random.Generator
 ) -> AnyArray:
-    """A new value for every cell, from those given. NaNs and infinities stay where they are."""
+    """A new value for each cell of `column`, in the range of `given`. NaNs and infinities stay."""
     finite = np.isfinite(column)
     seen = given[np.isfinite(given)]
     if not len(seen):
@@ -143,6 +157,7 @@ def _drawn(
     size = np.abs(seen) if seen.dtype.kind == "c" else seen
     low, high = seen[size.argmin()], seen[size.argmax()]
     if how == "nudge" and column.dtype.kind not in "bc":
+        # About 0.1%: far more than float32's rounding, and too little to change the input's nature.
         step = 1 if is_whole else np.abs(column) * rng.uniform(2.0**-11, 2.0**-9, len(column))
         up, down = column.astype(float) + step, column.astype(float) - step
         moved = np.where((rng.random(len(column)) < 0.5) & (up <= high) | (down < low), up, down)
@@ -160,7 +175,7 @@ def _drawn(
 
 
 def _sorted_rows(array: AnyArray) -> AnyArray | None:
-    """The array as rows that all ascend or all descend, if it can be seen so."""
+    """The array as one row, or as its own rows, if those all ascend or all descend; else None."""
     if array.dtype.kind in "bc" or array.size < 3:
         return None
     for rows in (array.reshape(1, -1), array.reshape(-1, array.shape[-1])):
@@ -173,7 +188,11 @@ def _sorted_rows(array: AnyArray) -> AnyArray | None:
 def _between(
     rows: AnyArray, picked: Mask, is_whole: bool, how: How, rng: np.random.Generator
 ) -> AnyArray:
-    """Move every second inner cell, so that the steps to its neighbours stay within those seen."""
+    """Move picked cells of sorted rows so that the rows stay sorted.
+
+    Only every second cell moves, and never the ends, so its neighbours stay put. Its distances to
+    them stay between the smallest and the largest step in the array.
+    """
     wide = rows.astype(float)
     steps = np.diff(wide)
     if how in ("below high", "above low"):
@@ -192,6 +211,7 @@ def _between(
 
 
 def _distinct_rows(array: AnyArray) -> AnyArray | None:
+    """The array as one row, or as its own rows, if none of those repeats a value; else None."""
     for rows in (array.reshape(1, -1), array.reshape(-1, array.shape[-1])):
         ordered = np.sort(rows)
         if rows.shape[1] > 1 and (ordered[:, 1:] != ordered[:, :-1]).all():
@@ -200,6 +220,7 @@ def _distinct_rows(array: AnyArray) -> AnyArray | None:
 
 
 def _swapped(rows: AnyArray, picked: Mask, rng: np.random.Generator) -> AnyArray:
+    """Swap each picked cell with a random cell of its row, which keeps a permutation one."""
     new, partners = rows.copy(), rng.integers(rows.shape[1], size=rows.shape)
     for row, a in np.argwhere(picked).tolist():
         b = partners[row, a]
