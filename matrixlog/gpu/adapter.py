@@ -18,6 +18,8 @@ COMPUTE_FEATURES = frozenset(
         *("shader-f64", "shader-int64", "shader-float32-atomic"),
         *("shader-int64-atomic-all-ops", "shader-int64-atomic-min-max"),
         *("memory-decoration-coherent", "memory-decoration-volatile"),
+        *("float32-filterable", "bgra8unorm-storage", "texture-format16bit-norm"),
+        "texture-adapter-specific-format-features",  # Storage textures in more formats and modes.
     )
 )
 _TYPES = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")

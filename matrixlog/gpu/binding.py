@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from matrixlog.gpu import textures
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.driver import Device
 from matrixlog.gpu.memory import Memory
+from matrixlog.gpu.textures import Sampler, Texture
 from matrixlog.model.findings import Finding
 from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError
 from matrixlog.wgsl import fit
+from matrixlog.wgsl import types as t
 from matrixlog.wgsl.packing import Packed, empty_error, pack
 from matrixlog.wgsl.shader import Variable
+from matrixlog.wgsl.texels import pack_texture
 
 _CONSTANT_BYTES = 4096  # Read-only host data up to this size is kept on the device for reuse.
 _NUMBERS = (int, float, np.number)
@@ -28,11 +32,23 @@ class Argument:
 
     variable: Variable
     value: object
-    range: Range
+    resource: Range | Texture | Sampler
     packed: Packed | None = None
-    """None for a DeviceArray, and for numbers that were packed in an earlier call."""
+    """None for a DeviceArray or a sampler, and for numbers packed in an earlier call."""
     memory: Memory | None = None
     """Holds `range` for the length of the call."""
+
+    @property
+    def range(self) -> Range:
+        """The resource of a buffer binding."""
+        assert isinstance(self.resource, Range)
+        return self.resource
+
+    @property
+    def nbytes(self) -> int:
+        if isinstance(self.resource, Range):
+            return self.resource.size
+        return len(self.packed.data) if self.packed else 0
 
 
 class Binder:
@@ -51,7 +67,9 @@ class Binder:
         for variable in self._variables:
             value = values[variable.name]
             try:
-                if isinstance(value, DeviceArray):
+                if variable.space == "handle":
+                    arguments.append(self._handle(variable, value))
+                elif isinstance(value, DeviceArray):
                     self._check_type(variable, value.shape, value.dtype, value.offset)
                     arguments.append(Argument(variable, value, value.range))
                 else:
@@ -89,6 +107,13 @@ class Binder:
                 f"binds only at multiples of {alignment} (256 suits all). Bind a .copy() of it."
             )
 
+    def _handle(self, variable: Variable, value: object) -> Argument:
+        if isinstance(variable.type, t.Sampler):
+            return Argument(variable, value, textures.sampler(self._device, variable, value))
+        packed, texel, size = pack_texture(variable, value)
+        texture = textures.upload(self._device, variable, packed.data, texel, size)
+        return Argument(variable, value, texture, packed)
+
     def _from_host(self, variable: Variable, value: object) -> Argument:
         device = self._device
         # Packing a dict takes longer than all the rest of a dispatch. `repr` keeps -0.0 from 0.0.
@@ -110,13 +135,16 @@ class Binder:
 
     def write_back(self, arguments: list[Argument]) -> None:
         for argument in arguments:
-            if (packed := argument.packed) and argument.variable.writable:
-                if packed.in_place:
+            if (packed := argument.packed) and argument.variable.written:
+                if isinstance(argument.resource, Texture):
+                    data = argument.resource.read(self._device)
+                elif packed.in_place:
                     self._device.read(argument.range, packed.data)
+                    continue
                 else:
                     data = self._device.read(argument.range)
-                    packed.write_back(data)
-                    argument.packed = replace(packed, data=data)
+                packed.write_back(data)
+                argument.packed = replace(packed, data=data)
 
 
 def _is_numbers(value: Any) -> bool:
@@ -128,11 +156,12 @@ def _is_numbers(value: Any) -> bool:
 
 
 def _refuse_aliases(arguments: list[Argument]) -> None:
-    written = [each for each in arguments if each.packed and each.variable.writable]
+    written = [each for each in arguments if each.packed and each.variable.written]
     for a, b in combinations(written, 2):
         arrays = isinstance(a.value, np.ndarray) and isinstance(b.value, np.ndarray)
         if a.value is b.value or (arrays and np.shares_memory(a.value, b.value)):
             raise BindingError(f"{_both(a, b)} are both writable and share memory.")
+    arguments = [each for each in arguments if isinstance(each.resource, Range)]
     if len({each.range.buffer for each in arguments}) == len(arguments):
         return
     for a, b in combinations(arguments, 2):

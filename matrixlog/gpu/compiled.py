@@ -1,11 +1,14 @@
 """A WGSL module and its entry points, compiled for the device and shared between kernels."""
 
+import struct
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
-from matrixlog.gpu.binding import Binder
+from matrixlog.gpu.binding import Argument, Binder
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.driver import device
-from matrixlog.gpu.pipeline import Pipeline, compile_module
+from matrixlog.gpu.pipeline import Pipeline, compile_module, whole_layout
+from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.shader import Shader
@@ -22,6 +25,7 @@ class CompiledModule:
 
     def __init__(self, text: str, path: str, finite_loops: bool) -> None:
         self.shader = Shader(text, path)
+        self.finite_loops = finite_loops
         self.device = device()
         with self.device.commands:
             self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
@@ -39,15 +43,30 @@ class CompiledEntry:
         self.device = module.device
         self._module = module
         for variable in point.variables.values():
-            if variable.space not in ("storage", "uniform", "workgroup", "private"):
+            if variable.binding is None and variable.space not in ("workgroup", "private"):
                 raise BindingError(
-                    f"`{variable.name}` at line {variable.line} is no buffer, and a Kernel binds "
-                    "only buffers. `matrixlog sanitize` checks wgpu programs that use textures."
+                    f"`{variable.name}` at line {variable.line} is no binding, so a Kernel cannot "
+                    "give it a value. Declare it as a uniform."
                 )
+        self.layout = whole_layout(point.bindings)
         module.device.check_entry(point)
         self.needs = frozenset(variable.name for variable in point.bindings)
         self.binder = Binder(module.device, point.bindings)
 
     @cached_property
-    def plain(self) -> tuple[Pipeline, tuple[Range, ...]]:
-        return self._module.device.pipeline(self.point, self._module.raw)
+    def _plain(self) -> tuple[Pipeline, tuple[Range, ...]]:
+        return self.device.pipeline(self.point, self._module.raw, self._module.finite_loops, False)
+
+    @cached_property
+    def _folded(self) -> tuple[Pipeline, tuple[Range, ...]]:
+        return self.device.pipeline(self.point, self._module.raw, self._module.finite_loops, True)
+
+    def run(self, arguments: Sequence[Argument], workgroups: Triple | Range) -> None:
+        """Queue one dispatch without the access log. Call inside `device.commands`."""
+        launched = workgroups if isinstance(workgroups, Range) else self.device.folded(workgroups)
+        if launched == workgroups:
+            pipeline, extra = self._plain
+        else:
+            pipeline, extra = self._folded
+            extra = (*extra, self.device.pool.constant(struct.pack("<3I", *workgroups)))
+        self.device.run(pipeline, (*[each.resource for each in arguments], *extra), launched)

@@ -8,16 +8,6 @@ from matrixlog.model.gpu_errors import DeviceError
 
 _PROBES = """
 @group(0) @binding(0) var<storage, read_write> cells: array<i32>;
-var<workgroup> scratch: array<i32, 64>;
-
-@compute @workgroup_size(64) fn leftovers(@builtin(global_invocation_id) id: vec3u) {
-    cells[id.x] = scratch[id.x % 64u];
-    workgroupBarrier();
-    scratch[id.x % 64u] = 1 + cells[id.x];
-    workgroupBarrier();
-    if cells[id.x] < 0 { cells[id.x] = scratch[63u - id.x % 64u]; }
-}
-
 @compute @workgroup_size(1) fn arithmetic() {
     cells[2] = cells[0] + cells[1];
     cells[3] = cells[0] % cells[1];
@@ -45,18 +35,18 @@ def find_defects() -> list[str]:
             "conda-forge's mesa-lavapipe, do not cut them."
         )
 
-    cells = np.zeros(64 * 4096, np.int32)
-    probes.entry("leftovers")(cells=cells, workgroups=4096)
-    if cells.any():
+    if not gpu.zeroes_workgroups:
         defects.append(
             "Workgroup memory does not start as zeros, though WGSL promises it. "
-            "A kernel that relies on it gets an `uninitialized` warning."
+            "matrixlog adds code that clears it; a plain wgpu program finds old data there."
         )
 
     if gpu.software:
         defects.append(
-            "Invocations run in a fixed order and stray indices do no visible harm, so a race, a "
-            "divergent barrier or a bad index can still give right values. `matrixlog check` and "
-            "`matrixlog sanitize` find those from the accesses instead."
+            "The invocations of a workgroup take turns in a fixed order, and stray indices do no "
+            "visible harm, so a race, a divergent barrier or a bad index can still give right "
+            "values. Workgroups run on several threads in no fixed order, so a race between them "
+            "may show in one run and not in the next. `matrixlog check` and `matrixlog sanitize` "
+            "find these faults from the accesses instead."
         )
     return defects

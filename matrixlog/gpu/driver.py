@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, cached_property
 from typing import Any
@@ -11,14 +12,15 @@ import numpy as np
 from matrixlog.gpu import adapter, native
 from matrixlog.gpu.commands import Commands, Range
 from matrixlog.gpu.memory import Memory, Meter, Pool
-from matrixlog.gpu.pipeline import Pipeline, buffer_layout, compile_module, slot
+from matrixlog.gpu.pipeline import Pipeline, compile_module, slot, whole_layout
+from matrixlog.gpu.textures import Texture
 from matrixlog.gpu.timer import Timer
 from matrixlog.gpu.transfers import Transfers
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import LimitError, LoopCutError
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.packing import Bytes
-from matrixlog.wgsl.rewrite import Program, guard_loops, unchanged
+from matrixlog.wgsl.rewrite import Program, adapted, unchanged
 from matrixlog.wgsl.shader import Shader
 
 _FILL = """
@@ -38,15 +40,28 @@ _SUBGROUP_SIZE = """
 @group(0) @binding(0) var<storage, read_write> result: array<u32, 2>;
 @compute @workgroup_size(128) fn subgroup(@builtin(subgroup_size) size: u32) { result[0] = size; }
 """
+_LEFTOVERS = """
+@group(0) @binding(0) var<storage, read_write> result: array<atomic<u32>, 2>;
+var<workgroup> scratch: array<u32, 64>;
+@compute @workgroup_size(64) fn leftovers(@builtin(local_invocation_index) lane: u32) {
+    if scratch[lane] != 0u { atomicStore(&result[0], 1u); }
+    workgroupBarrier();
+    scratch[63u - lane] = 1u + atomicLoad(&result[1]);
+    workgroupBarrier();
+    if scratch[lane] == 0u { atomicStore(&result[1], 1u); } // Never: it keeps the store above.
+}"""
 _opening = threading.Lock()
 
 
-def loop_cut(label: str) -> LoopCutError:
+def loop_cut(entry: EntryPoint | str) -> LoopCutError:
+    if isinstance(entry, EntryPoint):
+        lines = ",".join(map(str, dict.fromkeys(entry.loop_lines)))
+        entry = f"`{entry.name}` ({entry.shader.source.path}:{lines})"
     return LoopCutError(
-        f"The software driver cut a loop short in {label}, so its results are wrong. This is no "
-        "fault of the kernel: this version of lavapipe lets the loops of every 8 invocations turn "
-        "65,535 times in all. Use a smaller input, a GPU, or a newer Mesa (conda-forge's "
-        "mesa-lavapipe, chosen with VK_DRIVER_FILES). A loop that never ends looks the same."
+        f"The software driver cut a loop short in {entry}, so its results are wrong. Either the "
+        "loop never ends, or it is too long for this version of lavapipe, which lets the loops of "
+        "every 8 invocations turn 65,535 times in all. If it does end, use a smaller input, a GPU, "
+        "or a newer Mesa (conda-forge's mesa-lavapipe, chosen with VK_DRIVER_FILES)."
     )
 
 
@@ -68,9 +83,11 @@ class Device:
         )
         self.transfers = Transfers(self.commands, self.pool)
         self.running_timer: Timer | None = None
-        self._guarded: dict[str, int] = {}  # The mark that each kernel leaves when it is cut.
+        self._guarded: dict[
+            EntryPoint, int
+        ] = {}  # The mark that each kernel leaves when it is cut.
         self._unchecked: set[int] = set()  # The threads whose dispatches may have been cut.
-        self._cut: dict[int, str] = {}  # Those that were, and have yet to be told.
+        self._cut: dict[int, EntryPoint] = {}  # Those that were, and have yet to be told.
 
     def __repr__(self) -> str:
         return f"<Device {adapter.describe(self.raw.adapter)}>"
@@ -93,6 +110,20 @@ class Device:
     def cuts_loops(self) -> bool:
         """Whether the driver ends long loops early."""
         return self.software and self._probe(_LONG_LOOP) != 70000
+
+    @cached_property
+    def zeroes_workgroups(self) -> bool:
+        """Whether the driver starts workgroup memory as zeros, as WGSL promises."""
+        # More workgroups than run at once, so that some get memory that another has used.
+        return not self._probe(_LEFTOVERS, 256 if self.software else 16384)
+
+    def folded(self, counts: Triple) -> Triple:
+        """`counts` if the adapter can launch them, or else at least as many on two axes."""
+        limit, total = self.limits["max-compute-workgroups-per-dimension"], math.prod(counts)
+        if max(counts) <= limit:
+            return counts
+        rows = max(1, -(-total // limit))
+        return -(-total // rows), rows, 1
 
     def synchronize(self) -> None:
         """Wait until everything queued has run."""
@@ -120,25 +151,35 @@ class Device:
 
     def _build(self, entry: EntryPoint, program: Program, module: Any = None) -> Pipeline:
         module = module or compile_module(self.raw, program.code, entry.shader.source.path)
-        slots, layout = [slot(each) for each in entry.bindings], buffer_layout(entry.bindings)
+        slots, layout = [slot(each) for each in entry.bindings], whole_layout(entry.bindings)
         return Pipeline(self.raw, module, program, slots, layout, label=entry.name)
 
     def _own_pipeline(self, code: str) -> Pipeline:
         entry = EntryPoint(Shader(code), None, {})
         return self._build(entry, unchanged(entry))
 
-    def _probe(self, code: str) -> int:
+    def _probe(self, code: str, workgroups: int = 1) -> int:
         with self.commands:
             result, pipeline = self.zeros(8), self._own_pipeline(code)
-            self.commands.dispatch(pipeline.raw, pipeline.bind_groups(result.range), (1, 1, 1))
+            groups = pipeline.bind_groups(result.range)
+            self.commands.dispatch(pipeline.raw, groups, (workgroups, 1, 1))
             return int(self.transfers.read(result.range).view(np.uint32)[0])
 
-    def pipeline(self, entry: EntryPoint, module: Any) -> tuple[Pipeline, tuple[Range, ...]]:
-        """The pipeline for plain runs of `entry`, and what to bind after its own bindings."""
-        if not (entry.has_loops and self.cuts_loops):
-            return self._build(entry, unchanged(entry), module), ()
-        mark = self._guarded.setdefault(entry.label, len(self._guarded) + 1)
-        return self._build(entry, guard_loops(entry, mark)), (self._state.range,)
+    def pipeline(
+        self, entry: EntryPoint, module: Any, finite_loops: bool, folded: bool
+    ) -> tuple[Pipeline, tuple[Range, ...]]:
+        """The pipeline for plain runs of `entry`, and what to bind after its own bindings.
+
+        If `folded`, a buffer with the three workgroup counts must follow those.
+        """
+        mark = 0
+        if entry.has_loops and self.cuts_loops:
+            mark = self._guarded.setdefault(entry, len(self._guarded) + 1)
+        zeroed = bool(entry.workgroup_bytes) and not self.zeroes_workgroups
+        program = adapted(entry, cut_mark=mark, zeroed=zeroed, folded=folded)
+        if program.entry != entry.name:
+            module = compile_module(self.raw, program.code, entry.shader.source.path, finite_loops)
+        return self._build(entry, program, module), (self._state.range,) if mark else ()
 
     def check_entry(self, entry: EntryPoint) -> None:
         """Raise LimitError if the adapter cannot run `entry`. Some drivers would try."""
@@ -184,6 +225,14 @@ class Device:
         if reader in self._cut:
             raise loop_cut(self._cut.pop(reader))
         return self.transfers.read(source, out)
+
+    def snapshot(self, resource: Range | Texture) -> Callable[[], None]:
+        """Copy `resource` on the device, and return a function that puts the copy back."""
+        if isinstance(resource, Texture):
+            return resource.snapshot(self)
+        saved = self.pool.allocate(resource.size)
+        self.transfers.copy(saved.range, resource)
+        return lambda: self.transfers.copy(resource, saved.range)
 
     @cached_property
     def _fill(self) -> Pipeline:

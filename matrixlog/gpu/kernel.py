@@ -1,6 +1,5 @@
 """Kernel: a WGSL entry point that is called like a function."""
 
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,21 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from matrixlog.gpu.array import DeviceArray
 from matrixlog.gpu.binding import Argument
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.compiled import CompiledEntry, compiled
+from matrixlog.gpu.grid import Counts, Workgroups, workgroup_counts
 from matrixlog.gpu.hooks import Hook
 from matrixlog.model.accesses import Triple
-from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError, ShaderError
+from matrixlog.model.gpu_errors import BindingError, LayoutError, ShaderError
 from matrixlog.model.recording import Source
 from matrixlog.support.nearest import no_such
 from matrixlog.wgsl.lexer import MAX_CHARACTERS
 from matrixlog.wgsl.shader import Variable
-
-Workgroups = int | Sequence[int] | DeviceArray
 
 
 def _load(source: str | os.PathLike[str]) -> tuple[str, str]:
@@ -49,13 +44,20 @@ class Call:
     entry: CompiledEntry
     arguments: list[Argument]
     workgroups: Triple | Range
-    """The counts, or where on the device they lie."""
+    """The counts that the kernel sees (see `Device.folded`), or where on the device they lie."""
 
 
 Runner = Callable[[Call], Callable[[], None]]
 """Runs a call while the device is held, and returns what is left to do once it is released."""
 runners: Hook[Runner] = Hook("runners")
 """The latest of these runs each call in place of the plain kernel, as the access log does."""
+
+
+def run_plainly(call: Call) -> Callable[[], None]:
+    """The Runner that is used when none is attached."""
+    call.entry.run(call.arguments, call.workgroups)
+    call.entry.binder.write_back(call.arguments)
+    return lambda: None
 
 
 class Kernel:
@@ -132,21 +134,36 @@ class Kernel:
         bindings: Mapping[str, object] | None = None,
         /,
         *,
-        workgroups: Workgroups,
-        **named: object,
+        workgroups: Workgroups | None = None,
+        **named: Any,
     ) -> None:
         """Dispatch `workgroups`: up to three counts, or a DeviceArray that holds three.
+
+        Or pass `invocations`, up to three counts of any size, for the fewest workgroups that have
+        as many. If the module has a binding of that name, the keyword is the binding's.
 
         Host values in writable bindings hold the results on return. Without any, the dispatch is
         only queued. `bindings` serves for names that cannot be keywords.
         """
-        entry, gpu = self._entry, self._module.device
+        invocations = None
+        if "invocations" in named and "invocations" not in self.bindings:
+            invocations = named.pop("invocations")
         if bindings is not None and not isinstance(bindings, Mapping):
             raise BindingError(f"Pass bindings by name: {', '.join(self.bindings)}.")
-        values = {**bindings, **named} if bindings else named
+        self.dispatch({**bindings, **named} if bindings else named, workgroups, invocations)
+
+    def dispatch(
+        self,
+        values: Mapping[str, object],
+        workgroups: Workgroups | None = None,
+        invocations: Counts | None = None,
+    ) -> None:
+        """As a call, with the bindings in a mapping, where no name can clash with a keyword."""
+        entry, gpu = self._entry, self._module.device
         if values.keys() != entry.needs:
             self._check_names(values)
-        counts = self._counts(workgroups)
+        limit = gpu.limits["max-compute-workgroups-per-dimension"]
+        counts = workgroup_counts(workgroups, invocations, self.workgroup_size, limit)
         substitutes = runners.get()
         with gpu.commands:
             try:
@@ -156,12 +173,8 @@ class Kernel:
                 raise
             if isinstance(counts, Range):
                 _refuse_written_counts(counts, arguments)
-            if not substitutes:
-                pipeline, extra = entry.plain
-                gpu.run(pipeline, (*[each.range for each in arguments], *extra), counts)
-                entry.binder.write_back(arguments)
-                return
-            finish = substitutes[-1](Call(entry, arguments, counts))
+            runner = substitutes[-1] if substitutes else run_plainly
+            finish = runner(Call(entry, arguments, counts))
         finish()
 
     def _check_names(self, values: Mapping[str, object]) -> None:
@@ -172,27 +185,6 @@ class Kernel:
         if missing := [each for each in point.bindings if each.name not in values]:
             listed = ", ".join(f"`{each.name}` ({each.type}, line {each.line})" for each in missing)
             raise BindingError(f"{point.label} needs a value for {listed}.")
-
-    def _counts(self, workgroups: Any) -> Triple | Range:
-        if isinstance(workgroups, DeviceArray):
-            if workgroups.size != 3 or workgroups.dtype != np.uint32:
-                raise BindingError(f"`workgroups` must hold three uint32, not be {workgroups!r}.")
-            return workgroups.range
-        try:
-            several = hasattr(workgroups, "__len__")
-            counts = [*map(operator.index, workgroups if several else (workgroups,))]
-        except TypeError:
-            counts = []
-        if not 1 <= len(counts) <= 3 or min(counts) < 0:
-            raise BindingError(f"`workgroups` must be one to three counts, not {workgroups!r}.")
-        limit = self._module.device.limits["max-compute-workgroups-per-dimension"]
-        if max(counts) > limit:
-            raise LimitError(
-                f"`workgroups` is {workgroups}, and the adapter's "
-                f"max-compute-workgroups-per-dimension is {limit:,}. Spread them over two axes."
-            )
-        x, y, z, *_ = *counts, 1, 1
-        return x, y, z
 
 
 def _refuse_written_counts(counts: Range, arguments: list[Argument]) -> None:

@@ -8,7 +8,9 @@ import wgpu
 
 from matrixlog.gpu import native
 from matrixlog.gpu.commands import Range, cause
+from matrixlog.gpu.textures import Sampler, Texture, handle_layout
 from matrixlog.model.gpu_errors import BindingError, LimitError, ShaderError
+from matrixlog.wgsl import types as t
 from matrixlog.wgsl.rewrite import Program
 from matrixlog.wgsl.shader import Variable
 
@@ -29,6 +31,13 @@ def buffer_layout(variables: Iterable[Variable]) -> Layout:
         return "storage" if variable.writable else "read-only-storage"
 
     return {slot(variable): {"buffer": {"type": kind(variable)}} for variable in variables}
+
+
+def whole_layout(variables: Sequence[Variable]) -> Layout:
+    """As `buffer_layout`, with textures and samplers. Raises BindingError for other handles."""
+    filtered = any(isinstance(each.type, t.Sampler) for each in variables)
+    handles = {slot(v): handle_layout(v, filtered) for v in variables if v.space == "handle"}
+    return {**buffer_layout(variables), **handles}
 
 
 def _refusal(error: Exception, what: str, otherwise: type[Exception] = ShaderError) -> Exception:
@@ -89,7 +98,12 @@ class Pipeline:
                 self._layouts = [self.raw.get_bind_group_layout(group) for group in groups]
         except wgpu.GPUError as error:
             raise _refusal(error, f"`{label}` cannot run") from None
-        self.bind_groups = lru_cache(maxsize=256)(self._bind_groups)
+        self._cached_groups = lru_cache(maxsize=256)(self._bind_groups)
+
+    def bind_groups(self, *resources: Any) -> list[Any]:
+        # A texture lives for one call, and the cache would keep its memory.
+        fleeting = any(isinstance(each, Texture) for each in resources)
+        return (self._bind_groups if fleeting else self._cached_groups)(*resources)
 
     def _group_layout(self, entries: Layout, group: int) -> Any:
         return self._device.create_bind_group_layout(
@@ -103,8 +117,7 @@ class Pipeline:
     def _bind_groups(self, *resources: Any) -> list[Any]:
         entries: list[list[dict[str, Any]]] = [[] for _ in self._layouts]
         for (group, binding), resource in zip(self._slots, resources, strict=True):
-            resource = resource._asdict() if isinstance(resource, Range) else resource
-            entries[group].append({"binding": binding, "resource": resource})
+            entries[group].append({"binding": binding, "resource": _as_wgpu_takes(resource)})
         try:
             return [
                 self._device.create_bind_group(layout=layout, entries=each)
@@ -114,3 +127,11 @@ class Pipeline:
             raise _refusal(
                 error, f"`{self.label}` cannot take its bindings", BindingError
             ) from None
+
+
+def _as_wgpu_takes(resource: Any) -> Any:
+    if isinstance(resource, Range):
+        return resource._asdict()
+    if isinstance(resource, Texture):
+        return resource.view
+    return resource.raw if isinstance(resource, Sampler) else resource

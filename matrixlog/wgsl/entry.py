@@ -42,14 +42,16 @@ class EntryPoint:
             for each in self.variables.values()
             if each.space == "workgroup"
         )
-        self.has_loops = False
+        self.loop_lines: list[int] = []
         for declaration in self.reachable:
             self._survey(declaration)
+        self.has_loops = bool(self.loop_lines)
 
     def _survey(self, declaration: s.Declaration) -> None:
         local_bytes = 0
         for node in s.walk(declaration):
-            self.has_loops |= isinstance(node, s.Loop)
+            if isinstance(node, s.Loop):
+                self.loop_lines.append(self.shader.source.line(node.start))
             if not isinstance(node, s.Value) or node.keyword in ("member", "parameter"):
                 continue
             kind = self.inference.declared(node)

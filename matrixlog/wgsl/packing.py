@@ -40,6 +40,8 @@ class Piece:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None = None
+    steps: int = 0
+    """Where `host` has floats and the binding normalized integers, the integer that means 1."""
 
     def view(self, data: Bytes) -> NDArray[Any]:
         return np.ndarray(self.shape, self.dtype, data, self.offset, self.strides)
@@ -73,6 +75,8 @@ class Packed:
             changed = new.view(bits) != piece.view(self.data).reshape(new.shape).view(bits)
             if not changed.any():
                 continue
+            if piece.steps:
+                new = np.maximum(new / piece.steps, -1.0)
             try:
                 if not _store(self.value, piece, new, changed):
                     raise Misfit("its value cannot be changed in place. Pass a writable array.")

@@ -11,6 +11,7 @@ from matrixlog.wgsl.entry import EntryPoint
 _BUILTINS = {
     "workgroup_id": "vec3u",
     "num_workgroups": "vec3u",
+    "global_invocation_id": "vec3u",
     "local_invocation_id": "vec3u",
     "local_invocation_index": "u32",
 }
@@ -51,6 +52,8 @@ class Rewriter:
         self._parameters: list[str] = []
         self._builtins: dict[str, str] = {}
         self._extra_bindings: list[int] = []
+        self._renumbering = ""
+        self._renumbered: dict[str, str] = {}
 
     def renamed(self, name: str) -> str:
         return f"{self.prefix}own_{name}" if name in _NAMES_WE_USE else name
@@ -94,25 +97,65 @@ class Rewriter:
         )
 
     def builtin(self, name: str) -> str:
-        """An expression for a built-in value inside the new entry point."""
+        """An expression for a built-in value inside the new entry point, as the kernel sees it."""
+        return self._renumbered.get(name) or self._launched_builtin(name)
+
+    def launched(self) -> str:
+        """An expression for this workgroup's place among those launched, counted along x first."""
+        at, grid = map(self._launched_builtin, ("workgroup_id", "num_workgroups"))
+        return f"(({at}.z * {grid}.y + {at}.y) * {grid}.x + {at}.x)"
+
+    def renumber(self, number: str, grid: str) -> None:
+        """Give the kernel the ids of workgroup `number` in a `grid`, whatever was launched.
+
+        Both are expressions, a u32 and a vec3u. Workgroups that were launched beyond the grid's
+        count return at once. Call this before `builtin`.
+        """
+        n, g, at = (self.prefix + name for name in ("as_number", "as_grid", "as_group"))
+        size = ", ".join(map(str, self.entry.workgroup_size))
+        self._renumbering = (
+            f"let {g} = {grid}; if {self.launched()} >= {g}.x * {g}.y * {g}.z {{ return; }} "
+            f"let {n} = {number}; "
+            f"let {at} = vec3u({n} % {g}.x, {n} / {g}.x % {g}.y, {n} / ({g}.x * {g}.y));"
+        )
+        within = self.builtin("local_invocation_id")
+        self._renumbered = {
+            "workgroup_id": at,
+            "num_workgroups": g,
+            "global_invocation_id": f"({at} * vec3u({size}) + {within})",
+        }
+
+    def _launched_builtin(self, name: str) -> str:
         if name not in self._builtins:
             self._builtins[name] = self._declared_builtin(name) or self._new_builtin(name)
         return self._builtins[name]
 
+    def _inputs(self, parameter: s.Value) -> dict[str, str]:
+        """By built-in name, an expression for what a parameter, or each of its members, holds."""
+        path = self.renamed(parameter.name)
+        places = [(parameter, path)]
+        holder = parameter.type.target if parameter.type else None
+        while isinstance(holder, s.Alias):
+            holder = holder.type.target
+        if isinstance(holder, s.Struct):
+            places = [(member, f"{path}.{member.name}") for member in holder.members]
+        return {
+            getattr(attribute.arguments[0], "name", ""): expression
+            for node, expression in places
+            if (attribute := node.attribute("builtin"))
+        }
+
     def _declared_builtin(self, name: str) -> str | None:
-        for parameter in self.entry.function.parameters:
-            path = self.renamed(parameter.name)
-            places = [(parameter, path)]
-            holder = parameter.type.target if parameter.type else None
-            while isinstance(holder, s.Alias):
-                holder = holder.type.target
-            if isinstance(holder, s.Struct):
-                places = [(member, f"{path}.{member.name}") for member in holder.members]
-            for node, expression in places:
-                attribute = node.attribute("builtin")
-                if attribute and getattr(attribute.arguments[0], "name", "") == name:
-                    return expression
-        return None
+        found = (self._inputs(each).get(name) for each in self.entry.function.parameters)
+        return next(filter(None, found), None)
+
+    def _argument(self, parameter: s.Value) -> str:
+        """What the new entry point passes for a parameter of the old one."""
+        inputs = self._inputs(parameter)
+        if not (inputs.keys() & self._renumbered and parameter.type):
+            return self.renamed(parameter.name)
+        values = ", ".join(self._renumbered.get(name, own) for name, own in inputs.items())
+        return f"{self.text(parameter.type)}({values})"
 
     def _new_builtin(self, name: str) -> str:
         self._parameters.append(
@@ -174,10 +217,11 @@ class Rewriter:
             raise self.source.too_much(node.start, "this is nested too deeply") from None
         attributes = " ".join(self.text(each) for each in function.attributes)
         parameters = ", ".join([*map(self.text, function.parameters), *self._parameters])
-        arguments = ", ".join(self.renamed(each.name) for each in function.parameters)
+        arguments = ", ".join(map(self._argument, function.parameters))
         wrapper = (
             f"{attributes} fn {self.prefix}main({parameters}) {{\n"
-            f"{before}\n{self._gate}{{ {self.prefix}body({arguments}); }}\n{after}\n}}"
+            f"{self._renumbering}{before}\n"
+            f"{self._gate}{{ {self.prefix}body({arguments}); }}\n{after}\n}}"
         )
         return Program(
             "\n".join([*parts, *self.added, wrapper]),
@@ -201,12 +245,22 @@ def unchanged(entry: EntryPoint) -> Program:
     return Program(entry.shader.code, entry.name, entry.pipeline_constants())
 
 
-def guard_loops(entry: EntryPoint, mark: int) -> Program:
-    """`entry`, made to store `mark` in the first word of an added buffer if a loop was cut.
+def adapted(entry: EntryPoint, *, cut_mark: int, zeroed: bool, folded: bool) -> Program:
+    """`entry` with what a plain run on this adapter needs. Added buffers come in this order.
 
-    The buffer's second word must be 0.
+    With a `cut_mark`, it stores that in the first word of an added buffer if a loop was cut; the
+    second word must be 0. `zeroed` clears workgroup memory first. If `folded`, an added buffer
+    holds the three workgroup counts that the kernel is to see, whichever were launched.
     """
+    if not (cut_mark or zeroed or folded):
+        return unchanged(entry)
     rewriter = Rewriter(entry)
-    state = f"{rewriter.prefix}state"
-    rewriter.add_binding(state, "array<u32, 2>")
-    return rewriter.program("", rewriter.if_cut(f"{state}[1]", f"{state}[0] = {mark}u;"))
+    state, grid = f"{rewriter.prefix}state", f"{rewriter.prefix}grid"
+    if cut_mark:
+        rewriter.add_binding(state, "array<u32, 2>")
+    if folded:
+        rewriter.add_binding(grid, "vec3u")
+        rewriter.renumber(rewriter.launched(), grid)
+    before = rewriter.zeroing() if zeroed else ""
+    after = rewriter.if_cut(f"{state}[1]", f"{state}[0] = {cut_mark}u;") if cut_mark else ""
+    return rewriter.program(before, after)

@@ -37,6 +37,11 @@ class Variable:
     group: int | None
     binding: int | None
 
+    @property
+    def written(self) -> bool:
+        """Whether a shader may change it: `writable` memory, or a writable storage texture."""
+        return self.writable or (isinstance(self.type, t.Texture) and self.type.writable)
+
 
 class Shader:
     """A WGSL module. Refuses what would crash a driver, but leaves validation to wgpu."""

@@ -1,5 +1,6 @@
 """WGSL's types and their layout in memory."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,8 @@ def round_up(size: int, multiple: int) -> int:
 class Scalar:
     name: str
     atomic: bool = False
+    float_bits: bool = dataclasses.field(default=False, compare=False)
+    """Whether this is an atomic integer that the entry point uses only for the bits of an f32."""
 
     @property
     def size(self) -> int:
@@ -135,13 +138,38 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A texture, a sampler, or anything else without a layout."""
+    """Anything without a layout."""
 
     name: str
     size = align = 4
 
     def __str__(self) -> str:
         return self.name
+
+
+@dataclass(frozen=True)
+class Texture(Opaque):
+    """A color texture with one sample for each texel. Other kinds are only Opaque."""
+
+    dimension: str
+    """`1d`, `2d`, `2d-array`, `3d`, `cube` or `cube-array`."""
+    scalar: str
+    """The type in which the shader sees a channel."""
+    format: str = ""
+    """Of a storage texture. That of a sampled one is up to the host."""
+    access: str = "read"
+
+    @property
+    def writable(self) -> bool:
+        return self.access != "read"
+
+    def __str__(self) -> str:
+        return f"{self.name}<{f'{self.format}, {self.access}' if self.format else self.scalar}>"
+
+
+@dataclass(frozen=True)
+class Sampler(Opaque):
+    """A `sampler` or a `sampler_comparison`."""
 
 
 Indexable = Vector | Matrix | Array
