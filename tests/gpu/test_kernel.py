@@ -119,7 +119,7 @@ def test_a_long_loop_is_right_or_an_error():
     kernel, words = ml.Kernel(WORDS + body), ml.DeviceArray([0, 100_000], np.uint32)
     kernel(words=words, workgroups=1)
     if ml.device().cuts_loops:
-        with pytest.raises(errors.LoopCutError, match="no fault of the kernel"):
+        with pytest.raises(errors.LoopCutError, match=r"<wgsl>:2.*never ends"):
             words.numpy()
     else:
         assert words.numpy()[0] == 100_000
