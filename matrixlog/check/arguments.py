@@ -1,16 +1,18 @@
 """The call that is checked, and private copies of its arguments."""
 
 import copy
+import random
 import types
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from matrixlog.check.cells import put
+from matrixlog.check.randomness import Randomness
 from matrixlog.model.evidence import Changes
 from matrixlog.tracer.contents import ATOMS, attributes
 from matrixlog.tracer.linker import LIBRARIES
@@ -18,6 +20,7 @@ from matrixlog.tracer.record import named_arguments
 from matrixlog.tracer.shadows import AnyArray
 
 Function = Callable[..., Any]
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Arguments:
     gpu: Function
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    randomness: Randomness = field(default_factory=Randomness)
+    """The state of the global random generators, from which every run of either side starts."""
 
     def named(self, function: Function | None = None) -> dict[str, Any]:
         """The arguments under the names that a trace of `function` (the reference) gives them."""
@@ -41,10 +46,17 @@ class Arguments:
         # The GPU function's own object may hold device state, which a copy would lose.
         owner = getattr(self.gpu, "__self__", None)
         gpu = copier.copy(self.gpu) if id(owner) in shared else self.gpu
-        fresh = Arguments(copier.copy(self.cpu), gpu, *copier.copy((self.args, self.kwargs)))
+        args, kwargs = copier.copy((self.args, self.kwargs))
+        fresh = Arguments(copier.copy(self.cpu), gpu, args, kwargs, self.randomness)
         for name, cells in (changes or {}).items():
             put(fresh.named(), name, cells)
         return fresh
+
+    def call(self, function: Function) -> dict[str, Any]:
+        """Call `function` on these very arguments. Return them by name, and its "return"."""
+        with self.randomness.replayed():
+            result = function(*self.args, **self.kwargs)
+        return self.named() | {"return": result}
 
 
 def _is_users_object(value: Any) -> bool:
@@ -120,7 +132,9 @@ class _Copier:
             return types.MethodType(value.__func__, self.copy(value.__self__))
         if isinstance(value, tuple):
             return getattr(value, "_make", tuple)(map(self.copy, value))
-        if isinstance(value, np.void | set | bytearray | np.random.Generator):
+        if isinstance(value, random.SystemRandom):  # It has no state.
+            return value
+        if isinstance(value, (np.void, set, bytearray, *_GENERATORS)):
             return copy.deepcopy(value)
         if not isinstance(value, list | deque | dict) and not _is_users_object(value):
             return value

@@ -36,6 +36,7 @@ class Checker:
 
     Giving `rtol` or `atol` replaces the tolerance of floats by `atol + rtol * abs(cpu)`. `seed`
     picks the changed inputs that are tried. `max_accesses` is the limit of each side's trace.
+    With `strict`, warnings fail. `values_only` compares results at any size, with no trace or log.
     """
 
     def __init__(
@@ -46,6 +47,8 @@ class Checker:
         waive: Iterable[Waiver] = (),
         seed: int = 0,
         max_accesses: int | None = None,
+        strict: bool = False,
+        values_only: bool = False,
     ) -> None:
         for name, value in (("rtol", rtol), ("atol", atol)):
             if value is not None and not 0 <= value < math.inf:
@@ -57,6 +60,7 @@ class Checker:
                 '`waive` takes a list such as [ml.Waiver("race", "tile", reason=...)].'
             )
         self._seed, self._max_accesses = seed, max_accesses
+        self._strict, self._values_only = strict, values_only
 
     def check(self, cpu: Function, gpu: Function, /, *args: Any, **kwargs: Any) -> Report:
         """Run both functions on copies of the arguments, and report where they differ.
@@ -64,13 +68,32 @@ class Checker:
         `gpu` takes what `cpu` takes, or is a `Launch`. The outputs are the arguments that `cpu`
         writes to and what it returns. What either function raises is passed on.
         """
+        return self.check_call(Arguments(cpu, gpu, args, kwargs))
+
+    def check_call(self, given: Arguments, resize: Any = None) -> Report:
+        """`check` for a `Pair`, which can make its inputs at other sizes. Not public."""
+        gpu = given.gpu
         if isinstance(gpu, Kernel | str | os.PathLike):
             raise CheckError("A kernel needs its dispatch size: ml.Launch(kernel, workgroups=...).")
         if not callable(gpu):
             raise CheckError(f"The GPU side must be a function, not {type(gpu).__name__}.")
-        given = Arguments(cpu, gpu, args, kwargs)
+        report = self._compare_values(given, resize) if self._values_only else self._examine(given)
+        report.strict = self._strict
+        if margin := self._margin:
+            report.choices.append(f"rtol={margin.rtol:g}, atol={margin.atol:g}")
+        report.notes += [
+            f"The waiver of {each.kind} ({each.reason}) matches no finding."
+            for each in self._waivers
+            if not any(each.covers(finding) for finding, _ in report.waived)
+        ]
+        return report
+
+    def _compare_values(self, given: Arguments, resize: Any) -> Report:
+        raise CheckError("This version cannot compare values only.")
+
+    def _examine(self, given: Arguments) -> Report:
         reference = Reference(given.copy(), self._max_accesses)
-        report = Report(title=f"{_name(gpu)} against {reference.recording.name}")
+        report = Report(title=f"{_name(given.gpu)} against {reference.recording.name}")
         report.cells = sum(
             reference.values[name].size
             for name in reference.outputs
@@ -96,7 +119,7 @@ class Checker:
     def assert_equivalent(
         self, cpu: Function, gpu: Function, /, *args: Any, **kwargs: Any
     ) -> Report:
-        """`check`, raising an AssertionError with the report and its maps on an error."""
+        """`check`, raising an AssertionError with the report and its maps unless it is ok."""
         __tracebackhide__ = True
         report = self.check(cpu, gpu, *args, **kwargs)
         report.raise_errors()
@@ -121,11 +144,7 @@ class _Examination:
         self._report, self._trials, self._waivers = report, trials, waivers
 
     def _add(self, findings: Iterable[Evidence]) -> None:
-        for finding in findings:
-            if waiver := next((each for each in self._waivers if each.covers(finding)), None):
-                self._report.waived.append((finding, waiver.reason))
-            else:
-                self._report.findings.append(finding)
+        self._report.add(findings, self._waivers)
 
     def _has(self, *kinds: str) -> bool:
         found = self._report.findings
@@ -139,6 +158,8 @@ class _Examination:
         sizes = (each.log.workgroup_size for each in logged.capture.dispatches)
         report.workgroup_sizes = list(dict.fromkeys(sizes))
         report.skipped += skipped(logged, reference)
+        if not logged.sources:
+            report.choices.append("not WGSL: no access log")
         self._add(logged.findings)
         self._add(self._cells())
         if self._has("race", "barrier", "out-of-bounds", "unwritten"):
@@ -149,11 +170,6 @@ class _Examination:
             self._add(self._dependencies(seed))
         report.reruns = trials.runs
         report.notes += notes(trials, report.undecided, report.suspicions)
-        report.notes += [
-            f"The waiver of {each.kind} ({each.reason}) matches no finding."
-            for each in self._waivers
-            if not any(each.covers(finding) for finding, _ in report.waived)
-        ]
 
     def _cells(self) -> Iterator[Evidence]:
         trials, logged, first = self._trials, self._trials.logged, self._trials.first

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.errors import CheckError
-from matrixlog.check.reference import Reference
 from matrixlog.gpu import Kernel
 from matrixlog.support.nearest import nearest, no_such
 from matrixlog.tracer.shadows import AnyArray
@@ -42,7 +41,21 @@ class Launch:
         return kernel.entry(self.entry)
 
 
-def gpu_function(arguments: Arguments, reference: Reference) -> Function:
+@dataclass(frozen=True)
+class Expected:
+    """What a Launch has to know about a run of the reference, in order to stand in for it."""
+
+    function: str
+    """The reference's name."""
+    outputs: Collection[str]
+    result: Any
+    returned: Mapping[str, AnyArray]
+    """The outputs that are no argument, under names such as `return[0]`."""
+    locals: Mapping[str, str]
+    """For each local variable that was returned, its name in `returned`."""
+
+
+def gpu_function(arguments: Arguments, expected: Expected) -> Function:
     """The GPU side as a function of the reference's arguments.
 
     For a Launch, that function dispatches the kernel and returns its results in the same tuple or
@@ -51,7 +64,7 @@ def gpu_function(arguments: Arguments, reference: Reference) -> Function:
     launch = arguments.gpu
     if not isinstance(launch, Launch):
         return launch
-    plan = _Plan(launch, _defaults(arguments.cpu) | arguments.named(), reference)
+    plan = _Plan(launch, _defaults(arguments.cpu) | arguments.named(), expected)
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         return plan.run()
@@ -70,8 +83,8 @@ def _defaults(function: Function) -> dict[str, Any]:
 class _Plan:
     """Chooses the value of each of a kernel's bindings, and refuses names that do not match."""
 
-    def __init__(self, launch: Launch, named: dict[str, Any], reference: Reference) -> None:
-        self._launch, self._reference = launch, reference
+    def __init__(self, launch: Launch, named: dict[str, Any], expected: Expected) -> None:
+        self._launch, self._expected = launch, expected
         self._given = dict(launch.values) | named
         self._used: set[str] = set()
         kernel = launch.load()
@@ -118,23 +131,20 @@ class _Plan:
         A binding named like the returned variable is preferred, and otherwise the next in order is
         taken. Yields each result's name with the zeros that are bound for it.
         """
-        reference, arrays = self._reference, self._reference.recording.arrays
-        results = [name for name in reference.outputs if arrays[name].role == "returned"]
-        waiting = [name for name in results if not reference.argument_behind(name)]
+        expected = self._expected
+        waiting = list(expected.returned)
         for by_name in (True, False):
             for variable in [each for each in spare if each.writable]:
-                local = arrays.get(variable.name)
                 for name in waiting:
-                    is_local = local and np.array_equal(local.addresses, arrays[name].addresses)
-                    if is_local or not by_name:
+                    if expected.locals.get(variable.name) == name or not by_name:
                         spare.remove(variable)
                         waiting.remove(name)
-                        self._bindings[variable.name] = _zeros(reference.values[name], variable)
+                        self._bindings[variable.name] = _zeros(expected.returned[name], variable)
                         yield name, self._bindings[variable.name]
                         break
         if waiting and not spare:
             raise CheckError(
-                f"{reference.recording.name} gives `{waiting[0]}`, and {self._kernel.path} has no "
+                f"{expected.function} gives `{waiting[0]}`, and {self._kernel.path} has no "
                 "read_write binding left over to stand for it. Add one, or write a GPU function."
             )
 
@@ -147,7 +157,7 @@ class _Plan:
         is_number = wanted or isinstance(variable.type, t.Scalar)
         raise CheckError(
             f"Nothing binds to {place}`{variable.name}` ({self._kernel.path}, line "
-            f"{variable.line}): {self._reference.recording.name} takes "
+            f"{variable.line}): {self._expected.function} takes "
             f"{', '.join(self._given) or 'no arguments'}. "
             + (f"Did you mean `{close}`? " if close else "")
             + "Arguments bind by name: rename one, "
@@ -162,22 +172,22 @@ class _Plan:
                 fields = [name for each in kernel.used_bindings for name in self._wanted(each)]
                 known = [*kernel.bindings, *fields, *kernel.override_names]
                 raise CheckError(f"{kernel.path} has {no_such('binding or field', name, known)}")
-        for name in self._reference.outputs:
+        for name in self._expected.outputs:
             if name in self._given and name not in self._used and name not in kernel.bindings:
                 raise CheckError(
-                    f"{self._reference.recording.name} writes `{name}`, and {kernel.path} has "
+                    f"{self._expected.function} writes `{name}`, and {kernel.path} has "
                     + no_such("binding", name, kernel.bindings)
                 )
 
     def run(self) -> Any:
         self._kernel(self._bindings, workgroups=self._launch.workgroups)
-        return self._shaped("return", self._reference.trace.result)
+        return self._shaped("return", self._expected.result)
 
     def _shaped(self, name: str, like: Any) -> Any:
         """Arrange the bound results in the same tuples and dicts as the reference's, `like`."""
         if name in self._results:
             return self._results[name]
-        if name in self._reference.outputs:
+        if name in self._expected.outputs:
             return None
         if isinstance(like, dict):
             return {key: self._shaped(f"{name}[{key!r}]", item) for key, item in like.items()}

@@ -15,7 +15,7 @@ from matrixlog.analysis.walk import Paths
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.cells import find, root_of
 from matrixlog.check.device_tracer import DeviceTracer
-from matrixlog.check.launch import gpu_function
+from matrixlog.check.launch import Expected, gpu_function
 from matrixlog.check.reference import Reference
 from matrixlog.gpu.logging.capture import capture
 from matrixlog.gpu.logging.findings import merged
@@ -53,9 +53,9 @@ class Logged:
 
     def _run(self, given: Arguments, reference: Reference, max_accesses: int | None) -> None:
         arguments, device_tracer = given.copy(), DeviceTracer()
-        function = gpu_function(arguments, reference)
+        function = gpu_function(arguments, reference.expected)
         try:
-            with capture(device_tracer) as self.capture:
+            with arguments.randomness.replayed(), capture(device_tracer) as self.capture:
                 trace = record(
                     function, arguments.args, arguments.kwargs, max_accesses, device_tracer
                 )
@@ -72,7 +72,7 @@ class Logged:
         # If the error was the function's own, this raises it again.
         arguments = given.copy()
         with capture() as self.capture:
-            self.roots = run_plainly(arguments, reference)
+            self.roots = run_plainly(arguments, reference.expected)
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -147,10 +147,9 @@ class Logged:
                     yield recording.sources[place.source], place.line
 
 
-def run_plainly(arguments: Arguments, reference: Reference) -> dict[str, Any]:
+def run_plainly(arguments: Arguments, expected: Expected) -> dict[str, Any]:
     """Call the GPU function on a private copy, and give its arguments and its result by name."""
-    result = gpu_function(arguments, reference)(*arguments.args, **arguments.kwargs)
-    return arguments.named() | {"return": result}
+    return arguments.call(gpu_function(arguments, expected))
 
 
 def _renamed(recording: Recording, arguments: Arguments, function: Function) -> Recording:

@@ -9,6 +9,7 @@ from matrixlog.analysis.tolerance import Accuracy, Tolerance
 from matrixlog.check.arguments import Arguments
 from matrixlog.check.cells import as_array, find
 from matrixlog.check.errors import CheckError
+from matrixlog.check.launch import Expected
 from matrixlog.model.recording import Ints, Mask, Number
 from matrixlog.tracer import record
 from matrixlog.tracer.shadows import AnyArray
@@ -18,7 +19,8 @@ class Reference:
     """Traces the CPU function on `arguments`. It changes them, so they must be a private copy."""
 
     def __init__(self, arguments: Arguments, max_accesses: int | None = None) -> None:
-        self.trace = record(arguments.cpu, arguments.args, arguments.kwargs, max_accesses)
+        with arguments.randomness.replayed():
+            self.trace = record(arguments.cpu, arguments.args, arguments.kwargs, max_accesses)
         self.recording, self.graph = self.trace.recording, self.trace.graph
         self.roots: dict[str, Any] = arguments.named() | {"return": self.trace.result}
         self.outputs = self.graph.outputs()
@@ -45,6 +47,23 @@ class Reference:
                 "nothing to compare. Pass its output array as an argument, or return it."
             )
         return values
+
+    @cached_property
+    def expected(self) -> Expected:
+        """What a Launch has to know of this run."""
+        arrays = self.recording.arrays
+        returned = {
+            name: self.values[name]
+            for name in self.outputs
+            if arrays[name].role == "returned" and not self.argument_behind(name)
+        }
+        variables = {
+            local: name
+            for name in returned
+            for local, array in arrays.items()
+            if np.array_equal(array.addresses, arrays[name].addresses)
+        }
+        return Expected(self.recording.name, self.outputs, self.trace.result, returned, variables)
 
     @cached_property
     def has_floats(self) -> bool:

@@ -1,5 +1,6 @@
 """What a check found."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
@@ -7,9 +8,10 @@ from rich.text import Text
 
 from matrixlog.analysis.graph import Graph
 from matrixlog.check.errors import CheckError
+from matrixlog.check.inconclusive import NoOutput
 from matrixlog.model.accesses import Triple
 from matrixlog.model.evidence import Evidence
-from matrixlog.model.findings import Kind
+from matrixlog.model.findings import Kind, Severity
 from matrixlog.render.html.findings import report_page
 from matrixlog.render.html.page import Page
 from matrixlog.render.phrases import count
@@ -61,16 +63,59 @@ class Report:
     """The checks that did not apply, and why."""
     graphs: tuple[Graph, Graph | None] | None = None
     """Of the CPU and the GPU, for matrixlog's own pages. Not part of the public interface."""
+    strict: bool = False
+    """Whether warnings fail the check."""
+    choices: list[str] = field(default_factory=list)
+    """How the user chose to weaken the check, such as "values only". The headline shows them."""
 
     @property
     def ok(self) -> bool:
-        """Whether there is no error. There may be warnings."""
-        return not any(finding.severity == "error" for finding in self.findings)
+        """Whether there is no error and, in a strict check, no warning either."""
+        return not any(self.strict or finding.severity == "error" for finding in self.findings)
+
+    def _count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+    @property
+    def verdict(self) -> str:
+        """`PASSED`, `PASSED with 2 warnings` or `FAILED`."""
+        if self._count("error"):
+            return "FAILED"
+        return "PASSED" + f" with {count(len(self.findings), 'warning')}" * bool(self.findings)
+
+    @property
+    def headline(self) -> str:
+        """The verdict, what was checked, and what the user chose to leave out."""
+        waived = [f"{count(len(self.waived), 'finding')} waived"] if self.waived else []
+        choices = "; ".join([*self.choices, *waived])
+        subject = self.title + f" ({choices})" * bool(choices)
+        if self._count("error"):
+            found = (count(n, each) for each in get_args(Severity) if (n := self._count(each)))
+            return f"FAILED {subject}: {', '.join(found)}"
+        if not self.findings:
+            return f"PASSED {subject}"
+        return f"{self.verdict}: {subject}" + ". In a strict check, that fails." * self.strict
+
+    def add(self, findings: Iterable[Evidence], waivers: Sequence[Waiver]) -> None:
+        """Put each finding in `findings`, or in `waived` if a waiver covers it. Not public."""
+        for finding in findings:
+            if waiver := next((each for each in waivers if each.covers(finding)), None):
+                self.waived.append((finding, waiver.reason))
+            else:
+                self.findings.append(finding)
+
+    def allow_no_output(self) -> None:
+        """Accept that the reference wrote no cell, as it may at a generated test's smallest size.
+
+        Whatever the GPU wrote all the same remains a finding. Not part of the public interface.
+        """
+        self.findings = [each for each in self.findings if not isinstance(each, NoOutput)]
 
     def to_json(self) -> dict[str, Any]:
         counts = ("cells", "dispatches", "accesses", "suspicions", "undecided", "reruns")
         return {
             "ok": self.ok,
+            "headline": self.headline,
             "findings": [finding.to_json() for finding in self.findings],
             "waived": [finding.to_json() | {"reason": reason} for finding, reason in self.waived],
             **{name: getattr(self, name) for name in (*counts, "notes", "skipped")},
@@ -85,13 +130,12 @@ class Report:
             parts.append(f"{logged} logged in {count(self.dispatches, 'dispatch')}")
         if self.reruns:
             parts.append(f"{count(self.reruns, 'changed input')} tried")
-        parts.append(count(self.suspicions, "unconfirmed suspicion"))
         return ", ".join(parts) + "."
 
     def text(self, width: int = 100) -> Text:
         """The findings with their maps, in colour."""
         remarks = self._remarks()
-        return report_text(self.title, self.findings, self.waived, remarks, self.summary, width)
+        return report_text(self.headline, self.findings, self.waived, remarks, self.summary, width)
 
     def _remarks(self) -> list[tuple[str, str]]:
         return [("not checked", each) for each in self.skipped] + [
@@ -102,9 +146,10 @@ class Report:
         """The page of `check --html`. Not part of the public interface."""
         if self.graphs is None:
             raise CheckError("This report holds no trace to draw.")
-        title = f"{'PASSED' if self.ok else 'FAILED'} {self.title}"
         remarks = [f"{label}: {words}" for label, words in self._remarks()]
-        return report_page(title, self.summary, self.graphs, self.findings, self.waived, remarks)
+        return report_page(
+            self.headline, self.summary, self.graphs, self.findings, self.waived, remarks
+        )
 
     def _repr_html_(self) -> str | None:
         return self.page().framed() if self.graphs else None

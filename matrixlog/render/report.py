@@ -9,7 +9,7 @@ from rich.text import Text
 
 from matrixlog.model.evidence import Evidence
 from matrixlog.render.maps import WRONG, cell_map, marked_cells, side_by_side
-from matrixlog.render.phrases import count, paragraph
+from matrixlog.render.phrases import paragraph
 from matrixlog.render.window import Room
 
 _MOST_LINES = 6
@@ -17,7 +17,7 @@ _TONES = {"error": "bold red", "warning": "bold yellow"}
 
 
 def report_text(
-    title: str,
+    headline: str,
     findings: Sequence[Evidence],
     waived: Sequence[tuple[Evidence, str]],
     remarks: Sequence[tuple[str, str]],
@@ -35,15 +35,16 @@ def report_text(
     lines += [paragraph(f"{label}: {words}", width, "yellow") for label, words in remarks]
     if lines:
         blocks.append(Text("\n").join(lines))
-    blocks.append(_verdict(title, findings, width) + "\n" + paragraph(summary, width, "dim"))
+    blocks.append(
+        paragraph(headline, width, _tone(findings)) + "\n" + paragraph(summary, width, "dim")
+    )
     return Text("\n\n").join(blocks)
 
 
-def _verdict(title: str, findings: Sequence[Evidence], width: int) -> Text:
-    numbers = {tone: sum(each.severity == tone for each in findings) for tone in _TONES}
-    found = ", ".join(count(number, tone) for tone, number in numbers.items() if number)
-    word, style = ("FAILED", "bold red") if numbers["error"] else ("PASSED", "bold green")
-    return paragraph(f"{word} {title}{': ' if found else ''}{found}", width, style)
+def _tone(findings: Sequence[Evidence]) -> str:
+    """The style of the headline: that of the worst finding."""
+    present = {each.severity for each in findings}
+    return next((style for tone, style in _TONES.items() if tone in present), "bold green")
 
 
 def _heading(finding: Evidence) -> str:

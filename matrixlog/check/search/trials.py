@@ -73,7 +73,7 @@ class Trials:
                 stack.enter_context(warnings.catch_warnings(action="ignore"))
                 if any(each.kind == "uninitialized" for each in self.logged.findings):
                     stack.enter_context(capture())  # Only logged kernels are sure to get zeros.
-                roots = run_plainly(self.given.copy(changes), reference)
+                roots = run_plainly(self.given.copy(changes), reference.expected)
         except Exception as error:
             if isinstance(error, DeviceError) and not isinstance(error, LoopCutError):
                 raise
@@ -93,7 +93,7 @@ class Trials:
         call = self.given.copy(changes)
         try:
             with warnings.catch_warnings(action="ignore"):
-                expected = call.named() | {"return": call.cpu(*call.args, **call.kwargs)}
+                expected = call.call(call.cpu)
         except (Exception, SystemExit):
             return False
         if (actual := self.run_gpu(changes, first.reference)) is None:
