@@ -18,7 +18,9 @@ from matrixlog.model.evidence import Changes
 
 
 class Pair:
-    """`cpu` is "FILE.py:FUNC"; so is `gpu`, unless it is a `Launch`. Paths start at `root`.
+    """A CPU function and its GPU port, loaded from files, to check on inputs of any seed and size.
+
+    `cpu` is "FILE.py:FUNC"; so is `gpu`, unless it is a `Launch`. Relative paths start at `root`.
 
     Arguments come from `inputs(rng)` in the reference's file, from an `npz` file and from `args`
     such as "a=f32[4,4]", as on the command line. Nothing is loaded until it is needed.
@@ -52,7 +54,7 @@ class Pair:
         return replace(gpu, kernel=Path(self._root, gpu.kernel))
 
     def inputs(self, seed: int = 0, size: Size | None = None) -> dict[str, Any]:
-        """Fresh arguments, by parameter name."""
+        """Make the arguments for this seed and size, and return them by parameter name."""
         return self._inputs.make(seed, size)
 
     def _arguments(self, seed: int, size: Size | None) -> Arguments:
@@ -62,7 +64,11 @@ class Pair:
     def check(
         self, seed: int = 0, size: Size | None = None, changes: Changes | None = None
     ) -> Report:
-        """Check the inputs of this seed and size, after `changes`: a finding's counterexample."""
+        """Check both sides on the inputs of this seed and size.
+
+        `changes` first gives some input cells new values. Pass a finding's `counterexample` to
+        reproduce that finding.
+        """
         call = self._arguments(seed, size)
         call = call.copy(changes) if changes else call
         return self._checker.check(call.cpu, call.gpu, *call.args, **call.kwargs)
@@ -70,6 +76,7 @@ class Pair:
     def assert_equivalent(
         self, seed: int = 0, size: Size | None = None, changes: Changes | None = None
     ) -> Report:
+        """As `check`, but raise an AssertionError that shows the report if the check fails."""
         __tracebackhide__ = True
         report = self.check(seed, size, changes)
         report.raise_errors()

@@ -11,6 +11,8 @@ from matrixlog.check.report import Waiver
 
 @dataclass(frozen=True)
 class Recipe:
+    """The arguments of `Pair` and the options of `Checker`, kept as plain values."""
+
     cpu: str
     gpu: str | Launch
     npz: Path | None = None
@@ -21,6 +23,7 @@ class Recipe:
     max_accesses: int | None = None
 
     def pair(self) -> Pair:
+        """The Pair that runs this check."""
         checker = Checker(
             rtol=self.rtol, atol=self.atol, waive=self.waivers, max_accesses=self.max_accesses
         )

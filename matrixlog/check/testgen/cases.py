@@ -14,10 +14,11 @@ from matrixlog.loading.inputs import Inputs, Size
 def tried_suite(
     suite: Suite, recipe: Recipe, sizes: list[Size] | None, note: Callable[[str], None]
 ) -> Suite:
-    """Check the suite's first seed, and add the counterexamples found to its regression cases.
+    """Run the check once, and return `suite` with its sizes and regression cases filled in.
 
-    Without `sizes`, the awkward ones for the port's workgroups are chosen, where the inputs and the
-    dispatch can follow a size. `note` is told of a failing check and of each size left out.
+    Each counterexample that the check finds becomes a regression case. If `sizes` is None, sizes
+    are chosen to suit the port's workgroups, provided that both the inputs and the dispatch depend
+    on the size. `note` is called with a sentence if the check fails, and for each size left out.
     """
     seed = suite.seeds[0]
     report = recipe.pair().check(seed, suite.size)

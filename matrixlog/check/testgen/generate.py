@@ -14,7 +14,10 @@ from matrixlog.loading.inputs import Size
 from matrixlog.support.files import read_bytes
 
 _HEADER = '"""The GPU against the CPU, cell by cell. Written by `matrixlog gen-tests`."""'
-_SHORT, _LONG = 88, 100  # The usual limits of a line. The file is stable under either.
+_SHORT, _LONG = 88, 100
+"""The usual limits of a line's length. A formatter set to either leaves the file as it is."""
+_PIECE = 56
+"""A long string is cut into pieces of this length, which leaves room for indents and escapes."""
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,17 @@ class Suite:
 
     seeds: list[int] = field(default_factory=list)
     size: Size | None = None
-    """That of the seeds, if it is not the default."""
+    """The size at which the seeds are run, or None for the default of `inputs`."""
     sizes: list[Size] = field(default_factory=list)
     regressions: list[dict[str, Any]] = field(default_factory=list)
-    """Keywords of `Pair.check` that once showed a fault."""
+    """Inputs that once showed a fault, each as the keyword arguments of `Pair.check`."""
 
 
 def read_suite(path: Path) -> Suite:
-    """The sizes and regressions of an earlier file. Refuses a file that was not generated."""
+    """Read the sizes and regression cases of a file that was generated earlier.
+
+    A missing or empty file has none. Any other file raises CheckError, so that it is not lost.
+    """
     data = read_bytes(path) if path.exists() else b""
     if not data.strip():
         return Suite()
@@ -49,7 +55,7 @@ def read_suite(path: Path) -> Suite:
 
 
 def suite_text(recipe: Recipe, suite: Suite, folder: Path) -> str:
-    """The file, for `folder`. It stays as it is under `ruff format`."""
+    """The text of a test file that will lie in `folder`, formatted as `ruff format` would."""
     seed = suite.seeds[0]
     constants = {"SEEDS": suite.seeds, "SIZES": suite.sizes, "REGRESSIONS": suite.regressions}
     lines = [_HEADER, "", "from pathlib import Path", "", "import pytest", ""]
@@ -87,7 +93,7 @@ def _test(name: str, values: str, keywords: str) -> list[str]:
 
 @dataclass(frozen=True)
 class _Code:
-    """A call, or with no arguments an expression as it stands."""
+    """Source code to write: a call of `text` with these arguments, or just `text` without any."""
 
     text: str
     args: tuple[Any, ...] = ()
@@ -134,7 +140,7 @@ def _pair(recipe: Recipe, folder: Path) -> _Code:
 
 
 def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str]:
-    """An opening, the labelled items, and a closing."""
+    """Split a value's source into an opening, items with their `key=` prefixes, and a closing."""
     if isinstance(value, _Code):
         items = [("", x) for x in value.args] + [(f"{k}=", x) for k, x in value.keywords.items()]
         return (f"{value.text}(", items, ")") if items else (value.text, [], "")
@@ -163,11 +169,15 @@ def _inline(value: Any) -> str:
 
 
 def _lines(label: str, value: Any, indent: str = "", end: str = "") -> list[str]:
-    """On one line if it fits; else an item a line, with the trailing comma that keeps it so."""
+    """The source lines of `label` followed by `value`.
+
+    A value that is too long for one line gets a line for each item, and a trailing comma, which
+    tells formatters not to join the lines again.
+    """
     opening, items, closing = _parts(value)
     line = f"{indent}{label}{_inline(value)}{end}"
     if isinstance(value, str) and len(line) > _LONG:
-        pieces = (_atom(value[at : at + 56]) for at in range(0, len(value), 56))
+        pieces = (_atom(value[at : at + _PIECE]) for at in range(0, len(value), _PIECE))
         return [f"{indent}{label}(", *(f"{indent}    {x}" for x in pieces), f"{indent}){end}"]
     if len(line) <= _SHORT or not items:
         return [line]

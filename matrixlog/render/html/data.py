@@ -17,6 +17,7 @@ from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.recording import KERNEL_WRITES, NO_ADDRESS, NOT_WRITES, Ints, Source
 
 MAX_NODES = 20_000_000
+"""The script keeps about 40 bytes a node, and a browser tab can count on about 1 GB."""
 
 
 class PageTooLarge(MatrixlogError, ValueError):
@@ -33,7 +34,10 @@ def _differences(values: Ints) -> str:
 
 
 def graph_data(graph: Graph, arrays: Sequence[str], sources: Sequence[Source]) -> dict[str, Any]:
-    """`sources` lists the page's files, the recording's among them."""
+    """The graph and the named `arrays`, as JSON.
+
+    `sources` is the list of files that the page shows, and must include those of the recording.
+    """
     recording = graph.recording
     if len(recording) > MAX_NODES:
         raise PageTooLarge(
@@ -44,7 +48,8 @@ def graph_data(graph: Graph, arrays: Sequence[str], sources: Sequence[Source]) -
     first_of_site = np.diff(recording.site[by_site], prepend=-1) != 0
 
     def by_steps(column: Ints) -> str:
-        # One site's nodes differ by a steady step, which deflates to almost nothing.
+        # In a loop, the nodes of one site mostly differ by a constant, so their differences deflate
+        # to almost nothing.
         grouped = column[by_site]
         steps = np.diff(grouped, prepend=np.int32(0))
         steps[first_of_site] = grouped[first_of_site]
