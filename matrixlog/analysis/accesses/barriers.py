@@ -1,4 +1,9 @@
-"""What orders the records of an access log: the barriers that each invocation had passed."""
+"""Works out which barriers each invocation had passed when it made each record of the log.
+
+Two accesses of one workgroup are ordered if a barrier for their address space lies between them.
+The stretch between two such barriers is an *epoch*. A barrier is *divergent* if some invocations of
+the workgroup reach it and others do not.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,12 +26,13 @@ Ints = NDArray[np.int32]
 
 
 def is_barrier(site: AccessSite) -> bool:
+    """Whether the whole workgroup must meet at this site: a barrier or `workgroupUniformLoad`."""
     return site.act == Act.BARRIER or site.fenced
 
 
 @dataclass(frozen=True)
 class Divergence:
-    """The first barrier at which the invocations of a workgroup part ways."""
+    """The first divergent barrier of one workgroup: who arrived where, and who did not arrive."""
 
     arrivals: Positions
     """The record of each invocation that reached a barrier, by invocation."""
@@ -37,21 +43,25 @@ class Divergence:
 
 
 class Ordering:
+    """The barrier counts of one log, as columns with an entry for each record."""
+
     def __init__(self, log: AccessLog) -> None:
         self.log = log
         self._epochs: dict[str, Ints] = {}
 
     @cached_property
     def workgroup(self) -> Ints:
+        """For each record, the number of the workgroup that made it."""
         return self.log.invocation // np.int32(self.log.lanes)
 
     @cached_property
     def _by_invocation(self) -> tuple[Positions, Positions]:
+        """The records sorted by invocation, and where each invocation's begin in that order."""
         order = stable_order(self.log.invocation)
         return order, np.flatnonzero(run_starts(self.log.invocation[order]))
 
     def passed(self, test: Callable[[AccessSite], bool]) -> Ints:
-        """For each record, how many that pass `test` its invocation had made before."""
+        """For each record, how many its invocation had made before at sites that pass `test`."""
         counts, table = np.zeros(len(self.log.site), np.int32), self.log.table(test)
         if table.any() and len(counts):
             order, starts = self._by_invocation
@@ -62,11 +72,14 @@ class Ordering:
 
     @cached_property
     def barriers(self) -> Ints:
-        """For each record, the barriers of any kind before it."""
+        """For each record, how many workgroup-wide barriers its invocation had passed."""
         return self.passed(is_barrier)
 
     def epoch(self, space: str) -> Ints:
-        """For each record, a count that goes up at each barrier that orders `space`."""
+        """For each record, the number of its epoch for the address space `space`.
+
+        `workgroupUniformLoad` has a barrier on either side, so its read gets an epoch to itself.
+        """
         if space not in self._epochs:
             fences = space == "workgroup"
 
@@ -96,14 +109,14 @@ class Ordering:
         return subgroup[ids], self.passed(lambda site: site.act == Act.SUBGROUP_BARRIER)
 
     def _which(self, met: Positions) -> NDArray[np.int64]:
-        """Tells barriers apart: by their site, and by the calls that led there."""
+        """An identity for the barrier of each record in `met`: its site and the calls to it."""
         site = self.log.site[met]
         calls = self.log.value[met] * self.log.table(lambda each: each.act == Act.BARRIER)[site]
         return np.asarray(site.astype(np.int64) << 32 | calls)
 
     @cached_property
     def _partings(self) -> Positions:
-        """The records of each workgroup's first divergent barrier, by invocation."""
+        """The arrivals at the first divergent barrier of each workgroup, sorted by invocation."""
         log = self.log
         met = log.where(is_barrier)
         if not len(met):
@@ -120,7 +133,7 @@ class Ordering:
         return np.asarray(met[stable_order(log.invocation[met])])
 
     def divergences(self) -> list[tuple[Divergence, int]]:
-        """One for each set of barriers at fault, with the number of workgroups that it hit."""
+        """An example of each distinct divergence, and how many workgroups have it."""
         log, met = self.log, self._partings
         found: dict[frozenset[int], tuple[Divergence, int]] = {}
         for arrivals in np.split(met, np.flatnonzero(run_starts(self.workgroup[met])))[1:]:
@@ -134,7 +147,10 @@ class Ordering:
         return list(found.values())
 
     def in_step(self, records: Positions) -> NDArray[np.bool_]:
-        """Which of `records` come before any divergence. After one, counts mean nothing."""
+        """Which of `records` were made before their workgroup's first divergent barrier.
+
+        After it, invocations count different barriers, so their epochs cannot be compared.
+        """
         met = self._partings
         if not len(met):
             return np.ones(len(records), bool)
@@ -147,7 +163,11 @@ class Ordering:
 def cells_of(
     log: AccessLog, records: Positions, atoms: bool = False
 ) -> tuple[Positions, Positions]:
-    """A row for each unit, or each atom, that `records` touch: the record, and its offset."""
+    """Expand `records` into the memory that they touch, as two columns: record and offset.
+
+    There is a row for each unit. With `atoms` there is one for each scalar or whole vector instead,
+    which is the grain at which accesses race.
+    """
     site, offset = log.site[records], log.offset[records].astype(np.intp)
     shapes = [each.atoms if atoms else each.units for each in log.sites]
     if atoms and (vector := log.table(lambda each: each.vector, np.intp)).max(initial=1) > 1:

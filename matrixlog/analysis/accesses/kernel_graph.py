@@ -25,28 +25,41 @@ from matrixlog.analysis.columns import (
 from matrixlog.model.accesses import LOADS, WRITES, AccessLog, Act, Feed, Flow
 from matrixlog.model.recording import NO_ADDRESS, Number, Recording, Site
 
-_EDGES_EACH = 2  # For each record. Past that, the widest writes depend on all earlier reads.
-_INPUT, _OWN_SITES = 1, 2
+_EDGES_EACH = 2
+"""The budget of edges for each record, which keeps the graph about as large as the log. Past it,
+the writes with the most sources depend on all earlier reads, which takes one edge each."""
+_FREE_EDGES = 1 << 18  # On top of that, so that small dispatches are always exact.
+_INPUT, _OWN_SITES = 1, 2  # The recording's site for inputs, and the first of the kernel's sites.
 
 
 class _Nodes:
-    """Nodes in any order. Each has a time, by which they are numbered in the end."""
+    """Collects the graph's nodes in any order.
+
+    A recording needs parents numbered before their children. So each node is given a time, and
+    `numbered` sorts by it at the end.
+    """
 
     def __init__(self, inputs: int) -> None:
         self.count = 1 + inputs
         self._chunks: list[tuple[Column, ...]] = []
 
     def reserve(self, count: int) -> Positions:
+        """Provisional numbers for `count` new nodes, which `define` fills in later."""
         self.count += count
         return np.arange(self.count - count, self.count)
 
     def define(
         self, ids: Positions, site: Column, time: Column, left: Column, right: Column
     ) -> None:
+        """Give reserved nodes their site, their time and their two parents."""
         self._chunks.append(tuple(each.astype(np.int32) for each in (ids, site, time, left, right)))
 
     def fold(self, group: Column, parents: Column, site: Column, time: Column) -> Positions:
-        """For each row, a node that depends on its parent and on those before it in its run."""
+        """A running join of `parents`, which starts anew wherever `group` changes.
+
+        The node returned for a row depends on that row's parent and on those of the group's earlier
+        rows. This is how a node gets more than two parents.
+        """
         running = parents.astype(np.intp)
         later = np.flatnonzero(~run_starts(group))
         running[later] = self.reserve(len(later))
@@ -74,7 +87,13 @@ def kernel_graph(
     addresses: int,
     **description: Any,
 ) -> Recording:
-    """`bases` has the first address of each variable that has any; the first `inputs` are bound."""
+    """Build the recording of one dispatch from its log.
+
+    `flow` says which reads can reach each write; with None, all earlier reads of the invocation
+    can. `bases` has the first address of each variable that is given addresses. There are
+    `addresses` in all, of which the first `inputs` belong to bindings. `description` has the
+    recording's other fields.
+    """
     graph = _Graph(_exchanges_together(log), inputs)
     for variable in log.regions:
         graph.add_memory(variable, bases.get(variable))
@@ -94,7 +113,11 @@ def _exchanges_together(log: AccessLog) -> AccessLog:
 
 
 class _Graph:
-    """Record `r` has the times from `3 r + 1`: to gather its sources, to write, and to read."""
+    """The graph while it is being built.
+
+    Record `r` owns three times: at `3r + 1` the values that feed its write are joined, at `3r + 2`
+    it writes, and at `3r + 3` it reads.
+    """
 
     def __init__(self, log: AccessLog, inputs: int) -> None:
         self.log = log
@@ -109,9 +132,11 @@ class _Graph:
         self._values: list[tuple[Positions, Positions]] = []
 
     def site(self, records: Positions, joins: bool) -> Column:
+        """The recording's site for each record's write, or with `joins` for its helper nodes."""
         return np.asarray(_OWN_SITES + 2 * self.log.site[records] + joins)
 
     def add_memory(self, variable: str, base: int | None) -> None:
+        """Make a node for each write to `variable`, and link each read to the write that it saw."""
         log, region = self.log, self.log.regions[variable]
         touched = log.where(lambda site: site.variable == variable and site.act in LOADS + WRITES)
         records, cell = cells_of(log, touched)
@@ -151,6 +176,7 @@ class _Graph:
         )
 
     def add_exchanges(self) -> None:
+        """Make each subgroup operation's result depend on the operands of all who took part."""
         records = self.log.where(lambda site: site.act == Act.EXCHANGE)
         made, starts = self.nodes.reserve(len(records)), run_starts(self.log.value[records])
         self._writes.append((made, records, np.where(starts, 0, made - 1)))
@@ -159,7 +185,7 @@ class _Graph:
         self.loaded[records], self.complete[records] = made[last], records[last]
 
     def connect(self, flow: Flow | None) -> None:
-        """Give each write the reads of its invocation that reach it."""
+        """Make each write depend on those reads of its invocation that can reach it."""
         log = self.log
         edges = list(_Feeds(self, flow).edges())
         sink = np.concatenate([np.zeros(0, np.intp), *(sinks for sinks, _ in edges)])
@@ -175,6 +201,7 @@ class _Graph:
             )
 
     def recording(self, addresses: int, description: dict[str, Any]) -> Recording:
+        """Number the nodes, and add their addresses and the values that were logged."""
         log = self.log
         number, (site, left, right) = self.nodes.numbered()
         address = np.full(len(site), NO_ADDRESS, np.int32)
@@ -214,7 +241,11 @@ class _Graph:
 
 
 class _Feeds:
-    """Finds the records that feed each write. A key is an invocation, then a record."""
+    """Finds the reads that feed each write, which is called their *sink*.
+
+    Records are searched by *key*: the invocation in the high 32 bits and the record's position in
+    the low ones, so that sorted keys list each invocation's records in order.
+    """
 
     def __init__(self, graph: _Graph, flow: Flow | None) -> None:
         self._graph, self._flow = graph, flow
@@ -235,7 +266,7 @@ class _Feeds:
             if each.act in (*WRITES, Act.EXCHANGE) and len(self._keys[site])
         ]
         costs = {sink: self._cost(sink) for sink in sinks}
-        budget = _EDGES_EACH * len(log.site) + (1 << 18)
+        budget = _EDGES_EACH * len(log.site) + _FREE_EDGES
         for sink in sorted(sinks, key=costs.__getitem__):
             budget -= costs[sink]
             if self._flow is None or budget < 0:
@@ -247,9 +278,11 @@ class _Feeds:
                 )
 
     def _feeds(self, sink: int) -> list[Feed]:
+        """The sites that can feed the site `sink` and that ran at all."""
         return [feed for feed in (self._flow or {}).get(sink, ()) if len(self._keys[feed.site])]
 
     def _cost(self, sink: int) -> int:
+        """An upper bound on the number of edges that lead into the records of the site `sink`."""
         return sum(
             len(self._keys[feed.site if feed.since_last_write and not feed.latest_only else sink])
             for feed in self._feeds(sink)
@@ -258,7 +291,11 @@ class _Feeds:
     def _from(
         self, sinks: Column, site: int | None, latest_only: bool, since_last: bool
     ) -> tuple[Positions, Positions]:
-        """The edges from the reads at `site`, or with None from those at every site."""
+        """The edges into the keys `sinks` from earlier reads at `site`, or with None at any site.
+
+        `latest_only` keeps only the last such read, and `since_last` only those made since the
+        invocation's previous write at the sink's site.
+        """
         reads = self._keys[site] if site is not None else self._loads()
         floor = sinks >> 32 << 32
         if since_last:
@@ -280,9 +317,11 @@ class _Feeds:
         return _record(sinks[row]), self._running[site][read]
 
     def _loads(self) -> Column:
+        """The keys of all records that bring a value into their invocation."""
         loads = self._graph.log.table(lambda site: site.act in (*LOADS, Act.EXCHANGE))
         return np.asarray(self._all_keys[loads[self._site]])
 
 
 def _record(keys: Column) -> Positions:
+    """The position in the log that each key stands for."""
     return np.asarray(keys & 0xFFFFFFFF, np.intp)

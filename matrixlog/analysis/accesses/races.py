@@ -14,22 +14,24 @@ from matrixlog.analysis.columns import Column, Positions, differs, distinct, gro
 from matrixlog.model.accesses import ACCESSES, WRITES, AccessLog, Act
 
 _CONFLICTS = ((Act.WRITE, Act.WRITE), (Act.WRITE, Act.READ), (Act.ATOMIC_WRITE, Act.UPDATE))
-_NEVER = np.iinfo(np.int64).max
+"""The pairs of acts that race when nothing orders them."""
+_NEVER = np.iinfo(np.int64).max  # The time of the first write to a cell that is never written.
 
 
 @dataclass(frozen=True)
 class Race:
-    """All races between two sites, with a witness that no schedule changes."""
+    """All races between two sites, and one of them as an example that is the same on every run."""
 
     write: int
     other: int
-    """The witness's two records."""
+    """The example's two records: a write, and the access that it races with."""
     offset: int
     cells: Column
-    """Each cell that they race on. Those of different workgroups' memory differ."""
+    """Every cell that the two sites race on. Each workgroup's own memory counts apart."""
 
 
 def find_races(ordering: Ordering, variable: str) -> list[Race]:
+    """The races on `variable`: one entry for each pair of sites and kind of missing order."""
     log, region = ordering.log, ordering.log.regions[variable]
     acts = {site.act for site in log.sites if site.variable == variable}
     if not any(set(pair) <= acts for pair in _CONFLICTS):
@@ -64,7 +66,7 @@ def find_races(ordering: Ordering, variable: str) -> list[Race]:
 def _contested(
     log: AccessLog, records: Positions, group: Positions, bound: int, party: Column
 ) -> Positions:
-    """The rows whose group has several parties and accesses of conflicting kinds."""
+    """The rows of those groups that hold conflicting kinds of access from more than one party."""
     act = log.table(lambda site: site.act, np.int8)[log.site[records]]
     conflicting = marked(group[act == Act.WRITE], bound)
     if (stores := act == Act.ATOMIC_WRITE).any():
@@ -80,7 +82,11 @@ def _pairs(
     grouping: tuple[Column, ...],
     party: Column,
 ) -> Iterator[Race]:
-    """The races among rows that are unordered when in one group but of different parties."""
+    """Find the races among accesses, given as rows of `records`, `offset` and `cell`.
+
+    Two rows are unordered if they agree in every column of `grouping` and differ in `party`. To
+    compare workgroups, for example, the grouping is the cell and the party is the workgroup.
+    """
     group, bound = group_ids(*grouping)
     keep = _contested(log, records, group, bound, party)
     if not len(keep):
@@ -110,14 +116,15 @@ def _pairs(
 
 
 def _first(log: AccessLog, records: Positions, rows: Positions) -> int:
-    """The earliest row of the lowest invocation."""
+    """Of `rows`, the earliest that the lowest invocation made. No schedule changes that choice."""
     return int(rows[log.invocation[records[rows]].argmin()])
 
 
 def find_unset_reads(ordering: Ordering, variable: str) -> tuple[Positions, Positions]:
     """The records that read workgroup memory before any write, and the offsets that they read.
 
-    Meant for a variable without races, where a write in the reader's own epoch is its own.
+    The variable must be free of races. Then a read and a write of one cell in one epoch come from
+    the same invocation, and their order in the log is their real order.
     """
     log = ordering.log
     records = log.where(lambda site: site.variable == variable and site.act in ACCESSES)

@@ -1,4 +1,4 @@
-"""Names for the invocations, cells and values of an access log."""
+"""Describes the invocations, cells and values of an access log in the words of its WGSL."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -21,6 +21,7 @@ VERBS = {
 
 
 def _coordinates(index: int, size: Triple) -> str:
+    """The place of the linear `index` in a grid of `size`, without the axes that are unused."""
     axes = max((axis + 1 for axis in range(3) if size[axis] > 1), default=1)
     coordinates = (index % size[0], index // size[0] % size[1], index // (size[0] * size[1]))
     return str(index if axes == 1 else coordinates[:axes])
@@ -31,20 +32,28 @@ def signed(word: int) -> int:
     return word - (1 << 32) if word >> 31 else word
 
 
-class Names:
+class LogDescriber:
+    """Turns the numbers in a log into text for messages.
+
+    `bound` has the dispatch's bindings, and `shared` the types of its workgroup variables.
+    """
+
     def __init__(self, log: AccessLog, bound: Mapping[str, Bound], shared: Mapping[str, t.Type]):
         self.log = log
         self.bound = bound
         self.types = {**shared, **{name: each.type for name, each in bound.items()}}
 
     def workgroup(self, invocation: int) -> str:
+        """The workgroup of an invocation, as in `workgroup (1, 0)`."""
         return f"workgroup {_coordinates(invocation // self.log.lanes, self.log.workgroups)}"
 
     def invocation(self, invocation: int) -> str:
+        """An invocation by its local id, as in `invocation 3 of workgroup 1`."""
         local = _coordinates(invocation % self.log.lanes, self.log.workgroup_size)
         return f"invocation {local} of {self.workgroup(invocation)}"
 
     def author(self, record: int) -> str:
+        """The invocation that made `record`."""
         return self.invocation(int(self.log.invocation[record]))
 
     def value(self, record: int) -> str:
@@ -53,10 +62,11 @@ class Names:
         return str(np.array(self.log.value[record]).view(number)[()]) if number else ""
 
     def _path(self, variable: str, offset: int) -> list[tuple[int | str, t.Type]]:
+        """The indices and fields that lead to `offset`, each with the type that it reaches."""
         return list(t.descend(self.types[variable], offset * self.log.regions[variable].unit))
 
     def place(self, variable: str, offset: int, units: int = 1) -> tuple[str, Cell]:
-        """How the WGSL would name the value of `units` at `offset`, and its cell on the host."""
+        """The WGSL name, such as `bodies[3].mass`, and the host's cell for `units` at `offset`."""
         unit, path = self.log.regions[variable].unit, []
         kind = self.types[variable]
         for step, inner in self._path(variable, offset):
@@ -68,7 +78,7 @@ class Names:
         return self._described(variable, path, bound.cell(offset * unit) if bound else None)
 
     def stray(self, record: int) -> tuple[str, Cell, int]:
-        """As `place`, for an index out of bounds; and the length of the array that it missed."""
+        """The name and cell that an index out of bounds asked for, and the array's length."""
         site, index = self.log.site_of(record), signed(int(self.log.value[record]))
         assert site.stray is not None
         if site.stray.act is None:
@@ -87,6 +97,7 @@ class Names:
     def _described(
         self, variable: str, path: list[int | str], cell: Cell | None
     ) -> tuple[str, Cell]:
+        """A path as text, with the host's cell added where its indices differ; and that cell."""
         text = variable + "".join(f".{s}" if isinstance(s, str) else f"[{s}]" for s in path)
         indices = tuple(step for step in path if isinstance(step, int))
         if cell is None or cell == indices or len(cell) < 2:

@@ -1,4 +1,4 @@
-"""A binding of one dispatch, seen from the host: which of its cells lie where."""
+"""Relates the bytes of one binding to the cells of the host value that was bound there."""
 
 import math
 from dataclasses import dataclass
@@ -17,15 +17,18 @@ from matrixlog.wgsl.shader import Variable
 
 @dataclass(eq=False)
 class Bound:
+    """One binding of one dispatch: the WGSL variable, and the value that the caller gave it."""
+
     variable: Variable
     nbytes: int
     value: object = None
     """The very object that the caller passed. None in a plain wgpu program."""
     pieces: tuple[Piece, ...] = ()
+    """Where the cells of `value` lie in the binding."""
     base: int = 0
     """Its first address in the dispatch's recording."""
     digests: tuple[int, int] = (0, 0)
-    """Of a host value's bytes, before and after the dispatch."""
+    """Checksums of a host value before and after the dispatch, to see if the host changes it."""
 
     def __post_init__(self) -> None:
         if isinstance(array := self.value, DeviceArray):
@@ -42,24 +45,30 @@ class Bound:
 
     @cached_property
     def type(self) -> t.Type:
+        """The variable's type, with the length that a runtime-sized array has in this dispatch."""
         return t.fitted(self.variable.type, self.nbytes)
 
     @cached_property
     def unit(self) -> int:
+        """How many bytes one step of an offset in the log stands for."""
         return unit_of(self.variable)
 
     @property
     def length(self) -> int:
+        """The size of the binding in units, which is also its number of addresses."""
         return self.nbytes // self.unit
 
     @cached_property
     def offsets(self) -> dict[Key, NDArray[np.int64]]:
-        """For each dict key, or () without a dict, the bytes at which the cells' scalars lie."""
+        """The byte offset of each scalar of each host cell, in arrays of shape `(*shape, parts)`.
+
+        A dict has one array for each path of keys; any other value has one under the key `()`.
+        """
         return scalar_offsets(self.pieces)
 
     @cached_property
     def parts(self) -> dict[Key, NDArray[np.int32]]:
-        """As `offsets`, but addresses: of shape `(*shape, parts)`."""
+        """As `offsets`, but with the scalars' addresses in the dispatch's recording."""
         return {
             key: (self.base + offsets // self.unit).astype(np.int32)
             for key, offsets in self.offsets.items()
@@ -67,7 +76,7 @@ class Bound:
 
     @property
     def plain(self) -> Piece | None:
-        """The one piece of an array that is bound as its bytes."""
+        """The host array if it was bound byte for byte, with no repacking; else None."""
         return self.pieces[0] if self.pieces and self.pieces[0].strides is None else None
 
     def cell(self, byte: int) -> Cell | None:

@@ -40,8 +40,10 @@ def run_logged(call: Call) -> Dispatch:
 
 
 def _packed(argument: Argument) -> Packed:
+    """The bytes and the layout of a host value, packed anew if the binder did not keep them."""
     return argument.packed or pack(argument.variable, argument.value)
 
 
 def _digest(argument: Argument) -> int:
+    """A checksum of a host value's bytes, or 0 for a DeviceArray."""
     return 0 if isinstance(argument.value, DeviceArray) else zlib.crc32(_packed(argument).data.data)

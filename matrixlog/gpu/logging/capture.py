@@ -51,9 +51,11 @@ class Capture(Observer):
 
     @property
     def accesses(self) -> int:
+        """The number of reads and writes that were logged, over all dispatches."""
         return sum(each.accesses for each in self.dispatches)
 
     def recording(self) -> Recording:
+        """The dependence graph of all dispatches and of the transfers between them."""
         return join_events(self._events)
 
     def trace(self) -> Trace:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from matrixlog.analysis.accesses.barriers import Ordering, cells_of
 from matrixlog.analysis.accesses.kernel_graph import kernel_graph
-from matrixlog.gpu.logging.access_text import Names
+from matrixlog.gpu.logging.access_text import LogDescriber
 from matrixlog.gpu.logging.bound import Bound
 from matrixlog.gpu.logging.findings import find_all
 from matrixlog.gpu.logging.logger import Logger
@@ -21,16 +21,19 @@ from matrixlog.wgsl import types as t
 from matrixlog.wgsl.reaching_reads import find_flow
 from matrixlog.wgsl.references import unit_of
 
-_MOST_NAMED = 1 << 22  # Units of workgroup memory, over all workgroups, that get addresses.
+_MOST_NAMED = 1 << 22
+"""A workgroup variable can be asked about by name if all its copies have at most this many units.
+Their addresses then take 16 MB. Dependencies pass through larger ones all the same."""
 
 
 @lru_cache(maxsize=64)
 def _flow(logger: Logger) -> Flow | None:
+    """Which reads can reach each write of an entry point; kept for all its dispatches."""
     return find_flow(logger.entry, logger.instrumented)
 
 
 class Dispatch:
-    """Everything but the log itself is worked out when first asked for."""
+    """One dispatch with its access log. Findings and the graph are worked out on first use."""
 
     def __init__(
         self, logger: Logger, records: Words, workgroups: Triple, bound: Iterable[Bound]
@@ -55,19 +58,21 @@ class Dispatch:
                 self._shared[variable.name] = variable.type
         sites = logger.instrumented.sites
         self.log = AccessLog(sites, regions, workgroups, entry.workgroup_size, records)
-        self._names = Names(self.log, self.bound, self._shared)
+        self._describer = LogDescriber(self.log, self.bound, self._shared)
 
     @cached_property
     def accesses(self) -> int:
+        """The number of reads and writes that were logged."""
         counts = np.bincount(self.log.site, minlength=len(self.log.sites))
         return int(counts[self.log.table(lambda site: site.act in ACCESSES)].sum())
 
     @cached_property
     def findings(self) -> list[Finding]:
-        return find_all(Ordering(self.log), self._names)
+        """One finding for each fault that the log shows."""
+        return find_all(Ordering(self.log), self._describer)
 
     def history(self, invocation: int | Sequence[int]) -> str:
-        """What one invocation did, a line for each act. It is named by its global id."""
+        """What the invocation with this global id did, with a line for each access and barrier."""
         log = self.log
         given = list(invocation) if isinstance(invocation, Sequence) else [invocation]
         ids = [*given, 0, 0][:3]
@@ -83,9 +88,10 @@ class Dispatch:
             )
         )
         events = [
-            self._names.event(each) for each in np.flatnonzero(log.invocation == number).tolist()
+            self._describer.event(each)
+            for each in np.flatnonzero(log.invocation == number).tolist()
         ]
-        title = f"{self._names.invocation(number)} in `{self.entry}`"
+        title = f"{self._describer.invocation(number)} in `{self.entry}`"
         return "\n  ".join([title, *(events or ["touched no shared memory"])])
 
     def store_lines(self, name: str) -> tuple[int, ...]:
@@ -94,7 +100,7 @@ class Dispatch:
         return tuple(sorted({each.line for each in stores}))
 
     def written(self, name: str, key: tuple[str, ...] = ()) -> NDArray[np.int32]:
-        """For each cell of the host's array, the line of its last store, or 0."""
+        """For each cell of the host array bound to `name`, the line of its last store, or 0."""
         log, bound = self.log, self.bound[name]
         stores = log.where(lambda site: site.variable == name and site.act in WRITES)
         records, offsets = cells_of(log, stores)

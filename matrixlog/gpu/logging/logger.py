@@ -14,11 +14,14 @@ from matrixlog.model.gpu_errors import LimitError
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.instrument import MAX_RECORDS, RECORD_BYTES, Instrumented, instrument
 
-_FIRST_TRY = 4 << 20  # The most records to make room for on a guess.
+_FIRST_TRY = 4 << 20  # The most records to make room for on a guess: 64 MB.
 
 
 class Logger:
-    """The instrumented pipelines of one entry point. With no `layout`, wgpu derives one."""
+    """Compiles and runs the instrumented copy of one entry point.
+
+    `layout` describes the entry point's own bindings; with None, wgpu derives it.
+    """
 
     def __init__(
         self, device: Device, entry: EntryPoint, layout: Layout | None, immediate_size: int = 0
@@ -39,6 +42,7 @@ class Logger:
         return instrument(self.entry, parts, self.device.cuts_loops)
 
     def _pipeline(self, parts: int) -> Pipeline:
+        """The pipeline whose log is spread over `parts` buffers."""
         if parts not in self._pipelines:
             entry, raw = self.entry, self.device.raw
             free = self.device.limits["max-storage-buffers-per-shader-stage"]
@@ -63,9 +67,11 @@ class Logger:
     def run(
         self, resources: Mapping[Slot, Any], workgroups: Triple | Range, immediates: bytes = b""
     ) -> tuple[Words, Triple]:
-        """The records of one whole run, and its workgroup counts. Call inside `device.commands`.
+        """Dispatch the copy, and return its records and the workgroup counts that it ran with.
 
-        After LoopCutError or LimitError the buffers are as they were before.
+        If the log overflows, the bindings are restored and the dispatch is repeated with more room.
+        After LoopCutError or LimitError they are as they were before. Call this inside
+        `device.commands`.
         """
         device, entry = self.device, self.entry
         if isinstance(workgroups, Range):
@@ -102,7 +108,11 @@ class Logger:
     def _attempt(
         self, resources: Mapping[Slot, Any], workgroups: Triple, immediates: bytes, room: int
     ) -> tuple[int, bool, Words | None]:
-        """The count of records, whether a loop was cut, and the records if they are whole."""
+        """Dispatch once, with `room` for that many records.
+
+        Returns how many records were needed, whether the driver cut a loop, and the records, or
+        None if they are incomplete.
+        """
         device = self.device
         sizes = [min(self._part, room + 1 - start) for start in range(0, room + 1, self._part)]
         parts = [device.pool.allocate(RECORD_BYTES * size) for size in sizes]

@@ -35,6 +35,7 @@ def observe_everywhere(observer: Observer) -> None:
 
 
 def _run(call: Call) -> Callable[[], None]:
+    """Run a call with the log. The result tells the observers, once the device is free."""
     dispatch = run_logged(call)
 
     def tell() -> None:

@@ -30,6 +30,8 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Transfer:
+    """A write to a DeviceArray by the host: an upload, a fill, or a copy from `source`."""
+
     op: str
     target: DeviceArray
     source: DeviceArray | None = None
@@ -52,6 +54,8 @@ def join_events(events: Sequence[Event]) -> Recording:
 
 
 class _Whole:
+    """The recording while it is being built. Each address stands for `unit` bytes of memory."""
+
     def __init__(self, unit: int) -> None:
         self._unit = unit
         self._columns: dict[str, list[NDArray[Any]]] = {name: [] for name in _COLUMNS}
@@ -70,6 +74,7 @@ class _Whole:
         return self._sites.setdefault(site, len(self._sites))
 
     def _append(self, length: int, **given: Any) -> Ints:
+        """Add `length` nodes with the given columns, and return their numbers."""
         for name, dtype in _COLUMNS.items():
             default = np.nan if name == "value" else 0
             self._columns[name].append(np.full(length, given.get(name, default), dtype))
@@ -77,17 +82,20 @@ class _Whole:
         return np.arange(self._count - length, self._count, dtype=np.int32)
 
     def _write(self, op: str, addresses: Ints, left: Ints | int = 0) -> None:
+        """Put a new node, made by `op` from `left`, at each of `addresses`."""
         site = self._site(Site(op))
         self._final[addresses] = self._append(
             len(addresses), site=site, address=addresses, left=left
         )
 
     def _extend(self, length: int) -> Ints:
+        """Add `length` new addresses and return them."""
         start = len(self._final)
         self._final = np.concatenate([self._final, np.zeros(length, np.int32)])
         return np.arange(start, start + length, dtype=np.int32)
 
     def _place(self, key: Hashable, nbytes: int) -> int:
+        """The first address of the memory known by `key`. Memory not seen before is an input."""
         if key not in self._places:
             self._places[key] = len(self._final)
             self._write("input", self._extend(-(-nbytes // self._unit)))
@@ -108,6 +116,11 @@ class _Whole:
             self._write(transfer.op, target)
 
     def _first_address(self, bound: Bound) -> int:
+        """Where a binding's memory begins.
+
+        A host value keeps the addresses that it had in an earlier dispatch only if its checksum
+        shows that the host has not changed it since.
+        """
         if isinstance(array := bound.value, DeviceArray):
             return self._place(array.memory, array.memory.nbytes) + array.offset // self._unit
         value = bound.value
@@ -119,6 +132,7 @@ class _Whole:
         return first
 
     def add_dispatch(self, dispatch: Dispatch) -> None:
+        """Append a dispatch's graph, fed by what its bindings hold now, and name new arrays."""
         part, inputs = dispatch.recording(), sum(each.length for each in dispatch.bound.values())
         moved = np.concatenate(
             [
