@@ -9,11 +9,15 @@ Column = NDArray[np.integer[Any]]
 Positions = NDArray[np.intp]
 _Integer = TypeVar("_Integer", bound=np.integer[Any])
 
+_SMALL_TABLE = 1 << 16
+"""A table of this many entries costs less than a sort, however few the rows."""
+
 
 def group_ids(*columns: Column) -> tuple[Positions, int]:
-    """An id for each row, ordered as the rows are, and a bound on the ids that suits a table.
+    """Give equal rows the same id, where row `k` is the `k`th entry of every column.
 
-    The columns hold no negative numbers. Where their ranges are small, nothing is sorted.
+    Returns the ids, which sort as the rows do, and a bound above all of them that is small enough
+    to be the length of a table. The columns must hold no negative numbers.
     """
     ids, bound = np.zeros(len(columns[0]), np.intp), 1
     for column in columns:
@@ -23,10 +27,13 @@ def group_ids(*columns: Column) -> tuple[Positions, int]:
         ids *= width
         ids += column
         bound *= width
-    return (ids, bound) if bound <= 2 * len(ids) + (1 << 16) else _ranks(ids)
+    return (ids, bound) if bound <= 2 * len(ids) + _SMALL_TABLE else _ranks(ids)
 
 
 def _ranks(keys: Positions) -> tuple[Positions, int]:
+    """Renumber the keys as 0, 1, 2, ... in ascending order. Also returns how many different ones
+    exist.
+    """
     order = stable_order(keys)
     ranks = np.empty_like(keys)
     ranks[order] = np.cumsum(run_starts(keys[order])) - 1
@@ -34,7 +41,10 @@ def _ranks(keys: Positions) -> tuple[Positions, int]:
 
 
 def stable_order(keys: Column) -> Positions:
-    """As a stable argsort. Sorting keys with their positions packed in is 4 to 8 times as fast."""
+    """The same result as a stable `np.argsort`, for keys that are not negative.
+
+    Packing each key with its position and sorting those is 4 to 8 times as fast.
+    """
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)) >> (62 - bits):
         return np.argsort(keys, kind="stable")
@@ -46,33 +56,36 @@ def stable_order(keys: Column) -> Positions:
 
 
 def run_starts(keys: Column) -> NDArray[np.bool_]:
-    """Where each run of equal keys begins."""
+    """True at the first key, and at each key that differs from the one before."""
     starts = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=starts[1:])
     return starts
 
 
 def distinct(keys: NDArray[_Integer]) -> NDArray[_Integer]:
-    """As `np.unique`, whose hashing is 10 times as slow on a million different keys."""
+    """The different keys, ascending. `np.unique` is 10 times as slow on a million of them."""
     keys = np.sort(keys)
     return np.asarray(keys[run_starts(keys)])
 
 
 def marked(ids: Positions, bound: int) -> NDArray[np.bool_]:
-    """A table of which ids occur."""
+    """A mask of length `bound` that is true at each of `ids`."""
     table = np.zeros(bound, bool)
     table[ids] = True
     return table
 
 
 def differs(ids: Positions, bound: int, values: Column) -> NDArray[np.bool_]:
-    """A table of the groups that hold more than one value."""
+    """For each group id below `bound`, whether its rows hold at least two different `values`."""
     some = np.empty(bound, values.dtype)
     some[ids] = values
     return marked(ids[some[ids] != values], bound)
 
 
 def spans(starts: Column, counts: Column) -> tuple[Positions, Positions]:
-    """For runs of `counts` integers from `starts`: each integer's run, and the integer."""
+    """Expand the ranges `starts[k] .. starts[k] + counts[k] - 1` and lay them end to end.
+
+    Returns two columns: the `k` that each integer came from, and the integer.
+    """
     run = np.repeat(np.arange(len(counts)), counts)
     return run, np.arange(len(run)) + (starts - (np.cumsum(counts) - counts))[run]

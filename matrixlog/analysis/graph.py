@@ -25,7 +25,8 @@ from matrixlog.support.nearest import no_such
 __all__ = ["KINDS", "Graph", "TooManyPairs"]
 
 MAX_STEPS = 50_000_000
-"""How much of the graph `Graph.pairs` walks before it refuses."""
+"""How many nodes `Graph.pairs` visits before it refuses: as many as the largest default trace has.
+"""
 
 
 class UnknownArray(MatrixlogError, KeyError):
@@ -53,10 +54,14 @@ class Graph:
 
     @cached_property
     def origin(self) -> Ints:
-        """For each node, the one that really made its value: merges are looked through."""
+        """For each node, the node that computed its value.
+
+        That is the node itself, except for a merge, which only passes on an earlier value.
+        """
         return skip(self.recording, self.recording.nodes_with(["merge"]))
 
     def array(self, name: str) -> Array:
+        """The array with this name. Raises `UnknownArray`, which suggests the nearest names."""
         arrays = self.recording.arrays
         if name not in arrays:
             raise UnknownArray(no_such("array", name, arrays))
@@ -76,10 +81,11 @@ class Graph:
         return tuple(i % n for i, n in zip(index, shape, strict=True))
 
     def inputs(self) -> list[str]:
+        """The names of the arguments that have cells."""
         return [name for name, array in self.recording.arrays.items() if array.role == "argument"]
 
     def outputs(self) -> list[str]:
-        """The arguments that were written, and what was returned."""
+        """The names of the arguments that were written, and of the returned arrays."""
         return [
             name
             for name, array in self.recording.arrays.items()
@@ -95,17 +101,24 @@ class Graph:
         return np.asarray(self._writes(self.final_nodes(name)).any(axis=-1))
 
     def last_write(self, name: str, cell: int | Sequence[int]) -> int:
-        """The node that last wrote the cell, or 0."""
+        """The node that last wrote the cell, or 0 if the run never wrote it."""
         addresses = self.array(name).addresses[self.cell(name, cell)]
         return int(self._writes(self.recording.final[addresses]).max())
 
     def _writes(self, nodes: Ints) -> Ints:
+        """For each node that a cell holds, the write that put its value there, or 0 if there was
+        none.
+        """
         nodes = self.origin[nodes]
         is_write = ~self.recording.sites_with(NOT_WRITES)[self.recording.site[nodes]]
         return np.where(is_write, nodes, np.int32(0))
 
     def positions(self, name: str) -> Ints:
-        """For each address, its flat cell in the array `name`, or -1. `NO_ADDRESS` gives -1."""
+        """A table from every address to its flat index in the array `name`, or -1 if it lies
+        elsewhere.
+
+        The table has an extra last entry of -1, so `NO_ADDRESS` can be looked up too.
+        """
         if name not in self._positions:
             addresses = self.array(name).addresses
             table = np.full(len(self.recording.final) + 1, -1, np.int32)
@@ -116,7 +129,11 @@ class Graph:
         return self._positions[name]
 
     def locate(self, address: int) -> tuple[str, Cell] | None:
-        """The name and cell of an address, from an argument if it can be, or else a local."""
+        """The array name and cell to show for an address, or None if nothing names it.
+
+        Where several arrays share the address, an argument is preferred to a local, and that to a
+        result.
+        """
         order = {"argument": 0, "local": 1, "returned": 2}
         for array in sorted(self.recording.arrays.values(), key=lambda array: order[array.role]):
             found = np.argwhere(array.addresses == address)
@@ -158,10 +175,12 @@ class Graph:
         kinds: str | Collection[str] = KINDS,
         limit: int = MAX_STEPS,
     ) -> tuple[Longs, Longs]:
-        """`sources` in bulk: flat cells of `of`, each beside a flat cell of `source` behind it.
+        """Which cells of `source` lie behind which cells of `of`, as two columns of flat indices.
 
-        The pairs are unique and sorted. `cells` picks flat cells of `of`. For a `source` that is
-        no argument, the pairs are its nearest reads. Raises `TooManyPairs` past `limit` steps.
+        The pairs are unique and sorted. `cells` narrows them to some flat cells of `of`. For an
+        argument, a pair leads back to the cell's value on entry. For any other `source`, it leads
+        to the first cell of it met on the way back. Raises `TooManyPairs` after visiting `limit`
+        nodes.
         """
         recording = self.recording
         nodes = self.final_nodes(of)
@@ -202,7 +221,9 @@ class Graph:
         )
 
     def _downstream(self, seeds: Mask, wanted: tuple[int, ...]) -> Mask:
-        """What `seeds` reach by a path of a wanted kind."""
+        """The nodes that depend on `seeds` by a path whose kind, as a position in `KINDS`, is
+        `wanted`.
+        """
         recording = self.recording
         if len(wanted) == len(KINDS):
             return downstream(recording, seeds)
@@ -223,12 +244,14 @@ class Graph:
 
 
 def _unravel(flat: Sequence[int], shape: tuple[int, ...]) -> list[Cell]:
+    """Flat indices as index tuples."""
     if not shape:
         return [() for _ in flat]
     return list(zip(*(axis.tolist() for axis in np.unravel_index(flat, shape)), strict=True))
 
 
 def _cell_sets(masks: dict[str, Mask | np.bool_]) -> dict[str, set[Cell]]:
+    """Each mask as the set of its true cells, leaving out the masks that have none."""
     return {
         name: set(_unravel(np.flatnonzero(mask).tolist(), mask.shape))
         for name, mask in masks.items()

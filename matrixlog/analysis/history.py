@@ -18,11 +18,17 @@ from matrixlog.model.recording import (
 )
 
 NEVER = np.iinfo(np.int32).max
+"""Stands for a node later than all: a write that never came, or a read by the caller."""
 NOWHERE = -1
+"""The place of an intermediate result, which no variable or cell holds."""
 
 
 class History:
-    """A *place* is an address, or (below -1) a scalar variable."""
+    """For each node: where it was stored, when it was overwritten, and when it was last read.
+
+    A *place* is anything that can be assigned to. A cell's place is its address. Scalar variables
+    have no address, so they are numbered downwards from -2.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.recording = graph, graph.recording
@@ -33,13 +39,18 @@ class History:
         given = recording.sites_with(set(NOT_WRITES) - {"merge"})
         given[0] = True
         self.is_given = given[recording.site]
-        """Constants, and cells as they were first seen. Their place on the tape means nothing."""
+        """True for constants, and for cells as they were first seen.
+
+        No iteration made these values, even if their nodes were added to the recording during one.
+        """
 
     def origin(self, nodes: Ints) -> Ints:
+        """`Graph.origin` of the nodes, without building that table where there are no merges."""
         return self.graph.origin[nodes] if self.has_merges else nodes
 
     @cached_property
     def place(self) -> Ints:
+        """For each node, the place that it was stored in, or `NOWHERE`."""
         recording, ids = self.recording, dict[tuple[int, str], int]()
         of_site = [
             -2 - ids.setdefault((site.scope, site.variable), len(ids))
@@ -63,7 +74,10 @@ class History:
 
     @cached_property
     def last_use(self) -> Ints:
-        """For each node, the last that read it. The caller reads the arguments and the result."""
+        """For each node, the last node that read it, or 0 if none did.
+
+        What is left in an argument or a result has `NEVER`, since the caller may read it.
+        """
         recording = self.recording
         last = np.zeros(len(recording), np.int32)
         readers = np.arange(len(recording), dtype=np.int32)
@@ -79,7 +93,12 @@ class History:
 
     @cached_property
     def is_steered(self) -> Mask:
-        """For each node, whether it has an index, or is or is under a branch, from the data."""
+        """For each node, whether other data could have made it touch another cell, or not run at
+        all.
+
+        That holds for an access at an index from the data, for a branch on the data, and under such
+        a branch.
+        """
         recording, from_data = self.recording, self.graph.from_data
         by_index = recording.nodes_with(INDEXED_OPS) & from_data[recording.right]
         by_branch = recording.nodes_with(["branch"]) & from_data
@@ -87,7 +106,7 @@ class History:
         return steered
 
     def name(self, node: int) -> tuple[str, Cell | None]:
-        """The variable that holds a node, and for an array the cell."""
+        """What to call a node in a message: its variable and, for an array, the cell."""
         site, address = self.recording.site_of(node), int(self.recording.address[node])
         if site.variable == LENGTH:
             return f"len({_container(site)})", None
@@ -103,6 +122,9 @@ class History:
 
 
 def _container(site: Site) -> str:
-    """The list or dict that a statement such as `x.append(v)`, `x[k] = v` or `x += v` changes."""
+    """The name of the list or dict that the statement at `site` changes.
+
+    That is `x` in `x.append(v)`, `x[k] = v` and `x += v`. A comprehension's has no name.
+    """
     match = re.match(r"([\w.]+)\.\w+(?:\(|$)|([\w.]+)(?:\[| *\S?=)", site.text)
     return (match[1] or match[2]) if match else "the result"

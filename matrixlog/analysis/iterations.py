@@ -1,4 +1,9 @@
-"""One loop's part of a recording: its nodes by iteration, and the edges between iterations."""
+"""One loop's part of a recording: its nodes by iteration, and the edges between iterations.
+
+An *execution* is one pass through the whole loop; an inner loop has one for each iteration of the
+outer. Iterations are numbered straight through all executions. A *slot* is one of a node's three
+parents: `LEFT`, `RIGHT` or `CONTROL`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +19,11 @@ LEFT, RIGHT, CONTROL = range(3)
 
 @dataclass(frozen=True)
 class Edges:
-    """Readers, the nodes that they took as parents, and those that really made the values."""
+    """Edges of the graph, in columns: `reader` has `parent` in its slot number `slot`.
+
+    `origin` is the node that computed the parent's value, which differs where the parent is a
+    merge.
+    """
 
     reader: Ints
     parent: Ints
@@ -38,18 +47,25 @@ class Schedule:
         self.execution = np.repeat(np.arange(len(loop.counts), dtype=np.int32), loop.counts)
         """For each iteration, its execution."""
         self.stops = np.append(loop.starts[1:], np.int32(0))
+        """For each iteration, the node after its last."""
         self.stops[self.first + loop.counts - 1] = loop.ends
 
     def iteration_of(self, nodes: Ints) -> Ints:
-        """Meaningful only for nodes that the loop `contains`."""
+        """The iteration in which each node was made. The loop must contain the nodes."""
         return (np.searchsorted(self.loop.starts, nodes, side="right") - 1).astype(np.int32)
 
     def contains(self, nodes: Ints) -> Mask:
+        """For each node, whether it was made while the loop was running."""
         iteration = self.iteration_of(nodes)
         return (iteration >= 0) & (nodes < self.stops[iteration])
 
     def position_of(self, nodes: Ints) -> NDArray[np.int64]:
-        """For a loop over ranges, the loop variable at each node, in units of the step."""
+        """The loop variable's value when each node was made, divided by the step of the loop's
+        range.
+
+        Unlike iteration numbers, positions can be compared between executions that start
+        differently.
+        """
         iteration = self.iteration_of(nodes)
         execution = self.execution[iteration]
         start, step = self.loop.ranges[execution].T
@@ -67,7 +83,10 @@ class Schedule:
 
 
 class Iterations(Schedule):
-    """The arrays here have one entry for each node of the loop."""
+    """The nodes made while one loop ran, with the bounds of each one's iteration and execution.
+
+    `nodes` lists them in order, and every other array here has one entry for each of them.
+    """
 
     def __init__(self, history: History, loop: Loop) -> None:
         super().__init__(loop)
@@ -80,16 +99,20 @@ class Iterations(Schedule):
         self.begin = np.repeat(begins, sizes)
         """The first node of the node's execution."""
         self.end = np.repeat(loop.ends, sizes)
+        """The node after the last of the node's execution."""
         self.start = np.repeat(loop.starts, self._sizes)
         """The first node of the node's iteration."""
         is_one_piece = not len(offsets) or offsets[0] == offsets[-1]
         self.part = slice(begins[0], begins[0] + len(offsets)) if is_one_piece else self.nodes
-        """Indexes a whole column; a slice where possible, which copies nothing."""
+        """Picks the loop's entries from a column of the recording; if possible a slice, to save a
+        copy.
+        """
         self.site = self.recording.site[self.part]
         self.parents = [column[self.part] for column in history.columns]
 
     @cached_property
     def iteration(self) -> Ints:
+        """The iteration in which each node was made."""
         return np.repeat(np.arange(len(self._sizes), dtype=np.int32), self._sizes)
 
     @cached_property
@@ -99,24 +122,26 @@ class Iterations(Schedule):
 
     @cached_property
     def inside(self) -> list[Mask]:
-        """For each slot, whether the parent was made in the same execution."""
+        """One mask for each slot: whether that parent was computed in the same execution."""
         is_given = self.history.is_given
         return [(parent >= self.begin) & ~is_given[parent] for parent in self.parents]
 
     def index_of(self, nodes: Ints) -> Ints:
-        """Where nodes of the loop are in the arrays here."""
+        """The position in `self.nodes` of each of `nodes`, which the loop must contain."""
         if isinstance(self.part, slice):
             return nodes - np.int32(self.part.start)
         return np.searchsorted(self.nodes, nodes).astype(np.int32)
 
     def place_keys(self, mask: Mask) -> NDArray[np.int64]:
-        """For the nodes that `mask` picks, keys that are equal for one place in one execution."""
+        """A key for each node in `mask`. Two are equal if one execution stored both in the same
+        place.
+        """
         places = self.history.place[self.nodes[mask]]
         keys: NDArray[np.int64] = self.begin[mask].astype(np.int64) << 32 | places.view(np.uint32)
         return keys
 
     def edges(self, masks: list[Mask]) -> Edges:
-        """The edges that `masks` pick, one mask a slot."""
+        """The edges into the loop's nodes, given one mask over those nodes for each slot."""
         picked = [np.flatnonzero(mask) for mask in masks]
         parent = np.concatenate([p[at] for p, at in zip(self.parents, picked, strict=True)])
         slot = np.repeat(np.arange(3, dtype=np.int32), list(map(len, picked)))
@@ -129,7 +154,9 @@ class Iterations(Schedule):
 
     @cached_property
     def carried(self) -> Edges:
-        """The reads of a value that an earlier iteration of the same execution made."""
+        """The loop-carried flow dependences: reads of what an earlier iteration of the execution
+        made.
+        """
         masks = [(parent < self.start) & (parent >= self.begin) for parent in self.parents]
         if self.history.has_merges:  # A merge in this iteration may hold an earlier one's value.
             origins = map(self.history.origin, self.parents)

@@ -8,6 +8,10 @@ from matrixlog.model.recording import Ints, Mask, Recording
 
 CHUNK = 1 << 16
 """Nodes handled at a time, which bounds the memory of a pass."""
+_LEAST_GAIN = 16
+"""A NumPy round costs about as much as visiting one node in this many from Python."""
+_MOST_ROUNDS = 12
+"""Enough for the depth of a typical loop body; deeper chains are quicker node by node."""
 
 
 def downstream(recording: Recording, seeds: Mask, *parents: Ints) -> Mask:
@@ -24,7 +28,7 @@ def downstream(recording: Recording, seeds: Mask, *parents: Ints) -> Mask:
             gained = int(hit.sum())
             view[pending[hit]] = True
             pending = pending[~hit]
-            if gained * 16 <= len(pending):
+            if gained * _LEAST_GAIN <= len(pending):
                 break
         if gained:
             rows = zip(*(column[pending].tolist() for column in columns), strict=True)
@@ -37,9 +41,10 @@ def downstream(recording: Recording, seeds: Mask, *parents: Ints) -> Mask:
 
 
 def longest_path(recording: Recording, cost: Ints, cut: Mask) -> int:
-    """The costliest chain of dependent nodes.
+    """The greatest total cost of a chain of nodes in which each is a parent of the next.
 
-    `cost` and `cut` have one entry a site. Chains do not pass through a site that is cut.
+    `cost` and `cut` have one entry for each site. A node of a `cut` site starts a new chain, as if
+    it had no parents.
     """
     depths = array("i", bytes(4 * len(recording)))
     view = np.frombuffer(depths, dtype=np.int32)
@@ -50,7 +55,7 @@ def longest_path(recording: Recording, cost: Ints, cut: Mask) -> int:
         own, keep = cost[site], ~cut[site]
         left, right, control = (column[part] * keep for column in columns)
         # Shallow code settles within a few whole-array rounds.
-        for _ in range(12):
+        for _ in range(_MOST_ROUNDS):
             depth = np.maximum(np.maximum(view[left], view[right]), view[control]) + own
             if np.array_equal(depth, view[part]):
                 break
@@ -71,7 +76,7 @@ def longest_path(recording: Recording, cost: Ints, cut: Mask) -> int:
 
 
 def skip(recording: Recording, skipped: Mask) -> Ints:
-    """For each node, the first on its chain of `left` parents, itself included, not skipped."""
+    """From each node, follow `left` parents to the first node that is not `skipped`."""
     target = np.arange(len(recording), dtype=np.int32)
     pending = np.flatnonzero(skipped)
     target[pending] = recording.left[pending]

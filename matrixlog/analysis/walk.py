@@ -15,6 +15,8 @@ KINDS = ("data", "index", "control")
 
 _WIDE = 96
 """From this many paths on, a NumPy round is quicker than stepping each in Python."""
+_NARROW_STEPS = 1 << 14
+"""How many single steps are taken between two checks of the limit."""
 
 Longs = NDArray[np.int64]
 
@@ -24,7 +26,7 @@ class TooManyPairs(MatrixlogError):
 
 
 def check_kinds(kinds: str | Collection[str]) -> tuple[int, ...]:
-    """The positions of `kinds` in `KINDS`."""
+    """The positions of `kinds` in `KINDS`, ascending. Raises if it is empty or has another word."""
     names = [kinds] if isinstance(kinds, str) else list(kinds)
     if not names or not set(names) <= set(KINDS):
         raise MatrixlogError(f"kinds must be some of {', '.join(KINDS)}, not {names}")
@@ -33,7 +35,12 @@ def check_kinds(kinds: str | Collection[str]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Paths:
-    """Paths under way, or arrived: who started each, where it is, and the node before."""
+    """Paths that lead back through the graph, in columns.
+
+    `owner` is the caller's number for whoever started the path, usually an output cell. `node` is
+    where the path has got to, and `reader` the child of it that the path came from. `kind` is the
+    position in `KINDS` of the strongest edge so far.
+    """
 
     owner: Longs
     node: Longs
@@ -48,15 +55,18 @@ class Paths:
 
     @staticmethod
     def starting(owners: NDArray[np.integer], nodes: NDArray[np.integer]) -> "Paths":
+        """New paths at `nodes`, which have crossed no edge yet."""
         zeros = np.zeros(len(nodes), np.int64)
         return Paths(owners.astype(np.int64), nodes.astype(np.int64), zeros, zeros)
 
     @staticmethod
     def of_rows(rows: list[tuple[int, int, int, int]]) -> "Paths":
+        """Paths from tuples of owner, node, kind and reader."""
         return Paths(*np.array(rows, np.int64).reshape(-1, 4).T)
 
     @staticmethod
     def joined(parts: list["Paths"]) -> "Paths":
+        """All the paths of `parts`, in order."""
         columns = zip(*(part.columns() for part in [Paths.of_rows([]), *parts]), strict=True)
         return Paths(*(np.concatenate(column) for column in columns))
 
@@ -65,7 +75,7 @@ class Paths:
 
 
 class Walker:
-    """Finds, for each owner, the nearest nodes of some sort behind its starting nodes."""
+    """Walks back from many nodes at once, to find the nearest nodes of interest behind each."""
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -90,10 +100,13 @@ class Walker:
         home: Ints | None = None,
         limit: int | None = None,
     ) -> Iterator[Paths]:
-        """Yield, in batches and with some repeats, the paths that arrive at a `stop` node.
+        """Follow every parent from `paths`, and yield the paths that arrive at a node marked in
+        `stop`.
 
-        A path ends without arriving at a node that is not `alive`. It does not stop at a written
-        cell whose address is `home[owner]`. More than `limit` steps raise `TooManyPairs`.
+        They come in batches, and one may come twice. Parents that are not marked in `alive` are not
+        followed. `home` gives each owner an address whose earlier writes are walked through rather
+        than stopped at, so that `out[i] += x` does not end at `out[i]`. Raises `TooManyPairs` after
+        visiting `limit` nodes.
         """
         wanted = check_kinds(kinds)
         search = _Search(self._recording, self._indexed, self._shared, stop, alive, wanted, home)
@@ -106,7 +119,9 @@ class Walker:
 
 
 class _Search:
-    """The state of one walk, and its step in a wide and a narrow form."""
+    """The state of one walk. Both kinds of step return the paths still under way, and those
+    arrived.
+    """
 
     def __init__(
         self,
@@ -122,11 +137,13 @@ class _Search:
         self.stop, self.alive, self.home = stop, alive, home
         self.strongest = wanted[-1]
         self.graded = len(wanted) < len(KINDS)
+        """Whether the kinds of paths have to be tracked, because only some are wanted."""
         self.is_input = recording.sites_with(["input"])
         self.seen: set[int] = set()
         self.steps = 0
 
     def step_all(self, paths: Paths) -> tuple[Paths, Paths]:
+        """Move every path back by one edge, with NumPy: the quicker way for many paths."""
         recording = self.recording
         self.steps += len(paths)
         stops = self.stop[paths.node]
@@ -153,6 +170,7 @@ class _Search:
         return Paths.joined(onward), arrived
 
     def _unseen(self, paths: Paths) -> Mask:
+        """Which paths are the first of their owner and kind to reach their node. Remembers them."""
         unseen = ~self.shared[paths.node]
         meeting = np.flatnonzero(~unseen)
         if len(meeting):
@@ -167,6 +185,7 @@ class _Search:
         return unseen
 
     def step_each(self, paths: Paths) -> tuple[Paths, Paths]:
+        """Follow the paths one at a time in Python, until they end or become many."""
         recording, seen, size = self.recording, self.seen, len(self.recording)
         left, right, control = recording.left.data, recording.right.data, recording.control.data
         site, address = recording.site.data, recording.address.data
@@ -177,7 +196,7 @@ class _Search:
 
         stack = list(zip(*(column.tolist() for column in paths.columns()), strict=True))
         arrived = []
-        for _ in range(1 << 14):
+        for _ in range(_NARROW_STEPS):
             if not 0 < len(stack) < _WIDE:
                 break
             self.steps += 1

@@ -47,7 +47,7 @@ ONE_PATTERN = {
 
 
 @pytest.mark.parametrize("name", ONE_PATTERN)
-def test_steady_relations_are_one_pattern(name):
+def test_constant_stride_relations_are_one_pattern(name):
     relation = related(*ONE_PATTERN[name])
     (pattern,) = patterns(relation)
     assert pattern.is_regular

@@ -1,11 +1,13 @@
-"""Groups the cells of an array by the pattern of what they need.
+"""Groups the cells of an output by the pattern of the source cells that they need.
 
-What a cell needs has a form (a filled box, or some other figure) and two corners. Each corner
-moves by a steady step from one cell to the next: by 1 in a stencil, by 2 in pooling, and in a
-prefix sum one corner by 0 and the other by 1. Cells share a pattern when their forms are equal and
-their corners lie equally far from where the steps would put them. Borders then fall out as
-patterns of their own. Where an array is laid out in blocks (tiles, flattened rows, upsampling),
-an axis is read as two, block and place in the block, each with its own step.
+The cells that one output cell needs have a *form* (a filled box, or some other figure) and two
+*corners*, the lowest and the highest index. From one output cell to the next, each corner moves by
+a constant stride: by 1 in a stencil, by 2 in pooling, and in a prefix sum one corner by 0 and the
+other by 1. Cells share a pattern when their forms are equal and their corners lie equally far from
+where the strides would put them. Borders then fall out as patterns of their own.
+
+Where an array is laid out in blocks (tiles, flattened rows, upsampling), an axis is read as two,
+the block and the place in the block, each with its own stride.
 """
 
 from dataclasses import dataclass
@@ -18,26 +20,32 @@ from matrixlog.model.recording import Mask
 
 MOST_PATTERNS = 27
 """As many as a 3x3x3 stencil has. More are listed only if these cover most cells."""
+_CELLS_PER_PATTERN = 4
+"""Where the data steers the run, groups smaller than this on average are taken for chance."""
 
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
+    """Output cells that need the same figure of source cells, each shifted by the same strides."""
+
     cells: Longs
     """The flat cells that share it, ascending."""
     examples: tuple[int, ...]
     """The cells to draw: one, unless the pattern is irregular."""
     fewest: int
     most: int
-    """How many cells each needs."""
+    """`fewest` and `most` bound the number of source cells that one of the cells needs."""
     sides: tuple[int, ...] = ()
     """For each axis, -1, 0 or 1: the cells lie before the main pattern, level with it, or after."""
     is_regular: bool = True
 
 
 def patterns(relation: Relation, is_steered: bool = False) -> list[Pattern]:
-    """The main pattern, then borders, then corners. Cells that need nothing are in none.
+    """Group the relation's cells: the main pattern first, then the borders, then the corners.
 
-    Where the data steers the run, a few cells can fall into line by chance, so more is asked.
+    Cells that need nothing are in no group. If there is no regularity, all are in one irregular
+    pattern. `is_steered` says that the data decided indices or branches. A few cells can then fall
+    into line by chance, so small groups count as no regularity.
     """
     needing = relation.counts > 0
     if not needing.any():
@@ -46,7 +54,9 @@ def patterns(relation: Relation, is_steered: bool = False) -> list[Pattern]:
     places = _places(cells, relation.of_shape)
     corners, forms = _figures(relation, relation.starts[:-1][needing], counts)
     groups = _best_grouping(places, corners, forms)
-    if groups is None or (is_steered and groups.any() and 4 * (groups.max() + 1) > len(cells)):
+    if groups is None or (
+        is_steered and groups.any() and _CELLS_PER_PATTERN * (groups.max() + 1) > len(cells)
+    ):
         ranked = cells[np.argsort(counts, kind="stable")]
         examples = tuple(np.unique(ranked[[0, len(ranked) // 2, -1]]).tolist())
         return [Pattern(cells, examples, int(counts.min()), int(counts.max()), is_regular=False)]
@@ -56,6 +66,7 @@ def patterns(relation: Relation, is_steered: bool = False) -> list[Pattern]:
     centre = (places.min(axis=0) + places.max(axis=0)) // 2
     central = [bool(((low <= centre) & (centre <= high)).all()) for low, high in boxes]
     largest = max(map(len, members))
+    # The group at the centre is the interior, unless it is under a quarter of the largest.
     main = max(
         range(len(members)),
         key=lambda group: (
@@ -80,7 +91,11 @@ def _places(cells: Longs, shape: tuple[int, ...]) -> Longs:
 
 
 def _figures(relation: Relation, starts: Longs, counts: Longs) -> tuple[Longs, Longs]:
-    """For each cell, its two corners in one row, and its form: 0 for a filled box."""
+    """For each output cell, its two corners in one row, and a hash of its form (0 for a filled
+    box).
+
+    `starts` and `counts` locate each cell's entries in `relation.needed`.
+    """
     needed = _places(relation.needed, relation.source_shape)
     low, high = np.minimum.reduceat(needed, starts), np.maximum.reduceat(needed, starts)
     offsets = relation.needed - np.repeat(relation.needed[starts], counts)
@@ -98,6 +113,7 @@ def _scrambled(keys: Longs) -> Longs:
 
 
 def _row_keys(rows: Longs) -> Longs:
+    """A hash of each row."""
     keys = np.zeros(len(rows), np.int64)
     for column in rows.T:
         keys = _scrambled(keys + column + 1)
@@ -105,7 +121,11 @@ def _row_keys(rows: Longs) -> Longs:
 
 
 def _best_grouping(places: Longs, corners: Longs, forms: Longs) -> Longs | None:
-    """For each cell its group, numbered from 0; None if the cells have little in common."""
+    """Number the cells by their pattern, reading axes as blocks where that gives far fewer
+    patterns.
+
+    Returns None if the patterns that can be drawn would cover less than half of the cells.
+    """
     best = _grouping(places, corners, forms)
     for axis in range(places.shape[1]):
         if best is not None and best.max() < 3:
@@ -125,7 +145,10 @@ def _best_grouping(places: Longs, corners: Longs, forms: Longs) -> Longs | None:
 
 
 def _grouping(places: Longs, corners: Longs, forms: Longs) -> Longs | None:
-    """Groups by the commonest step along each axis; None where no step is common."""
+    """Number the cells by their form and their corners' offsets from the commonest strides.
+
+    Returns None if along some axis no stride is common.
+    """
     residues = corners.copy()
     for axis in range(places.shape[1]):
         at, steps = _steps(places, corners, axis)
@@ -133,6 +156,7 @@ def _grouping(places: Longs, corners: Longs, forms: Longs) -> Longs | None:
             continue
         for half in np.split(np.arange(corners.shape[1]), 2):
             step, agree = _commonest(at, steps[:, half])
+            # Along an axis of four cells, only one step in three is clear of both borders.
             if 3 * agree.sum() < len(steps):
                 return None
             residues[:, half] -= places[:, [axis]] * step
@@ -141,7 +165,10 @@ def _grouping(places: Longs, corners: Longs, forms: Longs) -> Longs | None:
 
 
 def _steps(places: Longs, corners: Longs, axis: int) -> tuple[Longs, Longs]:
-    """For each cell that follows a neighbour along `axis`: its index, and how its corners moved."""
+    """Compare each cell with the one before it along `axis`, where that is among `places` too.
+
+    Returns the later cells' indices along the axis, and how far the corners moved to each.
+    """
     extent = places.max(axis=0) + 2
     keys = np.ravel_multi_index(tuple(places.T), tuple(extent))
     order = np.argsort(keys, kind="stable")
@@ -152,9 +179,10 @@ def _steps(places: Longs, corners: Longs, axis: int) -> tuple[Longs, Longs]:
 
 
 def _commonest(at: Longs, steps: Longs) -> tuple[Longs, Mask]:
-    """The commonest step and where it is taken.
+    """The commonest row of `steps`, and a mask of the rows that equal it.
 
-    Short axes give ties. Those go to a step that moves, then to the most central: not a border's.
+    `at` gives each row's index along the axis. Short axes give ties, which go to a step that is not
+    zero and then to the most central, since that is least likely to be a border's.
     """
     _, kind, counts = np.unique(_row_keys(steps), return_inverse=True, return_counts=True)
     off_centre = np.abs(2 * at - at.min() - at.max())
@@ -163,11 +191,11 @@ def _commonest(at: Longs, steps: Longs) -> tuple[Longs, Mask]:
 
 
 def _block_sizes(places: Longs, corners: Longs, axis: int) -> list[int]:
-    """Lengths of block worth trying: the shortest, and the usual distance between odd steps."""
+    """The block lengths to try along `axis`: small ones, and the usual gap between odd steps."""
     at, steps = _steps(places, corners, axis)
     if not len(steps):
         return []
-    sizes = {2, 3, 4}
+    sizes = {2, 3, 4}  # Upsampling factors and channel counts, too short to show as breaks.
     for half in np.hsplit(steps, 2):
         breaks = np.unique(at[~_commonest(at, half)[1]])
         if len(breaks):

@@ -11,13 +11,19 @@ from matrixlog.analysis.walk import Longs
 from matrixlog.model.recording import INDEXED_OPS
 
 _LEAST_STEPS = 2_000_000
+"""The walk that any trace may take for one map: a fraction of a second."""
 _STEPS_PER_NODE = 4
+"""The walk that a large trace may take: about as long as recording it took."""
 _NO_LIMIT = 2**62
+_SAMPLE_RUNS = (16, 4, 2, 1)
+"""The lengths of run to sample with, in turn. Fewer than two neighbours show no stride."""
 
 
 @dataclass(frozen=True, eq=False)
 class Relation:
-    """For some flat cells of `of`, the flat cells of `source` behind each."""
+    """For some cells of the array `of`, the cells of `source` that each depends on, as flat
+    indices.
+    """
 
     of: str
     source: str
@@ -31,9 +37,11 @@ class Relation:
 
     @property
     def counts(self) -> Longs:
+        """How many source cells each of `cells` needs."""
         return np.diff(self.starts)
 
     def needs(self, cell: int) -> Longs:
+        """The source cells that `cell` needs. It must be one of `cells`."""
         row = int(np.searchsorted(self.cells, cell))
         return self.needed[self.starts[row] : self.starts[row + 1]]
 
@@ -74,7 +82,7 @@ def affordable(graph: Graph, of: str, source: str, cells: Longs) -> Relation:
         return relation(graph, of, source, cells)
     budget = max(_LEAST_STEPS, _STEPS_PER_NODE * len(graph.recording))
     shape = graph.array(of).shape
-    for run in (None, 16, 4, 2, 1):
+    for run in (None, *_SAMPLE_RUNS):
         sample = cells if run is None else _sample(cells, shape, run)
         if not len(sample):
             break
@@ -89,6 +97,7 @@ def affordable(graph: Graph, of: str, source: str, cells: Longs) -> Relation:
 
 
 def _sample(cells: Longs, shape: tuple[int, ...], run: int) -> Longs:
+    """The cells whose index along every axis is among the first, middle or last `run` in use."""
     keep = np.ones(len(cells), bool)
     for axis in np.unravel_index(cells, shape):
         used = np.unique(axis)

@@ -13,12 +13,14 @@ from matrixlog.analysis.walk import KINDS
 from matrixlog.model.recording import INDEXED_OPS, KERNEL_WRITES, Cell, Number
 
 MAX_STEPS = 60
+"""How many values are explained by default: about two screens."""
 _GIVEN = {
     "input": "input",
     "outside": "from outside the call",
     "parameter": "setting",
     "empty": "never set",
 }
+"""What to say of a value that the run did not compute, by its operation."""
 
 
 @dataclass(eq=False)
@@ -35,9 +37,12 @@ class Step:
     code: str = ""
     iterations: tuple[str, ...] = ()
     kept: bool = False
-    """Whether this is a branch that left the value as it was, and no assignment."""
+    """Whether a branch left the value as it was here, rather than a statement assigning it."""
     causes: list[tuple[str, "Step"]] = field(default_factory=list)
-    """Each with its kind of dependence. A step that several need is the same object in each."""
+    """The values that this one was made from, each with its kind of dependence.
+
+    A value that several steps need is the same object in each.
+    """
     is_cut: bool = False
     """Whether the causes were left out, to keep to the limit."""
 
@@ -45,7 +50,10 @@ class Step:
 def why(
     graph: Graph, name: str, cell: int | Sequence[int], max_steps: int = MAX_STEPS
 ) -> list[Step]:
-    """The step behind each part of the cell. The nearest `max_steps` steps get their causes."""
+    """The tree of values behind a cell's final value; a record has one tree for each field.
+
+    It grows breadth first, and only the nearest `max_steps` values get their causes listed.
+    """
     index = graph.cell(name, cell)
     walk = _Walk(graph)
     roots = [walk.step(node) for node in dict.fromkeys(graph.final_nodes(name)[index].tolist())]
@@ -60,6 +68,10 @@ def why(
 
 
 class _Walk:
+    """Builds the steps, one for each node. `pending` holds the nodes whose causes are not listed
+    yet.
+    """
+
     def __init__(self, graph: Graph) -> None:
         self.graph, self.recording, self.history = graph, graph.recording, History(graph)
         self.schedules = [Schedule(loop) for loop in self.recording.loops]
@@ -67,6 +79,7 @@ class _Walk:
         self.pending: deque[int] = deque()
 
     def step(self, node: int) -> Step:
+        """The step for a node, made on first use and then queued to have its causes listed."""
         if node not in self.steps:
             site = self.recording.site_of(node)
             step = self.steps[node] = Step(*self.history.name(node), self._value(node))
@@ -82,12 +95,17 @@ class _Walk:
         return self.steps[node]
 
     def expand(self, node: int) -> None:
+        """List the causes of a node's step."""
         self.steps[node].causes = [
             (KINDS[kind], self.step(at)) for at, kind in self.causes(node).items()
         ]
 
     def causes(self, node: int) -> dict[int, int]:
-        """The nearest values with a name behind a node, each with its weakest kind."""
+        """The nearest nodes behind `node` that a variable or cell held, skipping intermediate
+        results.
+
+        Each maps to the position in `KINDS` of the weakest path that leads to it.
+        """
         recording, found, seen = self.recording, dict[int, int](), set[tuple[int, int]]()
         stack = [(node, 0)]
         while stack:
@@ -109,6 +127,7 @@ class _Walk:
         return dict(sorted(found.items(), key=lambda item: item[1]))
 
     def _is_named(self, node: int) -> bool:
+        """Whether the user can recognise the node: a variable or a named cell held it."""
         site, address = self.recording.site_of(node), int(self.recording.address[node])
         if site.op == "merge":
             return False  # What it holds and what could have changed that are shown in its place.
@@ -119,9 +138,11 @@ class _Walk:
         return address >= 0 and self.graph.locate(address) is not None
 
     def _was_assigned(self, node: int) -> bool:
+        """For a merge, whether the arm that ran assigned the value, or else left it alone."""
         return bool(self.graph.origin[node] > self.recording.control[node] > 0)
 
     def _code(self, node: int) -> str:
+        """The source line that made a node; empty for the nodes of the call itself."""
         site = self.recording.site_of(node)
         lines = self.recording.sources[site.source].text.split("\n", site.line)
         return lines[site.line - 1].strip() if site.scope and 0 < site.line <= len(lines) else ""
@@ -137,6 +158,7 @@ class _Walk:
         return tuple(label for *_, label in sorted(found))
 
     def _value(self, node: int) -> str:
+        """A node's value as text; empty if it is no number."""
         number, value = self.recording.number[node], float(self.recording.value[node])
         if number == Number.BOOL:
             return str(bool(value))

@@ -10,11 +10,13 @@ from matrixlog.analysis.walk import Longs, Paths
 from matrixlog.model.recording import Ints, Mask, Recording
 
 Box = tuple[int, ...]
-"""The lowest and the highest index along each axis in turn. `RAGGED` is not a box."""
+"""The lowest and the highest index along each axis in turn."""
 RAGGED: Box = (-1,)
+"""Stands for a set of cells that does not fill a box."""
 
 
 def union(a: Box, b: Box) -> Box:
+    """The box that `a` and `b` fill together, or `RAGGED` if they fill none."""
     if a is RAGGED or b is RAGGED:
         return RAGGED
     if len(a) == 2:  # Five times as quick as the general case.
@@ -35,10 +37,12 @@ def union(a: Box, b: Box) -> Box:
 def boxes_behind(
     recording: Recording, paths: Paths, passing: Mask, cell: Ints, shape: tuple[int, ...]
 ) -> tuple[Longs, list[Longs], list[Longs]] | None:
-    """For the owners of `paths`: those that reach the source, and their boxes' lows and highs.
+    """Find the box of one source array that each owner of `paths` depends on.
 
-    `cell` gives each node's flat cell in the source, or -1. Paths go on through `passing` nodes.
-    None if the cells of some owner make no box.
+    `cell` gives each node's flat cell in the source, or -1, and `shape` is the source's. Dependence
+    is followed only through the nodes marked in `passing`. Returns the owners that reach the
+    source, and for each axis a column of lowest and one of highest indices. Returns None if some
+    owner's cells do not fill a box.
     """
     if len(shape) == 1 and (simple := _one_chain(recording, paths, passing, cell)):
         return simple
@@ -73,7 +77,10 @@ def boxes_behind(
 def _one_chain(
     recording: Recording, paths: Paths, passing: Mask, cell: Ints
 ) -> tuple[Longs, list[Longs], list[Longs]] | None:
-    """`boxes_behind` in whole-array steps, for one running value that takes cell after cell."""
+    """A quick `boxes_behind` for a running sum: one chain of nodes that each take in the next cell.
+
+    Returns None if the graph has any other form.
+    """
     nodes = np.flatnonzero(passing)
     if not len(nodes) or (np.diff(paths.owner) <= 0).any() or recording.control[nodes].any():
         return None

@@ -1,4 +1,10 @@
-"""Tells what a value that goes into its own next value is: a counter, a fold, or neither."""
+"""Classifies a value that goes into its own next value.
+
+A *counter* (an induction variable) grows by the same amount in every iteration, so a kernel can
+work it out from its index. A *fold* combines one term after another with an associative operator,
+so it can run as a tree. The operations on the cycle suggest which it is, and the recorded nodes
+then have to bear that out.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +19,7 @@ from matrixlog.analysis.loops.site_graph import SiteGraph
 from matrixlog.model.recording import INDEXED_OPS, Ints, Mask
 
 _PASSING = frozenset(("copy", "cast", "load", "store", "merge", "select", "positive"))
+"""The operations that hand a value on without computing anything."""
 _FAMILIES = {
     "a sum": {"add", "subtract"},
     "a product": {"multiply", "divide"},
@@ -26,23 +33,35 @@ _FAMILIES = {
     "a log-sum-exp": {"logaddexp"},
     "a length": {"hypot"},
 }
+"""The operations that may be mixed in one fold, by what the fold is called in messages."""
 _LEFT_ONLY = ("subtract", "divide", "remainder")
+"""These make a fold only with the running value on the left: `s - x` does, and `x - s` does not."""
 _ORDERINGS = frozenset(("less", "less_equal", "greater", "greater_equal"))
 _TESTS = frozenset(("logical_and", "logical_or", "logical_not", "equal", "not_equal", "is"))
+"""The operations that may combine with a comparison in the condition of a running extreme."""
 _PRESENCE = frozenset(("contains", "logical_not", "branch"))
+"""The operations of `if key not in table`."""
+_FLOAT32_ROUNDING = 1e-6
+"""A few units in the last place of a float32, in which an extreme may have been stored."""
+_FLOAT64_ROUNDING = 1e-12
+"""Allows for adding up the same float steps in another order."""
 
 
 @dataclass(frozen=True)
 class Recurrence:
+    """What a cycle computes. A `linear` one has the form `x = a * x + b`."""
+
     kind: Literal["counter", "fold", "linear", "other"]
     operator: str = ""
     """For a fold, what it makes, such as "a sum"."""
     partials_used: bool = False
+    """Whether anything reads the fold before its last step, which makes it a scan."""
     by_data_index: bool = False
+    """Whether the data chooses the cell that each term goes to, which makes it a scatter."""
 
 
 class Cycle:
-    """A strongly connected set of sites, through which `carried` go from iteration to iteration."""
+    """Sites that all feed each other. `carried` are their edges between iterations."""
 
     def __init__(self, graph: SiteGraph, sites: set[int], carried: Edges) -> None:
         self.graph, self.sites, self.carried = graph, sites, carried
@@ -57,8 +76,9 @@ class Cycle:
         self.is_member[list(sites)] = True
 
     def classify(self) -> Recurrence:
+        """Decide what the cycle computes. Whatever is not shown to be more regular is `other`."""
         if _ORDERINGS & set(self.op.values()):
-            return self._as_champion()
+            return self._as_running_extreme()
         # `if key in table` only tells a fold's first step from the others.
         guards = {site for site, op in self.op.items() if op in _PRESENCE}
         if "contains" not in self.op.values():
@@ -93,7 +113,12 @@ class Cycle:
         return self._fold(family, self._is_read_in_loop(guards))
 
     def _fold(self, operator: str, is_read: bool, may_stay: bool = False) -> Recurrence:
-        """With `may_stay`, a value that was read is only a partial result if it was replaced."""
+        """Describe the cycle as a fold, working out whether its partial results are used.
+
+        They are if `is_read` says so, or if one is read after the loop. With `may_stay`, as for a
+        running maximum, a value that no later iteration replaced is the final result and not a
+        partial one.
+        """
         partial = self.carried.origin
         end = self.loop.end[self.loop.index_of(partial)]
         replaced = self.history.next_write[partial] < end if may_stay else True
@@ -104,12 +129,15 @@ class Cycle:
         )
 
     def _nodes_of(self, sites: set[int]) -> Mask:
+        """A mask of the loop's nodes that were made at one of `sites`."""
         chosen = np.zeros(len(self.recording.sites), bool)
         chosen[list(sites)] = True
         return chosen[self.loop.site]
 
     def _outside_readers(self, ignored: set[int]) -> set[int]:
-        """The sites outside the cycle that read from it within the loop."""
+        """The other sites of the loop that read from the cycle's sites, except from those
+        `ignored`.
+        """
         watched = self.sites - ignored
         return {
             site
@@ -118,6 +146,7 @@ class Cycle:
         }
 
     def _is_read_in_loop(self, ignored: set[int]) -> bool:
+        """Whether other code in the loop uses a value of the cycle's sites, less `ignored`."""
         sites = self.recording.sites
         readers = self._outside_readers(ignored)
         # A merge only passes the value on, as after an inner loop: those who read from it count.
@@ -127,7 +156,12 @@ class Cycle:
         return any(sites[site].op not in ("merge", "contains") for site in readers)
 
     def _is_chain(self, guards: set[int]) -> bool:
-        """Whether each value goes on to just one next value, and takes from just one before."""
+        """Whether the cycle's nodes form separate chains, as the steps of a fold do.
+
+        In a chain each value is computed from one earlier value and goes into one later value. A
+        Fibonacci sum, which takes two, is no chain. The sites in `guards` only test the values and
+        are left out.
+        """
         loop, history = self.loop, self.history
         own = self._nodes_of(self.sites - guards)
         masks = [
@@ -166,10 +200,15 @@ class Cycle:
         return max(self._places_of(site) for site in self.sites)
 
     def _places_of(self, site: int) -> int:
+        """How many different places a site writes, counted anew in each execution."""
         return len(distinct(self.loop.place_keys(self.loop.site == site)))
 
     def _is_counter(self, steps: dict[int, str]) -> bool:
-        """Whether the sum is one variable that grows alike in all iterations, whatever the data."""
+        """Whether this sum is one variable that every iteration increases equally, whatever the
+        data.
+
+        `steps` gives the operation of each site of the cycle that computes.
+        """
         loop, recording, carried = self.loop, self.recording, self.carried
         is_named = np.array([bool(site.variable) for site in recording.sites])
         if (
@@ -191,19 +230,30 @@ class Cycle:
                 advance += np.bincount(
                     loop.iteration[at], -step if op == "subtract" else step, len(advance)
                 )
-        equal = np.isclose(advance, advance[loop.first][loop.execution], rtol=1e-12, atol=0)
+        equal = np.isclose(
+            advance, advance[loop.first][loop.execution], rtol=_FLOAT64_ROUNDING, atol=0
+        )
         equal[loop.first + loop.loop.counts - 1] = True  # What the last one adds, no other sees.
         return bool(equal.all())
 
     def _as_last_write(self) -> Recurrence:
-        """Nothing is computed: `last = x if keep else last` is a fold, a swap or a shift is not."""
+        """Classify a cycle that only moves values.
+
+        `last = x if keep else last` is a fold, whose operator keeps the later value. A swap or a
+        shift is not.
+        """
         chooses = {"select", "merge"} & set(self.op.values())
         if chooses and all(slot == LEFT for _, slot in self.operands) and self._is_chain(set()):
             return self._fold("the last value written", self._is_read_in_loop(set()))
         return Recurrence("other")
 
-    def _as_champion(self) -> Recurrence:
-        """`if x > best: best = x`: each comparison's winner is the next one's defender."""
+    def _as_running_extreme(self) -> Recurrence:
+        """Classify a cycle with a comparison in it, such as `if x > best: best = x`.
+
+        Each comparison is between the *incumbent*, which is the best so far, and a *candidate*. The
+        cycle is a maximum or minimum if the better of the two is always the next comparison's
+        incumbent.
+        """
         loop, recording = self.loop, self.recording
         slots = {
             s: slot for s, slot in self.operands if self.op[s] in _ORDERINGS and slot != CONTROL
@@ -217,30 +267,32 @@ class Cycle:
             or any((s, 1 - slot) in self.operands for s, slot in slots.items())
         ):
             return Recurrence("other")
-        first = min(slots)  # Any other comparison breaks ties, and has its own defender.
+        first = min(slots)  # Any other comparison breaks ties, and has its own incumbent.
         at = np.flatnonzero(loop.site == first)
-        defender, challenger = loop.parents[slots[first]][at], loop.parents[1 - slots[first]][at]
+        incumbent, candidate = loop.parents[slots[first]][at], loop.parents[1 - slots[first]][at]
         group = loop.begin[at].astype(np.int64) << 32
-        by_place = group | self._places_read(defender).view(np.uint32)
-        # Either each cell has a champion of its own, or one champion moves from cell to cell.
+        by_place = group | self._places_read(incumbent).view(np.uint32)
+        # Either each cell has an extreme of its own, or one extreme moves from cell to cell.
         stays = len(distinct(by_place)) < len(at)
         group = by_place if stays and not by_index else group
         order = np.argsort(group, kind="stable")
-        held, offered = recording.value[defender[order]], recording.value[challenger[order]]
+        held, offered = recording.value[incumbent[order]], recording.value[candidate[order]]
         follows = np.flatnonzero(np.diff(group[order]) == 0)
         for operator, better in (("a maximum", np.fmax), ("a minimum", np.fmin)):
             # The winner may be stored in a narrower type, and a further test may turn it down.
             kept, won = (
-                np.isclose(held[follows + 1], x[follows], rtol=1e-6, atol=0, equal_nan=True)
+                np.isclose(
+                    held[follows + 1], x[follows], rtol=_FLOAT32_ROUNDING, atol=0, equal_nan=True
+                )
                 for x in (held, better(held, offered))
             )
             if won.all() or ((kept | won).all() and self._is_filtered()):
-                is_read = self._is_champion_read(len(distinct(group)))
+                is_read = self._is_extreme_read(len(distinct(group)))
                 return self._fold(operator, is_read, stays or by_index)
         return Recurrence("other")
 
     def _is_filtered(self) -> bool:
-        """Whether something other than the comparison has a say in replacing the winner."""
+        """Whether a further condition can keep a better candidate from replacing the incumbent."""
         tests = [site for site, op in self.op.items() if op in ("logical_and", "branch")]
         return len(tests) > 1 or any(
             self.graph.feeds[site, CONTROL] - self.sites for site in self.sites
@@ -252,8 +304,13 @@ class Cycle:
         nodes = np.where(is_load[self.recording.site[nodes]], self.recording.left[nodes], nodes)
         return self.history.place[nodes]
 
-    def _is_champion_read(self, champions: int) -> bool:
-        """Whether the best so far is used for more than keeping a companion, such as its index."""
+    def _is_extreme_read(self, extremes: int) -> bool:
+        """Whether the best so far is used for more than remembering something about the winner.
+
+        Keeping the winner's index or colour is part of the fold. `extremes` is how many separate
+        extremes the loop keeps: code that writes more places than that under the comparison records
+        the steps on the way.
+        """
         sites, graph = self.recording.sites, self.graph
         branches = {site for site, op in self.op.items() if op == "branch"}
         if self._is_read_in_loop(branches):
@@ -266,7 +323,7 @@ class Cycle:
                 self.history.place[self.loop.nodes[self.loop.site == site]] != NOWHERE
             ).any()
             if (site in graph.cyclic and computes) or (
-                is_stored and self._places_of(site) > champions
+                is_stored and self._places_of(site) > extremes
             ):
                 return True
         return False

@@ -55,6 +55,8 @@ class LoopVerdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
+    """All that `explain` finds out about one run."""
+
     name: str
     loops: tuple[LoopVerdict, ...]
     """The loops that ran, in the order of their files and lines."""
@@ -97,6 +99,7 @@ class Explanation:
 
 
 def explain_graph(graph: Graph) -> Explanation:
+    """Judge every loop of a recording, find its gather formulas, and measure its work."""
     recording, history = graph.recording, History(graph)
     by_place: dict[tuple[int, int, int], list[Loop]] = defaultdict(list)
     for loop in recording.loops:
@@ -142,7 +145,11 @@ def explain_graph(graph: Graph) -> Explanation:
 
 
 def _work(recording: Recording, cost: Any) -> int:
-    """The trees of `norm` that products share stand for a multiply and an add for each term."""
+    """The total `cost` of all nodes, where `cost` has one entry for each site.
+
+    A matrix product is recorded with one shared tree of `norm` nodes for each row and column. It
+    counts here as what it really takes: a multiply and an add for every term of every cell.
+    """
     is_norm = recording.sites_with(["norm"])
     work = int(np.bincount(recording.site, minlength=len(cost)) @ (cost * ~is_norm))
     if is_norm.any():

@@ -15,8 +15,15 @@ from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.walk import Longs
 
 _SAMPLE = 400
+"""How many cells guesses are made from: enough for the interior to outvote the borders."""
 _MAX_OFFSETS = 128
+"""The largest stencil that is looked for; 5x5x5 fits."""
 _MAX_TERMS = 12
+"""A stencil that fills no box is listed term by term, and more than this many are unreadable."""
+_MAX_GUESSES = 16
+"""Two likely steps for each of four axes; every guess is checked against the whole relation."""
+_MAX_ANCHORS = 8
+"""Two likely anchors for each axis of a 3D stencil."""
 
 _BORDERS: dict[str, Callable[[Longs, int], Longs]] = {
     "": lambda at, size: at,
@@ -29,18 +36,24 @@ _BORDERS: dict[str, Callable[[Longs, int], Longs]] = {
 
 
 def axis_names(rank: int) -> list[str]:
+    """The letters that stand for the indices of an output's cell in a formula."""
     if rank == 1:
         return ["i"]
     return ["z", "y", "x"][3 - rank :] if rank <= 3 else [f"i{axis}" for axis in range(rank)]
 
 
 def coordinates(flat: Longs, shape: tuple[int, ...]) -> list[Longs]:
+    """Flat indices into an array of `shape`, as one column of indices for each axis."""
     return [axis.astype(np.int64) for axis in np.unravel_index(flat, shape)] if shape else []
 
 
 @dataclass(frozen=True)
 class Affine:
-    """`constant + factors . features`, where a feature is an axis, or its quotient or remainder."""
+    """An index expression such as `2y+x-1`: the sum of `constant` and each factor times its name.
+
+    A name is an axis of the output, or its quotient or remainder such as `i//8`. `values` holds the
+    expression's value at each cell of the domain that it was made for.
+    """
 
     names: tuple[str, ...]
     factors: tuple[int, ...]
@@ -48,6 +61,7 @@ class Affine:
     values: Longs
 
     def shifted(self, offset: int) -> "Affine":
+        """This expression plus `offset`."""
         return Affine(self.names, self.factors, self.constant + offset, self.values + offset)
 
     def __str__(self) -> str:
@@ -72,7 +86,7 @@ class Domain:
         self.axes, self.names = coordinates(cells, shape), axis_names(len(shape))
 
     def __str__(self) -> str:
-        """Nothing for the whole array."""
+        """Say which cells these are, such as `for y = 1 .. 6`; the empty string if they are all."""
         size = math.prod(self.shape)
         if len(self.cells) == size:
             return ""
@@ -88,12 +102,15 @@ class Domain:
 
     @cached_property
     def _sample(self) -> Longs:
+        """The positions in `cells` that guesses are made from; the same on every run."""
         if len(self.cells) <= _SAMPLE:
             return np.arange(len(self.cells))
         return np.random.default_rng(0).integers(len(self.cells), size=_SAMPLE)
 
     def _steps(self, values: Longs, axis: int, stride: int) -> list[int]:
-        """The likeliest changes of `values` for a move of `stride` along an axis."""
+        """The commonest amounts by which `values` change between cells `stride` apart along an
+        axis.
+        """
         at = self._sample
         at = at[self.axes[axis][at] + stride < self.shape[axis]]
         for multiple in (1, 2, 3, 4):  # Only every other cell may have been written.
@@ -106,7 +123,11 @@ class Domain:
         return [0, 1, -1] if np.ptp(self.axes[axis]) else [0]
 
     def _period(self, values: Longs, axis: int) -> int:
-        """After how many cells along an axis `values` first change their step, or 0."""
+        """The index along `axis` at which `values` first stop changing evenly, or 0 if they never
+        do.
+
+        For `i//8` and `i%8` that is 8, which makes it the divisor to try.
+        """
         others = [other == other[0] for k, other in enumerate(self.axes) if k != axis]
         line = np.flatnonzero(np.logical_and.reduce([np.ones(len(values), bool), *others]))
         steps = np.diff(values[line])
@@ -114,7 +135,10 @@ class Domain:
         return int(self.axes[axis][line[breaks[0] + 1]]) if len(breaks) else 0
 
     def guesses(self, values: Longs, split: bool = False) -> Iterator[Affine]:
-        """Functions that agree with `values` in many cells. `split` allows `i//k` and `i%k`."""
+        """Index expressions that are likely to give `values`, which has one entry for each cell.
+
+        With `split`, they may use `i//k` and `i%k`.
+        """
         names, features, options = list[str](), list[Longs](), list[list[int]]()
         for axis, (name, column) in enumerate(zip(self.names, self.axes, strict=True)):
             period = self._period(values, axis) if split else 0
@@ -122,7 +146,7 @@ class Domain:
             features += np.divmod(column, period) if period else [column]
             options += [self._steps(values, axis, period)] if period else []
             options.append(self._steps(values, axis, 1))
-        for factors in itertools.islice(itertools.product(*options), 16):
+        for factors in itertools.islice(itertools.product(*options), _MAX_GUESSES):
             line = sum(
                 (f * x for f, x in zip(factors, features, strict=True) if f), np.zeros_like(values)
             )
@@ -131,15 +155,20 @@ class Domain:
 
 
 def _commonest(values: Longs, count: int) -> list[int]:
+    """The `count` most frequent values, the most frequent first."""
     found, counts = np.unique(values, return_counts=True)
     return [int(value) for value in found[np.argsort(-counts, kind="stable")[:count]]]
 
 
 def _bordered(border: str, text: str) -> str:
+    """An index expression inside its border rule, such as `clamp(i+1)`."""
     return f"{border}({text})" if border else text
 
 
 def _fit(domain: Domain, values: Longs, size: int, split: bool, border: str) -> Affine | None:
+    """An expression that gives exactly `values` under the rule `border` on an axis of `size`, if
+    any.
+    """
     for guess in domain.guesses(values, split):
         # An index far outside the array is no border case, whatever it comes out as.
         is_near = not border or (-size <= guess.values.min() and guess.values.max() < 2 * size)
@@ -149,7 +178,11 @@ def _fit(domain: Domain, values: Longs, size: int, split: bool, border: str) -> 
 
 
 def fit_span(domain: Domain, low: Longs, high: Longs, size: int, step: int = 1) -> str | None:
-    """The text for "from `low` to `high`" along an axis of `size`."""
+    """Write the index range that each cell reads along one axis, such as `2y .. 2y+1`.
+
+    `low` and `high` give its ends for each cell of the domain, and `size` is the length of the
+    axis. Returns None if no expression matches them all.
+    """
     is_point = np.array_equal(low, high)
     for split, border in itertools.product((False, True), _BORDERS if is_point else ("", "clamp")):
         ends = [_fit(domain, end, size, split, border) for end in (low, high)[is_point:]]
@@ -165,6 +198,7 @@ def fit_boxes(
     shape: tuple[int, ...],
     steps: list[int] | None = None,
 ) -> list[str] | None:
+    """`fit_span` for every axis of a source of `shape`; None unless all of them fit."""
     spans = [
         fit_span(domain, *axis)
         for axis in zip(lows, highs, shape, steps or [1] * len(shape), strict=True)
@@ -173,10 +207,14 @@ def fit_boxes(
 
 
 class CellPairs:
-    """Pairs of an output's flat cell and a source's, unique and sorted."""
+    """Which cells of a source each cell of an output reads, and the search for a formula for that.
+
+    The pairs are sorted by output cell. For each cell of `domain`, `firsts` and `counts` locate its
+    pairs, and `lows` and `highs` bound what it reads along each axis of the source.
+    """
 
     def __init__(self, keys: Longs, out_shape: tuple[int, ...], shape: tuple[int, ...]) -> None:
-        """A key is `output cell * source size + source cell`."""
+        """Each key is one pair of flat indices, as `output cell * source size + source cell`."""
         self.keys, self.shape, self.size = distinct(keys), shape, max(1, math.prod(shape))
         owners, cells = np.divmod(self.keys, self.size)
         self.firsts = np.flatnonzero(np.diff(owners, prepend=-1))
@@ -187,11 +225,16 @@ class CellPairs:
         self.highs = [np.maximum.reduceat(axis, self.firsts) for axis in self.axes]
 
     def fit(self) -> list[list[str]] | None:
-        """Terms, each with a text for each axis, whose union is the relation."""
+        """A formula for the pairs, or None: a list of terms, each with an index text for every
+        axis.
+
+        `a[y-1, x], a[y, x+1]` has two terms.
+        """
         box = self.fit_box()
         return [box] if box is not None else self._fit_stencil()
 
     def fit_box(self) -> list[str] | None:
+        """An index text for each axis, if every output cell reads one evenly spaced box."""
         extents = [high - low for low, high in zip(self.lows, self.highs, strict=True)]
         steps = [1] * len(extents)
         if not (math.prod(extent + 1 for extent in extents) == self.counts).all():  # type: ignore[union-attr]
@@ -209,7 +252,9 @@ class CellPairs:
         return fit_boxes(self.domain, self.lows, self.highs, self.shape, steps)
 
     def _fit_stencil(self) -> list[list[str]] | None:
-        """The same offsets around a point that moves with the output's cell."""
+        """The terms, if every output cell reads the same offsets around an anchor that moves with
+        it.
+        """
         if self.counts.max() > _MAX_OFFSETS:
             return None
         # The model must be a cell whose neighbourhood no border has touched. Wrapping spreads a
@@ -222,7 +267,9 @@ class CellPairs:
             {guess.factors: guess for guess in self.domain.guesses(low)}.values()
             for low in self.lows
         ]
-        tries = itertools.product(itertools.islice(itertools.product(*choices), 8), models)
+        tries = itertools.product(
+            itertools.islice(itertools.product(*choices), _MAX_ANCHORS), models
+        )
         for anchors, model in tries:
             around = slice(self.firsts[model], self.firsts[model] + self.counts[model])
             offsets = [
@@ -241,7 +288,10 @@ class CellPairs:
         return None
 
     def _equals(self, points: list[Longs]) -> bool:
-        """Whether these points, less those outside the array, are the relation."""
+        """Whether `points` are exactly the cells that were read, ignoring those outside the source.
+
+        It holds one array for each axis of the source, with a row for each output cell.
+        """
         inside = np.logical_and.reduce(
             [(at >= 0) & (at < size) for at, size in zip(points, self.shape, strict=True)]
         )
@@ -256,6 +306,7 @@ class CellPairs:
 def _stencil_terms(
     anchors: tuple[Affine, ...], offsets: list[Longs], borders: list[str]
 ) -> list[list[str]] | None:
+    """Write a stencil as one box if its offsets fill one, or else as a term for each offset."""
     spans = [(int(offset.min()), int(offset.max())) for offset in offsets]
     if math.prod(high - low + 1 for low, high in spans) == len(offsets[0]):
         rows = [[sorted(set(span)) for span in spans]]

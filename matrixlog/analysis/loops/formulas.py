@@ -21,7 +21,13 @@ from matrixlog.analysis.walk import Longs, Paths, TooManyPairs
 from matrixlog.model.recording import NOT_WRITES, Ints
 
 _MAX_GROUPS = 12
+"""The most separate reads of one array that get a term each; more are unreadable."""
 _MAX_INDIRECTION = 4
+"""How deeply indices that are read from arrays may nest, as in `a[b[c[i]]]`."""
+_STEPS_PER_NODE, _LEAST_STEPS = 3, 500_000
+"""The budget for listing an output's reads: each parent of each node once, and a second's work."""
+_PROBES = 16
+"""How many paths are walked first, to estimate the cost of all."""
 _IRREGULAR = "the cells follow no pattern that could be found"
 _INDIRECT = "it is read at indices that are computed from the data"
 _SCATTERED = "it is written at indices that come from the data"
@@ -29,6 +35,10 @@ _SCATTERED = "it is written at indices that come from the data"
 
 @dataclass(frozen=True)
 class Formula:
+    """Which cells of one source each cell of one output reads, or why that could not be written
+    down.
+    """
+
     output: str
     source: str
     """Empty where no source has a formula."""
@@ -51,6 +61,12 @@ def _subscript(name: str, axes: list[str]) -> str:
 
 
 class FormulaFinder:
+    """The tables that the formulas of all outputs share.
+
+    Walks back from an output's writes stop at a *cell* of an argument or result, and at a *lookup*,
+    which is a read at an index that came from the data.
+    """
+
     def __init__(self, graph: Graph) -> None:
         self.graph, self.recording = graph, graph.recording
         recording, arrays = self.recording, self.recording.arrays
@@ -68,9 +84,10 @@ class FormulaFinder:
         )
         self.stop = self.is_cell | self.is_lookup
         self.alive = downstream(recording, self.is_cell | graph.from_data)
-        self.limit = 3 * len(recording) + 500_000
+        self.limit = _STEPS_PER_NODE * len(recording) + _LEAST_STEPS
 
     def formulas(self) -> Iterator[Formula]:
+        """The formulas of every output, each array once."""
         seen: list[Ints] = []
         for name in self.graph.outputs():
             addresses = self.graph.array(name).addresses
@@ -79,7 +96,7 @@ class FormulaFinder:
                 yield from _Output(self, name).formulas()
 
     def shown(self, name: str) -> str:
-        """A returned array goes by the variable that held it."""
+        """The name to print for an array. A result goes by the variable that held it, if any."""
         array = self.graph.array(name)
         twins = (
             other.name
@@ -89,10 +106,14 @@ class FormulaFinder:
         return next(twins, name)
 
     def cells(self, name: str, nodes: Longs) -> Longs:
+        """The flat index in the array `name` at which each node is stored."""
         return self.graph.positions(name)[self.recording.address[nodes]].astype(np.int64)
 
     def walk(self, paths: Paths, limit: int) -> Paths:
-        """The cells and lookups that `paths` lead to, with those behind the lookups' indices."""
+        """Follow `paths` to the nearest cells and lookups, and on from each lookup's index.
+
+        Raises `TooManyPairs` if one stage visits more than `limit` nodes.
+        """
         found = []
         while len(paths):
             arrived = Paths.joined(
@@ -108,11 +129,14 @@ class FormulaFinder:
         return Paths.joined(found)
 
     def parents(self, owners: Longs, nodes: Longs, column: Ints) -> Paths:
+        """New paths at the parents of `nodes` in `column`, less those that lead to no cell."""
         parents = column[nodes].astype(np.int64)
         return Paths(owners, parents, np.zeros_like(parents), nodes)[self.alive[parents]]
 
 
 class _Output:
+    """The search for the formulas of one output."""
+
     def __init__(self, finder: FormulaFinder, name: str) -> None:
         self.finder, self.name = finder, name
         self.graph, self.recording = finder.graph, finder.recording
@@ -121,6 +145,7 @@ class _Output:
         self.position = self.graph.positions(name)
 
     def formulas(self) -> Iterator[Formula]:
+        """At least one `Formula` for each array that the output's writes read."""
         finder, recording = self.finder, self.recording
         is_change = ~recording.nodes_with(set(NOT_WRITES) - {"merge"})
         nodes = np.flatnonzero((self.position >= 0)[recording.address] & is_change)
@@ -142,7 +167,7 @@ class _Output:
         )
         try:
             # A few paths show soon whether listing all would take too long.
-            probe = starts[:: max(1, len(starts) // 16)]
+            probe = starts[:: max(1, len(starts) // _PROBES)]
             finder.walk(probe, 2 * finder.limit * len(probe) // max(1, len(starts)) + 1000)
             arrived = finder.walk(starts, finder.limit)
         except TooManyPairs:
@@ -173,12 +198,16 @@ class _Output:
         return Formula(self.name, source, f"{self.target} <- {reads}", str(domain))
 
     def _relation(self, source: str, owners: Longs, nodes: Longs) -> CellPairs:
+        """Pair each output cell in `owners` with the cell of `source` that holds the node beside
+        it.
+        """
         shape = self.graph.array(source).shape
         return CellPairs(
             owners * math.prod(shape) + self.finder.cells(source, nodes), self.shape, shape
         )
 
     def _direct(self, source: str, paths: Paths) -> list[Formula]:
+        """The formulas for reads of `source` at indices that do not come from the data."""
         whole = self._relation(source, paths.owner, paths.node)
         if (terms := whole.fit()) is not None:
             return [self._formula(source, terms, whole.domain)]
@@ -190,6 +219,7 @@ class _Output:
         return [Formula(self.name, source, "", _IRREGULAR)]
 
     def _by_group(self, source: str, paths: Paths, reads: Ints) -> list[Formula]:
+        """Fit each group of `paths` apart, as numbered by `reads`. Empty unless all fit."""
         groups = np.flatnonzero(np.bincount(reads)).tolist()
         by_domain: dict[bytes, tuple[list[list[str]], Domain]] = {}
         for group in groups if 1 < len(groups) <= _MAX_GROUPS else ():
@@ -200,6 +230,7 @@ class _Output:
         return [self._formula(source, *found) for found in by_domain.values()]
 
     def _by_boxes(self, starts: Paths) -> Iterator[Formula]:
+        """The formulas of an output whose reads are too many to list, where they fill boxes."""
         finder, recording = self.finder, self.recording
         passing = finder.alive & ~finder.is_cell
         looked_up = finder.array_of[recording.left[finder.is_lookup]]
@@ -234,6 +265,7 @@ class _Output:
                 yield Formula(self.name, source, "", _IRREGULAR)
 
     def _lookups(self, paths: Paths, direct: Paths) -> Iterator[Formula]:
+        """The formulas for reads at indices from the data. `direct` are the other reads."""
         finder, recording = self.finder, self.recording
         groups = (
             recording.site[paths.node] * (len(finder.names) + 1)
@@ -254,14 +286,22 @@ class _Output:
             )
 
     def _is_among(self, owners: Longs, cells: Ints, direct: Paths) -> bool:
-        """Whether these cells are all read directly too, as the best so far is in an argmax."""
+        """Whether each owner also reads its cell directly, so that the lookup adds nothing to the
+        formula.
+
+        An argmax looks up `a[best]`, but has read every cell of `a` anyway.
+        """
         address = self.recording.address
         return bool(
             np.isin(owners << 32 | address[cells], direct.owner << 32 | address[direct.node]).all()
         )
 
     def _looked_up(self, owners: Longs, loads: Longs, depth: int) -> str | None:
-        """Such as `table[index[i], x]`, for loads from one array at indices from the data."""
+        """Write lookups in one array as `table[index[i], x]`, or give None if no such text fits.
+
+        `loads` are the lookups' nodes, and `depth` counts the lookups that this one is the index
+        of.
+        """
         finder, recording = self.finder, self.recording
         cells = recording.left[loads].astype(np.int64)
         if (table := self._array_of_all(cells)) is None or depth > _MAX_INDIRECTION:
@@ -298,7 +338,11 @@ class _Output:
         return _subscript(table, [texts[axis] for axis in range(len(shape))])
 
     def _index_parts(self, nodes: Longs) -> Iterator[Longs]:
-        """The indices from the data that `nodes` join, as they were read from an array."""
+        """Split the index nodes of lookups into one column for each index that came from the data.
+
+        The row and column of `a[r[i], c[i]]` are joined in one node; copies and casts are looked
+        through.
+        """
         recording, finder = self.recording, self.finder
         while True:
             op = {
@@ -317,6 +361,7 @@ class _Output:
             nodes = recording.left[nodes].astype(np.int64)
 
     def _index_text(self, owners: Longs, nodes: Longs, depth: int) -> str | None:
+        """Write indices that were read straight from an array as `index[i]`; None for others."""
         if self.finder.is_lookup[nodes].all():
             return self._looked_up(owners, nodes, depth + 1)
         if (source := self._array_of_all(nodes)) is None:
@@ -325,6 +370,7 @@ class _Output:
         return None if box is None else _subscript(source, box)
 
     def _array_of_all(self, nodes: Longs) -> str | None:
+        """The name of the array that holds every one of the nodes, or None."""
         numbers = self.finder.array_of[nodes]
         return (
             self.finder.names[numbers[0]]

@@ -10,17 +10,28 @@ from matrixlog.analysis.iterations import Edges, Iterations
 from matrixlog.model.recording import Ints, Recording
 
 _CARRYING = {"copy", "cast", "load", "store"}
+"""The operations that move a value between a cell and the arithmetic on it."""
+_FEW_SITES = 512
+"""Below this, a table of all pairs of sites is smaller than the work of sorting the edges."""
+_LONGEST_UPDATE = 5
+"""The most nodes between reading a cell and storing it: load, operation, cast and store fit."""
 
 
 class SiteGraph:
+    """Which sites of a loop read from which, and the cycles among them.
+
+    An *operand* is a pair of a site and a slot. A cycle means that a value goes into its own next
+    value.
+    """
+
     def __init__(self, loop: Iterations, flow: Edges) -> None:
-        """`flow` holds the loop's carried reads, without those of branches."""
+        """`flow` holds the loop-carried reads of values, leaving out those of branches."""
         self.loop = loop
         recording, history = loop.recording, loop.history
         self.feeds: dict[tuple[int, int], set[int]] = defaultdict(set)
-        """By site and slot, the sites whose nodes are read there within one execution."""
-        self.steady: set[int] = set()
-        """The sites of counters."""
+        """For each operand, the sites whose nodes it reads within one execution."""
+        self.induction: set[int] = set()
+        """The sites of induction variables (counters), which the caller adds as it finds them."""
         is_branch = recording.sites_with(["branch"])
         for slot, (parent, inside) in enumerate(zip(loop.parents, loop.inside, strict=True)):
             producer = recording.site[parent]
@@ -33,7 +44,7 @@ class SiteGraph:
         successor = history.next_write[flow.origin]
         updates = successor < loop.stop[loop.index_of(flow.reader)]
         self.producer = recording.site[flow.parent]
-        """For each edge of `flow`, the site that it stands for."""
+        """For each edge of `flow`, the site that counts as having made the value read."""
         self._add(
             recording.site[flow.reader[updates]],
             flow.slot[updates],
@@ -61,9 +72,11 @@ class SiteGraph:
         self.cyclic = set(np.flatnonzero(self.is_cyclic).tolist())
 
     def _absorb_update(self, number: int) -> bool:
-        """Let a cycle take in a statement that goes on with the same fold in the same cells.
+        """Add to the cycle `number` one more statement that continues its fold in the same cells.
 
-        In `f[i] += x; f[j] -= x` the values may only ever pass from the second to the first.
+        In `f[i] += x; f[j] -= x` values may only ever pass from the second statement to the first.
+        The first is then on no cycle, although it is a step of the same sum. Returns whether one
+        was added.
         """
         loop, recording = self.loop, self.loop.recording
         own = self.components[number]
@@ -86,13 +99,17 @@ class SiteGraph:
         return False
 
     def _add(self, consumers: Ints, slots: Ints | int, producers: Ints) -> None:
+        """Note in `feeds` that each consumer site reads, in its slot, from the producer site beside
+        it.
+        """
         count = len(self.loop.recording.sites)
         keys = (consumers.astype(np.int64) * 3 + slots) * count + producers
-        found = np.flatnonzero(np.bincount(keys)) if count < 512 else distinct(keys)
+        found = np.flatnonzero(np.bincount(keys)) if count < _FEW_SITES else distinct(keys)
         for key in found.tolist():
             self.feeds[divmod(key // count, 3)].add(key % count)
 
     def _inputs(self) -> dict[int, set[int]]:
+        """For each site, the sites that it reads from in any slot."""
         inputs: dict[int, set[int]] = defaultdict(set)
         for (site, _), producers in self.feeds.items():
             inputs[site] |= producers
@@ -101,8 +118,11 @@ class SiteGraph:
     def behind(
         self, operands: Iterable[tuple[int, int]], own: set[int]
     ) -> Iterator[tuple[int, int]]:
-        """These operands (site and slot) and all that feed them, short of counters and `own`."""
-        stack, seen = list(operands), own | self.steady
+        """These operands and all that they depend on in the loop.
+
+        The search does not enter induction variables, nor the sites in `own`.
+        """
+        stack, seen = list(operands), own | self.induction
         while stack:
             operand = stack.pop()
             yield operand
@@ -111,7 +131,11 @@ class SiteGraph:
                 stack += [(site, slot) for slot in range(3)]
 
     def varies(self, operands: Iterable[tuple[int, int]], own: set[int] | None = None) -> bool:
-        """Whether the operands take different data in different iterations of an execution."""
+        """Whether the operands depend on data that differs between the iterations of an execution.
+
+        Loop indices do not count, nor does data that every iteration reads alike, nor the sites in
+        `own`.
+        """
         loop, own = self.loop, own or set()
         from_data = loop.history.graph.from_data
         for site, slot in self.behind(operands, own):
@@ -119,7 +143,7 @@ class SiteGraph:
             parent = loop.parents[slot][at]
             inside = loop.inside[slot][at] & from_data[parent]
             if loop.recording.sites[site].op == "gap" or (
-                inside.any() and self.feeds[site, slot] & (self.cyclic - self.steady - own)
+                inside.any() and self.feeds[site, slot] & (self.cyclic - self.induction - own)
             ):
                 return True
             at = at[~loop.inside[slot][at] & from_data[parent]]
@@ -130,11 +154,17 @@ class SiteGraph:
 
 
 def _family(op: str) -> str:
+    """One name for an operation and its inverse, which may share a fold."""
     return {"subtract": "add", "divide": "multiply"}.get(op, op)
 
 
-def _update_path(recording: Recording, write: int, reader: int, steps: int = 5) -> list[int]:
-    """The sites from a write back to the read that it updates; empty if it does not."""
+def _update_path(
+    recording: Recording, write: int, reader: int, steps: int = _LONGEST_UPDATE
+) -> list[int]:
+    """The sites on a chain of at most `steps` parents from the node `write` back to `reader`.
+
+    The list is empty if there is no such chain, so that the write is no update of what was read.
+    """
     site = int(recording.site[write])
     if write == reader:
         return [site]
@@ -146,7 +176,10 @@ def _update_path(recording: Recording, write: int, reader: int, steps: int = 5) 
 
 
 def _components(inputs: dict[int, set[int]]) -> Iterator[set[int]]:
-    """Tarjan's algorithm, without recursion."""
+    """The strongly connected components of a graph, each after those that it reads from.
+
+    This is Tarjan's algorithm, with a stack in place of recursion.
+    """
     low: dict[int, int] = {}
     done, path = set[int](), list[int]()
     for root in inputs:

@@ -18,7 +18,7 @@ Verdict = Literal[
     "parallel", "double-buffer", "reduction", "scatter", "scan", "sequential", "unknown"
 ]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
-"""Later ones win."""
+"""From the easiest to port to the hardest. A loop gets the last that any of its variables has."""
 
 _ADVICE: dict[Verdict, str] = {
     "double-buffer": "Read from one array and write to a second.",
@@ -46,6 +46,7 @@ _EXIT = (
     "with a minimum. Or else run one dispatch for each step, and read the test back."
 )
 _MAX_SKEW = 4
+"""The steepest wavefront worth advising; steeper ones hold too few iterations each."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,12 +86,14 @@ class Dependence:
 
 
 class LoopJudge:
+    """Finds the dependences between the iterations of one recorded loop."""
+
     def __init__(self, history: History, loop: Loop) -> None:
         self.history, self.recording = history, history.recording
         self.loop = Iterations(history, loop)
         self.counters: set[int] = set()
         self.folds: set[int] = set()
-        """The sites of counters and of folds, once `dependences` has been run through."""
+        """The sites of folds. This and `counters` are filled in as `dependences` is run through."""
         carried = self.loop.carried
         by_branch = self.recording.sites_with(["branch"])[self.recording.site[carried.origin]]
         self._flow, self._exits = carried[~by_branch], carried[by_branch]
@@ -100,9 +103,11 @@ class LoopJudge:
         return SiteGraph(self.loop, self._flow)
 
     def is_steered(self) -> bool:
+        """Whether the data decided an index or a branch anywhere in the loop."""
         return bool(self.history.is_steered[self.loop.part].any())
 
     def dependences(self) -> Iterator[Dependence]:
+        """Every way in which two iterations interacted. One variable may come up several times."""
         yield from self._gaps()
         if len(self._flow):
             yield from self._cycles()
@@ -113,6 +118,7 @@ class LoopJudge:
         yield from self._repeated_writes()
 
     def _gaps(self) -> Iterator[Dependence]:
+        """The calls in the loop that could not be followed."""
         is_gap = self.recording.sites_with(["gap"])
         for (nodes,) in self._by_site(self.loop.nodes[is_gap[self.loop.site]]):
             node = int(nodes[0])
@@ -128,13 +134,14 @@ class LoopJudge:
             )
 
     def _cycles(self) -> Iterator[Dependence]:
+        """The values that go into their own next value, except for counters."""
         graph, flow = self._graph, self._flow
         component = np.where(graph.in_cycle, graph.component[graph.producer], -1)
         for number in distinct(component[graph.in_cycle]).tolist():
             sites, edges = graph.components[number], flow[component == number]
             recurrence = Cycle(graph, sites, edges).classify()
             if recurrence.kind == "counter":
-                graph.steady |= sites
+                graph.induction |= sites
                 self.counters |= sites
             elif not self._is_idle_length(recurrence, edges):
                 self.folds |= sites if recurrence.kind == "fold" else set()
@@ -142,11 +149,18 @@ class LoopJudge:
                     yield self._recurrence(recurrence, origin, reader)
 
     def _is_idle_length(self, recurrence: Recurrence, edges: Edges) -> bool:
-        """That a dict grows says nothing more than the writes to its keys, unless that is used."""
+        """Whether this cycle only counts a container's items, and nothing in the loop uses the
+        count.
+
+        That a dict grows says nothing more than the writes to its keys do.
+        """
         is_length = self.recording.site_of(edges.origin[0]).variable == LENGTH
         return is_length and recurrence.kind == "fold" and not recurrence.partials_used
 
     def _recurrence(self, recurrence: Recurrence, origin: Ints, reader: Ints) -> Dependence:
+        """The dependence for a classified cycle, in which each `reader` read the `origin` beside
+        it.
+        """
         verdict: Verdict
         advice, operator = "", recurrence.operator
         if recurrence.kind != "fold":
@@ -161,7 +175,7 @@ class LoopJudge:
         return self._conflict(verdict, ("writes", origin), ("reads", reader), reason, advice)
 
     def _passed_on(self) -> Iterator[Dependence]:
-        """Values that go from one iteration to another and no further."""
+        """The values that a later iteration reads, but that do not go into their own next value."""
         graph, site = self._graph, self.recording.site
         # Whoever reads a cycle's value from outside has been judged with the cycle.
         of_cycle = (
@@ -185,11 +199,12 @@ class LoopJudge:
                 yield self._conflict("sequential", *writes, "is read by a later iteration", _SPLIT)
 
     def _early_exits(self) -> Iterator[Dependence]:
+        """The tests on changing data that decide whether the loop goes on."""
         graph = self._graph
         for branch, later in self._by_site(self._exits.origin, self._exits.reader):
             site = int(self.recording.site[branch[0]])
             operands = [(site, LEFT), (site, CONTROL)]
-            running = graph.cyclic - graph.steady
+            running = graph.cyclic - graph.induction
             if graph.varies(operands) or any(
                 graph.feeds[x] & running for x in graph.behind(operands, set())
             ):
@@ -199,6 +214,9 @@ class LoopJudge:
                 )
 
     def _overwritten_reads(self) -> Iterator[Dependence]:
+        """The anti-dependences: reads of a value from before the loop that a later iteration
+        overwrites.
+        """
         loop, history = self.loop, self.history
         masks = []
         for parent in loop.parents[:CONTROL]:
@@ -220,7 +238,9 @@ class LoopJudge:
                 yield self._conflict("double-buffer", ("reads", reader), ("writes", writer), reason)
 
     def _repeated_writes(self) -> Iterator[Dependence]:
-        """Places that several iterations write, unless they are only scratch."""
+        """The output dependences: places that several iterations write, and that are read
+        afterwards.
+        """
         loop, history = self.loop, self.history
         following = history.next_write[loop.part]
         writes = (
@@ -250,7 +270,11 @@ class LoopJudge:
                 yield self._conflict("reduction", *pair, reason, _LAST + _SCRATCH * bool(is_read))
 
     def _wavefront(self) -> str:
-        """Advice, if an inner loop shows that slanted lines of iterations are independent."""
+        """Advice to run this loop and its inner loop as wavefronts, or the empty string.
+
+        A wavefront is the iterations with the same `skew * outer + inner`. They are independent if
+        every carried dependence leads to a later wavefront.
+        """
         flow, loop = self._flow, self.loop
         flow = flow[~np.isin(self.recording.site[flow.origin], list(self.counters))]
         down = loop.iteration_of(flow.reader) - loop.iteration_of(flow.origin)
@@ -274,12 +298,15 @@ class LoopJudge:
         return ""
 
     def _by_site(self, first: Ints, *others: Ints) -> Iterator[tuple[Ints, ...]]:
-        """The columns split by the site of `first`."""
+        """Split columns of equal length into groups of rows, one for each site of the nodes in
+        `first`.
+        """
         site = self.recording.site[first]
         for chosen in np.flatnonzero(np.bincount(site)).tolist():
             yield tuple(column[site == chosen] for column in (first, *others))
 
     def _access(self, action: Any, node: int) -> Access:
+        """Describe in which iteration, and on which line, a node was made."""
         site = self.recording.site_of(node)
         iteration = int(self.loop.iteration[self.loop.index_of(np.array([node], np.int32))][0])
         path = self.recording.sources[site.source].path
@@ -295,6 +322,12 @@ class LoopJudge:
         reason: str,
         advice: str = "",
     ) -> Dependence:
+        """Describe conflicting pairs of accesses, with the pair that completes first as the
+        example.
+
+        `earlier` and `later` each give an action and a column of nodes. `reason` follows the
+        variable's name.
+        """
         loop = self.loop
         distance = (
             loop.iteration[loop.index_of(later[1])] - loop.iteration[loop.index_of(earlier[1])]
@@ -314,7 +347,10 @@ class LoopJudge:
 
 
 def worst_by_variable(dependences: list[Dependence]) -> tuple[Dependence, ...]:
-    """One dependence for each variable, the worst first."""
+    """Keep the dependence with the worst verdict for each variable, and put the worst first.
+
+    Its distances are widened to cover the variable's other dependences with that verdict.
+    """
     worst: dict[str, Dependence] = {}
     for new in sorted(dependences, key=lambda dependence: -VERDICTS.index(dependence.verdict)):
         old = worst.setdefault(new.variable, new)

@@ -12,7 +12,10 @@ Node = TypeVar("Node", bound=ast.AST)
 
 
 class Matches(ast.expr):
-    """Whether `subject` fits `pattern`, binding the pattern's names."""
+    """A made-up expression that stands for one `case`, so that `match` can become a chain of `if`.
+
+    It is true if `subject` fits `pattern`, and then binds the pattern's names.
+    """
 
     _fields = ("subject", "pattern")
     subject: ast.expr
@@ -20,15 +23,17 @@ class Matches(ast.expr):
 
 
 def placed(node: Node, like: ast.AST) -> Node:
-    """`node`, with the position of `like` wherever it has none."""
+    """Give `node` the source position of `like`, as well as all its children that have none."""
     return ast.fix_missing_locations(ast.copy_location(node, like))
 
 
 def load(name: str) -> ast.Name:
+    """The expression that reads the variable `name`."""
     return ast.Name(name, ast.Load())
 
 
 def function_def(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
+    """A function definition, with whatever further fields this version of Python requires."""
     definition = ast.parse("def f(): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
     definition.name, definition.args, definition.body = name, arguments, body
@@ -38,7 +43,11 @@ def function_def(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> a
 def comprehension_function(
     node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp, globals_: frozenset[str]
 ) -> ast.FunctionDef:
-    """The function that a comprehension stands for. It takes the first iterable."""
+    """Turn a comprehension into a function with ordinary loops, as Python once did itself.
+
+    The function's one argument is the iterable of the first `for`. `globals_` are the names
+    declared `global` around it, which decides where a `:=` inside assigns.
+    """
     items = load("_ml_items")
     body: list[ast.stmt]
     start: ast.expr | None = None
@@ -71,11 +80,17 @@ def comprehension_function(
 
 
 def desugar(node: ast.FunctionDef | ast.Lambda, class_name: str) -> ast.FunctionDef:
+    """A copy of a function in which there is less for the writers to handle.
+
+    A lambda becomes a `def` and `match` a chain of `if`. Private names and `super()` are spelled
+    out for the class `class_name`, since the copy is compiled outside it.
+    """
     node = _Desugar(class_name).visit(copy.deepcopy(node))
     return as_function(node)
 
 
 def as_function(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
+    """A lambda as the `def` that returns its body. A `def` is returned as it is."""
     if isinstance(node, ast.FunctionDef):
         return node
     body: list[ast.stmt] = [placed(ast.Return(node.body), node.body)]
@@ -83,6 +98,8 @@ def as_function(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
 
 
 class _Desugar(ast.NodeTransformer):
+    """Makes the changes that `desugar` lists, in place. Nested classes are left alone."""
+
     def __init__(self, class_name: str) -> None:
         self._class = class_name.lstrip("_")
         self._counter = itertools.count()
@@ -129,7 +146,7 @@ class _Desugar(ast.NodeTransformer):
 
 
 def is_plain(node: ast.AST) -> bool:
-    """Whether evaluating the expression out of turn, or needlessly, changes nothing."""
+    """Whether an expression has no side effects, and so may be evaluated early or needlessly."""
     busy = (ast.Call, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Lambda, ast.Starred, Matches)
     return not any(isinstance(part, (*busy, *COMPREHENSIONS)) for part in ast.walk(node))
 

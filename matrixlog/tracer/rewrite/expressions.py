@@ -39,15 +39,24 @@ OPERATORS: dict[type, tuple[str, str]] = {
     ast.UAdd: ("positive", "+{}"),
     ast.Invert: ("invert", "~{}"),
 }
+"""For each operator, the operation that its nodes get and a template for its code."""
 _INTROSPECTION = ("locals", "globals", "vars", "dir", "eval", "exec")
-"""These look at their caller's frame, so the call has to stay in it."""
+"""Built-ins that look at their caller's frame, so the call cannot be handed to the runtime."""
 _MESSAGES = ("print", "debug", "info", "warning", "warn", "error", "set_description")
+"""The names of functions whose arguments are only shown to a person."""
 
 
 class ExpressionWriter(ControlWriter, ABC):
+    """The layer of the writer that takes expressions apart.
+
+    Its methods emit the statements that evaluate something, and return a `Value` that names the
+    result.
+    """
+
     globals: Names = frozenset()
     in_message = False
-    """Text that is only shown gets no tags: printing an array must not count as using it."""
+    """Whether the text being built is only shown. It then gets no tags, since printing is no use.
+    """
 
     @abstractmethod
     def assign(self, target: ast.expr, value: Value) -> None:
@@ -58,6 +67,7 @@ class ExpressionWriter(ControlWriter, ABC):
         """Emit the definition of a nested function."""
 
     def value(self, node: ast.expr) -> Value:
+        """Emit the evaluation of any expression."""
         if all_constant([node]):
             return Value(self.unchanged(node), "0", type(ast.literal_eval(node)))
         with self.at(node):
@@ -66,12 +76,16 @@ class ExpressionWriter(ControlWriter, ABC):
         return value._replace(kind=int) if is_int else value
 
     def message(self, node: ast.expr) -> Value:
+        """Like `value`, for text that is printed or raised: its f-strings are not recorded."""
         outer, self.in_message = self.in_message, True
         value = self.value(node)
         self.in_message = outer
         return value
 
     def _value(self, node: ast.expr) -> Value:
+        """Hand an expression to the method for its kind. One of an unknown kind is recorded as a
+        gap.
+        """
         match node:
             case ast.Name():
                 return self.variable(node.id)
@@ -121,16 +135,19 @@ class ExpressionWriter(ControlWriter, ABC):
         return self.unfollowed(type(node).__name__, value)
 
     def _untagged(self, code: str) -> Value:
+        """Evaluate `code` into a new variable, as a value that depends on nothing."""
         name = self.temporary()
         self.emit(f"{name} = {code}")
         return Value(name)
 
     def _from_runtime(self, call: str) -> Value:
+        """Emit `call`, the call of a `Runtime` method that returns a value and its tag."""
         result = self.result()
         self.emit(f"{result.code}, {result.tag} = $rt.{call}")
         return result
 
     def _derived(self, op: str, code: str, left: str, right: str = "0") -> Value:
+        """Evaluate `code`, and record it as `op` on the tags `left` and `right`, if any."""
         result = self.result()
         self.emit(f"{result.code} = {code}")
         node = f"$node({self.site(op)}, {left}, {right}, 0, -1, {result.code})"
@@ -138,11 +155,14 @@ class ExpressionWriter(ControlWriter, ABC):
         return result
 
     def unfollowed(self, what: str, value: Value) -> Value:
-        """Record that `value` came from code that can see every variable."""
+        """Record `value` as a gap called `what`, which may depend on any of the function's
+        variables.
+        """
         name = self.literal(what).code
         return self._from_runtime(f"unseen({self.site('gap')}, {name}, {value.code}, $locals())")
 
     def variable(self, name: str) -> Value:
+        """Read a variable. One that could change before the expression ends is copied first."""
         if name in self.tagged:
             value = Value(name, tag_name(name))
             return self.hold(value) if name in self.unit.volatile else value
@@ -152,6 +172,7 @@ class ExpressionWriter(ControlWriter, ABC):
         return self._untagged(name)._replace(kind=type if is_range else None)
 
     def attribute(self, target: Value, name: str) -> Value:
+        """Read the attribute `name` of `target`."""
         operands = f"{self.site('load')}, {target.code}, {target.tag}, {self.literal(name).code}"
         return self._from_runtime(f"get_attribute({operands}, $c)")
 
@@ -163,7 +184,12 @@ class ExpressionWriter(ControlWriter, ABC):
         variable: str = "",
         carried: bool = False,
     ) -> Value:
-        """An operator. With `variable`, its node is the assignment's too, which saves one."""
+        """Apply an operator: inline if the operands are numbers, and otherwise through the runtime.
+
+        `variable` names the variable that the result is about to be assigned to. One node then
+        stands for both the operation and the assignment. `carried` asks for a node even if no
+        operand has a tag.
+        """
         name, template = OPERATORS[type(op)]
         result, site = self.number_result(), self.site(name, shown(variable))
         with self.block(f"if {are_numbers(*operands)}"):
@@ -192,10 +218,12 @@ class ExpressionWriter(ControlWriter, ABC):
     def bind(
         self, variable: str, value: Value, carried: bool, tag: str, control: str = "0"
     ) -> None:
+        """Emit code that sets `tag` for a variable that is given a value that is no number."""
         site = self.site("copy", shown(variable))
         self.emit(f"{tag} = $rt.bind({site}, {value.code}, {value.tag}, {carried}, {control})")
 
     def _compare(self, left: Value, ops: Sequence[ast.cmpop], rest: Sequence[ast.expr]) -> Value:
+        """Compare `left` with the first of `rest`, and go on along a chain such as `a < b < c`."""
         op, right = ops[0], self.value(rest[0])
         if isinstance(op, ast.Is | ast.IsNot):
             word = "is" if isinstance(op, ast.Is) else "is not"
@@ -214,6 +242,7 @@ class ExpressionWriter(ControlWriter, ABC):
         )
 
     def _logical(self, is_and: bool, operands: Sequence[ast.expr]) -> Value:
+        """Evaluate `a and b and ...`, or the same with `or`."""
         first, rest = self.value(operands[0]), operands[1:]
         if not rest:
             return first
@@ -222,6 +251,11 @@ class ExpressionWriter(ControlWriter, ABC):
     def _short_circuit(
         self, is_and: bool, first: Value, second: Callable[[], Value], rest: Sequence[ast.expr]
     ) -> Value:
+        """Evaluate `first and second`, or the same with `or`.
+
+        `second` emits the right operand, inside the block that only runs if it is needed. `rest` is
+        its syntax.
+        """
         decider = self.truth(first)
         result = self.hold(Value(first.code))
         # Only a call can have effects that depend on the first operand.
@@ -236,6 +270,7 @@ class ExpressionWriter(ControlWriter, ABC):
         return self._derived(op, result.code, decider, result.tag)
 
     def _choice(self, node: ast.IfExp) -> Value:
+        """Evaluate `a if test else b`. The result depends on the test and on the arm that ran."""
         test, result = self.value(node.test), self.result()
         decider, saved = self.truth(test), self.save_control()
         self.branch(test, decider)
@@ -249,7 +284,10 @@ class ExpressionWriter(ControlWriter, ABC):
         return result
 
     def _sequence(self, elements: Sequence[ast.expr]) -> tuple[str, str]:
-        """Code for a list of the elements' values, and for one of their tags."""
+        """Evaluate the elements of a display or call, with any `*items` spread out.
+
+        Returns code for a list of the values, and code for a list of their tags.
+        """
         if not any(isinstance(element, ast.Starred) for element in elements):
             return _lists([self.value(element) for element in elements])
         values, tags = self.temporary(), self.temporary()
@@ -265,6 +303,7 @@ class ExpressionWriter(ControlWriter, ABC):
         return values, tags
 
     def _keyed(self, node: ast.Set | ast.Dict) -> Value:
+        """Build a set or dict display, item by item."""
         if isinstance(node, ast.Set):
             if all_constant(node.elts):
                 return self._untagged(self.unchanged(node))
@@ -282,6 +321,7 @@ class ExpressionWriter(ControlWriter, ABC):
         return mapping
 
     def _slice(self, node: ast.Slice) -> Value:
+        """Build the `slice` object for `a:b:c`, recording which bounds have tags."""
         bounds = (node.lower, node.upper, node.step)
         parts = [self.value(part) if part else Value("None") for part in bounds]
         result = self.result()
@@ -293,6 +333,7 @@ class ExpressionWriter(ControlWriter, ABC):
         return result
 
     def _call(self, node: ast.Call) -> Value:
+        """Evaluate a call of any form. Those with plain positional arguments go on to `call`."""
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
         looks_around = isinstance(node.func, ast.Name) and name in _INTROSPECTION
         if looks_around and name not in self.tagged and (name in ("eval", "exec") or not node.args):
@@ -316,6 +357,9 @@ class ExpressionWriter(ControlWriter, ABC):
         return result
 
     def call(self, function: Value, arguments: list[Value]) -> Value:
+        """Call a function with positional arguments: inline for `math.sin(x)` and its like on
+        numbers.
+        """
         result, site = self.result(), self.site("call")
         values, tags = _lists(arguments)
         is_pure = are_numbers(*arguments)
@@ -335,6 +379,7 @@ class ExpressionWriter(ControlWriter, ABC):
         return result
 
     def _text_value(self, node: ast.JoinedStr) -> Value:
+        """Build an f-string, which depends on everything that is formatted into it."""
         pieces, used = [], []
         for part in node.values:
             if isinstance(part, ast.FormattedValue):
@@ -352,6 +397,9 @@ class ExpressionWriter(ControlWriter, ABC):
         return self._from_runtime(f"made_from({operands})")
 
     def _yield(self, node: ast.Yield | ast.YieldFrom) -> Value:
+        """Yield an item, leaving its tag and the count of items so far in the frame for the
+        consumer.
+        """
         value = self.value(node.value) if node.value else Value("None")
         if isinstance(node, ast.YieldFrom):
             operands = f"{self.site('load')}, $frame, {value.code}, {value.tag}"
@@ -364,13 +412,18 @@ class ExpressionWriter(ControlWriter, ABC):
         return self.hold(Value(f"yield {value.code}", "$frame.sent"))
 
     def hand_back(self, value: Value) -> None:
-        """Leave a returned or yielded value in the frame, with what decided on it."""
+        """Leave a returned or yielded value and its tag in the frame, where the caller looks for
+        them.
+
+        Under a branch of this function, the tag also depends on that branch.
+        """
         chosen = f"$node({self.site('select')}, {value.tag}, 0, $c, -1, {value.code})"
         self.emit(
             f"$frame.result = {value.code}, {value.tag} if $c == $frame.control else {chosen}"
         )
 
     def _matches(self, node: Matches) -> Value:
+        """Test one `case` with a real `match`. The names it binds depend on the subject."""
         subject = self.value(node.subject)
         hit = self._untagged("False")
         body = ast.parse(f"{hit.code} = True").body
@@ -387,5 +440,6 @@ class ExpressionWriter(ControlWriter, ABC):
 
 
 def _lists(values: Sequence[Value]) -> tuple[str, str]:
+    """Code for a list of the values, and code for a list of their tags."""
     codes, tags = [value.code for value in values], [value.tag for value in values]
     return f"[{', '.join(codes)}]", f"[{', '.join(tags)}]"

@@ -58,7 +58,14 @@ class Program:
 
 
 class FunctionWriter(StatementWriter):
+    """Writes the rewritten form of one function. Each nested function gets a writer of its own.
+
+    The writer is built in layers, each a subclass of the one before: `Writer`, `PlaceWriter`,
+    `ControlWriter`, `ExpressionWriter`, `StatementWriter` and this.
+    """
+
     def __init__(self, unit: Unit, node: ast.FunctionDef, outer: Names) -> None:
+        """Sort the function's variables by scope and use. `outer` are those around it."""
         super().__init__(unit, node.name, node)
         self.node, self.logs = node, []
         arguments = node.args
@@ -79,11 +86,11 @@ class FunctionWriter(StatementWriter):
             unit.builtins - self.tagged,
         )
         others = [node for node in own_nodes(node.body) if not isinstance(node, ast.Name)]
-        self.steady = (self.locals - unit.volatile).difference(*map(bound_by, others))
+        self.cacheable = (self.locals - unit.volatile).difference(*map(bound_by, others))
         self.carried = self.liveness.carried() | (self.locals & unit.volatile)
 
     def define(self, defaults: Sequence[str], keyword_defaults: Sequence[str | None]) -> str:
-        """Emit the definition, and return its name."""
+        """Emit the `def`, given code for its default values, and return its generated name."""
         arguments = copy.copy(self.node.args)
         for group in ("posonlyargs", "args", "kwonlyargs"):
             setattr(arguments, group, [ast.arg(a.arg) for a in getattr(arguments, group)])
@@ -107,6 +114,9 @@ class FunctionWriter(StatementWriter):
         return name
 
     def _prologue(self) -> None:
+        """Emit the start of the body, which takes the tags of the arguments from the caller's
+        frame.
+        """
         parameters, arguments = self.routine.parameters, self.node.args
         if self.globals:
             self.emit(f"global {', '.join(self.globals)}")
@@ -132,6 +142,7 @@ class FunctionWriter(StatementWriter):
                 self.emit(f"if {tag} or {needed}: {tag} = {node}")
 
     def function(self, node: ast.FunctionDef) -> Value:
+        """Emit a nested function, and remember the tags of its default values for its calls."""
         arguments = node.args
         defaults = [self.value(default) for default in arguments.defaults]
         by_keyword = [self.value(x) if x else None for x in arguments.kw_defaults]
@@ -152,7 +163,10 @@ class FunctionWriter(StatementWriter):
 
 
 def rewrite(definition: Definition, free: Sequence[str]) -> Program:
-    """Rewrite a function whose closure holds the variables `free`."""
+    """Rewrite and compile a function whose closure holds the variables `free`.
+
+    Raises `TraceError` if the result is nested more deeply than Python can compile.
+    """
     try:
         return _rewrite(definition, free)
     except (RecursionError, SyntaxError) as error:
@@ -164,6 +178,7 @@ def rewrite(definition: Definition, free: Sequence[str]) -> Program:
 
 
 def _rewrite(definition: Definition, free: Sequence[str]) -> Program:
+    """The function is written inside a dummy outer one, whose parameters become its closure."""
     if _nesting(definition.node) > _MAX_NESTING:
         raise RecursionError(f"more than {_MAX_NESTING} blocks, counting each elif")
     node = desugar(definition.node, definition.class_name)
@@ -191,6 +206,7 @@ def _rewrite(definition: Definition, free: Sequence[str]) -> Program:
 
 
 def _nesting(root: ast.AST) -> int:
+    """How deeply the statements under `root` are nested."""
     depth, level = 0, [root]
     while level:
         children = (child for node in level for child in ast.iter_child_nodes(node))
@@ -199,7 +215,11 @@ def _nesting(root: ast.AST) -> int:
 
 
 class _Finish(ast.NodeTransformer):
-    """Puts the user's literals back, and gives every node the position of its origin."""
+    """Finishes the parsed output: puts the user's own syntax in place of its placeholders.
+
+    Every node also gets the position of the code that it came from, so tracebacks show the user's
+    lines.
+    """
 
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
@@ -215,13 +235,17 @@ class _Finish(ast.NodeTransformer):
 
 
 def _first_code(code: types.CodeType) -> types.CodeType:
+    """The code object of the first function that is defined in `code`."""
     return next(c for c in code.co_consts if isinstance(c, types.CodeType))
 
 
 def _named(
     code: types.CodeType, routines: list[Routine], by_code: dict[int, Routine]
 ) -> types.CodeType:
-    """`code` and the functions inside it, under the names that the user gave them."""
+    """Give `code` and the functions inside it the names that the user gave them.
+
+    Each new code object is entered in `by_code` with its routine.
+    """
     if not code.co_name.startswith(_FUNCTION):
         return code
     routine = routines[int(code.co_name.removeprefix(_FUNCTION))]

@@ -14,7 +14,10 @@ Names = frozenset[str]
 
 
 def own_nodes(roots: Iterable[ast.AST], stop: tuple[type, ...] = ()) -> Iterator[ast.AST]:
-    """The nodes that run in this scope, in order. Those in `stop` are given but not entered."""
+    """Walk the syntax under `roots` in source order, without entering nested functions and classes.
+
+    Nodes of the types in `stop` are yielded, and not entered either.
+    """
     stack = list(roots)[::-1]
     while stack:
         node = stack.pop()
@@ -26,10 +29,12 @@ def own_nodes(roots: Iterable[ast.AST], stop: tuple[type, ...] = ()) -> Iterator
 
 
 def assigned(roots: Iterable[ast.AST]) -> Names:
+    """The variables that the code binds or deletes in its own scope."""
     return frozenset(name for node in own_nodes(roots) for name in bound_by(node))
 
 
 def bound_by(node: ast.AST) -> tuple[str, ...]:
+    """The variables that this one node binds or deletes, not counting its children."""
     match node:
         case ast.Name(ctx=ast.Store() | ast.Del()):
             return (node.id,)
@@ -47,6 +52,7 @@ def bound_by(node: ast.AST) -> tuple[str, ...]:
 
 
 def declared(roots: Iterable[ast.AST], kind: type[ast.Global | ast.Nonlocal]) -> Names:
+    """The names in the code's `global` statements, or in its `nonlocal` statements."""
     return frozenset(n for node in own_nodes(roots) if isinstance(node, kind) for n in node.names)
 
 
@@ -74,7 +80,11 @@ def jumps(body: Sequence[ast.stmt]) -> set[type]:
 
 
 def integer_variables(body: Sequence[ast.stmt], candidates: Names, builtins: Names) -> Names:
-    """The candidates that can only ever hold an `int`, and so need no type test."""
+    """Those of the variables `candidates` that `body` only ever assigns an `int`.
+
+    They need no type test when used as an index. `builtins` says which of `range` and `len` are
+    Python's own.
+    """
     while True:
         proven: set[ast.AST] = set()
         for node in own_nodes(body):
@@ -95,6 +105,7 @@ def integer_variables(body: Sequence[ast.stmt], candidates: Names, builtins: Nam
 
 
 def is_integer(node: ast.expr, variables: Names, builtins: Names) -> bool:
+    """Whether an expression is sure to give an `int`, given that `variables` hold one."""
     match node:
         case ast.Constant():
             return type(node.value) is int
@@ -110,10 +121,14 @@ def is_integer(node: ast.expr, variables: Names, builtins: Names) -> bool:
 
 
 class Liveness:
-    """Where each variable's value may still be read. Errs on the side of live."""
+    """Which variables are *live* at each statement: their value may still be read.
+
+    In doubt a variable counts as live. Those in `always` are live everywhere.
+    """
 
     def __init__(self, body: Sequence[ast.stmt], always: Names) -> None:
         self.after: dict[ast.stmt, Names] = {}
+        """For each statement, the variables that are live once it has run."""
         self.at_head: dict[ast.stmt, Names] = {}
         """For a loop, what is live between two iterations."""
         self._always = always
@@ -125,12 +140,18 @@ class Liveness:
         return frozenset().union(*sets)
 
     def _block(self, body: Sequence[ast.stmt], live: Names, leave: Names, again: Names) -> Names:
+        """The variables live before a block, given those that are live where it can go on.
+
+        `live` is for its end, `leave` for where a `break` goes, and `again` for where a `continue`
+        goes.
+        """
         for statement in reversed(body):
             self.after[statement] = live
             live = self._before(statement, live, leave, again) | self._always
         return live
 
     def _before(self, node: ast.stmt, live: Names, leave: Names, again: Names) -> Names:
+        """Like `_block`, for one statement."""
         match node:
             case ast.If():
                 arms = (self._block(arm, live, leave, again) for arm in (node.body, node.orelse))

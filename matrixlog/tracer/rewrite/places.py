@@ -1,4 +1,9 @@
-"""Rewrites subscripts: the reads and writes of cells."""
+"""Rewrites subscripts: the reads and writes of cells.
+
+A *grid* is a table of addresses that can be indexed like the array or list that it belongs to.
+Where the object has one and the indices are plain integers, generated code finds the cell's address
+itself. Every other subscript goes to the runtime.
+"""
 
 import ast
 from abc import ABC, abstractmethod
@@ -17,22 +22,26 @@ class Place:
     indices: list[Value]
     is_tuple: bool
     test: str = "False"
-    """Code that is true if this is one cell of a known array or list."""
+    """Code that is true if the fast path applies: this is one cell of an object that has a grid."""
     address: str = ""
     """Code for the cell's address, where `test` holds."""
 
     @property
     def key(self) -> str:
+        """Code for what stands between the brackets."""
         codes = [index.code for index in self.indices]
         return tuple_code(codes) if self.is_tuple else codes[0]
 
 
 class PlaceWriter(Writer, ABC):
+    """The layer of the writer that emits subscripts."""
+
     @abstractmethod
     def value(self, node: ast.expr) -> Value:
         """Emit the evaluation of any expression."""
 
     def place(self, node: ast.Subscript) -> Place:
+        """Evaluate the object and the indices of a subscript, ready to be read, written or both."""
         chain = [node]
         while (
             len(chain) < FAST_RANK
@@ -56,8 +65,11 @@ class PlaceWriter(Writer, ABC):
         )
 
     def _direct(self, target: Value, indices: list[Value]) -> Place:
+        """The place `target[i, j, ...]`, with a fast path for when the indices turn out to be
+        integers.
+        """
         rank, first = len(indices), indices[0].code
-        is_kept = target.code in self.steady
+        is_kept = target.code in self.cacheable
         stem = f"{PREFIX}g{rank}_{target.code}" if is_kept else self.temporary("cells")
         # The length is 0 for an unknown object, and it guards against a list resized unseen.
         lookup = f"{first} < ({stem}_n := $len({stem} := $grid{rank}($id({target.code}), ())))"
@@ -68,7 +80,10 @@ class PlaceWriter(Writer, ABC):
         return Place(target, indices, rank > 1, f"{_in_range(indices)} and {lookup}", address)
 
     def _chained(self, chain: list[ast.Subscript], root: Value, indices: list[Value]) -> Place:
-        """`a[i][j]`. Working out the addresses of the view `a[i]` would take ten times as long."""
+        """The place `a[i][j]`, which for an array is looked up as `a[i, j]`.
+
+        Working out the addresses of the view `a[i]` would take ten times as long.
+        """
         whole = self._direct(root, indices)
         row, cells, key = self.result(), self.temporary("cells"), self.temporary("key")
         with self.block(f"if {whole.test}"):
@@ -86,6 +101,9 @@ class PlaceWriter(Writer, ABC):
         return Place(row, indices[-1:], False, f"{cells} is not None", f"{cells}[{key}]")
 
     def read(self, place: Place) -> Value:
+        """Emit a read. It takes the cell's node as its tag, or makes a `load` if an index has a
+        tag.
+        """
         result, site = self.number_result(), self.site("load")
         choosers = (place.target, *place.indices)
         with self.block(f"if {place.test}"):
@@ -106,6 +124,7 @@ class PlaceWriter(Writer, ABC):
         return result
 
     def write(self, place: Place, value: Value) -> None:
+        """Emit a write, which gives the cell a new `store` node."""
         site = self.site("store")
         cell = f"{place.target.code}[{place.key}]"
         with self.block(f"if {place.test} and {are_numbers(value)}"):
@@ -119,7 +138,9 @@ class PlaceWriter(Writer, ABC):
             self.emit(f"$rt.set_item({self.operands(site, place)}, {value.code}, {value.tag}, $c)")
 
     def operands(self, site: str, place: Place) -> str:
-        """The first arguments of the runtime's item functions."""
+        """Code for the site, object, key and their tags, as `Runtime.get_item` and its like take
+        them.
+        """
         key, tag = place.key, place.indices[0].tag if place.indices else "0"
         if place.is_tuple:
             tags = tuple_code([index.tag for index in place.indices])
@@ -128,12 +149,14 @@ class PlaceWriter(Writer, ABC):
 
 
 def _may_be_integer(node: ast.expr) -> bool:
+    """False for an index that plainly is no single integer, and so needs no fast path."""
     if isinstance(node, ast.Constant):
         return type(node.value) is int
     return not isinstance(node, ast.Slice | ast.Tuple | ast.List | ast.Starred | ast.Compare)
 
 
 def _in_range(indices: list[Value]) -> str:
+    """Code that is true if all the indices are integers and none is negative."""
     return " and ".join(
         f"{index.code} >= 0"
         if index.kind is int

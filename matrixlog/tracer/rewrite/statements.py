@@ -14,27 +14,40 @@ from matrixlog.tracer.rewrite.writer import Value, tag_name, tuple_code
 
 @dataclass(frozen=True)
 class _OpenLoop:
+    """A loop whose body is being written."""
+
     node: ast.For | ast.While
     reached: str
-    """Holds the branch on which it depends that the next iteration runs."""
+    """The name of the generated variable for the branch that lets the next iteration run."""
     entry: str
-    """Holds `$c` as it was when this iteration began."""
+    """The name of the generated variable that keeps `$c` as it was when the iteration began."""
     depth: int
     """How many blocks were open outside the body."""
 
 
 class StatementWriter(ExpressionWriter, ABC):
+    """The layer of the writer that emits statements."""
+
     liveness: Liveness
     carried: Names
-    """Variables whose every assignment gets a node, since a loop may carry even a constant."""
+    """The variables that can take a value from one iteration to the next.
+
+    Even a constant gets a node when it is assigned to one, or that dependence would not show.
+    """
     shared: Names
-    """Variables that other functions see, so that no merge here can cover them."""
+    """The `global` and `nonlocal` variables.
+
+    Another function may read one before a branch here has ended, so like cells they take `$c` when
+    assigned.
+    """
     logs: list[str]
+    """The names of the generated variables that hold a `LoopLog` while its loop runs."""
     _loops: tuple[_OpenLoop, ...] = ()
     _following: tuple[Sequence[ast.stmt], ...] = ()
     """For each open block, the statements after the current one."""
 
     def statements(self, body: Sequence[ast.stmt], loop: _OpenLoop | None = None) -> None:
+        """Emit a block. `loop` is given if the block is that loop's whole body."""
         outer = self._following
         for position, node in enumerate(body):
             self._following = (*outer, body[position + 1 :])
@@ -45,6 +58,7 @@ class StatementWriter(ExpressionWriter, ABC):
         self._following = outer
 
     def _statement(self, node: ast.stmt) -> None:
+        """Hand a statement to the method for its kind. Imports and classes are kept as they are."""
         match node:
             case ast.Expr():
                 self.emit(self.value(node.value).code)
@@ -103,6 +117,7 @@ class StatementWriter(ExpressionWriter, ABC):
     # Assignments
 
     def _assignment(self, target: ast.expr, node: ast.expr) -> None:
+        """Emit `target = node`, with shortcuts for `x = a + b` and for `x, y = a, b`."""
         match target, node:
             case ast.Name(name), ast.BinOp():
                 self._update(name, node.op, [self.value(node.left), self.value(node.right)], False)
@@ -116,6 +131,9 @@ class StatementWriter(ExpressionWriter, ABC):
                 self.assign(target, self.value(node))
 
     def _update(self, name: str, op: ast.operator, operands: list[Value], in_place: bool) -> None:
+        """Assign an operator's result to the variable `name`, with one node for both where
+        possible.
+        """
         if name in self.shared:
             self.assign(
                 ast.Name(name, ast.Store()), self.operation(op, operands, in_place, "", True)
@@ -126,6 +144,7 @@ class StatementWriter(ExpressionWriter, ABC):
             self.drop_grids(name)
 
     def _augmented(self, node: ast.AugAssign) -> None:
+        """Emit `target += value` and its like, evaluating the target's parts only once."""
         target = node.target
         if isinstance(target, ast.Name):
             self._update(
@@ -142,6 +161,7 @@ class StatementWriter(ExpressionWriter, ABC):
             self._set_attribute(owner, target, self.operation(node.op, operands, True))
 
     def assign(self, target: ast.expr, value: Value) -> None:
+        """Assign an evaluated value to a variable, cell, attribute or tuple of them."""
         match target:
             case ast.Name(name):
                 self.emit(f"{name} = {value.code}")
@@ -185,12 +205,14 @@ class StatementWriter(ExpressionWriter, ABC):
             self.bind(name, value, carried, tag, control)
 
     def _set_attribute(self, owner: Value, target: ast.Attribute, value: Value) -> None:
+        """Emit `owner.name = value`. Setting an array's `shape` makes the cached grids stale."""
         site, name = self.site("store"), self.literal(target.attr).code
         operands = f"{owner.code}, {owner.tag}, {name}, {value.code}, {value.tag}"
         self.emit(f"$rt.set_attribute({site}, {operands}, $c)")
         self.drop_grids()
 
     def _delete(self, targets: Sequence[ast.expr]) -> None:
+        """Emit `del` for each target."""
         for target in targets:
             match target:
                 case ast.Subscript():
@@ -206,6 +228,7 @@ class StatementWriter(ExpressionWriter, ABC):
     # Control
 
     def _if(self, node: ast.If) -> None:
+        """Emit an `if`. Each arm first merges the cells that the other would have written."""
         test = self.value(node.test)
         decider, saved = self.truth(test), self.save_control()
         with self.at(node.test):
@@ -220,13 +243,22 @@ class StatementWriter(ExpressionWriter, ABC):
         self._rejoin(saved, assigned(body) & self.liveness.after[node], bool(jumps(body)))
 
     def _rejoin(self, saved: str, changed: Names, may_have_left: bool) -> None:
-        """End a branch's scope. Past a jump that was not taken, the scope goes on."""
+        """Emit the end of a branch: merge the `changed` variables, and restore `$c` from `saved`.
+
+        If the branch `may_have_left` by `break`, `continue` or `return`, the code after it only
+        runs because it did not, so `$c` stays.
+        """
         with self.block(f"if $c != {saved}"):
             self.merge_variables(changed)
             if not may_have_left:
                 self.emit(f"$c = {saved}")
 
     def _loop(self, node: ast.For | ast.While) -> None:
+        """Emit a `for` or `while`, with the marks that tell its `LoopLog` where each iteration
+        begins.
+
+        Both become a `for` over the log's items; those of a `while` are endless.
+        """
         log, finished = self.temporary("loop"), self.temporary("finished")
         loop = _OpenLoop(node, self.temporary("c"), self.temporary("c"), len(self._following))
         self.logs.append(log)
@@ -287,7 +319,11 @@ class StatementWriter(ExpressionWriter, ABC):
 
     @staticmethod
     def _is_short(source: Value, site: str, log: str, marked: str) -> str:
-        """Code that is true for a few untagged items, and a log that is free and has room."""
+        """Code that is true if a loop can be opened inline, without calling the runtime.
+
+        It must run over a short range or constant tuple without tags, and its log must exist, be
+        free and have room. The code also sets the variables `log` and `marked`.
+        """
         if source.kind not in (range, tuple):
             return "False"
         is_untagged = f"not {source.has_tags}" if source.kind is range else "True"
@@ -299,6 +335,9 @@ class StatementWriter(ExpressionWriter, ABC):
         )
 
     def _continue(self, loop: _OpenLoop) -> None:
+        """Emit a `continue`. What the rest of the body would have written depends on the branch to
+        it.
+        """
         skipped = [node for block in reversed(self._following[loop.depth :]) for node in block]
         with self.block(f"if $c != {loop.entry}"):
             self.merge_cells(skipped)
@@ -308,15 +347,20 @@ class StatementWriter(ExpressionWriter, ABC):
         self.emit("continue")
 
     def _merge_continued(self, loop: _OpenLoop) -> None:
+        """Merge the variables whose assignment a `continue` can skip, and that a later iteration
+        reads.
+        """
         changed = assigned(self._after_first_continue(loop))
         self.merge_variables(changed & self.liveness.at_head[loop.node])
 
     @staticmethod
     def _after_first_continue(loop: _OpenLoop) -> Sequence[ast.stmt]:
+        """The loop's body from the first statement on that holds a `continue`."""
         body = loop.node.body
         return body[next(i for i, node in enumerate(body) if ast.Continue in jumps([node])) :]
 
     def _try(self, node: ast.Try | ast.TryStar) -> None:
+        """Emit a `try`. A handler runs under a branch on everything that the body had evaluated."""
         saved, first_tag, first_log = self.save_control(), len(self.made_tags), len(self.logs)
         made: list[str] = []
         self.emit_reset(lambda: made, "0")
@@ -349,6 +393,7 @@ class StatementWriter(ExpressionWriter, ABC):
             self.emit(f"if {log}: {log}.close(False, 0); {log} = None")
 
     def _with(self, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
+        """Emit a `with`, as one nested block for each context manager."""
         if not items:
             self.statements(body)
             return

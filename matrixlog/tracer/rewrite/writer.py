@@ -17,22 +17,28 @@ PREFIX = "_ml_"
 FRAME = PREFIX + "frame"
 """The hidden keyword through which a rewritten function gets its caller's tags."""
 LITERAL = PREFIX + "literal"
+"""Starts the name of a placeholder for a piece of the user's syntax; see `Writer.unchanged`."""
 _MAX_TEXT = 120
+"""The most characters of code that a site keeps for messages: about a line."""
 
 
 def tag_name(variable: str) -> str:
+    """The name of the generated variable that holds a variable's tag."""
     return f"{PREFIX}t_{variable}"
 
 
 class Value(NamedTuple):
-    """An evaluated expression: a name or literal for it, and one for its tag."""
+    """An expression that has been evaluated: code for its value, and code for its tag.
+
+    Both are names or literals, so they can be used many times.
+    """
 
     code: str
     tag: str = "0"
     kind: type | None = None
     """The type, where it is certain."""
     is_number: str = ""
-    """A variable that already says whether it is a number."""
+    """The name of a generated variable that says whether the value is a number, if there is one."""
     has_tags: str = ""
     """For a `range`, code that is true if a bound may have a tag."""
 
@@ -58,10 +64,12 @@ class Unit:
     source: Source
     changing_globals: Names
     volatile: Names
-    """Variables that can change in the middle of an expression."""
+    """The variables that can change in the middle of an expression, by `:=` or through a closure.
+    """
     builtins: Names
     lines: list[str] = field(default_factory=list)
     origins: list[ast.AST] = field(default_factory=list)
+    """For each generated line, the user's syntax that it came from."""
     verbatim: dict[int, ast.stmt] = field(default_factory=dict)
     """Statements that take the place of a generated line, by its number."""
     literals: list[ast.expr] = field(default_factory=list)
@@ -71,6 +79,8 @@ class Unit:
 
 
 class Writer:
+    """The lowest layer of the writer: lines, indentation, temporary variables and sites."""
+
     def __init__(self, unit: Unit, name: str, node: ast.AST) -> None:
         self.unit = unit
         self.routine = Routine(name, unit.source)
@@ -80,41 +90,60 @@ class Writer:
         self.tagged: Names = frozenset()
         """The variables with a tag variable beside them: all but the globals."""
         self.integers: Names = frozenset()
-        self.steady: Names = frozenset()
-        """The variables that change only through `drop_grids`, so their addresses can be kept."""
+        """The variables that only ever hold an `int`."""
+        self.cacheable: Names = frozenset()
+        """The variables whose grid may be cached between accesses.
+
+        Only plain assignments in this function change them, and each of those calls `drop_grids`.
+        """
         self.grids: dict[str, set[str]] = {}
-        """For each of those, the variables that are not 0 while its addresses are kept."""
+        """For each of those, the generated variables that hold a cached grid's length, or 0 for
+        none.
+        """
         self.made_tags: list[str] = []
+        """The names of all temporary tags so far, from which a `try` picks those of its body."""
         self._deferred: list[tuple[int, Callable[[], Iterable[str]], str]] = []
 
     def emit(self, template: str) -> None:
-        """Add lines. The user's strings never appear in them: see `literal`."""
+        """Add lines of code, in which `$` stands for `PREFIX`.
+
+        The user's strings must not appear in them: see `literal`.
+        """
         for line in template.replace("$", PREFIX).split("\n"):
             self.unit.lines.append(" " * self.unit.depth + line)
             self.unit.origins.append(self.origin)
 
     def emit_reset(self, variables: Callable[[], Iterable[str]], value: str) -> None:
-        """Set variables that are only known once the whole function has been written."""
+        """Emit a line that sets `variables()` to `value`.
+
+        `finish_resets` fills the line in, since code further down may still add to the variables.
+        """
         self.emit("pass")
         self._deferred.append((len(self.unit.lines) - 1, variables, value))
 
     def finish_resets(self) -> None:
+        """Fill in the lines of `emit_reset`, once the whole function has been written."""
         for line, variables, value in self._deferred:
             self.unit.lines[line] += "".join(f"; {name} = {value}" for name in sorted(variables()))
 
     def drop_grids(self, name: str | None = None) -> None:
-        """Forget the addresses of a variable that is assigned, or after a call of them all."""
+        """Emit code that forgets the cached grid of the variable `name`, which has been assigned.
+
+        Without a name it forgets them all, as after a call, which may have reshaped any array.
+        """
         if name is None:
             self.emit_reset(lambda: set[str]().union(*self.grids.values()), "0")
-        elif name in self.steady:
+        elif name in self.cacheable:
             self.emit_reset(lambda: self.grids.get(name, ()), "0")
 
     def emit_verbatim(self, statement: ast.stmt) -> None:
+        """Emit one of the user's statements unchanged, with nothing recorded."""
         self.emit("pass")
         self.unit.verbatim[len(self.unit.lines)] = statement
 
     @contextlib.contextmanager
     def block(self, header: str) -> Iterator[None]:
+        """Emit `header:`, and indent what is emitted inside the `with`."""
         self.emit(header + ":")
         self.unit.depth += 1
         written = len(self.unit.lines)
@@ -125,11 +154,15 @@ class Writer:
 
     @contextlib.contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
+        """Attribute the lines and sites that are made inside the `with` to the user's syntax
+        `node`.
+        """
         outer, self.origin = self.origin, node
         yield
         self.origin = outer
 
     def temporary(self, stem: str = "v") -> str:
+        """The name of a new generated variable."""
         return f"{PREFIX}{stem}{next(self.unit.counter)}"
 
     def result(self) -> Value:
@@ -139,31 +172,44 @@ class Writer:
         return value
 
     def number_result(self) -> Value:
-        """Like `result`, for a value whose fast path is known to give a number."""
+        """Like `result`, with a third variable that will say whether the value is a number."""
         return self.result()._replace(is_number=self.temporary("n"))
 
     def test_number(self, value: Value) -> None:
+        """Emit code that sets the third variable of a `number_result` from the value's type."""
         self.emit(f"{value.is_number} = $type({value.code}) in $numbers")
 
     def literal(self, value: Any) -> Value:
+        """A constant, such as a name or string of the user's, that is safe to use in generated
+        code.
+        """
         return Value(self.unchanged(ast.Constant(value)), "0", type(value))
 
     def unchanged(self, node: ast.expr) -> str:
-        """Code for an expression as it is. It joins the tree after parsing, so text stays text."""
+        """A placeholder for one of the user's expressions, which replaces it after parsing.
+
+        The user's strings thus never pass through the generated text, where they could be taken for
+        code.
+        """
         self.unit.literals.append(node)
         return f"{LITERAL}{len(self.unit.literals) - 1}"
 
     def hold(self, value: Value) -> Value:
-        """The value in new variables, safe from later assignments."""
+        """Copy a value and its tag to new variables, which later assignments cannot change."""
         held = self.result()
         self.move(held, value)
         return held
 
     def move(self, target: Value, value: Value) -> None:
+        """Emit code that assigns a value and its tag to the variables of `target`."""
         self.emit(f"{target.code} = {value.code}; {target.tag} = {value.tag}")
 
     def emit_node(self, tag: str, site: str, left: str, right: str, value: str) -> None:
-        """`Tape.node`, inline: a call would double its cost. A loop's marks flush the tape."""
+        """Emit code that adds a node to the tape and puts its number in the variable `tag`.
+
+        This is `Tape.node` inline, since a call would double its cost. It never flushes the tape:
+        loops do that.
+        """
         self.emit(f"$left = {left}; $right = {right}")  # Either may add a node itself.
         self.emit(f"{tag} = $tape.size; $tape.size = {tag} + 1; $sites.append({site})")
         self.emit(f"$lefts.append($left); $rights.append($right); $values.append({value})")
@@ -176,7 +222,10 @@ class Writer:
         return f"(({any_tag(*values)}) and $join({site}, {', '.join(tags)}))"
 
     def site(self, op: str, variable: str = "", node: ast.AST | None = None) -> str:
-        """Code for the number of a new site here."""
+        """Add a site for `op` at `node`, or at the current origin, and return code for its number.
+
+        The number counts from `$base`, since a function has separate sites for each of its callers.
+        """
         node = node or self.origin
         site = Site(op, line=getattr(node, "lineno", 0), text=self._text(node), variable=variable)
         is_global = variable in self.unit.changing_globals and variable not in self.tagged
@@ -186,6 +235,7 @@ class Writer:
         return f"$base + {len(self.routine.sites) - 1}"
 
     def _text(self, node: ast.AST) -> str:
+        """The source of `node` on one line, shortened; of a compound statement, only the header."""
         first, last = getattr(node, "lineno", 0), getattr(node, "end_lineno", 0)
         lines = self.unit.source.text.removeprefix("\ufeff").split("\n", last)[first - 1 : last]
         if isinstance(node, ast.stmt) and hasattr(node, "body"):
@@ -204,6 +254,7 @@ def any_tag(*values: Value) -> str:
 
 
 def tuple_code(parts: list[str]) -> str:
+    """Code for a tuple of any number of parts."""
     return "(" + "".join(f"{part}, " for part in parts) + ")"
 
 
