@@ -244,9 +244,14 @@ class Tape:
         self._iterations += count
         self.flush()
 
+    @property
+    def spent(self) -> int:
+        """How much of the budget the run has used."""
+        return max(self.size, self._iterations)
+
     def require(self, count: int) -> None:
         """Refuse unless the budget has room for `count` more nodes or iterations."""
-        if max(self.size, self._iterations) + count > self.budget:
+        if self.spent + count > self.budget:
             raise OverBudget(f"it needs more than {self.budget:,} accesses")
 
     def close(self) -> tuple[dict[str, Any], tuple[Note, ...]]:
