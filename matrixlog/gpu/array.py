@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from matrixlog.gpu.commands import Range
 from matrixlog.gpu.driver import device
 from matrixlog.gpu.hooks import Hook
 from matrixlog.gpu.memory import Memory
-from matrixlog.gpu.transfers import host_bytes
+from matrixlog.gpu.transfers import Transfers, host_bytes
 from matrixlog.model.gpu_errors import BindingError
-from matrixlog.wgsl import fit
+from matrixlog.wgsl import casting, fit
 from matrixlog.wgsl.packing import as_bytes
 
 Shape = int | Sequence[int]
@@ -50,7 +51,15 @@ def _converted(host: NDArray[Any], dtype: fit.DType) -> NDArray[Any]:
 
 
 def _lengths(shape: Shape) -> tuple[int, ...]:
-    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    if type(shape) is int:
+        return (shape,)
+    several = type(shape) is tuple or isinstance(shape, Sequence)  # The second test is slow.
+    return tuple(map(operator.index, shape if several else (shape,)))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=256)
+def _integer_cell(value: int, dtype: fit.DType) -> bytes:
+    return _converted(np.asarray(value), dtype).tobytes()
 
 
 class DeviceArray:
@@ -71,7 +80,7 @@ class DeviceArray:
     def __init__(self, host: ArrayLike, dtype: DTypeLike | None = None) -> None:
         cells = _cells(host)
         self._allocate(cells.shape, fit.narrowed(cells.dtype) if dtype is None else dtype)
-        self.write(host)
+        self._write(host, cells, fresh=True)
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DTypeLike = np.float32) -> "DeviceArray":
@@ -83,20 +92,20 @@ class DeviceArray:
     @classmethod
     def zeros(cls, shape: Shape, dtype: DTypeLike = np.float32) -> "DeviceArray":
         array = cls.empty(shape, dtype)
-        array.fill(np.zeros((), array.dtype))
+        array._fill(bytes(array.dtype.itemsize))
         return array
 
     def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.shape, self.size, self.offset = shape, math.prod(shape), 0
         self.dtype = np.dtype(dtype)
-        if min(shape, default=0) < 0:
+        if shape and min(shape) < 0:
             raise BindingError(f"A DeviceArray cannot have shape {shape}.")
         numeric = self.dtype.kind in "iufc" or (self.dtype.names and not self.dtype.hasobject)
         if not (numeric and self.dtype.isnative):
             raise BindingError(f"A DeviceArray holds native numbers or records, not {self.dtype}.")
         gpu = device()
         with gpu.commands:
-            self.memory = gpu.pool.allocate(self.nbytes)
+            self.memory = gpu.pool.allocate(self.size * self.dtype.itemsize)
         for observer in array_observers.get():
             observer.allocated(self)
 
@@ -141,10 +150,12 @@ class DeviceArray:
 
     def reshape(self, *shape: Shape) -> "DeviceArray":
         """A view in another shape. One length may be -1."""
-        lengths = tuple(length for part in shape for length in _lengths(part))
+        lengths: tuple[int, ...] = ()
+        for part in shape:
+            lengths += _lengths(part)
         if lengths.count(-1) == 1 and (others := -math.prod(lengths)):
-            lengths = tuple(self.size // others if n == -1 else n for n in lengths)
-        if math.prod(lengths) != self.size or min(lengths, default=0) < 0:
+            lengths = tuple([self.size // others if n == -1 else n for n in lengths])
+        if math.prod(lengths) != self.size or (lengths and min(lengths) < 0):
             raise BindingError(f"Cannot reshape {self!r} to {lengths}.")
         return self._view(lengths, self.dtype)
 
@@ -160,33 +171,70 @@ class DeviceArray:
 
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Wait for the queued kernels and return the contents, in `out` if it is given."""
-        if out is not None and (out.size != self.size or not out.flags.writeable):
+        if out is None:
+            out = self._read()
+        elif out.size != self.size or not out.flags.writeable:
             raise BindingError(
                 f"`out` must be writable and have the {self.size:,} cells of {self!r}."
             )
-        direct = out is not None and out.dtype == self.dtype and out.flags.c_contiguous
-        if direct and out is not None:
-            host = out
+        elif out.dtype == self.dtype and out.flags.c_contiguous:
+            self._read(out)
+        elif self._converts_in_transit(out) and np.can_cast(self.dtype, out.dtype):
+            gpu = device()
+            with gpu.commands:
+                gpu.read_cells(self.range, self.dtype, np.asarray(out).reshape(-1))
         else:
-            host = host_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
+            out[...] = _converted(self._read(), out.dtype).reshape(out.shape)
+        for observer in array_observers.get():
+            observer.downloaded(self, out)
+        return out
+
+    def _read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        data = host_bytes(self.nbytes) if out is None else as_bytes(out)
         gpu = device()
         with gpu.commands:
-            gpu.read(self.range, as_bytes(host))
-        if out is not None and not direct:
-            out[...] = _converted(host, out.dtype).reshape(out.shape)
-            host = out
-        for observer in array_observers.get():
-            observer.downloaded(self, host)
-        return host
+            gpu.read(self.range, data)
+        return data.view(self.dtype).reshape(self.shape)
+
+    def _converts_in_transit(self, host: NDArray[Any]) -> bool:
+        """Whether `host` can be converted on its way, with no second copy of it on the host."""
+        return (
+            host.dtype != self.dtype
+            and host.flags.c_contiguous
+            and casting.is_direct(host.dtype, self.dtype)
+            and not (self.offset | self.nbytes) % 4
+            and not Transfers.is_small(self.range)
+        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("A DeviceArray reaches the host only as a copy.")
+        wide = self.dtype if dtype is None else np.dtype(dtype)
+        if casting.is_direct(self.dtype, wide) and np.can_cast(self.dtype, wide):
+            return self.numpy(host_bytes(self.size * wide.itemsize).view(wide).reshape(self.shape))
         return np.asarray(self.numpy(), dtype)
+
+    def item(self) -> Any:
+        """Wait for the queued kernels and return the only cell, as a Python number."""
+        if self.size != 1:
+            raise TypeError(f"Only a DeviceArray of one cell is a number, not {self!r}.")
+        return self.numpy().item()
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        """The truth of the only cell. Of any other array, whether it has rows."""
+        return bool(self.item() if self.size == 1 else len(self))
 
     def write(self, source: "ArrayLike | DeviceArray") -> None:
         """Replace the contents with as many cells from the host or from the device."""
-        cells = _cells(source)
+        self._write(source, _cells(source), fresh=False)
+
+    def _write(self, source: object, cells: "NDArray[Any] | DeviceArray", fresh: bool) -> None:
         if cells.size != self.size or (
             isinstance(cells, DeviceArray) and cells.dtype != self.dtype
         ):
@@ -195,13 +243,22 @@ class DeviceArray:
         with gpu.commands:
             if isinstance(cells, DeviceArray):
                 gpu.transfers.copy(self.range, cells.range)
-            else:
+            elif not (self._converts_in_transit(cells) and self._upload_converting(cells, fresh)):
                 gpu.transfers.write(self.range, as_bytes(_converted(cells, self.dtype)))
         for observer in array_observers.get():
             if isinstance(source, DeviceArray):
                 observer.copied(self, source)
             else:
                 observer.uploaded(self, source)
+
+    def _upload_converting(self, cells: NDArray[Any], fresh: bool) -> bool:
+        """Returns False if a value does not fit. Unless `fresh`, the old contents then stay."""
+        gpu = device()
+        spare = None if fresh else gpu.pool.allocate(self.nbytes)
+        fits = gpu.transfers.write_cells((spare or self).range, self.dtype, cells.reshape(-1))
+        if fits and spare:
+            gpu.transfers.copy(self.range, spare.range)
+        return fits
 
     def copy(self) -> "DeviceArray":
         array = DeviceArray.empty(self.shape, self.dtype)
@@ -213,12 +270,18 @@ class DeviceArray:
 
     def fill(self, value: ArrayLike) -> None:
         """Set every cell to `value`."""
+        if type(value) is int:
+            self._fill(_integer_cell(value, self.dtype))
+            return
         cell = _converted(np.asarray(value), self.dtype)
         if cell.size != 1:
             raise BindingError(f"`fill` takes one value, not {cell.size}.")
+        self._fill(cell.tobytes())
+
+    def _fill(self, cell: bytes) -> None:
         gpu = device()
         with gpu.commands:
-            gpu.fill(self.range, cell.tobytes())
+            gpu.fill(self.range, cell)
         for observer in array_observers.get():
             observer.filled(self)
 

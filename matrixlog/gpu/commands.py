@@ -6,19 +6,26 @@ submit costs far more than a dispatch.
 
 import os
 import threading
+import weakref
 from collections.abc import Sequence
 from types import TracebackType
 from typing import Any, NamedTuple
 
 import wgpu
 
+from matrixlog.gpu import native
+from matrixlog.gpu.native import BindGroup, dispatch_workgroups, set_bind_group, set_pipeline
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import DeviceError
 
 Usage = wgpu.BufferUsage
 OUR_LABEL = "matrixlog"
 """Of our own encoders, which the sanitizer leaves alone."""
-_BATCH = 48  # Dispatches a submit. Keeps the device busy while the host queues more.
+
+# Dispatches a submit. The first after a wait is small, so that the device starts early; each next
+# one is twice as large, so that a long loop pays for few.
+_FIRST_BATCH, _LARGEST_BATCH = 32, 256
+_PARAMETER_BYTES = 512 << 10  # Thousands of calls' worth, so that starting over is rare.
 
 
 class Range(NamedTuple):
@@ -37,6 +44,7 @@ def cause(error: Exception) -> str:
 
 
 def launch(compute_pass: Any, workgroups: Triple | Range, immediates: bytes) -> None:
+    """Dispatch in a compute pass of wgpu-py."""
     if immediates:
         compute_pass.set_immediates(0, immediates, 0, len(immediates))
     if isinstance(workgroups, Range):
@@ -55,26 +63,30 @@ class Commands:
         self.raw = raw
         self.held = False
         """Whether to put off submitting for as long as possible."""
-        self._lock = threading.RLock()
-        self._process = os.getpid()
-        self._failure = ""
-        self._encoder: Any = None
+        self.lock = threading.RLock()
+        self.failure = ""
+        """Why the device can no longer be used, if so."""
+        self.parameters: Any = None
+        """The buffer that `place` fills, once `open_parameters` has made it."""
+        self.parameter_alignment: int = max(
+            raw.limits[f"min-{space}-buffer-offset-alignment"] for space in ("uniform", "storage")
+        )
+        self._recorder = native.Recorder(raw, OUR_LABEL)
         self._pass: Any = None
         self._pipeline: Any = None
-        self._dispatches = 0
+        self._batch = self._room = _FIRST_BATCH
+        self._placed: dict[bytes, int] = {}
+        self._unsent: list[bytes] = []
+        self._sent_end = self._placed_end = 0
+        _all_streams.add(self)
 
     def __enter__(self) -> None:
-        if os.getpid() != self._process:
-            raise DeviceError(
-                "The device was opened before this process was forked, and would hang here. "
-                "Start workers with the `spawn` method."
-            )
-        if self._failure:
-            raise DeviceError(self._failure)
-        self._lock.acquire()
+        if self.failure:
+            raise DeviceError(self.failure)
+        self.lock.acquire()
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        self._lock.release()
+        self.lock.release()
         if isinstance(error, wgpu.GPUError):
             raise self.failed(error) from None
 
@@ -82,48 +94,113 @@ class Commands:
         """Record an error that took queued work with it, so that nothing stale is read later."""
         lost = "device is lost" in str(error)
         what = "The device was lost" if lost else f"The device failed: {cause(error)}"
-        self._failure = f"{what}. Its arrays are gone; restart the program to use it again."
-        return DeviceError(self._failure)
+        self.failure = f"{what}. Its arrays are gone; restart the program to use it again."
+        return DeviceError(self.failure)
+
+    def _outside_pass(self) -> native.Recorder:
+        self._pass = self._pipeline = None
+        self._recorder.end_pass()
+        return self._recorder
 
     def encoder(self) -> Any:
-        """The open encoder, outside any pass."""
-        if self._pass is not None:
-            self._pass.end()
-            self._pass = self._pipeline = None
-        if self._encoder is None:
-            self._encoder = self.raw.create_command_encoder(label=OUR_LABEL)
-        return self._encoder
+        """The open encoder as an object of wgpu-py, outside any pass. Use it at once."""
+        return self._outside_pass().wrapped()
 
-    def begin_pass(self, timestamp_writes: dict[str, Any] | None = None) -> None:
-        self._pass = self.encoder().begin_compute_pass(timestamp_writes=timestamp_writes)
+    def begin_pass(self, timestamps: tuple[Any, int] | None = None) -> None:
+        """`timestamps` is a query set, and where in it the pass's start and end are to go."""
+        self._pass = self._outside_pass().begin_pass(timestamps)
 
     def dispatch(
         self,
         pipeline: Any,
-        groups: Sequence[Any],
+        groups: Sequence[BindGroup],
         workgroups: Triple | Range,
         immediates: bytes = b"",
     ) -> None:
+        """`pipeline` is a `native.handle`."""
         if self._pass is None:
             self.begin_pass()
+        compute = self._pass
         if pipeline is not self._pipeline:
-            self._pass.set_pipeline(pipeline)
+            set_pipeline(compute, pipeline)
             self._pipeline = pipeline
-        for index, group in enumerate(groups):
-            self._pass.set_bind_group(index, group)
-        launch(self._pass, workgroups, immediates)
-        self._dispatches += 1
-        if self._dispatches >= _BATCH and not self.held:
-            self.submit()
+        for index, group, count, offsets, _ in groups:
+            set_bind_group(compute, index, group, count, offsets)
+        if immediates:
+            self._recorder.set_immediates(immediates)
+        if type(workgroups) is Range:
+            self._recorder.dispatch_indirect(workgroups.buffer, workgroups.offset)
+        else:
+            x, y, z = workgroups
+            dispatch_workgroups(compute, x, y, z)
+        self._room -= 1
+        if self._room <= 0 and not self.held:
+            self._batch = min(2 * self._batch, _LARGEST_BATCH)
+            self._send()
+
+    def open_parameters(self) -> Any:
+        if self.parameters is None:
+            usage = Usage.UNIFORM | Usage.STORAGE | Usage.COPY_DST
+            self.parameters = self.raw.create_buffer(size=_PARAMETER_BYTES, usage=usage)
+        return self.parameters
+
+    def place(self, data: bytes) -> int:
+        """The offset in `parameters` at which the next dispatch will find `data`.
+
+        Its length is a multiple of `parameter_alignment`. All that was placed since the last submit
+        goes to the device in one write; a buffer for each value would cost ten dispatches' time.
+        """
+        offset = self._placed.get(data)
+        if offset is None:
+            if self._placed_end + len(data) > _PARAMETER_BYTES:
+                self._send()  # What has gathered still needs the old contents.
+                self._placed.clear()
+                self._sent_end = self._placed_end = 0
+            offset, end = self._placed_end, self._placed_end + len(data)
+            self._placed_end = end
+            self._unsent.append(data)
+            self._placed[data] = offset
+        return offset
 
     def copy(self, target: Range, source: Range) -> None:
-        self.encoder().copy_buffer_to_buffer(
-            source.buffer, source.offset, target.buffer, target.offset, source.size
-        )
+        self._outside_pass().copy(*source[:2], *target[:2], source.size)
+
+    def clear(self, target: Range) -> None:
+        self._outside_pass().clear(*target)
+
+    def write(self, buffer: Any, offset: int, data: Any) -> None:
+        """Upload a little, in order with the commands before and after."""
+        self.submit()  # The queue's own write would overtake what is still unsent.
+        self._recorder.write(buffer, offset, data)
+
+    def write_fresh(self, buffer: Any, data: bytes) -> None:
+        """Upload to a buffer that no command has used yet, which needs no submit."""
+        self._recorder.write(buffer, 0, data)
 
     def submit(self) -> None:
         """Send what has gathered, without waiting for it."""
-        if self._encoder is not None:
-            encoder, self._encoder, self._dispatches = self.encoder(), None, 0
-            # `finish` raises on a lost device, where `submit` would abort the process.
-            self.raw.queue.submit([encoder.finish()])
+        self._batch = _FIRST_BATCH
+        self._send()
+
+    def _send(self) -> None:
+        self._room = self._batch
+        recorder = self._outside_pass()
+        if self._unsent:
+            recorder.write(self.parameters, self._sent_end, b"".join(self._unsent))
+            self._unsent, self._sent_end = [], self._placed_end
+        recorder.submit()
+
+
+_all_streams: weakref.WeakSet[Commands] = weakref.WeakSet()
+
+
+def _refuse_in_child() -> None:
+    for commands in _all_streams:
+        commands.failure = (
+            "The device was opened before this process was forked, and would hang here. "
+            "Start workers with the `spawn` method."
+        )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_refuse_in_child)

@@ -1,13 +1,14 @@
 """A WGSL module and its entry points, compiled for the device and shared between kernels."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from matrixlog.gpu.binding import Argument, Binder
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.driver import device
 from matrixlog.gpu.pipeline import Pipeline, compile_module, whole_layout
+from matrixlog.gpu.repeats import Repeats
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.wgsl.entry import EntryPoint
@@ -52,6 +53,7 @@ class CompiledEntry:
         module.device.check_entry(point)
         self.needs = frozenset(variable.name for variable in point.bindings)
         self.binder = Binder(module.device, point.bindings)
+        self.repeats = Repeats(module.device, point)
 
     @cached_property
     def _plain(self) -> tuple[Pipeline, tuple[Range, ...]]:
@@ -60,6 +62,12 @@ class CompiledEntry:
     @cached_property
     def _folded(self) -> tuple[Pipeline, tuple[Range, ...]]:
         return self.device.pipeline(self.point, self._module.raw, self._module.finite_loops, True)
+
+    def learn(
+        self, values: Mapping[str, object], workgroups: object, arguments: Sequence[Argument]
+    ) -> None:
+        """Let `repeats` run calls of this form from now on. Call inside `device.commands`."""
+        self.repeats.learn(values, workgroups, arguments, *self._plain)
 
     def run(self, arguments: Sequence[Argument], workgroups: Triple | Range) -> None:
         """Queue one dispatch without the access log. Call inside `device.commands`."""

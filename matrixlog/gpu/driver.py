@@ -2,17 +2,26 @@
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matrixlog.gpu import adapter, native
 from matrixlog.gpu.commands import Commands, Range
+from matrixlog.gpu.guards import Guards
 from matrixlog.gpu.memory import Memory, Meter, Pool
-from matrixlog.gpu.pipeline import Pipeline, compile_module, slot, whole_layout
+from matrixlog.gpu.pipeline import (
+    Pipeline,
+    compile_module,
+    slot,
+    whole_layout,
+    with_dynamic_offsets,
+)
+from matrixlog.gpu.staging import is_soon_idle
 from matrixlog.gpu.textures import Texture
 from matrixlog.gpu.timer import Timer
 from matrixlog.gpu.transfers import Transfers
@@ -22,6 +31,9 @@ from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.packing import Bytes
 from matrixlog.wgsl.rewrite import Program, adapted, unchanged
 from matrixlog.wgsl.shader import Shader
+
+if TYPE_CHECKING:
+    from matrixlog.gpu.array import DeviceArray
 
 _FILL = """
 struct Job { pattern: vec2u, first: u32 }
@@ -51,6 +63,7 @@ var<workgroup> scratch: array<u32, 64>;
     if scratch[lane] == 0u { atomicStore(&result[1], 1u); } // Never: it keeps the store above.
 }"""
 _opening = threading.Lock()
+_opened: list["Device"] = []
 
 
 def loop_cut(entry: EntryPoint | str) -> LoopCutError:
@@ -66,7 +79,7 @@ def loop_cut(entry: EntryPoint | str) -> LoopCutError:
 
 
 class Device:
-    """A wgpu device. Public are its description, `synchronize`, `timer` and `memory_meter`."""
+    """A wgpu device. Public are its description, `synchronize`, `defer` and the two meters."""
 
     def __init__(self, raw: Any) -> None:
         info = raw.adapter.info
@@ -86,8 +99,7 @@ class Device:
         self._guarded: dict[
             EntryPoint, int
         ] = {}  # The mark that each kernel leaves when it is cut.
-        self._unchecked: set[int] = set()  # The threads whose dispatches may have been cut.
-        self._cut: dict[int, EntryPoint] = {}  # Those that were, and have yet to be told.
+        self._guards = Guards(self.transfers)
 
     def __repr__(self) -> str:
         return f"<Device {adapter.describe(self.raw.adapter)}>"
@@ -128,7 +140,22 @@ class Device:
     def synchronize(self) -> None:
         """Wait until everything queued has run."""
         with self.commands:
-            self.read(self._state.range)
+            if not self._guards.waiting:
+                self.commands.submit()
+                if is_soon_idle(self.raw):
+                    return
+            self.read(self._state.range)  # This wait sleeps, and Ctrl-C can end it.
+
+    def defer(self, words: "DeviceArray", check: Callable[[NDArray[Any]], None]) -> None:
+        """Call `check` with the contents of a small array at the next read-back or `synchronize`.
+
+        What it raises is raised there, so a kernel can report a fault without a wait. Call this
+        after the dispatches that write to `words`. A later call for the same array replaces it.
+        """
+        with self.commands:
+            self._guards.defer(
+                words.range, lambda data: check(data.view(words.dtype).reshape(words.shape))
+            )
 
     def timer(self, each: bool = False) -> Timer:
         """A context that measures device time, with `each` that of every dispatch too."""
@@ -146,12 +173,13 @@ class Device:
 
     def zeros(self, nbytes: int) -> Memory:
         memory = self.pool.allocate(nbytes)
-        self.commands.encoder().clear_buffer(memory.buffer)
+        self.commands.clear(Range(memory.buffer, 0, memory.buffer.size))
         return memory
 
     def _build(self, entry: EntryPoint, program: Program, module: Any = None) -> Pipeline:
         module = module or compile_module(self.raw, program.code, entry.shader.source.path)
         slots, layout = [slot(each) for each in entry.bindings], whole_layout(entry.bindings)
+        layout = with_dynamic_offsets(layout, entry.bindings)
         return Pipeline(self.raw, module, program, slots, layout, label=entry.name)
 
     def _own_pipeline(self, code: str) -> Pipeline:
@@ -162,7 +190,7 @@ class Device:
         with self.commands:
             result, pipeline = self.zeros(8), self._own_pipeline(code)
             groups = pipeline.bind_groups(result.range)
-            self.commands.dispatch(pipeline.raw, groups, (workgroups, 1, 1))
+            self.commands.dispatch(pipeline.handle, groups, (workgroups, 1, 1))
             return int(self.transfers.read(result.range).view(np.uint32)[0])
 
     def pipeline(
@@ -179,7 +207,9 @@ class Device:
         program = adapted(entry, cut_mark=mark, zeroed=zeroed, folded=folded)
         if program.entry != entry.name:
             module = compile_module(self.raw, program.code, entry.shader.source.path, finite_loops)
-        return self._build(entry, program, module), (self._state.range,) if mark else ()
+        pipeline = self._build(entry, program, module)
+        pipeline.may_be_cut = bool(mark)
+        return pipeline, (self._state.range,) if mark else ()
 
     def check_entry(self, entry: EntryPoint) -> None:
         """Raise LimitError if the adapter cannot run `entry`. Some drivers would try."""
@@ -207,24 +237,40 @@ class Device:
         workgroups: Triple | Range,
         immediates: bytes = b"",
     ) -> None:
-        groups = pipeline.bind_groups(*resources)
+        self.dispatch(pipeline, pipeline.bind_groups(*resources), workgroups, immediates)
+
+    def dispatch(
+        self,
+        pipeline: Pipeline,
+        groups: Sequence[native.BindGroup],
+        workgroups: Triple | Range,
+        immediates: bytes = b"",
+    ) -> None:
         if self.running_timer:
             self.running_timer.before_dispatch(pipeline.label)
-        if self._guarded:
-            self._unchecked.add(threading.get_ident())
-        self.commands.dispatch(pipeline.raw, groups, workgroups, immediates)
+        self.commands.dispatch(pipeline.handle, groups, workgroups, immediates)
+        if pipeline.may_be_cut:
+            self._guards.defer(self._state.range, self._refuse_cut)
+
+    def _refuse_cut(self, state: Bytes) -> None:
+        if mark := int(state.view(np.uint32)[0]):
+            self.commands.clear(self._state.range)
+            raise loop_cut(list(self._guarded)[mark - 1])
 
     def read(self, source: Range, out: Bytes | None = None) -> Bytes:
-        """The bytes of `source` once all queued work is done, unless a loop of it was cut."""
-        reader = threading.get_ident()
-        if self._unchecked:
-            threads, self._unchecked = {reader, *self._unchecked}, set()
-            if mark := int(self.transfers.read(self._state.range).view(np.uint32)[0]):
-                self.commands.encoder().clear_buffer(self._state.buffer)
-                self._cut |= dict.fromkeys(threads, list(self._guarded)[mark - 1])
-        if reader in self._cut:
-            raise loop_cut(self._cut.pop(reader))
-        return self.transfers.read(source, out)
+        """The bytes of `source` once all queued work is done, unless a deferred check raises."""
+        early = self._guards.settle(source) if self._guards.waiting else None
+        if early is None:
+            return self.transfers.read(source, out)
+        if out is not None:
+            out[:] = early
+        return early if out is None else out
+
+    def read_cells(self, source: Range, dtype: np.dtype[Any], out: NDArray[Any]) -> None:
+        """As `Transfers.read_cells`, unless a deferred check raises."""
+        if self._guards.waiting:
+            self._guards.settle(source)
+        self.transfers.read_cells(source, dtype, out)
 
     def snapshot(self, resource: Range | Texture) -> Callable[[], None]:
         """Copy `resource` on the device, and return a function that puts the copy back."""
@@ -250,15 +296,13 @@ class Device:
                 resources = Range(buffer, start - lead, lead + count), self.pool.constant(job)
                 self.run(self._fill, resources, (-(-count // 1024), 1, 1))
         elif size:
-            self.commands.encoder().clear_buffer(buffer, offset, size)
-
-
-@cache
-def _open() -> Device:
-    return Device(adapter.open_device())
+            self.commands.clear(target)
 
 
 def device() -> Device:
     """The device of this process, opened on first use. Raises NoAdapterError with advice."""
-    with _opening:
-        return _open()
+    if not _opened:
+        with _opening:
+            if not _opened:
+                _opened.append(Device(adapter.open_device()))
+    return _opened[0]

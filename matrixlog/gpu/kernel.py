@@ -48,7 +48,11 @@ class Call:
 
 
 Runner = Callable[[Call], Callable[[], None]]
-"""Runs a call while the device is held, and returns what is left to do once it is released."""
+"""Runs a call while the device is held, and returns what is left to do once it is released.
+
+It may have a method `wants(entry, values, counts)`, which is asked before the values are checked.
+If that returns False, the call runs plainly and at full speed.
+"""
 runners: Hook[Runner] = Hook("runners")
 """The latest of these runs each call in place of the plain kernel, as the access log does."""
 
@@ -159,13 +163,16 @@ class Kernel:
         invocations: Counts | None = None,
     ) -> None:
         """As a call, with the bindings in a mapping, where no name can clash with a keyword."""
-        entry, gpu = self._entry, self._module.device
+        entry, substitutes = self._entry, runners.get()
+        runner = substitutes[-1] if substitutes else None
+        if runner and (wants := getattr(runner, "wants", None)):
+            runner = runner if wants(entry, values, self._counts(workgroups, invocations)) else None
+        if not runner and entry.repeats.run(values, workgroups, invocations):
+            return
         if values.keys() != entry.needs:
             self._check_names(values)
-        limit = gpu.limits["max-compute-workgroups-per-dimension"]
-        counts = workgroup_counts(workgroups, invocations, self.workgroup_size, limit)
-        substitutes = runners.get()
-        with gpu.commands:
+        counts = self._counts(workgroups, invocations)
+        with entry.device.commands:
             try:
                 arguments = entry.binder.bind(values)
             except LayoutError as error:
@@ -173,9 +180,16 @@ class Kernel:
                 raise
             if isinstance(counts, Range):
                 _refuse_written_counts(counts, arguments)
-            runner = substitutes[-1] if substitutes else run_plainly
-            finish = runner(Call(entry, arguments, counts))
+            if not runner and (isinstance(counts, Range) or entry.device.folded(counts) == counts):
+                entry.learn(values, workgroups, arguments)
+                if entry.repeats.run(values, workgroups, invocations):
+                    return
+            finish = (runner or run_plainly)(Call(entry, arguments, counts))
         finish()
+
+    def _counts(self, workgroups: Workgroups | None, invocations: Counts | None) -> Triple | Range:
+        limit = self._module.device.limits["max-compute-workgroups-per-dimension"]
+        return workgroup_counts(workgroups, invocations, self.workgroup_size, limit)
 
     def _check_names(self, values: Mapping[str, object]) -> None:
         for name in values:

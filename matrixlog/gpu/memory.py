@@ -1,5 +1,6 @@
 """A pool of buffers on the device."""
 
+import heapq
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ _USAGE = Usage.STORAGE | Usage.UNIFORM | Usage.INDIRECT | Usage.COPY_SRC | Usage
 class Memory:
     """One allocation. Its buffer goes back to the pool when the last reference is dropped."""
 
+    __slots__ = ("__weakref__", "_dropped", "buffer", "nbytes")
+
     def __init__(self, buffer: Any, nbytes: int, dropped: deque[Any]) -> None:
         self.buffer = buffer
         self.nbytes = nbytes
@@ -39,6 +42,12 @@ class Meter:
     """The most that arrays held at once, above what they held at the start."""
 
 
+@lru_cache(maxsize=1024)
+def _size_class(nbytes: int, largest: int) -> int:
+    """One of sixteen sizes to each power of two, so that nearly equal requests share buffers."""
+    return min(round_up(max(nbytes, 1), 1 << max(8, nbytes.bit_length() - 5)), largest)
+
+
 class Pool:
     """Hands out buffers and keeps up to `spare_bytes` of dropped ones.
 
@@ -48,10 +57,12 @@ class Pool:
     def __init__(self, commands: Commands, spare_bytes: int) -> None:
         self._commands = commands
         self._spare_bytes = spare_bytes
-        self._largest: int = commands.raw.limits["max-buffer-size"]
+        self._largest: int = commands.raw.limits["max-buffer-size"] // 4 * 4
         self._dropped: deque[Any] = deque()
-        self._spare: dict[Any, None] = {}  # In the order in which they were dropped.
-        self._spare_by_size: defaultdict[int, set[Any]] = defaultdict(set)
+        self._spare: dict[Any, int] = {}  # With their sizes, in the order of dropping.
+        # Heaps, by age. Taking the oldest gives repeated work the same buffers, and so the same
+        # bind groups.
+        self._spare_by_size: defaultdict[int, list[tuple[int, Any]]] = defaultdict(list)
         self._live_bytes = 0
         self._meters: dict[Meter, int] = {}
         # The collector would release a buffer that only a dying cycle still refers to.
@@ -61,14 +72,12 @@ class Pool:
 
     def allocate(self, nbytes: int) -> Memory:
         """Memory with arbitrary contents."""
-        if round_up(nbytes, 4) > self._largest:
+        if nbytes > self._largest:
             raise LimitError(
                 f"An array of {nbytes:,} bytes exceeds the adapter's limit of {self._largest:,} "
                 "(max-buffer-size). Process the data in parts."
             )
-        # Sixteen sizes to each power of two: nearly equal requests share buffers.
-        size = round_up(max(nbytes, 1), 1 << max(8, nbytes.bit_length() - 5))
-        size = min(size, self._largest // 4 * 4)
+        size = _size_class(nbytes, self._largest)
         self._collect()
         buffer = self._take(size)
         self._live_bytes += size
@@ -79,19 +88,15 @@ class Pool:
     def _collect(self) -> None:
         while self._dropped:
             buffer = self._dropped.popleft()
-            self._spare[buffer] = None
-            self._spare_by_size[buffer.size].add(buffer)
-            self._live_bytes -= buffer.size
-
-    def _withdraw(self, buffer: Any) -> Any:
-        self._spare_by_size[buffer.size].remove(buffer)
-        del self._spare[buffer]
-        return buffer
+            size = self._spare[buffer] = buffer.size
+            heapq.heappush(self._spare_by_size[size], (self._owned[buffer], buffer))
+            self._live_bytes -= size
 
     def _take(self, size: int) -> Any:
         if fitting := self._spare_by_size.get(size):
-            # Taking the oldest gives repeated work the same buffers, and so cached bind groups.
-            return self._withdraw(min(fitting, key=self._owned.__getitem__))
+            _, buffer = heapq.heappop(fitting)
+            del self._spare[buffer]
+            return buffer
         self.trim(self._spare_bytes)
         buffer = self.create(size, _USAGE)
         self._owned[buffer] = next(self._numbers)
@@ -110,12 +115,14 @@ class Pool:
 
     def trim(self, keep_bytes: int) -> None:
         """Free the spare buffers that were dropped first."""
-        total = sum(buffer.size for buffer in self._spare)
+        total = sum(self._spare.values())
         while total > keep_bytes or len(self._spare) > 512:
             self._commands.submit()  # Submitting a destroyed buffer aborts the process.
-            buffer = self._withdraw(next(iter(self._spare)))
-            total -= buffer.size
-            del self._owned[buffer]
+            buffer = next(iter(self._spare))
+            total -= self._spare.pop(buffer)
+            heap = self._spare_by_size[buffer.size]
+            heap.remove((self._owned.pop(buffer), buffer))
+            heapq.heapify(heap)
             buffer.destroy()
 
     def create(self, size: int, usage: int) -> Any:
@@ -136,5 +143,5 @@ class Pool:
     def _constant(self, data: bytes) -> Range:
         """A buffer that holds `data` and is never written again."""
         buffer = self.create(len(data), _USAGE)
-        self._commands.raw.queue.write_buffer(buffer, 0, data)
+        self._commands.write_fresh(buffer, data)
         return Range(buffer, 0, len(data))

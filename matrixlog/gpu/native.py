@@ -6,18 +6,115 @@ the dependency is pinned to one minor version: read this file again when the pin
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import ffi, lib, libf
+
+# These skip wgpu-py's capture of errors, which takes longer than they do. Nothing is lost: wgpu
+# reports the faults of a pass when its encoder is finished.
+set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
+dispatch_workgroups = lib.wgpuComputePassEncoderDispatchWorkgroups
 
 _tickets = itertools.count(1)
 _waiting: dict[int, Callable[[str], None]] = {}
 """By ticket, whom to tell why a mapping failed, or the empty string."""
 _interrupts: dict[int, BaseException] = {}
 """By thread, what was raised within `_mapped`, such as Ctrl-C. It cannot pass through C."""
+
+
+def handle(thing: Any) -> Any:
+    """wgpu-native's pointer for an object of wgpu-py. It is valid while that object lives."""
+    return thing._internal
+
+
+class BindGroup(NamedTuple):
+    """The arguments of `set_bind_group` after the pass, and the object that they refer to."""
+
+    number: int
+    handle: Any
+    dynamic_count: int
+    offsets: Any
+    """A C array of the dynamic offsets, which starts as zeros and may be assigned to."""
+    owner: Any
+
+    @classmethod
+    def of(cls, number: int, group: Any, dynamic_count: int) -> "BindGroup":
+        offsets = ffi.new("uint32_t[]", dynamic_count)
+        return cls(number, group._internal, dynamic_count, offsets, group)
+
+
+class Recorder:
+    """One command encoder after another, with at most one compute pass open.
+
+    wgpu-py's objects for an encoder, a pass and a command buffer take 25 microseconds to make and
+    drop, which is as long as the device needs to answer.
+    """
+
+    def __init__(self, device: Any, label: str) -> None:
+        self._device, self._label = device, label
+        self._queue = device.queue._internal
+        self._encoder: Any = None
+        self._pass: Any = None
+
+    def _open(self) -> Any:
+        if self._encoder is None:
+            self._encoder = libf.wgpuDeviceCreateCommandEncoder(self._device._internal, ffi.NULL)
+        return self._encoder
+
+    def wrapped(self) -> Any:
+        """The open encoder as an object of wgpu-py."""
+        encoder = self._open()
+        lib.wgpuCommandEncoderAddRef(encoder)
+        return _api.GPUCommandEncoder(self._label, encoder, self._device)
+
+    def begin_pass(self, timestamps: tuple[Any, int] | None) -> Any:
+        descriptor = ffi.NULL
+        if timestamps:
+            writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": timestamps[0]._internal})
+            writes.beginningOfPassWriteIndex = timestamps[1]
+            writes.endOfPassWriteIndex = timestamps[1] + 1
+            descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+        self._pass = lib.wgpuCommandEncoderBeginComputePass(self._open(), descriptor)
+        return self._pass
+
+    def set_immediates(self, data: bytes) -> None:
+        libf.wgpuComputePassEncoderSetImmediates(self._pass, 0, data, len(data))
+
+    def dispatch_indirect(self, buffer: Any, offset: int) -> None:
+        lib.wgpuComputePassEncoderDispatchWorkgroupsIndirect(self._pass, buffer._internal, offset)
+
+    def end_pass(self) -> None:
+        if self._pass is not None:
+            ended, self._pass = self._pass, None
+            lib.wgpuComputePassEncoderEnd(ended)
+            lib.wgpuComputePassEncoderRelease(ended)
+
+    def copy(self, source: Any, start: int, target: Any, offset: int, size: int) -> None:
+        lib.wgpuCommandEncoderCopyBufferToBuffer(
+            self._open(), source._internal, start, target._internal, offset, size
+        )
+
+    def clear(self, buffer: Any, offset: int, size: int) -> None:
+        lib.wgpuCommandEncoderClearBuffer(self._open(), buffer._internal, offset, size)
+
+    def write(self, buffer: Any, offset: int, data: Any) -> None:
+        """Upload `data` at the next submit, ahead of all that is in the encoder."""
+        self._open()
+        pointer = ffi.from_buffer(data)
+        libf.wgpuQueueWriteBuffer(self._queue, buffer._internal, offset, pointer, len(pointer))
+
+    def submit(self) -> None:
+        """Call it outside a pass."""
+        if self._encoder is not None:
+            encoder, self._encoder = self._encoder, None
+            # Finishing raises on a lost device, where submitting would abort the process.
+            finished = libf.wgpuCommandEncoderFinish(encoder, ffi.NULL)
+            libf.wgpuQueueSubmit(self._queue, 1, [finished])
+            lib.wgpuCommandBufferRelease(finished)
+            lib.wgpuCommandEncoderRelease(encoder)
 
 
 def subgroup_sizes(adapter: Any) -> tuple[int, int]:
@@ -53,11 +150,15 @@ def wait_until_idle(device: Any) -> None:
     device._poll_wait()
 
 
-def poll(device: Any) -> None:
-    """Run the callbacks that are due, in this thread, and raise whatever interrupted them."""
-    device._poll()
-    if interrupt := _interrupts.pop(threading.get_ident(), None):
+def poll(device: Any) -> bool:
+    """Run the callbacks that are due, in this thread, and raise whatever interrupted them.
+
+    Returns whether all submitted work is done.
+    """
+    idle = lib.wgpuDevicePoll(device._internal, False, ffi.NULL)
+    if _interrupts and (interrupt := _interrupts.pop(threading.get_ident(), None)):
         raise interrupt
+    return bool(idle)
 
 
 def polling_token(device: Any) -> object:
@@ -81,26 +182,25 @@ class Mapper:
 
     def __init__(self, buffer: Any, for_reading: bool) -> None:
         self._buffer = buffer
+        self._ticket = 0
         self._mode = lib.WGPUMapMode_Read if for_reading else lib.WGPUMapMode_Write
         self._request = ffi.new(
             "WGPUBufferMapCallbackInfo *",
             {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _mapped},
         )
 
-    @contextmanager
-    def requested(self, size: int, tell: Callable[[str], None]) -> Iterator[None]:
-        """Ask for the first `size` bytes. A poll within the block calls `tell` with the answer.
+    def request(self, size: int, tell: Callable[[str], None]) -> None:
+        """Ask for the first `size` bytes. Until `forget`, a poll calls `tell` with the answer.
 
         That is the empty string once they are mapped, or else the cause of the failure.
         """
-        ticket = next(_tickets)
-        try:
-            _waiting[ticket] = tell
-            self._request.userdata1 = ffi.cast("void *", ticket)
-            libf.wgpuBufferMapAsync(self._buffer._internal, self._mode, 0, size, self._request[0])
-            yield
-        finally:
-            _waiting.pop(ticket, None)
+        self._ticket = next(_tickets)
+        _waiting[self._ticket] = tell
+        self._request.userdata1 = ffi.cast("void *", self._ticket)
+        libf.wgpuBufferMapAsync(self._buffer._internal, self._mode, 0, size, self._request[0])
+
+    def forget(self) -> None:
+        _waiting.pop(self._ticket, None)
 
     def memory(self, size: int) -> Any:
         """The mapped bytes, as a Python buffer that is valid until `unmap`."""

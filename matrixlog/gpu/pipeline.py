@@ -18,6 +18,8 @@ Slot = tuple[int, int]
 """A group and a binding."""
 Layout = Mapping[Slot, Mapping[str, Any]]
 """For each slot, its bind group layout entry, less the binding and the visibility."""
+_SMALL_BYTES = 1024  # More than this is data, and seldom given as Python numbers.
+_MOST_DYNAMIC = 4  # WebGPU promises so many dynamic storage buffers, and more uniform ones.
 
 
 def slot(variable: Variable) -> Slot:
@@ -38,6 +40,22 @@ def whole_layout(variables: Sequence[Variable]) -> Layout:
     filtered = any(isinstance(each.type, t.Sampler) for each in variables)
     handles = {slot(v): handle_layout(v, filtered) for v in variables if v.space == "handle"}
     return {**buffer_layout(variables), **handles}
+
+
+def with_dynamic_offsets(layout: Layout, variables: Sequence[Variable]) -> Layout:
+    """`layout`, with a dynamic offset for the read-only bindings that are only a few numbers."""
+    small = [
+        each
+        for each in variables
+        if each.space != "handle"
+        and not (each.writable or t.open_end(each.type))
+        and each.type.size <= _SMALL_BYTES
+    ]
+    changed = {
+        slot(each): {"buffer": {**layout[slot(each)]["buffer"], "has_dynamic_offset": True}}
+        for each in small[:_MOST_DYNAMIC]
+    }
+    return {**layout, **changed}
 
 
 def _refusal(error: Exception, what: str, otherwise: type[Exception] = ShaderError) -> Exception:
@@ -80,6 +98,13 @@ class Pipeline:
         immediate_size: int = 0,
     ) -> None:
         self.label = label
+        self.may_be_cut = False
+        """Whether it leaves a mark on the device when the driver cuts one of its loops."""
+        self.dynamic: dict[Slot, tuple[int, int]] = {}
+        """For each slot with a dynamic offset, its group and its place among the group's."""
+        for each, entry in sorted((layout or {}).items(), key=lambda item: item[0]):
+            if (entry.get("buffer") or {}).get("has_dynamic_offset") and each in slots:
+                self.dynamic[each] = each[0], self._dynamic_count(each[0])
         self._device = raw
         extra = [(0, binding) for binding in program.extra_bindings]
         self._slots = [*slots, *extra]
@@ -98,28 +123,33 @@ class Pipeline:
                 self._layouts = [self.raw.get_bind_group_layout(group) for group in groups]
         except wgpu.GPUError as error:
             raise _refusal(error, f"`{label}` cannot run") from None
+        self.handle = native.handle(self.raw)
         self._cached_groups = lru_cache(maxsize=256)(self._bind_groups)
 
-    def bind_groups(self, *resources: Any) -> list[Any]:
+    def _dynamic_count(self, group: int) -> int:
+        return sum(own == group for own, _ in self.dynamic)
+
+    def bind_groups(self, *resources: Any) -> list[native.BindGroup]:
         # A texture lives for one call, and the cache would keep its memory.
-        fleeting = any(isinstance(each, Texture) for each in resources)
+        fleeting = Texture in map(type, resources)
         return (self._bind_groups if fleeting else self._cached_groups)(*resources)
 
     def _group_layout(self, entries: Layout, group: int) -> Any:
         return self._device.create_bind_group_layout(
             entries=[
                 {**entries[each], "binding": each[1], "visibility": wgpu.ShaderStage.COMPUTE}
-                for each in self._slots
+                for each in sorted(self._slots)
                 if each[0] == group
             ]
         )
 
-    def _bind_groups(self, *resources: Any) -> list[Any]:
+    def _bind_groups(self, *resources: Any) -> list[native.BindGroup]:
         entries: list[list[dict[str, Any]]] = [[] for _ in self._layouts]
-        for (group, binding), resource in zip(self._slots, resources, strict=True):
+        # wgpu checks dynamic offsets in the order of these entries, and uses them in that of slots.
+        for (group, binding), resource in sorted(zip(self._slots, resources, strict=True)):
             entries[group].append({"binding": binding, "resource": _as_wgpu_takes(resource)})
         try:
-            return [
+            groups = [
                 self._device.create_bind_group(layout=layout, entries=each)
                 for layout, each in zip(self._layouts, entries, strict=True)
             ]
@@ -127,6 +157,7 @@ class Pipeline:
             raise _refusal(
                 error, f"`{self.label}` cannot take its bindings", BindingError
             ) from None
+        return [native.BindGroup.of(n, g, self._dynamic_count(n)) for n, g in enumerate(groups)]
 
 
 def _as_wgpu_takes(resource: Any) -> Any:

@@ -6,6 +6,7 @@ polls in the caller's thread, and only a long one is handed over.
 """
 
 import time
+from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
@@ -18,9 +19,19 @@ from matrixlog.wgsl.packing import Bytes
 _POLL_SECONDS = 0.005
 
 
+@cache
 def _poll_seconds(raw: Any) -> float:
     # Polling would take a core from a software driver.
     return 0.0 if raw.adapter.info["adapter_type"] == "CPU" else _POLL_SECONDS
+
+
+def is_soon_idle(raw: Any) -> bool:
+    """Poll until all submitted work is done, but return False if that takes too long."""
+    deadline = time.perf_counter() + _poll_seconds(raw)
+    while not native.poll(raw):
+        if time.perf_counter() > deadline:
+            return False
+    return True
 
 
 class Staging:
@@ -56,14 +67,15 @@ class Staging:
             answer.put(failure)
 
         try:
-            with self._mapper.requested(size, tell):
-                deadline = time.perf_counter() + self._patience
-                while answer.empty():
-                    native.poll(raw)
-                    if time.perf_counter() > deadline:
-                        break
-                if answer.empty():
-                    tokens.append(native.polling_token(raw))
-                return answer.get()
+            self._mapper.request(size, tell)
+            deadline = time.perf_counter() + self._patience
+            while answer.empty():
+                native.poll(raw)
+                if time.perf_counter() > deadline:
+                    break
+            if answer.empty():
+                tokens.append(native.polling_token(raw))
+            return answer.get()
         finally:
+            self._mapper.forget()
             tokens.clear()

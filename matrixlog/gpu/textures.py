@@ -165,7 +165,7 @@ def handle_layout(variable: Variable, filtered: bool) -> dict[str, Any]:
     if isinstance(kind, t.Texture) and kind.format in FORMATS and kind.access in _ACCESS:
         entry = {"access": _ACCESS[kind.access], "format": kind.format}
         return {"storage_texture": entry | {"view_dimension": kind.dimension}}
-    if isinstance(kind, t.Texture) and not kind.format:
+    if isinstance(kind, t.Texture) and kind.is_plain and not kind.format:
         floats = "float" if filtered else "unfilterable-float"
         sample_type = {"f32": floats, "u32": "uint", "i32": "sint"}[kind.scalar]
         return {"texture": {"sample_type": sample_type, "view_dimension": kind.dimension}}

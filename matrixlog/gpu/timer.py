@@ -54,13 +54,7 @@ class Timer:
         if which == len(self._sets):
             self._sets.append(self._device.raw.create_query_set(type="timestamp", count=_QUERIES))
         self._labels.append(label)
-        self._device.commands.begin_pass(
-            {
-                "query_set": self._sets[which],
-                "beginning_of_pass_write_index": index,
-                "end_of_pass_write_index": index + 1,
-            }
-        )
+        self._device.commands.begin_pass((self._sets[which], index))
 
     def __exit__(self, kind: object, *_: object) -> None:
         device = self._device

@@ -1,42 +1,25 @@
 """Moving bytes between the host and the device, through reused staging buffers."""
 
-import os
 import weakref
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matrixlog.gpu.commands import Commands, Range, Usage
 from matrixlog.gpu.memory import Pool
 from matrixlog.gpu.staging import Staging
+from matrixlog.wgsl.casting import cast_into
 from matrixlog.wgsl.packing import Bytes
 from matrixlog.wgsl.types import round_up
 
 _CHUNK = 32 << 20
 _SMALL = 64 << 10
-_SLICE = 2 << 20  # The least that is worth a thread.
-_THREADS = min(8, os.cpu_count() or 1)
 _LARGEST_KEPT = 512 << 20
+_READ, _WRITE = Usage.MAP_READ | Usage.COPY_DST, Usage.MAP_WRITE | Usage.COPY_SRC
 _spare_block: deque[Bytes] = deque(maxlen=1)
-
-
-@cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_THREADS, "matrixlog-copy")
-
-
-def _copy(target: Bytes, source: Bytes) -> None:
-    """One core cannot fault in fresh pages as fast as the bus fills them."""
-    parts = min(_THREADS, len(source) // _SLICE)
-    if parts < 2:
-        target[:] = source
-    else:
-        list(
-            _workers().map(np.copyto, np.array_split(target, parts), np.array_split(source, parts))
-        )
 
 
 def host_bytes(size: int) -> Bytes:
@@ -66,41 +49,74 @@ class Transfers:
         self._pool = pool
         self._staging: dict[tuple[int, int], Staging] = {}
 
-    def _chunks(self, where: Range, usage: int) -> Iterator[tuple[Range, Staging, slice]]:
+    def _buffer(self, usage: int, turn: int, size: int) -> Staging:
+        staging = self._staging.get((usage, turn))
+        # An interrupted transfer leaves its buffer in use.
+        if staging is None or staging.buffer.size < size or staging.in_use:
+            buffer = self._pool.create(max(_SMALL, 1 << (size - 1).bit_length()), usage)
+            staging = self._staging[usage, turn] = Staging(self._commands, buffer)
+        return staging
+
+    def _chunks(
+        self, where: Range, usage: int, cells: NDArray[Any]
+    ) -> Iterator[tuple[Range, Staging, NDArray[Any]]]:
+        """Each part of `where`, with a buffer for it and the host's `cells` that belong to it."""
+        cell_bytes = where.size // max(1, len(cells))
         for turn, start in enumerate(range(0, where.size, _CHUNK)):
             size = min(_CHUNK, where.size - start)
-            staging = self._staging.get((usage, turn % 2))
-            # An interrupted transfer leaves its buffer in use.
-            if staging is None or staging.buffer.size < size or staging.in_use:
-                buffer = self._pool.create(max(_SMALL, 1 << (size - 1).bit_length()), usage)
-                staging = self._staging[usage, turn % 2] = Staging(self._commands, buffer)
             part = Range(where.buffer, where.offset + start, size)
-            yield part, staging, slice(start, start + size)
+            span = slice(start // cell_bytes, (start + size) // cell_bytes)
+            yield part, self._buffer(usage, turn % 2, size), cells[span]
+
+    @staticmethod
+    def is_small(where: Range) -> bool:
+        """Whether the wait for a transfer takes longer than its bytes do."""
+        return where.size <= _SMALL
+
+    def read_together(self, sources: Sequence[Range]) -> list[Bytes]:
+        """The bytes of several small ranges, for one wait."""
+        covers = [_cover(each) for each in sources]
+        total = sum([cover.size for cover, _ in covers])
+        staging, start, spans = self._buffer(_READ, 0, total), 0, []
+        for cover, inside in covers:
+            self._commands.copy(Range(staging.buffer, start, cover.size), cover)
+            spans.append(slice(start + inside.start, start + inside.stop))
+            start += cover.size
+        self._commands.submit()
+        mapped = staging.map(max(total, 4))
+        found = [mapped[span].copy() for span in spans]
+        staging.unmap()
+        return found
 
     def read(self, source: Range, out: Bytes | None = None) -> Bytes:
         """Wait for all queued commands, and return the bytes of `source`."""
         out = np.empty(source.size, np.uint8) if out is None else out
-        cover, inside = _cover(source)
-        if cover != source:
+        if source.size <= _SMALL:
+            out[:] = self.read_together([source])[0]
+        elif (source.offset | source.size) % 4:
+            cover, inside = _cover(source)
             out[:] = self.read(cover)[inside]
-            return out
-        chunks = self._chunks(source, Usage.MAP_READ | Usage.COPY_DST)
+        else:
+            self.read_cells(source, out.dtype, out)
+        return out
 
-        def request() -> tuple[Staging, slice] | None:
-            for part, staging, span in chunks:
-                self._commands.copy(Range(staging.buffer, 0, part.size), part)
+    def read_cells(self, source: Range, dtype: np.dtype[Any], out: NDArray[Any]) -> None:
+        """Read whole words that hold `dtype` into the flat `out`, whose type may be wider."""
+        chunks = self._chunks(source, _READ, out)
+
+        def request() -> tuple[Range, Staging, NDArray[Any]] | None:
+            if chunk := next(chunks, None):
+                self._commands.copy(Range(chunk[1].buffer, 0, chunk[0].size), chunk[0])
                 self._commands.submit()
-                return staging, span
-            return None
+            return chunk
 
         coming = request()
         while coming:
-            staging, span = coming
-            mapped = staging.map(span.stop - span.start)
+            part, staging, cells = coming
+            mapped = staging.map(part.size)
             coming = request()
-            _copy(out[span], mapped)
+            cast_into(cells, mapped.view(dtype))
             staging.unmap()
-        return out
 
     def write(self, target: Range, data: Bytes) -> None:
         cover, inside = _cover(target)
@@ -109,16 +125,25 @@ class Transfers:
             whole[inside] = data
             target, data = cover, whole
         if 0 < target.size <= _SMALL:
-            self._commands.submit()  # `write_buffer` would overtake what is still unsent.
-            self._commands.raw.queue.write_buffer(target.buffer, target.offset, data)
-            return
-        for part, staging, span in self._chunks(target, Usage.MAP_WRITE | Usage.COPY_SRC):
+            self._commands.write(target.buffer, target.offset, data)
+        else:
+            self.write_cells(target, data.dtype, data)
+
+    def write_cells(self, target: Range, dtype: np.dtype[Any], cells: NDArray[Any]) -> bool:
+        """Fill whole words with the flat `cells`, converted to `dtype` on their way.
+
+        Returns False, with a part of `target` written, if a value does not fit.
+        """
+        for part, staging, own in self._chunks(target, _WRITE, cells):
             mapped = staging.map(part.size)
             self._commands.submit()
-            _copy(mapped, data[span])
+            fits = cast_into(mapped.view(dtype), own)
             staging.unmap()
+            if not fits:
+                return False
             self._commands.copy(part, Range(staging.buffer, 0, part.size))
         self._commands.submit()
+        return True
 
     def copy(self, target: Range, source: Range) -> None:
         """Copy on the device. The ranges may overlap."""

@@ -15,7 +15,9 @@ Constant = Any
 """A bool, int or float; a list for a vector, matrix or array; a dict for a struct."""
 
 _SHAPED = re.compile(r"(?:vec([234])|mat([234])x([234]))([fhiu]?)")
-_TEXTURE = re.compile(r"texture_(storage_)?(1d|2d|2d_array|3d|cube|cube_array)")
+_TEXTURE = re.compile(
+    r"texture_(?:external|(storage_|depth_)?(?:multisampled_)?([123]d|2d_array|cube|cube_array))"
+)
 _SUFFIXES = {"f": "f32", "h": "f16", "i": "i32", "u": "u32", "": "f32"}
 _WORD = 0xFFFFFFFF
 _CANNOT_EVALUATE = (
@@ -145,10 +147,12 @@ class Constants:
             return t.Array(self.type(template[0]), count)
         if name == "ptr" and len(template) > 1 and isinstance(template[0], s.Name):
             return t.Pointer(template[0].name, self.type(template[1]))
-        if (texture := _TEXTURE.fullmatch(name)) and template:
-            dimension = texture[2].replace("_", "-")
-            if not texture[1]:
-                return t.Texture(name, dimension, str(self.type(template[0])))
+        if texture := _TEXTURE.fullmatch(name):
+            dimension = (texture[2] or "2d").replace("_", "-")
+            if not (texture[1] == "storage_" and template):
+                return t.Texture(
+                    name, dimension, str(self.type(template[0])) if template else "f32"
+                )
             texel, access = (getattr(each, "name", "") for each in (template[0], template[-1]))
             scalar_name = {"uint": "u32", "sint": "i32"}.get(texel[-4:], "f32")
             return t.Texture(name, dimension, scalar_name, texel, access)

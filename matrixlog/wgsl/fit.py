@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from matrixlog.model.findings import Finding
 from matrixlog.model.gpu_errors import LayoutError
+from matrixlog.wgsl import casting
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.shader import Variable
 
@@ -51,6 +52,10 @@ def converted(host: NDArray[Any], dtype: DType, what: str = "the array") -> NDAr
         return host
     if host.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf") or dtype.names:
         raise Misfit(f"{what} holds {host.dtype}, which cannot become {dtype}.")
+    if host.flags.c_contiguous and casting.is_direct(host.dtype, dtype):
+        result = np.empty(host.size, dtype)
+        if casting.cast_into(result, host.reshape(-1)):
+            return result.reshape(host.shape)
     with np.errstate(all="ignore"):
         result = host.astype(dtype, order="C")
         lost = np.isinf(result) & np.isfinite(host) if dtype.kind in "fc" else result != host

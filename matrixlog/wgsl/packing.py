@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.support.nearest import no_such
-from matrixlog.wgsl import fit
+from matrixlog.wgsl import casting, fit
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.fit import Misfit
 from matrixlog.wgsl.shader import Variable
@@ -43,6 +43,13 @@ class Piece:
     steps: int = 0
     """Where `host` has floats and the binding normalized integers, the integer that means 1."""
 
+    @property
+    def is_narrowed_array(self) -> bool:
+        """Whether `host` is a plain, writable array that can hold any value of the binding's."""
+        flags, dtype = self.host.flags, self.host.dtype
+        widens = casting.is_direct(self.dtype, dtype) and np.can_cast(self.dtype, dtype)
+        return self.strides is None and flags.c_contiguous and flags.writeable and widens
+
     def view(self, data: Bytes) -> NDArray[Any]:
         return np.ndarray(self.shape, self.dtype, data, self.offset, self.strides)
 
@@ -71,6 +78,9 @@ class Packed:
         """
         for piece in self.pieces:
             new = piece.view(data).reshape(piece.host.shape)
+            if isinstance(self.value, np.ndarray) and piece.is_narrowed_array:
+                casting.copy_changed(*map(np.ravel, (piece.host, new, piece.view(self.data))))
+                continue
             bits = f"u{piece.dtype.itemsize}"
             changed = new.view(bits) != piece.view(self.data).reshape(new.shape).view(bits)
             if not changed.any():

@@ -105,25 +105,31 @@ class Rewriter:
         at, grid = map(self._launched_builtin, ("workgroup_id", "num_workgroups"))
         return f"(({at}.z * {grid}.y + {at}.y) * {grid}.x + {at}.x)"
 
-    def renumber(self, number: str, grid: str) -> None:
+    def launched_lane(self) -> str:
+        """An expression for this invocation's place in its workgroup, as it was launched."""
+        return self._launched_builtin("local_invocation_index")
+
+    def renumber(self, number: str, grid: str, lane: str = "", active: str = "") -> None:
         """Give the kernel the ids of workgroup `number` in a `grid`, whatever was launched.
 
-        Both are expressions, a u32 and a vec3u. Workgroups that were launched beyond the grid's
-        count return at once. Call this before `builtin`.
+        All four are expressions. `grid` is a vec3u, and `lane` replaces the local invocation index.
+        A workgroup that is not `active`, by default one launched beyond the grid's count, returns
+        before `number` is evaluated. Call this before `builtin`.
         """
         n, g, at = (self.prefix + name for name in ("as_number", "as_grid", "as_group"))
-        size = ", ".join(map(str, self.entry.workgroup_size))
+        size = f"vec3u({', '.join(map(str, self.entry.workgroup_size))})"
+        active = active or f"{self.launched()} < {g}.x * {g}.y * {g}.z"
         self._renumbering = (
-            f"let {g} = {grid}; if {self.launched()} >= {g}.x * {g}.y * {g}.z {{ return; }} "
-            f"let {n} = {number}; "
-            f"let {at} = vec3u({n} % {g}.x, {n} / {g}.x % {g}.y, {n} / ({g}.x * {g}.y));"
+            f"let {g} = {grid}; if !({active}) {{ return; }} "
+            f"let {n} = {number}; let {at} = {_unraveled(n, g)};"
         )
+        self._renumbered = {"workgroup_id": at, "num_workgroups": g}
+        if lane:
+            index = self._renumbered["local_invocation_index"] = f"{self.prefix}as_lane"
+            self._renumbering += f" let {index} = {lane};"
+            self._renumbered["local_invocation_id"] = _unraveled(index, size)
         within = self.builtin("local_invocation_id")
-        self._renumbered = {
-            "workgroup_id": at,
-            "num_workgroups": g,
-            "global_invocation_id": f"({at} * vec3u({size}) + {within})",
-        }
+        self._renumbered["global_invocation_id"] = f"({at} * {size} + {within})"
 
     def _launched_builtin(self, name: str) -> str:
         if name not in self._builtins:
@@ -174,7 +180,8 @@ class Rewriter:
         if (width := self.entry.workgroup_size[0]) % 16:
             # It also runs the spare lanes of its last vector, which read zeros and so can loop
             # until the turns are spent. A branch that they fail keeps them out.
-            self._gate = f"if {self.builtin('local_invocation_id')}.x < {zero} + {width}u "
+            x = self._launched_builtin("local_invocation_id")
+            self._gate = f"if {x}.x < {zero} + {width}u "
         turns = f"{self.prefix}turns"
         return (
             f"var {turns} = 0u; while {turns} < {zero} + 2u {{ {turns}++; }} "
@@ -239,6 +246,12 @@ class Rewriter:
         result = f"-> {self.text(function.result)}" if function.result else ""
         parameters = ", ".join([*first, *own])
         return f"{filters} fn {name}({parameters}) {result} {self.text(function.body)}"
+
+
+def _unraveled(number: str, grid: str) -> str:
+    """An expression for the vec3u at place `number` of `grid`, counted along x first."""
+    x, y = f"{grid}.x", f"{grid}.y"
+    return f"vec3u({number} % {x}, {number} / {x} % {y}, {number} / ({x} * {y}))"
 
 
 def unchanged(entry: EntryPoint) -> Program:

@@ -149,7 +149,7 @@ class Opaque:
 
 @dataclass(frozen=True)
 class Texture(Opaque):
-    """A color texture with one sample for each texel. Other kinds are only Opaque."""
+    """Any texture. Only its `name` tells a depth, multisampled or external one."""
 
     dimension: str
     """`1d`, `2d`, `2d-array`, `3d`, `cube` or `cube-array`."""
@@ -163,7 +163,14 @@ class Texture(Opaque):
     def writable(self) -> bool:
         return self.access != "read"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has colors, with one sample for each texel."""
+        return not any(word in self.name for word in ("depth", "multisampled", "external"))
+
     def __str__(self) -> str:
+        if "depth" in self.name or "external" in self.name:
+            return self.name
         return f"{self.name}<{f'{self.format}, {self.access}' if self.format else self.scalar}>"
 
 

@@ -4,6 +4,7 @@ import pytest
 import matrixlog as ml
 from matrixlog.gpu import transfers
 from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError
+from matrixlog.wgsl import casting
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ def test_round_trip(given, held):
 
 def test_transfers_in_several_chunks(monkeypatch):
     monkeypatch.setattr(transfers, "_CHUNK", 1 << 16)
-    monkeypatch.setattr(transfers, "_SLICE", 1 << 12)
+    monkeypatch.setattr(casting, "_PART_BYTES", 1 << 12)
     host = np.random.default_rng(0).random(100_003, np.float32)
     wide = np.zeros(100_003)
     assert ml.DeviceArray(host).numpy(wide) is wide
@@ -88,6 +89,67 @@ def test_host_memory_is_reused_only_once_every_view_is_gone(monkeypatch):
     assert (view.all(), other.any()) == (True, False)
     del view
     assert ml.DeviceArray.zeros(200 * 200).numpy().ctypes.data == address
+
+
+@pytest.mark.parametrize(("wide", "unfit"), [("f8", 1e39), ("i8", -(2**31) - 1), ("u8", 2**32)])
+def test_wide_arrays_convert_in_transit_or_change_nothing(monkeypatch, wide, unfit):
+    monkeypatch.setattr(transfers, "_CHUNK", 1 << 16)
+    monkeypatch.setattr(casting, "_PART_BYTES", 1 << 12)
+    monkeypatch.setattr(casting, "_BLOCK_CELLS", 1000)
+    host = np.arange(50_000).astype(wide).reshape(-1, 10)
+    array = ml.DeviceArray(host)
+    assert np.array_equal(array.numpy(np.empty_like(host)), host)
+    array.write(host + 1)
+    changed = host + 2
+    changed[4999, 3] = unfit
+    for upload in (array.write, ml.DeviceArray):
+        with pytest.raises(BindingError, match=r"at \[4999, 3\], which does not fit"):
+            upload(changed)
+    back = np.asarray(array, wide)
+    assert back.dtype == wide
+    assert np.array_equal(back, host + 1)
+
+
+def test_infinities_and_nans_survive_narrowing():
+    host = np.tile([np.inf, -np.inf, np.nan, 1e-60], 10_000)
+    assert np.array_equal(ml.DeviceArray(host), host.astype("f4"), equal_nan=True)
+
+
+def test_one_cell_is_a_number():
+    array = ml.DeviceArray([0.0, 2.5])
+    assert (int(array[-1]), float(array[1:]), array[1].item()) == (2, 2.5, 2.5)
+    assert [bool(each) for each in (array[0], array[1], array, array[:0])] == [0, 1, 1, 0]
+    with pytest.raises(TypeError, match="one cell"):
+        int(array)
+
+
+def test_a_deferred_check_runs_once_at_the_next_wait():
+    def check(words):
+        seen.append(words.tolist())
+        raise IndexError
+
+    seen, gpu = [], ml.device()
+    words, large = ml.DeviceArray([[7, 8]]), ml.DeviceArray.zeros(1 << 16)
+    for wait in (gpu.synchronize, words.numpy, large.numpy, lambda: np.asarray(large, "f8")):
+        gpu.defer(words, lambda words: pytest.fail("replaced"))
+        gpu.defer(words, check)
+        assert not seen
+        with pytest.raises(IndexError):
+            wait()
+        wait()
+        assert seen.pop() == [[7, 8]]
+
+
+def test_many_deferred_checks_raise_the_earliest_fault():
+    def check(words):
+        if words[0] >= 5:
+            raise IndexError(int(words[0]))
+
+    for number in range(300):
+        ml.device().defer(ml.DeviceArray([number]), check)
+    with pytest.raises(IndexError, match=r"^5$"):
+        ml.device().synchronize()
+    assert ml.DeviceArray([1]).item() == 1
 
 
 def test_an_empty_array_exists():

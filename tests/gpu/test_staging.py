@@ -43,13 +43,13 @@ def test_ctrl_c_inside_the_callback_reaches_the_caller(monkeypatch, capfd):
 
 
 def test_an_abandoned_wait_does_not_answer_the_next(monkeypatch):
-    def interrupt():
+    def interrupt(raw):
         raise KeyboardInterrupt
 
     words = ml.DeviceArray.zeros(64 * 400, np.uint32)
     words.numpy()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(ml.device().raw, "_poll", interrupt)
+        patch.setattr(native, "poll", interrupt)
         ml.Kernel(COUNT)(words=words, workgroups=400)
         words.numpy()
     ml.Kernel(COUNT)(words=words, workgroups=400)
