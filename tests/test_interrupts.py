@@ -8,6 +8,9 @@ import atexit, signal, sys, time
 import {command} as command
 from {package}.cli import main
 
+# A job in the background inherits an ignored SIGINT.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 class Doomed:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)

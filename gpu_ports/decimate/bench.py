@@ -24,7 +24,8 @@ from gpu_ports.edge_cost.reference import COLOUR, GEOMETRY, Splats, random_splat
 from matrixlog import MatrixlogError
 
 SCENE_VARIABLE = "GPU_PORTS_SCENE"
-_DTYPE = np.dtype([(name, np.float32) for name in GEOMETRY + COLOUR])
+_COLOURS = COLOUR[:48]  # Degree 3.
+_DTYPE = np.dtype([(name, np.float32) for name in GEOMETRY + _COLOURS])
 # A child's peak memory starts at its parent's, so a small process stands between.
 _MEASURED = """
 import resource, subprocess, sys
@@ -39,11 +40,11 @@ def _tile(rng: np.random.Generator) -> Splats:
     if not (path := os.environ.get(SCENE_VARIABLE)):
         return random_splats(rng, 30_000, degree=3)
     splats = read_ply(path)
-    colours = Columns(splats, path).colours
+    colours = Columns(splats, path).colours[: len(_COLOURS)]
     tile = np.zeros(len(splats), _DTYPE)
     for name in GEOMETRY + colours:
         tile[name] = splats[name]
-    for name, repeated in zip(COLOUR[len(colours) :], colours[3:] * 5, strict=False):
+    for name, repeated in zip(_COLOURS[len(colours) :], colours[3:] * 5, strict=False):
         tile[name] = splats[repeated]
     return tile
 

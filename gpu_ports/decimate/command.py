@@ -1,7 +1,8 @@
 """Merges neighbouring Gaussian splats until as many are left as --keep says.
 
-IN.ply may be ASCII or binary, with columns in any order. OUT.ply is binary
-little-endian with the same columns, and appears whole or not at all.
+IN is a PLY file, plain or compressed, or a .splat, .spz or .sog file. OUT.ply is
+plain binary PLY with the same columns, and appears whole or not at all.
+With several levels, OUT.ply gives the names: OUT_50pct.ply, OUT_25pct.ply.
 """
 
 import argparse
@@ -9,26 +10,32 @@ import argparse
 import matrixlog as ml
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.terminal import console, progress
-from gpu_ports.decimate.rounds import Summary, decimate_file, target_count
+from gpu_ports.decimate.levels import split_levels
+from gpu_ports.decimate.rounds import Summary, decimate_file, left_out_note
 
 EXAMPLE = """\
 gpu-ports decimate scene.ply half.ply --keep 50%
+gpu-ports decimate scene.sog lod.ply --keep 50%,25%,10%
 gpu-ports decimate scene.ply small.ply --keep 200000 --device cpu"""
 
 
 def _keep(text: str) -> str:
     try:
-        target_count(text, 0)
+        split_levels(text)
     except InputError as error:
         raise argparse.ArgumentTypeError(str(error).removeprefix("keep ")) from None
     return text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="IN.ply")
+    parser.add_argument("source", metavar="IN")
     parser.add_argument("target", metavar="OUT.ply")
     parser.add_argument(
-        "--keep", required=True, type=_keep, metavar="N|P%", help="a count, or a percentage"
+        "--keep",
+        required=True,
+        type=_keep,
+        metavar="N|P%",
+        help="a count or a percentage, or several with commas between",
     )
     parser.add_argument(
         "--device",
@@ -58,6 +65,11 @@ def run(args: argparse.Namespace) -> int:
     if summary.dropped_elements:
         names = ", ".join(summary.dropped_elements)
         stderr.print(f"note: only the vertices were written, and not: {names}")
+    if summary.left_out:
+        stderr.print(f"note: {left_out_note(summary.left_out)}")
+    if len(summary.files) > 1:
+        for path, count in summary.files:
+            console().print(f"{path}: {count:,} splats", soft_wrap=True)
     console().print(_report(summary, args.device), soft_wrap=True)
     return 0
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpu_ports.common.errors import require
 from gpu_ports.decimate.reference import NEIGHBOURS
-from gpu_ports.edge_cost.columns import Columns
+from gpu_ports.edge_cost.columns import Columns, logit
 from gpu_ports.edge_cost.cpu import (
     BLOCK,
     Cells,
@@ -54,7 +54,7 @@ class CpuScene:
 
     @np.errstate(all="ignore")
     def mass(self) -> float:
-        masses = (geometry(self._cells[run])[3] for run in self.runs())
+        masses = (geometry(self._cells[run], self._columns.linear)[3] for run in self.runs())
         return float(sum(each[np.isfinite(each)].sum() for each in masses))
 
     def edges(self) -> tuple[Rows, Rows]:
@@ -76,7 +76,7 @@ class CpuScene:
         return np.concatenate(firsts), np.concatenate(seconds)
 
     def costs(self, i: Rows, j: Rows) -> NDArray[np.float32]:
-        return edge_costs(self._cells, i, j)
+        return edge_costs(self._cells, i, j, self._columns.linear)
 
     def pairs(self, i: Rows, j: Rows, cost: NDArray[np.float32], most: int) -> tuple[Rows, Rows]:
         order = np.argsort(cost, kind="stable")
@@ -102,7 +102,8 @@ class CpuScene:
         single[i] = single[j] = False
         cells, heirs = [self._cells[single]], [self._heirs[single]]
         for run in _blocks(len(i)):
-            merged, second_is_heavier = _merged(self._cells[i[run]], self._cells[j[run]])
+            pair = self._cells[i[run]], self._cells[j[run]]
+            merged, second_is_heavier = _merged(*pair, self._columns)
             cells.append(merged)
             heirs.append(self._heirs[np.where(second_is_heavier, j[run], i[run])])
         self._cells, self._heirs = np.concatenate(cells), np.concatenate(heirs)
@@ -124,19 +125,21 @@ def _thinned(centres: Cells, most: int) -> NDArray[np.uint32]:
 
 
 @np.errstate(all="ignore")
-def _merged(a: Cells, b: Cells) -> tuple[Cells, NDArray[np.bool]]:
+def _merged(a: Cells, b: Cells, columns: Columns) -> tuple[Cells, NDArray[np.bool]]:
     """Pairs by moment matching, and whether `b` is the heavier of each."""
-    centre_a, scales_a, axes_a, mass_a = geometry(a)
-    centre_b, scales_b, axes_b, mass_b = geometry(b)
+    centre_a, scales_a, axes_a, mass_a = geometry(a, columns.linear)
+    centre_b, scales_b, axes_b, mass_b = geometry(b, columns.linear)
     total = (mass_a + 1e-30) + (mass_b + 1e-30)
     p, q = (mass_a + 1e-30) / total, (mass_b + 1e-30) / total
     spreads = covariance(axes_a, scales_a**2), covariance(axes_b, scales_b**2)
     variances, axes = _eigen(merged_covariance(p, q, *spreads, centre_a - centre_b))
     scales = np.sqrt(np.maximum(variances, 1e-18))
-    opacity = np.clip(total / np.maximum(area(scales), 1e-30), 1e-7, 1 - 1e-7)
+    if columns.flat:
+        scales[2] = 1e-12
+    opacity = total / np.maximum(area(scales), 1e-30)
 
     merged = p[:, None] * a + q[:, None] * b
-    shape = np.log(scales), np.log(opacity / (1 - opacity)), _quaternions(axes)
+    shape = np.log(scales), opacity if columns.linear else logit(opacity), _quaternions(axes)
     merged[:, 3 : len(GEOMETRY)] = np.vstack(shape).T
     heavier = (mass_b + 1e-12).astype(np.float32) > (mass_a + 1e-12).astype(np.float32)
     return merged.astype(np.float32), heavier

@@ -23,8 +23,8 @@ from gpu_ports.scan import scan
 _MASSES_TO_A_SUM = 256
 
 
-def _kernel(entry: str) -> ml.Kernel:
-    return shader("decimate/merge.wgsl", SPLAT_WGSL, BATCH_WGSL).entry(entry)
+def _kernel(entry: str, **overrides: bool) -> ml.Kernel:
+    return shader("decimate/merge.wgsl", SPLAT_WGSL, BATCH_WGSL).entry(entry, **overrides)
 
 
 def _ones(count: int) -> ml.DeviceArray:
@@ -63,7 +63,8 @@ class GpuScene:
 
     def mass(self) -> float:
         masses = ml.DeviceArray.empty(ceil_div(len(self), _MASSES_TO_A_SUM))
-        for_each(_kernel("sum_masses"), len(masses), {"masses": masses}, **self._table.geometry)
+        kernel = _kernel("sum_masses", LINEAR_OPACITY=self._table.columns.linear)
+        for_each(kernel, len(masses), {"masses": masses}, **self._table.geometry)
         return float(masses.numpy().sum(dtype=np.float64))
 
     def edges(self) -> Ends:
@@ -94,7 +95,8 @@ class GpuScene:
         rows = {"i": i, "j": j, "shares": ml.DeviceArray.empty((pairs, 2))}
         lineage = planes(self._heirs, heirs)
         shapes = {"next_shapes": new.shapes, "next_rotations": new.rotations, **old.geometry}
-        for_each(_kernel("merge_shapes"), pairs, rows, plane=lineage["plane"], **shapes)
+        kernel = _kernel("merge_shapes", LINEAR_OPACITY=old.columns.linear, FLAT=old.columns.flat)
+        for_each(kernel, pairs, rows, plane=lineage["plane"], **shapes)
         for_each(_kernel("choose_heirs"), pairs, rows, **lineage)
         blended = zip([old.centres, *old.colours], [new.centres, *new.colours], strict=True)
         for source, target in blended:

@@ -1,6 +1,7 @@
 // Moment matching. Pairs share no splat and each writes its own row of the next table, so each is
 // an invocation. The rows of the unpaired splats come first there.
 const WIDTH = 64u;
+override FLAT = false; // 2D splats: a merged one keeps the two longest axes.
 
 struct Plane {
     width: u32, // Cells in a row.
@@ -161,12 +162,13 @@ fn merge_shapes(@builtin(global_invocation_id) id: vec3u) {
     sort_two(&y, &z);
     sort_two(&x, &y);
 
-    let log_scales = 0.5 * log(vec3(x.w, y.w, z.w));
+    var log_scales = 0.5 * log(vec3(x.w, y.w, z.w));
+    if FLAT { log_scales.z = LEAST_LOG_SCALE; }
     let opacity = total / area(log_scales);
     // Each side is clamped apart, as float32 has no 1 - 1e-7.
     let logit = log(clamp(opacity, 1e-7, 1.0)) - log(max(1.0 - opacity, 1e-7));
     let row = plane.first_merged + batch.first + id.x;
-    next_shapes[row] = vec4(log_scales, logit);
+    next_shapes[row] = vec4(log_scales, select(logit, opacity, LINEAR_OPACITY));
     next_rotations[row] = quaternion(x.xyz, y.xyz, cross(x.xyz, y.xyz));
 }
 

@@ -13,6 +13,8 @@ import numpy as np
 
 from gpu_ports.common.errors import DTypeError
 from gpu_ports.common.files import whole_file
+from gpu_ports.decimate.formats import compressed_ply
+from gpu_ports.decimate.formats.decoded import FLAT_COMMENT
 from gpu_ports.decimate.ply_header import (
     MAX_HEADER_BYTES,
     Element,
@@ -28,18 +30,27 @@ _TRAILER = re.compile(rb"[\s\0\x1a]*")
 
 
 class PlyFile:
-    """The vertices of a file. Binary ones are mapped, and are read only when they are used."""
+    """The vertices of a file. Binary ones are mapped, and are read only when they are used.
 
-    def __init__(self, path: StrPath) -> None:
+    With `stream`, the contents come from there, and `path` only names them.
+    """
+
+    def __init__(self, path: StrPath, stream: io.BufferedIOBase | None = None) -> None:
         self.name = os.fspath(path)
-        self._data = _contents(self.name)
+        self._data = _contents(self.name) if stream is None else _streamed(stream, self.name)
         self._header = header = Header(self._data[:MAX_HEADER_BYTES], self.name)
         self.comments = tuple(header.comments)
         self._vertex = self._find_vertex()
+        tables = {"vertex": self._text_rows()} if header.ascii else self._binary_tables()
+        self.rows: Splats = tables["vertex"]
+        used: tuple[str, ...] = ("vertex",)
+        if compressed_ply.is_compressed(self.rows.dtype.names or ()):
+            flat = FLAT_COMMENT.lower() in map(str.lower, self.comments)
+            self.rows = compressed_ply.decompress(tables, flat, self.name)
+            used = compressed_ply.ELEMENTS
         self.other_elements = tuple(
-            each.name for each in header.elements if each is not self._vertex and each.count
+            each.name for each in header.elements if each.name not in used and each.count
         )
-        self.rows: Splats = self._text_rows() if header.ascii else self._binary_rows()
 
     def release(self) -> None:
         """Gives back the memory of the pages read so far. They return when `rows` needs them."""
@@ -50,13 +61,7 @@ class PlyFile:
         found = [each for each in self._header.elements if each.name == "vertex"]
         if len(found) != 1:
             raise PlyError(f"{self.name} must have one `vertex` element, not {len(found)}")
-        names = [each.name for each in found[0].properties]
-        if "packed_position" in names:
-            raise PlyError(
-                f"{self.name} is a compressed PLY (it has `packed_position`). Export it "
-                "uncompressed, or convert it: splat-transform IN.compressed.ply OUT.ply"
-            )
-        if found[0].has_lists or not names:
+        if found[0].has_lists or not found[0].properties:
             raise PlyError(f"the vertices of {self.name} must have properties, and no lists")
         return found[0]
 
@@ -66,18 +71,22 @@ class PlyFile:
             f"{element.name} rows that its header declares"
         )
 
-    def _binary_rows(self) -> Splats:
-        offset, starts = self._header.size, {}
+    def _binary_tables(self) -> dict[str, Splats]:
+        """By name, the rows of each element that has no lists."""
+        offset, tables = self._header.size, {}
         for element in self._header.elements:
-            starts[element.name] = offset
-            offset = self._end(element, offset)
+            start, offset = offset, self._end(element, offset)
+            if element.properties and not element.has_lists:
+                tables[element.name] = np.frombuffer(
+                    self._data, element.dtype, element.count, start
+                )
         # A transfer in text mode lengthens the data, and shifts every row after the first change.
         if not _TRAILER.fullmatch(self._data, offset):
             raise PlyError(
                 f"{self.name} has {len(self._data) - offset:,} bytes more than its header "
                 "declares: the header is wrong, or the file's line endings were converted"
             )
-        return np.frombuffer(self._data, self._vertex.dtype, self._vertex.count, starts["vertex"])
+        return tables
 
     def _end(self, element: Element, offset: int) -> int:
         """Where the binary rows of `element` end, given where they begin."""
@@ -110,6 +119,7 @@ class PlyFile:
 
     def _text_rows(self) -> Splats:
         lines, blocks = self._text_lines(), [np.empty(0, self._vertex.dtype)]
+        latest: list[tuple[int, bytes]] = []
         for element in self._header.elements:
             for done in range(0, element.count, _TEXT_ROWS):
                 wanted = min(_TEXT_ROWS, element.count - done)
@@ -119,9 +129,26 @@ class PlyFile:
                     raise self._truncated(element, done + len(block) - cut)
                 if element is self._vertex:
                     blocks.append(self._parsed(block))
+                    latest = (latest + block)[-_TEXT_ROWS:]
         if surplus := next(lines, None):
             raise PlyError(f"{self.name}, line {surplus[0]}: more rows than the header declares")
+        if latest and self._may_end_in_a_number(latest):
+            raise PlyError(
+                f"{self.name} ends inside line {latest[-1][0]}, so its last number may be cut "
+                "short. If the file is whole, add a line break at its end"
+            )
         return np.concatenate(blocks)
+
+    def _may_end_in_a_number(self, rows: list[tuple[int, bytes]]) -> bool:
+        """Whether the last of the vertices `rows` ends the file, and may have lost digits.
+
+        It has not if it is written to the same fixed decimals as the last numbers of the others.
+        """
+        filled = [each for each in self._header.elements if each.count]
+        if filled[-1] is not self._vertex or _TRAILER.fullmatch(self._data[-1:]):
+            return False
+        decimals = {re.sub(rb"[-+\d]", b"0", row.split()[-1].partition(b".")[2]) for _, row in rows}
+        return len(rows) == 1 or len(decimals) > 1 or decimals == {b""}
 
     def _is_cut(self, block: list[tuple[int, bytes]]) -> bool:
         """Whether the file ends in the middle of the last line of `block`."""
@@ -163,18 +190,22 @@ def _contents(path: str) -> mmap.mmap | bytes:
             try:
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             except (OSError, ValueError):  # A pipe, or an empty file.
-                start = file.read(MAX_HEADER_BYTES)
-                Header(start, path)  # An endless stream of something else is refused here.
-                return start + file.read()
+                return _streamed(file, path)
     except OSError as error:
         raise PlyError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _streamed(stream: io.BufferedIOBase, name: str) -> bytes:
+    start = stream.read(MAX_HEADER_BYTES)
+    Header(start, name)  # An endless stream of something else is refused here.
+    return start + stream.read()
 
 
 def read_ply(path: StrPath) -> Splats:
     """The vertices of an ASCII or binary PLY file, with its columns and types.
 
-    The array of a binary file is a read-only map of it. Raises InputError, naming the cause, if the
-    file is truncated, compressed or malformed.
+    The array of a binary file is a read-only map of it, and a `.compressed.ply` is unpacked. Raises
+    InputError, naming the cause, if the file is truncated or malformed.
     """
     return PlyFile(path).rows
 

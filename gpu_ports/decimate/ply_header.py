@@ -105,7 +105,7 @@ def _lines(start: bytes, name: str) -> tuple[list[bytes], int]:
     if not first:
         for magic, archive in _ARCHIVES.items():
             if start.startswith(magic):
-                raise PlyError(f"{name} is compressed ({archive}); this reads only plain PLY")
+                raise PlyError(f"{name} is compressed ({archive}), and is no plain PLY file")
         if start.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise PlyError(f"{name} is UTF-16 text; save it as ASCII or UTF-8")
         cause = "it does not begin with `ply`" if start else "it is empty"

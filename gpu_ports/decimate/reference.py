@@ -9,6 +9,7 @@ from gpu_ports.edge_cost.reference import (
     CENTRE,
     COLOUR,
     EPSILON,
+    LINEAR_OPACITY,
     ROTATION,
     SCALE,
     Doubles,
@@ -16,6 +17,8 @@ from gpu_ports.edge_cost.reference import (
     area,
     axes_of,
     determinant,
+    is_flat,
+    is_linear,
     mass_of,
     random_splats,
     scales_of,
@@ -121,10 +124,17 @@ def merge(splats: Splats, i: Rows, j: Rows) -> Splats:
             spread = spread + share * factor @ factor.T
         variances, axes = eigen(spread)
         scales = np.sqrt(np.maximum(variances, 1e-18))
-        opacity = min(max(total / max(area(scales), 1e-30), 1e-7), 1 - 1e-7)
-        result["opacity"][row] = math.log(opacity / (1 - opacity))
+        if is_flat(splats):
+            scales[2] = 1e-12
+        opacity = total / max(area(scales), 1e-30)
+        if is_linear(splats):
+            result[LINEAR_OPACITY][row] = opacity
+        if "opacity" in (splats.dtype.names or ()):
+            opacity = min(max(opacity, 1e-7), 1 - 1e-7)
+            result["opacity"][row] = math.log(opacity / (1 - opacity))
         for name, value in zip(SCALE + ROTATION, [*np.log(scales), *quaternion(axes)], strict=True):
-            result[name][row] = value
+            if name != SCALE[2] or not is_flat(splats):
+                result[name][row] = value
     return result
 
 

@@ -1,11 +1,12 @@
 """Decimating an array or a file, round by round, on either device."""
 
-import math
-import re
+import os
 import time
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from fractions import Fraction
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,8 +15,10 @@ from numpy.typing import NDArray
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.files import whole_file
 from gpu_ports.decimate.cpu import CpuScene
+from gpu_ports.decimate.files import open_splats, refuse_other_format
 from gpu_ports.decimate.gpu import GpuScene
-from gpu_ports.decimate.ply import PlyFile, StrPath, write_parts
+from gpu_ports.decimate.levels import level_path, split_levels, target_count
+from gpu_ports.decimate.ply import StrPath, write_parts
 from gpu_ports.edge_cost.columns import Columns
 from gpu_ports.edge_cost.reference import CENTRE, Splats
 from matrixlog import MatrixlogError
@@ -25,10 +28,6 @@ Progress = Callable[[str, float], None]
 
 _LEAST_YIELD = 0.05
 _LOADED, _MERGED = 0.25, 0.8  # Marks on the progress bar.
-_KEEP = re.compile(
-    r"\s*(?:(?P<count>\d{1,18}|\d{1,3}(?:[,_]\d{3}){1,5})|(?P<percent>\d{1,9}\.?\d{0,30}|\.\d{1,30})\s*%)\s*",
-    re.ASCII,
-)
 
 
 class StalledError(MatrixlogError):
@@ -68,6 +67,10 @@ class Summary:
     seconds: float
     dropped_elements: tuple[str, ...]
     """The input's elements other than `vertex`, which are not written."""
+    left_out: int = 0
+    """How many of `before` had no finite centre."""
+    files: tuple[tuple[Path, int], ...] = ()
+    """Each file that was written, with its count of splats. `after` is the last one's."""
 
 
 def decimate(
@@ -76,17 +79,26 @@ def decimate(
     """Merges neighbouring splats until `keep` are left: a count, or a share such as "50%".
 
     `splats` is a structured array of PLY columns, and the result a new one of the same type.
-    `device` is "gpu", or "cpu" for NumPy and SciPy. Raises InputError for a missing column or a
-    centre that is not finite, and StalledError if the splats cannot be paired.
+    `device` is "gpu", or "cpu" for NumPy and SciPy. Splats whose centre is not finite are left out
+    first, with a warning. Raises InputError for a missing column, and StalledError if the splats
+    cannot be paired.
     """
     splats = np.asarray(splats)
-    job = _Job(splats, "splats", keep, device, progress)
-    job.reduce()
-    result, done = np.empty(job.target, splats.dtype), 0
-    for part in job.parts():
+    job = _Job(splats, "splats", [keep], device, progress)
+    job.load()
+    if job.left_out:
+        warnings.warn(left_out_note(job.left_out), stacklevel=2)
+    (count,) = job.targets
+    job.reduce(count)
+    result, done = np.empty(count, splats.dtype), 0
+    for part in job.parts(count):
         result[done : done + len(part)] = part
         done += len(part)
     return result
+
+
+def left_out_note(count: int) -> str:
+    return f"left out {count:,} splat{'s' * (count > 1)} whose centre is not finite"
 
 
 def decimate_file(
@@ -97,45 +109,43 @@ def decimate_file(
     device: str = "gpu",
     progress: Progress | None = None,
 ) -> Summary:
-    """`decimate` from one PLY file to another, which appears whole or not at all.
+    """`decimate` from a file that `read_splats` reads to a plain PLY file.
 
-    The output is binary little-endian, with the columns, types and comments of the input.
+    The output is binary little-endian, with the columns, types and comments of the input. `keep`
+    may list detail levels, as in "50%,25%": each is made from the one before, and for "out.ply"
+    they go to "out_50pct.ply" and "out_25pct.ply". The files appear whole or not at all.
     """
-    start = time.perf_counter()
-    with whole_file(target) as draft:
-        ply = PlyFile(source)
-        job = _Job(ply.rows, ply.name, keep, device, progress, ply.release)
-        job.reduce()
-        try:
-            write_parts(draft, ply.rows.dtype, job.target, job.parts(), ply.comments)
-        except OSError as error:
-            raise InputError(f"cannot write {target}: {error.strerror}") from None
-        figures = len(ply.rows), job.target, tuple(job.pairs), job.mass_change
-        dropped = ply.other_elements
-        del ply, job  # Windows cannot replace a file that is mapped, as when both paths are one.
-    return Summary(*figures, time.perf_counter() - start, dropped)
-
-
-def target_count(keep: int | str, count: int) -> int:
-    """How many of `count` splats `keep` leaves. Half a splat rounds up."""
-    plain = isinstance(keep, int | np.integer | str)
-    if not (found := plain and _KEEP.fullmatch(str(keep))):
-        raise InputError(
-            f"keep must be a count such as 100000 or a share such as 50%, not {keep!r}"
-        )
-    if found["count"]:
-        return min(count, int(found["count"].replace(",", "")))
-    return min(count, math.floor(count * Fraction(found["percent"]) / 100 + Fraction(1, 2)))
+    start, levels = time.perf_counter(), split_levels(keep)
+    refuse_other_format(target)
+    paths = [level_path(Path(target), each) for each in levels] if levels[1:] else [Path(target)]
+    with ExitStack() as stack:
+        partials = [stack.enter_context(whole_file(path)) for path in paths]
+        file = open_splats(source)
+        job = _Job(file.rows, os.fspath(source), levels, device, progress, file.release)
+        job.load()
+        for path, partial, count in zip(paths, partials, job.targets, strict=True):
+            job.reduce(count)
+            try:
+                write_parts(partial, file.rows.dtype, count, job.parts(count), file.comments)
+            except OSError as error:
+                raise InputError(f"cannot write {path}: {error.strerror}") from None
+        figures = len(file.rows), job.targets[-1], tuple(job.pairs), job.mass_change
+        rest = file.other_elements, job.left_out, tuple(zip(paths, job.targets, strict=True))
+        del file, job  # Windows cannot replace a file that is mapped, as when both paths are one.
+    return Summary(*figures, time.perf_counter() - start, *rest)
 
 
 class _Job:
-    """One decimation. Making it checks the arguments, and opens no device."""
+    """One decimation: `load`, and then `reduce` and `parts` for each of `targets` in turn.
+
+    Making it checks the arguments, and opens no device.
+    """
 
     def __init__(
         self,
         splats: Splats,
         name: str,
-        keep: int | str,
+        levels: list[int | str],
         device: str,
         progress: Progress | None,
         release: Callable[[], None] = lambda: None,
@@ -145,33 +155,64 @@ class _Job:
         self._splats, self._name, self._device, self._release = splats, name, device, release
         self._columns = Columns(splats, name)
         self._show = progress or (lambda doing, done: None)
+        self._levels = levels
         self._scene: Scene | None = None
         self._inherited = splats
-        self.target = target_count(keep, len(splats))
+        self._first_mass = 0.0
+        self._done = _LOADED
+        self.targets = [target_count(level, len(splats)) for level in levels]
+        self.left_out = 0
         self.pairs: list[int] = []
-        self.mass_change = 0.0 if self.target == len(splats) else -1.0
+        self.mass_change = 0.0
 
-    def reduce(self) -> None:
-        if not 0 < self.target < len(self._splats):
+    def load(self) -> None:
+        """Put the splats with a finite centre on the device, if any are to be merged."""
+        # The device finds a bad centre for free, so a clean file is read only once.
+        self._scene = self._loaded()
+        if self._scene is None or self._scene.first_non_finite() is not None:
+            self._scene = None
+            self._leave_out_non_finite()
+            self._scene = self._loaded()
+        if self._scene is not None:
+            if (row := self._scene.first_non_finite()) is not None:
+                centre = ", ".join(str(self._splats[name][row]) for name in CENTRE)
+                raise InputError(f"the centre ({centre}) of {self._name} is too far from the rest")
+            self._first_mass = self._scene.mass()
+
+    def reduce(self, target: int) -> None:
+        if target == len(self._splats):
             return
-        self._scene = scene = self._load()
-        before = scene.mass()
-        while len(scene) > self.target:
-            self._round(scene)
-        self.mass_change = scene.mass() / before - 1 if before else 0.0
+        if not target or self._scene is None:
+            self.mass_change = -1.0
+            return
+        while len(self._scene) > target:
+            self._round(self._scene, target)
+        self.mass_change = self._scene.mass() / self._first_mass - 1 if self._first_mass else 0.0
 
-    def parts(self) -> Iterator[Splats]:
-        """The result, some rows at a time."""
-        if self._scene is None:
-            yield self._splats[: self.target]
+    def parts(self, target: int) -> Iterator[Splats]:
+        """The result of `reduce(target)`, some rows at a time."""
+        if self._scene is None or target in (0, len(self._splats)):
+            yield self._splats[:target]
             return
         for run in self._scene.runs():
-            self._show("writing", _MERGED + (1 - _MERGED) * run.start / self.target)
+            last = _MERGED + (1 - _MERGED) * run.start / target
+            self._show("writing", last if target == self.targets[-1] else self._done)
             cells, heirs = self._scene.read(run)
             yield self._columns.rows(cells, self._inherited, heirs)
 
-    def _load(self) -> Scene:
+    def _leave_out_non_finite(self) -> None:
+        sizes = (np.abs(self._splats[name]) for name in CENTRE)
+        finite = np.logical_and.reduce([each <= np.finfo(np.float32).max for each in sizes])
+        self.left_out = int((~finite).sum())
+        if self.left_out:
+            self._splats = self._splats[finite]
+            self._release()
+            self.targets = [target_count(level, len(self._splats)) for level in self._levels]
+
+    def _loaded(self) -> Scene | None:
         count = len(self._splats)
+        if not any(0 < target < count for target in self.targets):
+            return None
         self._show("reading", 0.0)
         scene = _SCENES[self._device](self._columns, count)
         # Looking the other columns up at the end would bring a whole mapped file back into memory.
@@ -184,21 +225,17 @@ class _Job:
                 kept[name][run] = self._splats[name][run]
             self._release()
             self._show("reading", _LOADED * run.stop / count)
-        if (row := scene.first_non_finite()) is not None:
-            centre = ", ".join(str(self._splats[name][row]) for name in CENTRE)
-            raise InputError(f"row {row} of {self._name} has no finite float32 centre: ({centre})")
         return scene
 
-    def _round(self, scene: Scene) -> None:
+    def _round(self, scene: Scene, target: int) -> None:
         count, number = len(scene), len(self.pairs) + 1
-        wanted = count - self.target
+        wanted = count - target
 
         def show(doing: str, part: float) -> None:
             merged = sum(self.pairs) + part * min(wanted, count / 2)
-            done = merged / (len(self._splats) - self.target)
-            self._show(
-                f"round {number}, {count:,} splats: {doing}", _LOADED + (_MERGED - _LOADED) * done
-            )
+            done = merged / (len(self._splats) - self.targets[-1])
+            self._done = _LOADED + (_MERGED - _LOADED) * done
+            self._show(f"round {number}, {count:,} splats: {doing}", self._done)
 
         show("neighbours", 0.0)
         edges = scene.edges()
@@ -210,7 +247,7 @@ class _Job:
         if len(i) < wanted and len(i) < _LEAST_YIELD * count:
             raise StalledError(
                 f"the matching stalled in round {number}: {count:,} splats gave {len(i):,} pairs, "
-                f"under {_LEAST_YIELD:.0%} of them, with the target at {self.target:,}. That "
+                f"under {_LEAST_YIELD:.0%} of them, with the target at {target:,}. That "
                 "happens when most splats share a few centres, or hold NaN or infinite values"
             )
         show("merging", 0.8)

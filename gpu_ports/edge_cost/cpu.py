@@ -23,8 +23,11 @@ def area(s: Doubles) -> Doubles:
     return np.asarray(4 * np.pi * (powers.sum(axis=0) / 3) ** (1 / POWER))
 
 
-def geometry(cells: Cells) -> tuple[Doubles, Doubles, Doubles, Doubles]:
-    """Centres (3, n), scales (3, n), rotation matrices (3, 3, n) and masses (n,)."""
+def geometry(cells: Cells, linear: bool = False) -> tuple[Doubles, Doubles, Doubles, Doubles]:
+    """Centres (3, n), scales (3, n), rotation matrices (3, 3, n) and masses (n,).
+
+    `linear` says that the cells hold the opacity itself, and not its logit.
+    """
     columns = cells[:, : len(GEOMETRY)].T.astype(np.float64, order="C")
     scales = np.maximum(np.exp(columns[3:6]), 1e-12)
     w, x, y, z = columns[7:] / np.maximum(np.linalg.norm(columns[7:], axis=0), 1e-12)
@@ -33,6 +36,8 @@ def geometry(cells: Cells) -> tuple[Doubles, Doubles, Doubles, Doubles]:
         [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
         [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
     ]
+    if linear:
+        return columns[:3], scales, np.array(axes), area(scales) * np.maximum(columns[6], 0)
     return columns[:3], scales, np.array(axes), area(scales) / (1 + np.exp(-columns[6]))
 
 
@@ -55,8 +60,8 @@ class _Gaussians:
         self.log_determinant, self.mass = columns[27:]
 
     @staticmethod
-    def cache(cells: Cells) -> Cells:
-        centre, scales, axes, mass = geometry(cells)
+    def cache(cells: Cells, linear: bool) -> Cells:
+        centre, scales, axes, mass = geometry(cells, linear)
         variances = scales**2 + EPSILON
         axes = axes.astype(np.float32).astype(np.float64)
         matrices = np.reshape([axes, covariance(axes, variances)], (18, -1))
@@ -84,9 +89,13 @@ def _divergence(a: _Gaussians, b: _Gaussians) -> Doubles:
 
 
 @np.errstate(all="ignore")
-def edge_costs(cells: Cells, i: NDArray[Any], j: NDArray[Any]) -> NDArray[np.float32]:
+def edge_costs(
+    cells: Cells, i: NDArray[Any], j: NDArray[Any], linear: bool = False
+) -> NDArray[np.float32]:
     blocks = range(0, len(cells), BLOCK)
-    cache = np.concatenate([_Gaussians.cache(cells[first : first + BLOCK]) for first in blocks])
+    cache = np.concatenate(
+        [_Gaussians.cache(cells[first : first + BLOCK], linear) for first in blocks]
+    )
     colours = cells[:, len(GEOMETRY) :]
     cost = np.empty(len(i), np.float32)
     for first in range(0, len(i), BLOCK):

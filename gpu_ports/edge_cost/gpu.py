@@ -22,7 +22,7 @@ def edge_cost(splats: Splats, i: ArrayLike, j: ArrayLike) -> Any: ...
 def edge_cost(splats: Splats | ml.DeviceArray, i: ArrayLike, j: ArrayLike) -> Any:
     """The float32 cost of merging `splats[i[e]]` with `splats[j[e]]`, for every edge e.
 
-    `splats` is a structured array of PLY columns, with spherical harmonics of degree 0 to 3. A
+    `splats` is a structured array of PLY columns, with spherical harmonics of degree 0 to 4. A
     cost can be negative, and is NaN where a splat holds one. The result is a DeviceArray if any
     argument is one. Raises InputError for a missing column or an index out of range.
     """
@@ -47,7 +47,8 @@ def table_costs(table: Table, i: ml.DeviceArray, j: ml.DeviceArray) -> ml.Device
     """`edge_cost` for uint32 indices that are known to be in range. Does not wait."""
     cost = ml.DeviceArray.empty(len(i))
     edges = {"i": i, "j": j, "cost": cost}
-    for_each(_kernel("cost_geometry"), len(i), edges, **table.geometry)
+    kernel = _kernel("cost_geometry").entry(LINEAR_OPACITY=table.columns.linear)
+    for_each(kernel, len(i), edges, **table.geometry)
     for plane in table.colours:
         vectors = plane.shape[1] // 4
         for_each(_kernel("cost_colours"), len(i), edges, colours=plane, colour_vectors=vectors)

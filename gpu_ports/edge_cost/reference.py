@@ -17,7 +17,10 @@ CENTRE = ("x", "y", "z")
 SCALE = ("scale_0", "scale_1", "scale_2")
 ROTATION = ("rot_0", "rot_1", "rot_2", "rot_3")
 GEOMETRY = (*CENTRE, *SCALE, "opacity", *ROTATION)
-COLOUR = (*[f"f_dc_{c}" for c in range(3)], *[f"f_rest_{c}" for c in range(45)])
+COLOUR = (*[f"f_dc_{c}" for c in range(3)], *[f"f_rest_{c}" for c in range(72)])
+"""Spherical harmonics up to degree 4."""
+LINEAR_OPACITY = "opacity_linear"
+"""The opacity itself, which may exceed 1. Where a file has it, it replaces the logit `opacity`."""
 
 EPSILON = 1e-8
 POWER = 1.6075
@@ -29,7 +32,18 @@ def values(splats: Splats, row: Any, names: tuple[str, ...]) -> Doubles:
     return np.array([float(splats[name][row]) for name in names])
 
 
+def is_flat(splats: Splats) -> bool:
+    return SCALE[2] not in (splats.dtype.names or ())
+
+
+def is_linear(splats: Splats) -> bool:
+    return LINEAR_OPACITY in (splats.dtype.names or ())
+
+
 def scales_of(splats: Splats, row: Any) -> Doubles:
+    """A 2D splat has no third scale, and gets the least that any splat may have."""
+    if is_flat(splats):
+        return np.array([*np.maximum(np.exp(values(splats, row, SCALE[:2])), 1e-12), 1e-12])
     return np.maximum(np.exp(values(splats, row, SCALE)), 1e-12)
 
 
@@ -53,6 +67,8 @@ def area(s: Doubles) -> float:
 
 
 def mass_of(splats: Splats, row: Any) -> float:
+    if is_linear(splats):
+        return area(scales_of(splats, row)) * max(float(splats[LINEAR_OPACITY][row]), 0.0)
     return area(scales_of(splats, row)) / (1 + math.exp(-splats["opacity"][row]))
 
 

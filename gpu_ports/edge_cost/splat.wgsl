@@ -2,6 +2,7 @@
 const EPSILON = 1e-8;
 const POWER = 1.6075;
 const LEAST_LOG_SCALE = -27.6310211; // ln 1e-12
+override LINEAR_OPACITY = false; // Whether `shapes` holds the opacity itself, and not its logit.
 
 @group(2) @binding(0) var<storage, read> centres: array<f32>;
 @group(2) @binding(1) var<storage, read> shapes: array<vec4f>; // ln of the scales; logit of opacity.
@@ -51,10 +52,17 @@ fn splat_at(row: u32) -> Splat {
     let shape = shapes[row];
     let rotation = rotations[row];
     let infinity = vec4(0x7f800000u);
-    let sound = all(magnitude_bits(shape) <= infinity) & all(shape.xyz < vec3(44.0))
+    // An infinite logit is an opacity of 0 or 1, but an opacity itself must be finite.
+    let most = vec4(infinity.xyz, infinity.w - u32(LINEAR_OPACITY));
+    let sound = all(magnitude_bits(shape) <= most) & all(shape.xyz < vec3(44.0))
         & all(magnitude_bits(rotation) < infinity)
         & all(magnitude_bits(vec4(centre, 0.0)) < infinity);
     let log_scales = max(shape.xyz, vec3(LEAST_LOG_SCALE));
-    let mass = area(log_scales) / (1.0 + exp(-clamp(shape.w, -80.0, 80.0)));
+    var mass = area(log_scales);
+    if LINEAR_OPACITY {
+        mass *= max(shape.w, 0.0);
+    } else {
+        mass /= 1.0 + exp(-clamp(shape.w, -80.0, 80.0));
+    }
     return Splat(centre, mass, exp(2.0 * log_scales), axes_of(rotation), sound);
 }

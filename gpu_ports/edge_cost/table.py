@@ -37,7 +37,7 @@ class Table:
         colours = columns.places(columns.colours)
         colours += [_PADDING] * (-len(colours) % 4)
         self._places = [
-            *[columns.places(names) for names in (CENTRE, (*SCALE, "opacity"), ROTATION)],
+            *[columns.places(names) for names in (CENTRE, (*SCALE, columns.opacity), ROTATION)],
             *[colours[first : first + width] for first in range(0, len(colours), width)],
         ]
         self.planes = [ml.DeviceArray.empty((count, len(places))) for places in self._places]

@@ -5,7 +5,7 @@ from numpy.lib import recfunctions
 import matrixlog as ml
 from gpu_ports.common.errors import InputError
 from gpu_ports.decimate import StalledError, decimate, decimate_file, read_ply, write_ply
-from gpu_ports.decimate.rounds import target_count
+from gpu_ports.decimate.levels import target_count
 from gpu_ports.edge_cost.reference import CENTRE, mass_of, random_splats
 
 on_both = pytest.mark.parametrize("device", ["cpu", "gpu"])
@@ -139,10 +139,12 @@ def test_a_splat_with_a_nan_is_left_alone(device, splats):
 
 
 @on_both
-def test_a_centre_that_is_not_finite_is_refused_by_row(device, splats):
-    splats["y"][123] = np.inf
-    with pytest.raises(InputError, match=r"row 123 of splats has no finite float32 centre.*inf"):
-        decimate(splats, "50%", device=device)
+@pytest.mark.parametrize("keep", ["50%", "100%", 399])
+def test_a_centre_that_is_not_finite_is_left_out(device, splats, keep):
+    splats["y"][123], splats["x"][7] = np.inf, np.nan
+    with pytest.warns(UserWarning, match="left out 2 splats whose centre is not finite"):
+        fewer = decimate(splats, keep, device=device)
+    assert fewer.tobytes() == decimate(np.delete(splats, [7, 123]), keep, device=device).tobytes()
 
 
 @on_both

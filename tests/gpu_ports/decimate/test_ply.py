@@ -110,7 +110,7 @@ def test_text_of_many_blocks(read):
     assert read(TEXT.replace(b"vertex 2", b"vertex 10000") + rows)["x"].tolist() == [*range(10_000)]
 
 
-@pytest.mark.parametrize("data", [TEXT + b"1 2\n3 4", BINARY + struct.pack("<fBfBx", 1, 2, 3, 4)])
+@pytest.mark.parametrize("data", [TEXT + b"1 2\n3 4\n", BINARY + struct.pack("<fBfBx", 1, 2, 3, 4)])
 def test_a_pipe(data, tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     threading.Thread(target=path.write_bytes, args=[data]).start()
@@ -124,7 +124,8 @@ def test_a_pipe(data, tmp_path):
         (b"solid cube\n", "does not begin with `ply`"),
         (gzip.compress(TEXT, mtime=0), r"is compressed \(gzip\)"),
         (TEXT.decode().encode("utf-16"), "UTF-16"),
-        (BINARY.replace(b"float x", b"uint packed_position"), "is a compressed PLY"),
+        (BINARY.replace(b"float x", b"uint packed_position") + bytes(10), "lacks a binary `chunk`"),
+        (TEXT + b"1 2\n3 4", "ends inside line 8, so its last number may be cut"),
         (TEXT[:40], "truncated: its header has no `end_header`"),
         (BINARY + bytes(9), "truncated: it holds 1 of the 2 vertex rows"),
         (BINARY.replace(b"x 2", b"x 999999999999999999"), "truncated: it holds 0 of the 999,"),
@@ -156,3 +157,15 @@ def test_a_column_that_ply_cannot_hold(field, tmp_path):
     with pytest.raises(InputError, match="PLY cannot hold the column"):
         write_ply(tmp_path / "out.ply", np.zeros(2, [field]))
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("style", ["%.4f", "%.3e", "%r"])
+def test_text_cut_anywhere_in_its_last_number_is_refused(read, style):
+    values = [0.5, -1.25, 123.0625, -0.0625]
+    head = b"ply\nformat ascii 1.0\nelement vertex 4\nproperty float x\nend_header\n"
+    whole = head + "\n".join(style % each for each in values).encode()
+    for lost in range(1, len(style % values[-1])):
+        with pytest.raises(InputError):
+            read(whole[:-lost])
+    # Fixed decimals show that nothing is missing, even with no line break at the end.
+    assert read(whole + b"\n" * (style == "%r"))["x"][-1] == values[-1]
