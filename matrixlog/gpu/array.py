@@ -2,9 +2,9 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar, TypeGuard, Union
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -19,6 +19,7 @@ from matrixlog.wgsl import casting, fit
 from matrixlog.wgsl.packing import as_bytes
 
 Shape = int | Sequence[int]
+Rows = Union[int, slice, "DeviceArray", NDArray[Any], Sequence[int]]
 
 
 class ArrayObserver:
@@ -57,6 +58,12 @@ def _lengths(shape: Shape) -> tuple[int, ...]:
     return tuple(map(operator.index, shape if several else (shape,)))  # type: ignore[arg-type]
 
 
+def _is_range(rows: object) -> TypeGuard[int | slice]:
+    if type(rows) is slice:
+        return rows.step is None or rows.step == 1
+    return isinstance(rows, (int, np.integer))
+
+
 @lru_cache(maxsize=256)
 def _integer_cell(value: int, dtype: fit.DType) -> bytes:
     return _converted(np.asarray(value), dtype).tobytes()
@@ -76,11 +83,15 @@ class DeviceArray:
     memory: Memory
     offset: int
     """In bytes, within `memory`, which views share."""
+    # indexing.py supplies these two.
+    _gather: ClassVar[Callable[["DeviceArray", Any], "DeviceArray"]]
+    _scatter: ClassVar[Callable[["DeviceArray", Any, Any], None]]
 
     def __init__(self, host: ArrayLike, dtype: DTypeLike | None = None) -> None:
         cells = _cells(host)
         self._allocate(cells.shape, fit.narrowed(cells.dtype) if dtype is None else dtype)
         self._write(host, cells, fresh=True)
+        self.memory.is_mask = dtype is None and cells.dtype == bool
 
     @classmethod
     def empty(cls, shape: Shape, dtype: DTypeLike = np.float32) -> "DeviceArray":
@@ -135,18 +146,24 @@ class DeviceArray:
         view.memory, view.offset = self.memory, self.offset + skip
         return view
 
-    def __getitem__(self, rows: int | slice) -> "DeviceArray":
-        """A view of one row, or of consecutive rows."""
-        if not isinstance(rows, int | np.integer | slice) or getattr(rows, "step", 1) not in (
-            None,
-            1,
-        ):
-            raise BindingError("A DeviceArray takes one index, or one slice without a step.")
+    def __getitem__(self, rows: Rows) -> "DeviceArray":
+        """A view of one row or of consecutive rows, or for an array of indices a copy of theirs."""
+        if not _is_range(rows):
+            return self._gather(rows)
         picked = range(len(self))[rows]
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         if isinstance(picked, int):
             return self._view(self.shape[1:], self.dtype, picked * row_bytes)
         return self._view((len(picked), *self.shape[1:]), self.dtype, picked.start * row_bytes)
+
+    def __setitem__(self, rows: Rows, values: "ArrayLike | DeviceArray") -> None:
+        """Assign to the rows that `self[rows]` has. Of equal indices, the last wins."""
+        if not _is_range(rows):
+            self._scatter(rows, values)
+        elif isinstance(values, int | float | complex | np.generic):
+            self[rows].fill(values)
+        else:
+            self[rows].write(values)
 
     def reshape(self, *shape: Shape) -> "DeviceArray":
         """A view in another shape. One length may be -1."""

@@ -21,11 +21,13 @@ _USAGE = Usage.STORAGE | Usage.UNIFORM | Usage.INDIRECT | Usage.COPY_SRC | Usage
 class Memory:
     """One allocation. Its buffer goes back to the pool when the last reference is dropped."""
 
-    __slots__ = ("__weakref__", "_dropped", "buffer", "nbytes")
+    __slots__ = ("__weakref__", "_dropped", "buffer", "is_mask", "nbytes")
 
     def __init__(self, buffer: Any, nbytes: int, dropped: deque[Any]) -> None:
         self.buffer = buffer
         self.nbytes = nbytes
+        self.is_mask = False
+        """Whether it was made from bools, which as indices would be taken for rows 0 and 1."""
         self._dropped = dropped
 
     @property

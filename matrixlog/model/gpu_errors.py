@@ -27,6 +27,10 @@ class LayoutError(BindingError):
         return "\n".join(finding.message for finding in self.findings)
 
 
+class BadIndexError(MatrixlogError, IndexError):
+    """An array of indices into a DeviceArray had one out of bounds."""
+
+
 class LimitError(MatrixlogError, ValueError):
     """A limit of the adapter, or a stated limit of matrixlog, would be exceeded."""
 
