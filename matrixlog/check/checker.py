@@ -2,33 +2,22 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
-
-import numpy as np
 
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.compare import Margin
 from matrixlog.check.errors import CheckError
+from matrixlog.check.examination import Examination
 from matrixlog.check.launch import Launch
 from matrixlog.check.logged import Logged
-from matrixlog.check.notes import notes, skipped
 from matrixlog.check.reference import Reference
 from matrixlog.check.report import Report, Waiver
-from matrixlog.check.search import describe
-from matrixlog.check.search.close_calls import settle
-from matrixlog.check.search.counterexamples import Search
-from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.trials import Trials
-from matrixlog.check.search.unwritten import unwritten
 from matrixlog.gpu import Kernel
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.gpu_errors import LayoutError
-from matrixlog.render.phrases import count
-
-_UNDECIDED_SHARE = 0.05
-"""With more of an output than this both different and undecided, the user gets a warning."""
 
 
 class Checker:
@@ -111,9 +100,8 @@ class Checker:
                 "everything else: the kernel cannot run on data that does not fit."
             )
             return report
-        _Examination(report, Trials(given, reference, logged, self._margin), self._waivers).run(
-            self._seed
-        )
+        trials = Trials(given, reference, logged, self._margin)
+        Examination(report, trials, self._waivers, self._seed).run()
         return report
 
     def assert_equivalent(
@@ -135,70 +123,3 @@ def _name(gpu: Function) -> str:
     if isinstance(gpu, Launch):
         return PurePath(gpu.load().path).name
     return str(getattr(gpu, "__name__", type(gpu).__name__))
-
-
-class _Examination:
-    """Fills in a report by making each comparison in turn."""
-
-    def __init__(self, report: Report, trials: Trials, waivers: list[Waiver]) -> None:
-        self._report, self._trials, self._waivers = report, trials, waivers
-
-    def _add(self, findings: Iterable[Evidence]) -> None:
-        self._report.add(findings, self._waivers)
-
-    def _has(self, *kinds: str) -> bool:
-        found = self._report.findings
-        return any(each.kind in kinds and each.severity == "error" for each in found)
-
-    def run(self, seed: int) -> None:
-        report, trials = self._report, self._trials
-        logged, reference = trials.logged, trials.first.reference
-        report.graphs = reference.graph, logged.graph
-        report.dispatches, report.accesses = len(logged.capture.dispatches), logged.capture.accesses
-        sizes = (each.log.workgroup_size for each in logged.capture.dispatches)
-        report.workgroup_sizes = list(dict.fromkeys(sizes))
-        report.skipped += skipped(logged, reference)
-        if not logged.sources:
-            report.choices.append("not WGSL: no access log")
-        self._add(logged.findings)
-        self._add(self._cells())
-        if self._has("race", "barrier", "out-of-bounds", "unwritten"):
-            report.skipped.append(
-                "dependencies: they mean little until the errors above are fixed."
-            )
-        else:
-            self._add(self._dependencies(seed))
-        report.reruns = trials.runs
-        report.notes += notes(trials, report.undecided, report.suspicions)
-
-    def _cells(self) -> Iterator[Evidence]:
-        trials, logged, first = self._trials, self._trials.logged, self._trials.first
-        # What a racing kernel computes is up to the driver, so it makes no finding of its own.
-        is_racing = self._has("race", "barrier")
-        if is_racing and first.fails:
-            differing = count(first.wrong_cells, "cell")
-            self._report.notes.append(f"In this run the GPU's values were wrong in {differing}.")
-        trial, keeps_differing = (first.only({}), False) if is_racing else settle(trials, first)
-        self._report.undecided = 0 if is_racing else trial.undecided
-        for name, compared in trial.arrays.items():
-            left_out = np.zeros(compared.wrong.shape, bool)
-            if not trial.changes and not is_racing and name in first.reference.outputs:
-                left_out = unwritten(trials, compared)
-            if left_out.any():
-                yield describe.never_written(logged, trial, name, left_out)
-            if compared.misfit or (compared.wrong & ~left_out).any():
-                yield describe.wrong_values(logged, trial, name, compared.wrong & ~left_out)
-            differs = first.arrays[name].wrong
-            if keeps_differing and differs.sum() > _UNDECIDED_SHARE * differs.size:
-                yield describe.undecidable(logged, first, name)
-
-    def _dependencies(self, seed: int) -> Iterator[Evidence]:
-        trials = self._trials
-        suspicions = Suspicions(trials)
-        known = [*self._report.findings, *(finding for finding, _ in self._report.waived)]
-        known_wrong = any(each.kind in ("value", "unwritten") for each in known)
-        found = Search(trials, suspicions, seed).run(known_wrong)
-        for each in found:
-            yield describe.dependency(trials.logged, trials.first.reference, suspicions, each)
-        unconfirmed = suspicions.gpu.keys() - {each.name for each in found}
-        self._report.suspicions = sum(len(suspicions.differing(name)) for name in unconfirmed)

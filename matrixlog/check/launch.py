@@ -24,13 +24,18 @@ class Launch:
 
     A binding, an override, or a field of a struct binding takes the argument of its name, or else
     the entry of `values`. Writable bindings that are left over start as zeros and stand for what
-    the reference returns.
+    the reference returns. `invocations`, in place of `workgroups`, dispatches at least so many.
     """
 
     kernel: Kernel | str | os.PathLike[str]
-    workgroups: int | Sequence[int]
+    workgroups: int | Sequence[int] | None = None
     entry: str | None = None
     values: Mapping[str, Any] = field(default_factory=dict)
+    invocations: int | Sequence[int] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if (self.workgroups is None) == (self.invocations is None):
+            raise CheckError("A Launch takes either `workgroups` or `invocations`.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise CheckError("A Launch is run by check. To dispatch a kernel yourself, call a Kernel.")
@@ -134,7 +139,7 @@ class _Plan:
         expected = self._expected
         waiting = list(expected.returned)
         for by_name in (True, False):
-            for variable in [each for each in spare if each.writable]:
+            for variable in [each for each in spare if each.written]:
                 for name in waiting:
                     if expected.locals.get(variable.name) == name or not by_name:
                         spare.remove(variable)
@@ -149,6 +154,12 @@ class _Plan:
             )
 
     def _refuse_binding(self, variable: Variable) -> None:
+        if isinstance(variable.type, t.Sampler):
+            raise CheckError(
+                f"Nothing binds to the sampler `{variable.name}` ({self._kernel.path}, line "
+                f'{variable.line}). Give it a dict such as {{"filter": "linear"}}: as an argument '
+                f"of {self._expected.function}, or its default, or in the `values` of a Launch."
+            )
         wanted = self._wanted(variable)
         missing = next((name for name in wanted if name not in self._given), variable.name)
         place = f"the field `{missing}` of " if wanted else ""
@@ -180,7 +191,10 @@ class _Plan:
                 )
 
     def run(self) -> Any:
-        self._kernel(self._bindings, workgroups=self._launch.workgroups)
+        launch = self._launch
+        self._kernel.dispatch(
+            self._bindings, workgroups=launch.workgroups, invocations=launch.invocations
+        )
         return self._shaped("return", self._expected.result)
 
     def _shaped(self, name: str, like: Any) -> Any:
@@ -205,6 +219,10 @@ def _zeros(like: AnyArray, variable: Variable) -> AnyArray:
 
     They have the binding's element type where the sizes differ, as for a float64 result.
     """
+    if isinstance(variable.type, t.Texture):
+        return np.zeros(
+            like.shape, like.dtype if like.itemsize <= 4 else t.DTYPES[variable.type.scalar]
+        )
     wanted = np.dtype(t.DTYPES[next(t.leaves(variable.type)).scalar.name])
     is_own = like.dtype.kind in "cV" or like.dtype.itemsize == wanted.itemsize
     return np.zeros(like.shape, like.dtype if is_own else wanted)

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from matrixlog.analysis.graph import Graph, TooManyPairs
-from matrixlog.analysis.passes import skip
 from matrixlog.analysis.walk import Paths
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.cells import find, root_of
 from matrixlog.check.device_tracer import DeviceTracer
 from matrixlog.check.launch import Expected, gpu_function
-from matrixlog.check.reference import Reference
+from matrixlog.check.reference import Reference, sources
 from matrixlog.gpu.logging.capture import capture
 from matrixlog.gpu.logging.findings import merged
 from matrixlog.model.errors import MatrixlogError, TraceError
@@ -105,8 +104,7 @@ class Logged:
         """
         assert self.graph
         recording = self.graph.recording
-        moves = recording.nodes_with(["copy", "cast", "load", "store", "merge", "select"])
-        first = skip(recording, moves & (recording.left != 0))[self.graph.final_nodes(name)]
+        first = sources(recording)[self.graph.final_nodes(name)]
         in_place = recording.address[first] == self.graph.array(name).addresses
         masks = {op: recording.nodes_with([op])[first] for op in ("input", "empty", "constant")}
         masks["input"] &= in_place

@@ -7,7 +7,6 @@ import numpy as np
 from matrixlog.analysis.tolerance import UNRULED_TOLERANCE
 from matrixlog.check.accuracy import HALF_ULP
 from matrixlog.check.logged import Logged
-from matrixlog.check.reference import Reference
 from matrixlog.check.search.trials import Trials
 from matrixlog.render.phrases import count, note_text
 
@@ -16,18 +15,11 @@ _LOOSE = 0.01
 """A tolerance above this share of an output's largest value is worth a note."""
 
 
-def skipped(logged: Logged, reference: Reference) -> Iterator[str]:
-    if not reference.outputs:
-        yield f"values: on these inputs {reference.recording.name} writes and returns nothing."
+def skipped(logged: Logged) -> Iterator[str]:
     if not logged.sources:
         yield (
             "races, bounds, barriers, layouts and unset workgroup memory: the GPU function ran no "
             f"WGSL through ml.Kernel. {_BY_CHANGES}"
-        )
-    elif logged.graph is None:
-        yield (
-            f"dependencies through the access log: the host code could not be traced "
-            f"({logged.untraced}). {_BY_CHANGES}"
         )
     yield from logged.capture.gaps
 

@@ -5,14 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from matrixlog.analysis.passes import skip
 from matrixlog.analysis.tolerance import Accuracy, Tolerance
 from matrixlog.check.arguments import Arguments
 from matrixlog.check.cells import as_array, find
 from matrixlog.check.errors import CheckError
 from matrixlog.check.launch import Expected
-from matrixlog.model.recording import Ints, Mask, Number
+from matrixlog.model.recording import Ints, Mask, Number, Recording
 from matrixlog.tracer import record
 from matrixlog.tracer.shadows import AnyArray
+
+MOVES = ("copy", "cast", "load", "store", "merge", "select")
+"""The operations that hand on their left operand."""
+
+
+def sources(recording: Recording) -> Ints:
+    """For each node, the one that made its value, before it was copied, loaded or stored."""
+    return skip(recording, recording.nodes_with(MOVES) & (recording.left != 0))
 
 
 class Reference:
@@ -96,6 +105,16 @@ class Reference:
     def written(self, name: str) -> Mask:
         """For each cell, whether the function wrote to it."""
         return ~self.holds(name, "input outside parameter empty")
+
+    def results(self) -> dict[str, AnyArray]:
+        """For each output, the values of the cells that the function wrote or returned, flat."""
+        return {
+            name: self.values[name][
+                ~self.holds(name, "empty") if name in self.expected.returned else self.written(name)
+            ]
+            for name in self.outputs
+            if not self.argument_behind(name)
+        }
 
     def argument_behind(self, name: str) -> str | None:
         """If the result `name` is just one of the arguments, returned, that argument's name."""

@@ -158,7 +158,9 @@ class Report:
         return self.text().plain
 
     def __repr__(self) -> str:
-        kinds = ", ".join(f"{each.kind} in {each.array}" for each in self.findings)
+        kinds = ", ".join(
+            each.kind + f" in {each.array}" * bool(each.array) for each in self.findings
+        )
         return f"<Report on {self.title}: {kinds or 'ok'}>"
 
     def raise_errors(self) -> None:

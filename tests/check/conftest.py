@@ -51,7 +51,7 @@ def kinds():
     def run(cpu, gpu, /, *args, **kwargs):
         report = ml.check(cpu, gpu, *args, **kwargs)
         print(report)
-        assert not any("could not be traced" in each for each in report.skipped)
+        assert report.graphs[1] or not report.dispatches, "The host code was not traced."
         return [finding.kind for finding in report.findings]
 
     return run

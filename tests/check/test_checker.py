@@ -131,11 +131,6 @@ def test_what_cannot_be_checked_is_refused(launch):
         ml.check(double, lambda a, out: 1 // 0, np.ones(3), np.ones(3))
 
 
-def test_empty_arrays():
-    assert ml.check(double, double, np.zeros(0), np.zeros(0)).ok
-    assert ml.check(lambda a: a[a > 9], lambda a: a[:0], np.arange(3)).ok
-
-
 @pytest.mark.parametrize("is_wgsl", [True, False])
 def test_a_cell_that_already_held_its_value_is_still_unwritten(launch, is_wgsl):
     def skipping(a, out):

@@ -300,8 +300,10 @@ def test_host_code_without_source_falls_back(launch):
     )
     report = ml.check(dilate, scope["gpu"], RISING)
     assert [each.kind for each in report.findings] == ["missing-dependency"]
-    assert "could not be traced" in report.skipped[0] and report.dispatches == 1
-    assert report.findings[0].lines
+    assert report.findings[0].lines and report.dispatches == 1
+    scope["kernel"] = tiled(launch, 0).load()
+    (finding,) = ml.check(dilate, scope["gpu"], RISING).findings
+    assert finding.severity == "warning" and "could not be traced" in finding.message
 
 
 @pytest.mark.parametrize(("last", "found"), [(8, []), (7, ["missing-dependency"])])

@@ -98,11 +98,11 @@ class Search:
         if not groups:
             return
         for bits in groups:
-            yield suspicions.cells(bits), "high"
-            yield suspicions.cells(bits), "low"
+            yield suspicions.suspect_cells(bits), "high"
+            yield suspicions.suspect_cells(bits), "low"
         # Index arrays change only from here on. So do cells that are not suspect, but whose values,
         # such as zero weights, can hide a fault.
-        suspects = suspicions.cells(sum(groups))
+        suspects = suspicions.suspect_cells(sum(groups))
         arrays = self._trials.variation.arrays
         everything = {
             n: np.arange(x.size) for n, x in arrays.items() if x.size > FEW or n in suspects
@@ -129,14 +129,14 @@ class Search:
             stepped = {
                 n: np.ravel_multi_index(np.array([*x]).T, shapes[n]) for n, x in changes.items()
             }
-            targets = sets.beside(sets.bits(stepped))
+            targets = sets.beside(stepped)
             if not targets or (base := trials.run(changes)) is None:
                 continue
             if base.fails:  # Stepping back may be a counterexample by itself.
                 yield stepped, back
             self._base = base
-            for bits in targets:
-                yield sets.cells(bits), how
+            for picks in targets:
+                yield picks, how
             self._base = trials.first
 
     def _try(self, picks: Picks, how: How, seed: int) -> Trial | None:
@@ -192,8 +192,8 @@ class Search:
         if len(self._kinds(found.trial, name)) == 1 or found.trial.arrays[name].misfit:
             return found
         hints = [self._suspects(found.kind, name, cell), sets.cpu[name][cell]]
-        if name in sets.gpu:
-            hints[1] |= sets.gpu[name][cell]
+        if name in sets.followed:
+            hints[1] |= sets.extra(name, cell)
         waiting = [_within(found.picks, sets.cells(bits)) for bits in hints] + _halves(found.picks)
         for _ in range(self._shrinking):
             waiting = [picks for picks in waiting if 0 < _count(picks) < _count(found.picks)]

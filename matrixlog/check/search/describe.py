@@ -1,29 +1,43 @@
 """Turns wrong cells and counterexamples into findings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from matrixlog.analysis.cells.causes import name_cause
+from matrixlog.analysis.cells.needs import upstream
 from matrixlog.analysis.graph import Graph, TooManyPairs
 from matrixlog.analysis.walk import Longs
 from matrixlog.check.cells import cell_at, whole_parts
 from matrixlog.check.compare import Compared, apart
 from matrixlog.check.logged import Logged
-from matrixlog.check.reference import Reference
+from matrixlog.check.reference import MOVES, Reference
 from matrixlog.check.search.counterexamples import Counterexample
 from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.trials import Trial
 from matrixlog.model.evidence import Changes, Evidence, Reads
 from matrixlog.model.findings import Kind, Severity
-from matrixlog.model.recording import Mask, Number
+from matrixlog.model.recording import Ints, Mask, Number, Recording, Site
 from matrixlog.render.phrases import cell_name, count
 
 _MOST_STEPS = 1_000_000  # Of a walk through the graph. Past about a second, a map is left out.
 _LISTED = 4  # More cells than fit in a line are counted instead.
 _SAMPLES = 7  # Further output cells that vote on the likely cause, so that no border cell decides.
+_WRAPPING = (
+    "add",
+    "subtract",
+    "multiply",
+    "negative",
+    "left_shift",
+    "invert",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+)
+"""The low 32 bits of these operations follow from those of their operands, so a kernel may wrap."""
 _NEARLY_ALL = 0.75  # A fault in this share of the cells is not confined to the edges of tiles.
 
 
@@ -94,6 +108,27 @@ def undecidable(logged: Logged, trial: Trial, name: str) -> Evidence:
     return _finding(logged, "value", name, compared.wrong, flat, message, severity="warning")
 
 
+def on_border(
+    logged: Logged, first: Reference, trial: Trial, sites: list[Site]
+) -> Iterator[Evidence]:
+    """The `value` findings for an input that puts the comparisons at `sites` on their borders."""
+    places = " and ".join(site_text(first.recording, site) for site in sites[:2])
+    for name, compared in trial.arrays.items():
+        if compared.fails:
+            finding = wrong_values(logged, trial, name, compared.wrong)
+            message = (
+                f"{finding.message} This input makes an exact tie at {places}. Compare how the "
+                "kernel treats equal values there, such as `>` for `>=`."
+            )
+            yield replace(finding, message=message)
+
+
+def site_text(recording: Recording, site: Site) -> str:
+    """Such as "blur.py:12 (`total += a[i]`)"."""
+    place = f"{PurePath(recording.sources[site.source].path).name}:{site.line}"
+    return place + f" (`{site.text}`)" * bool(site.text)
+
+
 def dependency(
     logged: Logged, first: Reference, suspicions: Suspicions, found: Counterexample
 ) -> Evidence:
@@ -102,7 +137,7 @@ def dependency(
     if found.kind == "value":
         return wrong_values(logged, found.trial, name, found.wrong, flat)
     is_missing = found.kind == "missing-dependency"
-    suspects = suspicions.cells(
+    suspects = suspicions.suspect_cells(
         (suspicions.missing if is_missing else suspicions.extra)(name, flat)
     )
     shapes = {source: first.graph.array(source).shape for source in changes}
@@ -144,7 +179,7 @@ def _reads(
     shape, needed = first.graph.array(source).shape, _behind(first.graph, name, flat, source)
     if needed is None:
         return None, ""
-    if not (logged.graph and name in suspicions.gpu and logged.follows(source, shape)):
+    if not (logged.graph and name in suspicions.followed and logged.follows(source, shape)):
         return Reads(source, shape, needed), ""
     if (reached := _behind(logged.graph, name, flat, source)) is None:
         return Reads(source, shape, needed), ""
@@ -175,11 +210,9 @@ def _origin(reference: Reference, name: str, flat: int) -> tuple[str, Reads | No
     site = recording.site_of(node)
     found = ((source, _behind(graph, name, flat, source)) for source in graph.inputs())
     needs = [Reads(n, graph.array(n).shape, x) for n, x in found if x is not None and len(x)]
-    place = f"{PurePath(recording.sources[site.source].path).name}:{site.line}"
-    text = f" (`{site.text}`)" if site.text else ""
     inputs = f" from {' and '.join(map(_cells, needs))}" if needs else ""
     largest = max(needs, key=lambda each: len(each.cpu), default=None)
-    return f"The CPU writes it at {place}{text}{inputs}.", largest
+    return f"The CPU writes it at {site_text(recording, site)}{inputs}.", largest
 
 
 def _cells(reads: Reads) -> str:
@@ -233,17 +266,32 @@ def _hints(reference: Reference, compared: Compared, flat: int) -> Iterator[str]
     if whole_parts(reference.values[compared.name].dtype)[at[-1]]:
         if not -(2**31) <= expected < 2**32 or (expected - actual) % 2**32 == 0:
             yield "The CPU's value does not fit in the kernel's 32-bit type."
-        elif _overflows(reference):
-            yield "The reference computes with integers that do not fit in 32 bits."
+        elif node := _too_wide(reference, reference.nodes(compared.name)[at[:-1]]):
+            recording = reference.recording
+            yield (
+                "The reference's result depends on an integer that does not fit in 32 bits: "
+                f"{recording.value[node]:.0f}, at {site_text(recording, recording.site_of(node))}."
+            )
     elif not np.isfinite(expected):
         yield "WGSL does not promise NaNs and infinities: test for the case before it arises."
     elif abs(expected) > float(np.finfo(np.float32).max):
         yield "The CPU's value does not fit in float32."
 
 
-def _overflows(reference: Reference) -> bool:
-    recording = reference.recording
-    return bool((np.abs(recording.value[recording.number == Number.INT]) >= 2**32).any())
+def _too_wide(reference: Reference, results: Ints) -> int:
+    """A node behind `results` that is an integer beyond 32 bits whose high bits matter; or 0."""
+    recording, value = reference.recording, reference.recording.value
+    is_wide = np.isfinite(value) & ((value >= 2**32) | (value < -(2**31)))
+    is_wide &= (recording.number == Number.INT) & ~recording.nodes_with(["constant"])
+    if not is_wide.any():
+        return 0
+    by_power_of_two = np.frexp(value[recording.right])[0] == 0.5
+    is_safe = recording.nodes_with([*MOVES, *_WRAPPING])
+    is_safe |= recording.nodes_with(["remainder"]) & by_power_of_two
+    users = np.flatnonzero(~is_safe & (is_wide[recording.left] | is_wide[recording.right]))
+    users = users[upstream(recording, results)[users]]
+    operands = (*recording.left[users[:1]], *recording.right[users[:1]])
+    return int(next((each for each in operands if is_wide[each]), 0))
 
 
 def _share(cells: Mask, one: str, many: str) -> str:

@@ -1,8 +1,8 @@
 """Runs both sides again, on changed inputs."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,10 +16,9 @@ from matrixlog.check.compare import Compared, Margin, compare, still_close
 from matrixlog.check.logged import Logged, run_plainly
 from matrixlog.check.reference import Reference
 from matrixlog.check.search.variation import Variation
-from matrixlog.gpu.logging.capture import capture
 from matrixlog.model.evidence import Changes
 from matrixlog.model.gpu_errors import DeviceError, LoopCutError
-from matrixlog.model.recording import Mask, Recording
+from matrixlog.model.recording import Cell, Mask, Recording
 from matrixlog.tracer.shadows import AnyArray
 
 
@@ -61,6 +60,10 @@ class Trials:
         self.first = Trial({}, reference, compare(reference, logged.roots, margin))
         self.runs = 0
         """Of the GPU function on changed inputs."""
+        self.tried: dict[str, set[Cell]] = defaultdict(set)
+        """The cells of each input that were changed in a run that both sides accepted."""
+        self.refusal = ""
+        """Why the latest changed input that was dropped was dropped."""
 
     @cached_property
     def variation(self) -> Variation:
@@ -69,14 +72,12 @@ class Trials:
     def run_gpu(self, changes: Changes, reference: Reference) -> dict[str, Any] | None:
         """Run only the GPU function. Return its arguments and result, or None if it raises."""
         try:
-            with ExitStack() as stack:
-                stack.enter_context(warnings.catch_warnings(action="ignore"))
-                if any(each.kind == "uninitialized" for each in self.logged.findings):
-                    stack.enter_context(capture())  # Only logged kernels are sure to get zeros.
+            with warnings.catch_warnings(action="ignore"):
                 roots = run_plainly(self.given.copy(changes), reference.expected)
         except Exception as error:
             if isinstance(error, DeviceError) and not isinstance(error, LoopCutError):
                 raise
+            self.refusal = f"the GPU function raised {type(error).__name__}"
             return None
         self.runs += 1
         return roots
@@ -103,7 +104,13 @@ class Trials:
             for name, each in first.arrays.items()
         )
         self.runs -= not agree  # The same input is about to be run again.
+        if agree:
+            self._note_tried(changes)
         return agree
+
+    def _note_tried(self, changes: Changes) -> None:
+        for name, cells in changes.items():
+            self.tried[name].update(cells)
 
     @cached_property
     def _has_branches(self) -> bool:
@@ -123,9 +130,11 @@ class Trials:
                 reference = Reference(self.given.copy(changes), budget)
             if reference.values.keys() != first.values.keys():
                 return None
-        except (Exception, SystemExit):
+        except (Exception, SystemExit) as error:
+            self.refusal = f"{first.recording.name} raised {type(error).__name__}"
             return None
         if _wraps(reference.recording) and not _wraps(first.recording):
+            self.refusal = f"{first.recording.name} used a negative index"
             return None
         reference.accuracy = first.accuracy
         if (roots := self.run_gpu(changes, reference)) is None:
@@ -134,7 +143,13 @@ class Trials:
         for name, each in arrays.items():
             if each.wrong.any() and _fit(first.values[name]).all():
                 arrays[name] = each.only(np.asarray(_fit(each.expected).all(axis=-1)))
+        self._note_tried(changes)
         return Trial(changes, reference, arrays)
+
+    def compared(self, roots: Mapping[str, Any]) -> Trial:
+        """Compare another run of the GPU function on the given input with the reference."""
+        reference = self.first.reference
+        return Trial({}, reference, compare(reference, roots, self._margin))
 
 
 def _wraps(recording: Recording) -> bool:

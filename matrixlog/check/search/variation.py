@@ -8,7 +8,7 @@ that indexes itself, as a tree does, is left alone.
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,17 @@ Picks = dict[str, np.ndarray[Any, np.dtype[np.intp]]]
 
 FEW = 8
 """An array of up to this many cells probably holds settings, and a row as short is a record."""
+_MARGIN = 0.1
+"""Random floats never quite reach the ends of their range, such as 0. A cell that is moved onto a
+border may lie this share of the range beyond them."""
+
+
+class Room(NamedTuple):
+    """The range in which a number of an input may move."""
+
+    low: float
+    high: float
+    is_whole: bool
 
 
 class Variation:
@@ -37,6 +48,7 @@ class Variation:
         self.arrays: dict[str, AnyArray] = {}
         """The inputs that have a range to vary in."""
         self.kept_sorted: set[str] = set()
+        self._rooms: dict[tuple[str, int], tuple[AnyArray, AnyArray, bool] | None] = {}
         for name in reference.graph.inputs():
             value = find(roots, name)
             array = None if _is_frozen(value) else as_array(value)
@@ -50,7 +62,7 @@ class Variation:
                     self.arrays[name] = array
 
     @cached_property
-    def _uses(self) -> dict[str, Use]:
+    def uses(self) -> dict[str, Use]:
         return uses_of(self._reference.graph, list(self.arrays))
 
     def changes(self, picks: Picks, how: How, seed: int, start: Changes) -> Changes:
@@ -83,6 +95,34 @@ class Variation:
                 changes[name] = start.get(name, {}) | dict(zip(at, values.tolist(), strict=True))
         return changes
 
+    def room(self, name: str, flat: int, part: int) -> Room | None:
+        """The values to which one number of an input may be set; None if it must stay."""
+        if (name, part) not in self._rooms:
+            self._rooms[name, part] = self._rooms_of(name, part)
+        if (rooms := self._rooms[name, part]) is None:
+            return None
+        low, high, is_whole = rooms
+        return Room(float(low.flat[flat]), float(high.flat[flat]), is_whole)
+
+    def _rooms_of(self, name: str, part: int) -> tuple[AnyArray, AnyArray, bool] | None:
+        array, use = self.arrays[name], self.uses[name]
+        given = parts_of(array)[..., part]
+        if given.dtype.kind in "bc" or not len(seen := given[np.isfinite(given)].astype(float)):
+            return None
+        # Floats that hold labels, counts or a mask stay whole.
+        is_whole = bool((seen == np.rint(seen)).all())
+        low, high = seen.min(), seen.max()
+        is_permutation = is_whole and len(np.unique(seen)) == len(seen) == high - low + 1
+        if is_whole and (use.indexes or use.bounds or is_permutation):
+            return None
+        margin = 0 if is_whole else _MARGIN * (high - low)
+        lows, highs = np.full(given.shape, low - margin), np.full(given.shape, high + margin)
+        if (rows := _sorted_rows(given)) is not None:
+            padded = np.pad(rows, ((0, 0), (1, 1)), "edge")
+            ends = padded[:, :-2], padded[:, 2:]
+            lows, highs = np.minimum(*ends), np.maximum(*ends)
+        return lows, highs, is_whole
+
     def _vary(
         self,
         name: str,
@@ -98,7 +138,7 @@ class Variation:
         `given` is the user's array, which sets the range, and `old` that array after earlier
         changes.
         """
-        use = self._uses[name]
+        use = self.uses[name]
         is_index = is_whole and (use.indexes or use.bounds)
         is_linked = use.indexes_itself and old.max() < old.size
         if is_index and (how != "other" or old.size <= FEW or is_linked):

@@ -1,0 +1,131 @@
+"""The comparisons of one check, in order. An error skips those that it would make meaningless."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from matrixlog.check.coverage import Coverage
+from matrixlog.check.inconclusive import all_zeros, nothing_shown, untraced
+from matrixlog.check.notes import notes, skipped
+from matrixlog.check.repeat import unrepeatable
+from matrixlog.check.report import Report, Waiver
+from matrixlog.check.search import describe
+from matrixlog.check.search.borders import Borders
+from matrixlog.check.search.close_calls import settle
+from matrixlog.check.search.counterexamples import Search
+from matrixlog.check.search.dependency_diff import Suspicions
+from matrixlog.check.search.reruns import Reruns
+from matrixlog.check.search.trials import Trials
+from matrixlog.check.search.untried import untried
+from matrixlog.check.search.unwritten import unwritten
+from matrixlog.model.evidence import Evidence
+from matrixlog.render.phrases import count
+
+_UNDECIDED_SHARE = 0.05
+"""With more of an output than this both different and undecided, the user gets a warning."""
+_UNSTABLE = ("race", "barrier", "uninitialized")
+"""After one of these errors the values are up to the driver, and so make no finding."""
+_WRONG = ("value", "unwritten", "missing-dependency", "extra-dependency")
+
+
+class Examination:
+    """Fills in a report. `seed` picks the changed inputs."""
+
+    def __init__(self, report: Report, trials: Trials, waivers: list[Waiver], seed: int) -> None:
+        self._report, self._trials, self._waivers, self._seed = report, trials, waivers, seed
+        self._logged, self._reference = trials.logged, trials.first.reference
+
+    def _add(self, findings: Iterable[Evidence]) -> None:
+        self._report.add(findings, self._waivers)
+
+    def _has(self, *kinds: str) -> bool:
+        """Whether there is an error of one of these kinds that is not waived."""
+        found = self._report.findings
+        return any(each.kind in kinds and each.severity == "error" for each in found)
+
+    def _is_wrong(self) -> bool:
+        """Whether some result is known to be wrong, even if that is waived."""
+        known = [*self._report.findings, *(finding for finding, _ in self._report.waived)]
+        return any(each.kind in _WRONG and each.severity == "error" for each in known)
+
+    def run(self) -> None:
+        report, logged, reference = self._report, self._logged, self._reference
+        report.graphs = reference.graph, logged.graph
+        report.dispatches, report.accesses = len(logged.capture.dispatches), logged.capture.accesses
+        sizes = (each.log.workgroup_size for each in logged.capture.dispatches)
+        report.workgroup_sizes = list(dict.fromkeys(sizes))
+        report.skipped += skipped(logged)
+        if not logged.sources:
+            report.choices.append("no access log: not run through ml.Kernel")
+        self._add(logged.findings)
+
+        coverage = Coverage(reference.recording.sources)
+        if found := list(unrepeatable(self._trials.given, reference, coverage)):
+            self._add(found)
+            report.skipped.append("values and dependencies: the reference is not repeatable.")
+        else:
+            self._compare()
+        report.reruns = self._trials.runs
+        report.notes += [
+            *notes(self._trials, report.undecided, report.suspicions),
+            *coverage.notes(),
+        ]
+
+    def _compare(self) -> None:
+        reruns = Reruns(self._trials)
+        self._add(self._cells())
+        if not self._is_wrong() and not self._has(*_UNSTABLE, "out-of-bounds"):
+            self._add(reruns.without_log())
+        if self._has(*_UNSTABLE, "out-of-bounds", "unwritten"):
+            self._report.skipped.append(
+                "dependencies: they mean little until the errors above are fixed."
+            )
+        elif reruns.is_repeatable:
+            self._add(self._changed_inputs())
+        if not self._is_wrong():
+            self._add(self._weaknesses())
+
+    def _cells(self) -> Iterator[Evidence]:
+        """Compare the logged run's values, and which cells it wrote."""
+        trials, logged, first = self._trials, self._logged, self._trials.first
+        is_unstable = self._has(*_UNSTABLE)
+        if is_unstable and first.fails:
+            differing = count(first.wrong_cells, "cell")
+            self._report.notes.append(f"In this run the GPU's values were wrong in {differing}.")
+        trial, keeps_differing = (first.only({}), False) if is_unstable else settle(trials, first)
+        self._report.undecided = 0 if is_unstable else trial.undecided
+        for name, compared in trial.arrays.items():
+            left_out = np.zeros(compared.wrong.shape, bool)
+            if not trial.changes and not is_unstable and name in first.reference.outputs:
+                left_out = unwritten(trials, compared)
+            if left_out.any():
+                yield describe.never_written(logged, trial, name, left_out)
+            if compared.misfit or (compared.wrong & ~left_out).any():
+                yield describe.wrong_values(logged, trial, name, compared.wrong & ~left_out)
+            differs = first.arrays[name].wrong
+            if keeps_differing and differs.sum() > _UNDECIDED_SHARE * differs.size:
+                yield describe.undecidable(logged, first, name)
+
+    def _changed_inputs(self) -> Iterator[Evidence]:
+        """Try the suspicions about dependencies, and then the borders of comparisons."""
+        trials, is_wrong = self._trials, self._is_wrong()
+        suspicions = Suspicions(trials)
+        found = Search(trials, suspicions, self._seed).run(is_wrong)
+        for each in found:
+            yield describe.dependency(self._logged, self._reference, suspicions, each)
+        unconfirmed = set(suspicions.followed) - {each.name for each in found}
+        self._report.suspicions = sum(len(suspicions.differing(name)) for name in unconfirmed)
+        if is_wrong or found:
+            return
+        if failure := Borders(trials, self._seed).run():
+            yield from describe.on_border(self._logged, self._reference, *failure)
+        else:
+            yield from untried(trials, suspicions)
+
+    def _weaknesses(self) -> Iterator[Evidence]:
+        """What keeps agreement from proving much."""
+        reference, logged = self._reference, self._logged
+        yield from nothing_shown(reference.recording.name, reference.results())
+        yield from all_zeros(reference)
+        if logged.sources and logged.graph is None:
+            yield untraced(logged.untraced)

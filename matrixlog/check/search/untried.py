@@ -1,0 +1,56 @@
+"""Warns of the suspicions that no changed input could put to the test."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from matrixlog.check.cells import as_array, cell_at, find, parts_of
+from matrixlog.check.inconclusive import inconclusive
+from matrixlog.check.search.dependency_diff import Suspicions
+from matrixlog.check.search.trials import Trials
+from matrixlog.check.search.variation import FEW
+from matrixlog.model.evidence import Evidence
+from matrixlog.render.phrases import cell_name, count
+
+
+def untried(trials: Trials, suspicions: Suspicions) -> Iterator[Evidence]:
+    """A warning for each input that has suspect cells, none of which was ever changed."""
+    reference, variation = trials.first.reference, trials.variation
+    for name in reference.graph.inputs():
+        missing, extra = suspicions.of_input(name)
+        if not missing.any() and not extra.any():
+            continue
+        array = as_array(find(trials.given.named(), name))
+        is_uniform = (
+            array is not None
+            and len(np.unique(parts_of(array).reshape(array.size, -1), axis=0)) == 1
+        )
+        # A cleared output is where results go. One side may add to its zeros and the other not.
+        if is_uniform and name in reference.outputs:
+            continue
+        # The log lets sizes, settings and indices reach whatever they guard, needed or not.
+        use = variation.uses.get(name)
+        if len(extra) <= FEW or (use and (use.indexes or use.bounds)):
+            extra = np.zeros_like(extra)
+        shape = reference.graph.array(name).shape
+        for cells, claim in ((missing, "ignore"), (extra, "heed")):
+            suspects = [cell_at(shape, flat) for flat in np.flatnonzero(cells)]
+            if suspects and trials.tried[name].isdisjoint(suspects):
+                message = (
+                    f"For some outputs the GPU seems to {claim} {count(len(suspects), 'cell')} of "
+                    f"{name}, such as {cell_name(name, suspects[0])}, and the CPU does not. That "
+                    f"could not be tried: {_obstacle(trials, name, is_uniform)}"
+                )
+                yield inconclusive(message, name, cells.reshape(shape))
+                break
+
+
+def _obstacle(trials: Trials, name: str, is_uniform: bool) -> str:
+    """Why the input's suspect cells were not changed, and what the user can do."""
+    if is_uniform:
+        return f"{name} holds a single value, so it has no range to vary in. Give it varied values."
+    if name not in trials.variation.arrays:
+        return f"the cells of {name} cannot be set. Pass it as an array."
+    if trials.refusal:
+        return f"changed inputs were refused ({trials.refusal}). Check it with other seeds."
+    return f"those cells give {name} its structure, so they must stay. Check it with other seeds."
