@@ -30,6 +30,8 @@ class Finding:
     lines: tuple[int, ...]
     count: int
     message: str
+    produces: Literal["", "nan", "inf"] = ""
+    """For a `portability` warning about a result that is not finite, what that result is."""
 
     def to_json(self) -> dict[str, Any]:
         return {
