@@ -45,13 +45,16 @@ def record(
     kwargs: Mapping[str, Any],
     max_accesses: int | None = None,
     extension: Extension | None = None,
+    every_float: bool = False,
 ) -> Trace:
     if not callable(function):
         raise TraceError(f"Only a function can be traced, not {type(function).__name__}.")
     name = getattr(function, "__name__", type(function).__name__)
     try:
         with _deeper_stack():
-            return _run(Runtime(_budget(max_accesses), extension), name, function, args, kwargs)
+            return _run(
+                Runtime(_budget(max_accesses), extension, every_float), name, function, args, kwargs
+            )
     except OverBudget as error:
         raise TooLargeError(
             f"{name} is too large to trace: {error}. Small inputs show the same pattern. To raise "
