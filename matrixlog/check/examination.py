@@ -1,11 +1,13 @@
 """The comparisons of one check, in order. An error skips those that it would make meaningless."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from matrixlog.check.coverage import Coverage
 from matrixlog.check.inconclusive import all_zeros, nothing_shown, untraced
+from matrixlog.check.logged import Logged
 from matrixlog.check.notes import notes, skipped
 from matrixlog.check.repeat import unrepeatable
 from matrixlog.check.report import Report, Waiver
@@ -15,9 +17,10 @@ from matrixlog.check.search.close_calls import settle
 from matrixlog.check.search.counterexamples import Search
 from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.reruns import Reruns
-from matrixlog.check.search.trials import Trials
+from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.check.search.untried import untried
 from matrixlog.check.search.unwritten import unwritten
+from matrixlog.check.steps.blame import Blame
 from matrixlog.model.evidence import Evidence
 from matrixlog.render.phrases import count
 
@@ -34,6 +37,7 @@ class Examination:
     def __init__(self, report: Report, trials: Trials, waivers: list[Waiver], seed: int) -> None:
         self._report, self._trials, self._waivers, self._seed = report, trials, waivers, seed
         self._logged, self._reference = trials.logged, trials.first.reference
+        self._blames: dict[Trial, Blame] = {}
 
     def _add(self, findings: Iterable[Evidence]) -> None:
         self._report.add(findings, self._waivers)
@@ -80,7 +84,7 @@ class Examination:
             self._report.skipped.append(
                 "dependencies: they mean little until the errors above are fixed."
             )
-        elif reruns.is_repeatable:
+        elif reruns.is_repeatable and not any(each.is_host for each in self._blames.values()):
             self._add(self._changed_inputs())
         if not self._is_wrong():
             self._add(self._weaknesses())
@@ -99,9 +103,10 @@ class Examination:
             if not trial.changes and not is_unstable and name in first.reference.outputs:
                 left_out = unwritten(trials, compared)
             if left_out.any():
-                yield describe.never_written(logged, trial, name, left_out)
+                yield self._explained(describe.never_written(logged, trial, name, left_out), trial)
             if compared.misfit or (compared.wrong & ~left_out).any():
-                yield describe.wrong_values(logged, trial, name, compared.wrong & ~left_out)
+                wrong = compared.wrong & ~left_out
+                yield self._explained(describe.wrong_values(logged, trial, name, wrong), trial)
             differs = first.arrays[name].wrong
             if keeps_differing and differs.sum() > _UNDECIDED_SHARE * differs.size:
                 yield describe.undecidable(logged, first, name)
@@ -112,15 +117,33 @@ class Examination:
         suspicions = Suspicions(trials)
         found = Search(trials, suspicions, self._seed).run(is_wrong)
         for each in found:
-            yield describe.dependency(self._logged, self._reference, suspicions, each)
+            finding = describe.dependency(self._logged, self._reference, suspicions, each)
+            # An earlier finding on this output has said which step went wrong.
+            told = [x for x in self._report.findings if x.array == each.name and x.kind == "value"]
+            if told and len(self._logged.steps) > 1:
+                yield replace(finding, source=told[0].source, lines=told[0].lines)
+            else:
+                yield self._explained(finding, each.trial)
         unconfirmed = set(suspicions.followed) - {each.name for each in found}
         self._report.suspicions = sum(len(suspicions.differing(name)) for name in unconfirmed)
         if is_wrong or found:
             return
         if failure := Borders(trials, self._seed).run():
-            yield from describe.on_border(self._logged, self._reference, *failure)
+            for finding in describe.on_border(self._logged, self._reference, *failure):
+                yield self._explained(finding, failure[0])
         else:
             yield from untried(trials, suspicions)
+
+    def _explained(self, finding: Evidence, trial: Trial) -> Evidence:
+        """The finding, with the step or the host's line that caused it, where that can be shown."""
+        if trial not in self._blames:
+            logged = self._logged
+            if trial.changes and len(logged.steps) < 2:
+                return finding
+            if trial.changes:
+                logged = Logged(self._trials.given.copy(trial.changes), trial.reference, None)
+            self._blames[trial] = Blame(trial, logged)
+        return self._blames[trial].explained(finding)
 
     def _weaknesses(self) -> Iterator[Evidence]:
         """What keeps agreement from proving much."""

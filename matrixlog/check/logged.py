@@ -16,6 +16,7 @@ from matrixlog.check.cells import find, root_of
 from matrixlog.check.device_tracer import DeviceTracer
 from matrixlog.check.launch import Expected, gpu_function
 from matrixlog.check.reference import Reference, sources
+from matrixlog.check.steps.record import Step, StepTracer
 from matrixlog.gpu.logging.capture import capture
 from matrixlog.gpu.logging.findings import merged
 from matrixlog.model.errors import MatrixlogError, TraceError
@@ -39,6 +40,8 @@ class Logged:
 
     def __init__(self, given: Arguments, reference: Reference, max_accesses: int | None) -> None:
         self.graph: Graph | None = None
+        self.steps: list[Step] = []
+        """The dispatches with what they wrote. Empty without a `graph`."""
         self.untraced = ""
         """Why the host code was not traced."""
         try:
@@ -51,7 +54,7 @@ class Logged:
             raise
 
     def _run(self, given: Arguments, reference: Reference, max_accesses: int | None) -> None:
-        arguments, device_tracer = given.copy(), DeviceTracer()
+        arguments, device_tracer = given.copy(), StepTracer()
         function = gpu_function(arguments, reference.expected)
         try:
             with arguments.randomness.replayed(), capture(device_tracer) as self.capture:
@@ -67,6 +70,7 @@ class Logged:
             if self.capture.dispatches:
                 recording = _renamed(trace.recording, arguments, function)
                 self.graph = Graph(_with_results(recording, reference, self.roots, device_tracer))
+                self.steps = device_tracer.steps
             return
         # If the error was the function's own, this raises it again.
         arguments = given.copy()

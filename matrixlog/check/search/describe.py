@@ -23,6 +23,7 @@ from matrixlog.model.findings import Kind, Severity
 from matrixlog.model.recording import Ints, Mask, Number, Recording, Site
 from matrixlog.render.phrases import cell_name, count
 
+UNWRITTEN_ADVICE = "Look at the dispatch size, the guards and the early returns."
 _MOST_STEPS = 1_000_000  # Of a walk through the graph. Past about a second, a map is left out.
 _LISTED = 4  # More cells than fit in a line are counted instead.
 _SAMPLES = 7  # Further output cells that vote on the likely cause, so that no border cell decides.
@@ -88,11 +89,11 @@ def never_written(logged: Logged, trial: Trial, name: str, cells: Mask) -> Evide
     cell = cell_at(cells.shape, flat)
     sentences = [
         f"The GPU never writes {cell_name(name, cell)}, which should be "
-        f"{_number(compared.expected[cell])}.",
+        f"{number_text(compared.expected[cell])}.",
         "" if compared.wrong[cell] else "It only looks right because it held that value before.",
         _origin(trial.reference, name, flat)[0],
         _share(cells, "is left out", "are left out"),
-        "Look at the dispatch size, the guards and the early returns.",
+        UNWRITTEN_ADVICE,
     ]
     return _finding(logged, "unwritten", name, cells, flat, " ".join(filter(None, sentences)))
 
@@ -232,7 +233,8 @@ def _given(changes: Changes) -> str:
     return f"With {' and '.join(listed)}, " if listed else ""
 
 
-def _number(parts: np.ndarray[Any, Any]) -> str:
+def number_text(parts: np.ndarray[Any, Any]) -> str:
+    """A cell's numbers, with as many digits as tell them from their neighbours."""
     is_float = parts.dtype.kind in "fc"
     texts = [f"{part:.9g}" if is_float else str(part) for part in parts.tolist()]
     if parts.dtype == np.float32:
@@ -242,10 +244,8 @@ def _number(parts: np.ndarray[Any, Any]) -> str:
 
 def _values(compared: Compared, flat: int) -> str:
     cell = cell_at(compared.wrong.shape, flat)
-    return (
-        f"{cell_name(compared.name, cell)} is {_number(compared.expected[cell])} on the CPU and "
-        f"{_number(compared.actual[cell])} on the GPU"
-    )
+    cpu, gpu = number_text(compared.expected[cell]), number_text(compared.actual[cell])
+    return f"{cell_name(compared.name, cell)} is {cpu} on the CPU and {gpu} on the GPU"
 
 
 def _wrong_part(compared: Compared, flat: int) -> tuple[int, ...]:

@@ -1,0 +1,210 @@
+"""Adds to a finding about a wrong output the step, or the line of host code, that caused it."""
+
+import ast
+from dataclasses import replace
+from functools import cached_property
+from pathlib import PurePath
+
+import numpy as np
+
+from matrixlog.check.cells import cell_at
+from matrixlog.check.compare import Compared, apart
+from matrixlog.check.logged import Logged
+from matrixlog.check.search.describe import UNWRITTEN_ADVICE, number_text, site_text
+from matrixlog.check.search.trials import Trial
+from matrixlog.check.steps.matching import Match, Matching
+from matrixlog.check.steps.record import Step, Written
+from matrixlog.model.evidence import Evidence
+from matrixlog.model.recording import Mask, Site
+from matrixlog.render.phrases import cell_name, count
+from matrixlog.tracer.shadows import AnyArray
+
+
+class Blame:
+    """Explains the failures of one trial. `logged` is the GPU's run on that trial's input."""
+
+    def __init__(self, trial: Trial, logged: Logged) -> None:
+        self._trial, self._logged, self._steps = trial, logged, logged.steps
+        self.is_host = False
+        """Whether the host code was found at fault, and so no kernel's indices are."""
+
+    @cached_property
+    def _matching(self) -> Matching:
+        return Matching(self._trial.reference, self._logged)
+
+    def explained(self, finding: Evidence) -> Evidence:
+        """The finding with its cause, if that can be shown. Its kind and cells stay as they are."""
+        compared = self._trial.arrays.get(finding.array)
+        if not self._steps or compared is None or not compared.wrong.any():
+            return finding
+        if not self._logged.follows(compared.name, compared.wrong.shape):
+            return finding
+        cells = compared.wrong if finding.wrong is None else finding.wrong
+        if cause := self._wrong_array(compared, cells):
+            self.is_host = True
+            message = f"{finding.message.removesuffix(UNWRITTEN_ADVICE).strip()}\n{cause}"
+            return replace(finding, message=message, source=None, lines=())
+        if len(self._steps) > 1 and (match := self._first_wrong(compared.name, cells)):
+            dispatch = match.step.dispatch
+            message = f"{finding.message}\n{self._difference(match)}"
+            return replace(finding, message=message, source=dispatch.source, lines=_lines(match))
+        if cause := self._unfinished(compared):
+            self.is_host = True
+            return replace(finding, message=f"{finding.message}\n{cause}")
+        return finding
+
+    def _first_wrong(self, name: str, cells: Mask) -> Match | None:
+        assert self._logged.graph
+        matching = self._matching
+        suspects = matching.suspects(self._logged.graph.final_nodes(name)[cells].ravel())
+        # A step can also act through a dispatch size, which the graph does not show.
+        named = (each for each in matching.differing(self._steps) if each.by_name)
+        return next(matching.differing(suspects), None) or next(named, None)
+
+    def _step(self, step: Step) -> str:
+        """Such as "step 2 of 3 (`scan` of sum.wgsl, dispatched at app.py:40)"."""
+        assert self._logged.graph
+        recording, dispatch = self._logged.graph.recording, step.dispatch
+        call = site_text(recording, replace(recording.sites[step.site], text=""))
+        kernel = f"`{dispatch.entry}` of {PurePath(dispatch.source.path).name}"
+        return f"step {step.number} of {len(self._steps)} ({kernel}, dispatched at {call})"
+
+    def _difference(self, match: Match) -> str:
+        reference, stage, values = self._trial.reference, match.stage, match.written.values
+        recording, flat = reference.recording, int(match.wrong.argmax())
+        expected = recording.value[stage.nodes[flat : flat + 1]]
+        if values.dtype.kind == "f":
+            expected = expected.astype(np.result_type(values.dtype, np.float32))
+        basis = "name" if match.by_name else "shape and values"
+        cell = cell_name(stage.name, cell_at(stage.shape, flat)[:-1])
+        place = site_text(recording, recording.site_of(stage.nodes[flat]))
+        earlier = self._steps[: match.step.number - 1]
+        agree = bool(earlier) and all(map(self._matching.is_right, earlier))
+        return (
+            f"The first step that went wrong is {self._step(match.step)}. Going by {basis}, its "
+            f"`{match.written.binding}` is the reference's `{stage.name}`, and it differs in "
+            f"{match.wrong.sum():,} of {count(match.wrong.size, 'number')}: {cell} is "
+            f"{number_text(expected)} after {place}, and {number_text(values[flat : flat + 1])} "
+            "on the GPU."
+        ) + " All steps before it agree with the reference." * agree
+
+    def _holding(
+        self, values: AnyArray, allowed: AnyArray | float = 0
+    ) -> tuple[Step, Written] | None:
+        """The last step that left these values in a buffer."""
+        for step in reversed(self._steps):
+            for each in step.written:
+                fits = each.values.size == values.size
+                if fits and not apart(values, each.values.reshape(values.shape), allowed).any():
+                    return step, each
+        return None
+
+    def _wrong_array(self, compared: Compared, cells: Mask) -> str:
+        """Says so if the host handed back an array that no step wrote, or an earlier step's."""
+        assert self._logged.graph
+        name, graph = compared.name, self._logged.graph
+        right = self._holding(compared.expected, compared.allowed)
+        held = self._holding(compared.actual)
+        origins = self._logged.origins(name)
+        if (origins["input"] | origins["empty"] | origins["constant"]).all():
+            # If a kernel was given the array and left it alone, its guard is the likelier cause.
+            if not right and (held or len(self._steps) == 1):
+                return ""
+            cause = f"No kernel ever wrote the array that ends up in {name}."
+        elif held and right and right[1] is not held[1]:
+            which = "an earlier step" if held[0].number < right[0].number else "another buffer"
+            cause = (
+                f"The result is that of {which}: `{held[1].binding}` after {self._step(held[0])}."
+            )
+        elif held and self._goes_on(*held):
+            cause = (
+                f"The result is that of an earlier step: `{held[1].binding}` after "
+                f"{self._step(held[0])}. Later steps go on from it, and nothing uses their results."
+            )
+        elif right and not held:
+            cause = "The result is changed after the GPU has computed it."
+            final = graph.final_nodes(name)[cells]
+            if any(
+                step.nodes.stop > right[0].nodes.stop
+                for step in self._matching.suspects(final.ravel())
+            ):
+                return ""
+        else:
+            return ""
+        if right:
+            cause += f" The right values are in `{right[1].binding}` after {self._step(right[0])}."
+        return cause + self._host_lines(name, cells)
+
+    def _goes_on(self, step: Step, written: Written) -> bool:
+        """Whether the only output was taken from a step that the last step repeats."""
+        last = self._steps[-1]
+        is_repeated = (last.dispatch.source, last.dispatch.entry, last.site) == (
+            step.dispatch.source,
+            step.dispatch.entry,
+            step.site,
+        )
+        is_elsewhere = all(each.buffer != written.buffer for each in last.written)
+        is_alone = len(self._trial.reference.results()) == 1
+        return is_repeated and is_elsewhere and is_alone and self._matching.is_right(step)
+
+    def _unfinished(self, compared: Compared) -> str:
+        """Says so if the result is what the reference had before it was done."""
+        reference, actual = self._trial.reference, compared.actual.ravel()
+        if actual.dtype.kind == "c":
+            return ""
+        recording, stages = reference.recording, self._matching.stages.of_size(actual.size)
+        expected, allowed = self._matching.table(actual.size)
+        # Passes end at the same place in the code, unlike the parts of one formula.
+        site = recording.site_of(reference.graph.origin[reference.nodes(compared.name)].max())
+        passes = {x.time: at for at, x in enumerate(stages) if recording.site_of(x.time) == site}
+        for number, at in enumerate(list(passes.values())[:-1], 1):
+            fits = len(self._steps) % number == 0
+            if fits and not apart(expected[at], actual.astype(float), allowed[at]).any():
+                return (
+                    f"The result is what the reference has after {number} of its {len(passes)} "
+                    f"passes. The GPU function made {count(len(self._steps), 'dispatch')}, so "
+                    "look at how many it should make."
+                ) + self._host_lines(compared.name, compared.wrong)
+        return ""
+
+    def _host_lines(self, name: str, cells: Mask) -> str:
+        """A sentence on the host's lines that fetched the result and returned it."""
+        assert self._logged.graph
+        recording = self._logged.graph.recording
+        site = recording.site_of(int(self._logged.graph.final_nodes(name)[cells].flat[0]))
+        places = {}
+        if site.scope and site.op in ("copy", "store") and site.line:
+            places["stored"] = site
+        if name.startswith("return") and (end := self._return_statement()):
+            places = {verb: x for verb, x in places.items() if x.line != end.line} | {
+                "returned": end
+            }
+        parts = (f"{verb} at {site_text(recording, each)}" for verb, each in places.items())
+        return f" It is {' and '.join(parts)}." if places else ""
+
+    def _return_statement(self) -> Site | None:
+        """The last `return` of the GPU function."""
+        assert self._logged.graph
+        recording = self._logged.graph.recording
+        entry = next(each for each in recording.sites if each.op == "call" and not each.scope)
+        tree = ast.parse(recording.sources[entry.source].text.removeprefix("\ufeff"))
+        returns = [
+            each
+            for node in ast.walk(tree)
+            if isinstance(node, ast.FunctionDef)
+            and min([node.lineno, *(x.lineno for x in node.decorator_list)]) == entry.line
+            for each in ast.walk(node)
+            if isinstance(each, ast.Return)
+        ]
+        last = max(returns, key=lambda each: each.lineno, default=None)
+        return replace(entry, line=last.lineno, text=ast.unparse(last)) if last else None
+
+
+def _lines(match: Match) -> tuple[int, ...]:
+    """The lines that stored the wrong cells; failing that, all that store to the buffer."""
+    dispatch, binding = match.step.dispatch, match.written.binding
+    lines = dispatch.written(binding).ravel()
+    lines = np.repeat(lines, len(match.written.values) // len(lines))[: len(match.wrong)]
+    return tuple(np.unique(lines[match.wrong & (lines > 0)]).tolist()) or dispatch.store_lines(
+        binding
+    )

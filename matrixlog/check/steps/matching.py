@@ -1,0 +1,178 @@
+"""Pairs the buffers that the GPU's steps wrote with the stages of the reference."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from matrixlog.analysis.cells.needs import gather, members
+from matrixlog.check.compare import apart
+from matrixlog.check.logged import Logged
+from matrixlog.check.reference import Reference
+from matrixlog.check.steps.record import Step, Written
+from matrixlog.check.steps.stages import Stage, Stages
+from matrixlog.model.recording import Ints, Mask
+from matrixlog.tracer.shadows import AnyArray
+
+_ALIKE = 0.5
+"""Without a name to go by, a stage must correlate this well with a buffer, or equal this share of
+it. Unrelated arrays of a few dozen cells stay below that."""
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """A buffer after one step, and the stage of the reference that it stands for."""
+
+    step: Step
+    written: Written
+    stage: Stage
+    wrong: Mask
+    by_name: bool = False
+
+
+class Matching:
+    """`right` has the buffers that equal a stage. Others are wrong, or have no counterpart."""
+
+    def __init__(self, reference: Reference, logged: Logged) -> None:
+        self._reference, self._logged, self.steps = reference, logged, logged.steps
+        self.stages = Stages(reference)
+        self._tables: dict[int, tuple[AnyArray, AnyArray]] = {}
+        self._stored = {x: self._cells(step, x) for step in self.steps for x in step.written}
+        self._ever: dict[object, Mask] = {}
+        for each, cells in self._stored.items():
+            earlier = self._ever.get(each.buffer, cells)
+            self._ever[each.buffer] = cells | earlier if earlier.shape == cells.shape else cells
+        self.right: dict[Written, Match] = {}
+        for step in self.steps:
+            for each in step.written:
+                stages, wrong = self._compare(each)
+                for at in np.flatnonzero(~wrong.any(axis=1))[:1]:
+                    self.right[each] = Match(step, each, stages[at], wrong[at])
+
+    @staticmethod
+    def _cells(step: Step, written: Written) -> Mask:
+        """Which of the buffer's numbers the step stored to."""
+        lines = step.dispatch.written(written.binding).ravel()
+        return np.repeat(lines > 0, len(written.values) // max(1, len(lines)))
+
+    def table(self, size: int) -> tuple[AnyArray, AnyArray]:
+        """The values of all stages of a size, a row each, and how far rounding may move them.
+
+        That is -1 for a cell that the reference had not set.
+        """
+        if size not in self._tables:
+            reference, stages = self._reference, self.stages.of_size(size)
+            nodes = np.array([each.nodes for each in stages], np.int32).reshape(-1, size)
+            allowed = np.zeros(nodes.shape)
+            for row, own in zip(allowed, nodes if reference.has_floats else (), strict=False):
+                row[:] = reference.tolerance.of(own[:, None])[:, 0]
+            allowed[(nodes == 0) | reference.recording.nodes_with(["empty"])[nodes]] = -1
+            self._tables[size] = reference.recording.value[nodes], allowed
+        return self._tables[size]
+
+    def _compare(self, written: Written) -> tuple[list[Stage], Mask]:
+        """The stages of the buffer's size, and for each the numbers that differ from it.
+
+        Cells that only other steps store to are left out. So is padding at the end.
+        """
+        size, ever = len(written.values), self._ever[written.buffer]
+        if not self.stages.of_size(size) and ever.any():
+            size = int(np.flatnonzero(ever)[-1]) + 1
+        stages = self.stages.of_size(size)
+        expected, allowed = self.table(size)
+        wrong = apart(expected, written.values[None, :size].astype(float), allowed)
+        return stages, wrong & (allowed >= 0) & (self._stored[written] | ~ever)[:size]
+
+    def is_right(self, step: Step) -> bool:
+        return bool(step.written) and all(each in self.right for each in step.written)
+
+    def suspects(self, nodes: Ints) -> list[Step]:
+        """The steps behind these nodes of the GPU's trace, as far back as the first right ones."""
+        assert self._logged.graph
+        recording = self._logged.graph.recording
+        seeds = {node: 1 << at for at, step in enumerate(self.steps) for node in step.nodes}
+        groups = [nodes]
+        for step in self.steps:
+            own = slice(step.nodes.start, step.nodes.stop)
+            parents = np.union1d(recording.left[own], recording.right[own])
+            groups.append(parents[parents < own.start])
+        sets = iter(gather(recording, seeds, np.concatenate(groups)))
+        behind = [0] * len(groups)
+        for at, group in enumerate(groups):
+            for _ in range(len(group)):
+                behind[at] |= next(sets)
+        reached = behind[0]
+        for at in reversed(range(len(self.steps))):
+            if reached >> at & 1 and not self.is_right(self.steps[at]):
+                reached |= behind[at + 1]
+        steps = (self.steps[at] for at in members(reached))
+        return [step for step in steps if not self.is_right(step)]
+
+    def differing(self, steps: list[Step]) -> Iterator[Match]:
+        """In order, the buffers of these steps that have a counterpart and differ from it.
+
+        A buffer that a later step brings nearer to the same stage is still being worked on, as in
+        the passes of a scan. Only the last such step is judged.
+        """
+        pairs = [(step, x) for step in steps for x in step.written if x not in self.right]
+        for at, (step, written) in enumerate(pairs):
+            if (match := self._counterpart(step, written)) is None:
+                continue
+            stage = match.stage
+            family = (x for x in self.stages.of_size(len(stage.nodes)) if x.name == stage.name)
+            is_last = all(each.time <= stage.time for each in family)
+            later = (self._counterpart(*pair) for pair in pairs[at + 1 :] if pair[0] is not step)
+            if not is_last or not any(x and x.stage.time == stage.time for x in later):
+                yield match
+
+    def _counterpart(self, step: Step, written: Written) -> Match | None:
+        """The earliest stage, not yet reached, that has the buffer's name or else resembles it."""
+        stages, wrong = self._compare(written)
+        if not stages or self._is_cleared(step, written):
+            return None
+        reached: dict[str, int] = {}
+        for each in self.right.values():
+            for twin in self.stages.of_size(len(each.stage.nodes)):
+                if twin.time == each.stage.time and each.step.number < step.number:
+                    reached[twin.name] = max(reached.get(twin.name, 0), twin.time)
+        taken = {each.stage.time for each in self.right.values()}
+        free = [
+            at
+            for at, each in enumerate(stages)
+            if each.name and each.time > reached.get(each.name, 0) and each.time not in taken
+        ]
+        # A binding may be called `out` whatever it holds, so it names only local variables.
+        names = written.variables | {written.binding} - set(self._reference.outputs)
+        for at in free:
+            if stages[at].name in names:
+                return Match(step, written, stages[at], wrong[at], by_name=True)
+        expected = self.table(wrong.shape[1])[0]
+        scores = {at: _likeness(expected[at], written.values, wrong[at]) for at in free}
+        best = max(scores, key=scores.__getitem__, default=None)
+        if best is None or scores[best] < _ALIKE:
+            return None
+        at = next(at for at in free if stages[at].name == stages[best].name)
+        return Match(step, written, stages[at], wrong[at])
+
+    def _is_cleared(self, step: Step, written: Written) -> bool:
+        """Whether the step only filled the buffer with a constant."""
+        assert self._logged.graph
+        reads_data = self._logged.graph.from_data[step.nodes.start : step.nodes.stop].any()
+        return not reads_data and len(np.unique(written.values[self._stored[written]])) <= 1
+
+
+def _likeness(expected: AnyArray, actual: AnyArray, wrong: Mask) -> float:
+    """From 0 to 1: the share of the non-zero numbers that are equal, or else their correlation."""
+    actual = actual[: len(expected)].astype(float)
+    counts = np.isfinite(expected) & np.isfinite(actual) & ((expected != 0) | (actual != 0))
+    if not counts.any():
+        return 0.0
+    expected, actual = expected[counts], actual[counts]
+    with np.errstate(all="ignore"):
+        if len(expected) < 4:  # Any two or three numbers correlate. Go by their ratio.
+            similar = (
+                1 - np.abs(actual - expected).sum() / (np.abs(actual) + np.abs(expected)).sum()
+            )
+        else:
+            similar = np.corrcoef(expected, actual)[0, 1]
+    return float(max(1 - wrong[counts].mean(), np.nan_to_num(similar)))

@@ -1,0 +1,170 @@
+"""With several dispatches, a failure is traced to the first that went wrong, or to the host."""
+
+import numpy as np
+import pytest
+
+import matrixlog as ml
+
+F = np.float32
+A = np.random.default_rng(2).random(64, F)
+
+
+def only(report):
+    print(report)
+    return report.findings[0]
+
+
+def edges(a):
+    smooth = np.zeros(64, F)
+    for i in range(64):
+        for k in range(3):
+            smooth[i] += a[(i + k) % 64] / 3
+    slope = np.roll(smooth, -1) - smooth
+    return np.sqrt(np.abs(slope) + 1)
+
+
+STEPS = [
+    "dst[i] = (src[i] + src[(i + 1u) % 64u] + src[(i + 2u) % 64u]) / 3.0;",
+    "dst[i] = src[(i + 1u) % 64u] - src[i];",
+    "dst[i] = sqrt(abs(src[i]) + 1.0);",
+]
+
+
+@pytest.mark.parametrize(
+    ("step", "old", "new", "stage"),
+    [
+        (0, "/ 3.0", "/ 4.0", "smooth"),
+        (0, " + src[(i + 2u) % 64u]", "", "smooth"),
+        (0, "dst[i] =", "if i >= 48u { return; } dst[i] =", "smooth"),
+        (1, "(i + 1u) % 64u", "min(i + 1u, 63u)", "slope"),
+        (2, "+ 1.0", "+ 2.0", "return"),
+    ],
+)
+def test_the_step_is_found_by_shape_and_values(kernel, step, old, new, stage):
+    kernels = [
+        kernel("src:f dst:f!", body.replace(old, new) if at == step else body)
+        for at, body in enumerate(STEPS)
+    ]
+
+    def gpu(a):
+        for each in kernels:
+            made = ml.DeviceArray.zeros(64)
+            each(src=a, dst=made, workgroups=1)
+            a = made
+        return a.numpy()
+
+    report = ml.check(edges, gpu, A)
+    assert f"went wrong is step {step + 1} of 3" in only(report).message
+    assert f"reference's `{stage}`" in report.findings[0].message
+    assert all(x.source.text == kernels[step].source and x.lines == (7,) for x in report.findings)
+
+
+def normalise(a):
+    total = 0.0
+    for x in a:
+        total += x
+    return a / total
+
+
+@pytest.mark.parametrize(("count", "factor", "step"), [(3, 1, 2), (64, 2, 3)])
+def test_a_scalar_by_name_and_partial_sums_with_no_counterpart(kernel, count, factor, step):
+    body = "for (var k = 0u; k < 16u; k++) { parts[i] += a[i * 16u + k]; }"
+    first = kernel("a:f parts:f!", body, size="4")
+    body = f"for (var k = 0u; k < min(4u, {count}u); k++) {{ total[0] += parts[k]; }}"
+    second = kernel("parts:f total:f!", body, size="1")
+    third = kernel("a:f total:f out:f!", f"out[i] = {factor} * a[i] / total[0];")
+
+    def gpu(a):
+        parts, total, out = (ml.DeviceArray.zeros(n) for n in (4, 1, 64))
+        first(a=a, parts=parts, workgroups=1)
+        second(parts=parts, total=total, workgroups=1)
+        third(a=a, total=total, out=out, workgroups=1)
+        return out
+
+    assert f"went wrong is step {step} of 3" in only(ml.check(normalise, gpu, A)).message
+
+
+@pytest.mark.parametrize("factor", [2, 3])
+def test_the_passes_of_another_algorithm_are_not_blamed(kernel, factor):
+    def reference(a):
+        sums = np.cumsum(a)
+        return sums * 2
+
+    head = "@group(1) @binding(0) var<uniform> gap: u32;"
+    scan = kernel(
+        "a:f sums:f!", "sums[i] = a[i]; if i >= gap { sums[i] += a[i - gap]; }", head=head
+    )
+    scale = kernel("a:f out:f!", f"out[i] = a[i] * {factor};")
+
+    def gpu(a):
+        for power in range(6):
+            sums = ml.DeviceArray.empty(64)
+            scan(a=a, sums=sums, gap=2**power, workgroups=1)
+            a = sums
+        out = np.zeros(64, F)
+        scale(a=a, out=out, workgroups=1)
+        return out
+
+    report = ml.check(reference, gpu, A)
+    assert not report.findings if factor == 2 else "is step 7 of 7" in only(report).message
+
+
+def test_a_fault_that_only_a_changed_input_shows(kernel):
+    def reference(a):
+        flags = (a > 0.5).astype(F)
+        return flags * 3
+
+    flag, scale = (kernel("a:f out:f!", f"out[i] = {x};") for x in ("f32(a[i] >= 0.5)", "3 * a[i]"))
+
+    def gpu(a):
+        flags, result = np.zeros((2, 64), F)
+        flag(a=a, out=flags, workgroups=1)
+        scale(a=flags, out=result, workgroups=1)
+        return result
+
+    finding = only(ml.check(reference, gpu, A))
+    assert finding.counterexample and finding.source.text == flag.source
+
+
+def rebinding(ring):
+    for _ in range(4):
+        ring = 0.5 * (ring + np.roll(ring, -1))
+    return ring
+
+
+def in_place(ring):
+    ring, spare = ring.copy(), np.empty(64, F)
+    for _ in range(4):
+        for i in range(64):
+            spare[i] = 0.5 * (ring[i] + ring[(i + 1) % 64])
+        ring[:] = spare
+    return ring
+
+
+@pytest.mark.parametrize("cpu", [rebinding, in_place])
+@pytest.mark.parametrize(
+    ("passes", "late", "pick", "words"),
+    [
+        (4, 9, "dst", "that of an earlier step: `dst` after step 3 of 4"),
+        (4, 9, "spare", "No kernel ever wrote"),
+        (3, 9, "src", "after 3 of its 4 passes"),
+        (4, 2, "src", "went wrong is step 3 of 4"),
+    ],
+)
+def test_ping_pong(kernel, cpu, passes, late, pick, words):
+    body = "dst[i] = w * (src[i] + src[(i + 1u) % 64u]);"
+    smooth = kernel("src:f dst:f!", body, head="@group(1) @binding(0) var<uniform> w: f32;")
+
+    def gpu(ring):
+        src, dst, spare = ml.DeviceArray(ring), ml.DeviceArray.zeros(64), ml.DeviceArray.zeros(64)
+        for at in range(passes):
+            smooth(src=src, dst=dst, w=0.5 if at < late else 0.4, workgroups=1)
+            src, dst = dst, src
+        return {"src": src, "dst": dst, "spare": spare}[pick]
+
+    report = ml.check(cpu, gpu, A)
+    assert words in only(report).message and len(report.findings) == 1
+    if late > passes:
+        assert (
+            f"returned at test_steps.py:{gpu.__code__.co_firstlineno + 5}" in only(report).message
+        )
