@@ -1,18 +1,31 @@
 """Works out how accurate the GPU side's arithmetic is, from its kernels and the adapter."""
 
 import functools
-import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from matrixlog.analysis.tolerance import Accuracy
 from matrixlog.check.logged import Logged
+from matrixlog.check.narrowing import narrowings
 from matrixlog.check.reference import Reference
 from matrixlog.gpu import Kernel
+from matrixlog.wgsl.angles import has_wide_angles
+from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.precision import HALF, builtins_called, narrow_routes
 
 HALF_ULP = 2.0**-10
 _FINE = 2.0**-20  # The least error assumed of an angle function: 8 ULP of a result near 1.
-_ANGLES = r"\b(a?sin|a?cos|a?tan2?)\s*\("
+_ANGLES = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
+_COARSE = {
+    "pow": ("power", "float_power", "cbrt"),
+    "tanh": ("tanh", "exp"),
+    **dict.fromkeys(("exp", "exp2"), ("exp", "exp2", "expm1", "power", "tanh", "erf", "logaddexp")),
+    **dict.fromkeys(("log", "log2"), ("log", "log2", "log10", "log1p", "power", "logaddexp")),
+}
+"""WGSL's least accurate functions, each with the operations of a trace that allow for it."""
+_COARSE_ULPS = 64  # Those of `pow(x, 3)` for `x * x * x`, with x from 1/16 to 16.
 _PROBE = """
 @group(0) @binding(0) var<storage, read> x: array<f32>;
 @group(0) @binding(1) var<storage, read_write> y: array<array<f32, 6>>;
@@ -41,18 +54,37 @@ def _angle_errors() -> tuple[float, ...]:
     return tuple(errors.reshape(3, 2).max(axis=1).tolist())
 
 
-def accuracy_of(logged: Logged, reference: Reference, has_halves: bool) -> Accuracy:
-    """The accuracy of the logged run's kernels. `has_halves` says that an output is float16."""
-    errors: tuple[float, ...] = (_FINE,) * 3
-    if logged.sources:
-        computes_angles = logged.mentions(_ANGLES)
-        errors = _angle_errors() if computes_angles else errors
-        has_halves = logged.mentions(r"\benable\s+f16|2x16float|quantizeToF16")
-    else:
-        computes_angles = any(re.search(_ANGLES, x.text) for x in reference.recording.sources)
-    sine, arcsine, arctangent = (2.0**-7,) * 3 if has_halves else errors
-    ulp = HALF_ULP if has_halves else Accuracy.ulp
-    # The kernel may use these where the reference multiplies, and then the trace shows no sign.
-    is_coarse = not has_halves and logged.mentions(r"\b(pow|tanh|exp2?|log2?)\s*\(")
-    least = 64 if is_coarse else Accuracy.least
-    return Accuracy(ulp, sine, arcsine, arctangent, computes_angles, least)
+def accuracy_of(logged: Logged, reference: Reference, has_halves: bool = False) -> Accuracy:
+    """The accuracy of a logged run, with the narrow formats that each output's values crossed."""
+    entries = {each._logger.entry for each in logged.capture.dispatches}
+    accuracy = _of_functions(entries, {site.op for site in reference.recording.sites})
+    found = tuple(narrowings(logged, reference))
+    return replace(accuracy, accesses=logged.capture.accesses, narrowings=found)
+
+
+def accuracy_of_entries(entries: Iterable[EntryPoint]) -> Accuracy:
+    """The accuracy of kernels that were not logged: that of f16 if any of them computes in it."""
+    entries = set(entries)
+    accuracy = _of_functions(entries, ())
+    routes = (narrow_routes(entry).get(HALF) for entry in entries)
+    return accuracy.in_half_precision() if any(x and x.computes for x in routes) else accuracy
+
+
+def _of_functions(entries: Collection[EntryPoint], traced: Collection[str]) -> Accuracy:
+    """The accuracy in f32, given the functions that `entries` call and the `traced` operations.
+
+    With no entry point the GPU code is not WGSL, and may call anything.
+    """
+    called = set().union(*map(builtins_called, entries))
+    sine, arcsine, arctangent = _angle_errors() if called & _ANGLES else (_FINE,) * 3
+    # The kernel may use `pow` where the reference multiplies, and then the trace shows no sign.
+    is_coarse = any(set(_COARSE[name]).isdisjoint(traced) for name in called & _COARSE.keys())
+    return Accuracy(
+        sine=sine,
+        arcsine=arcsine,
+        arctangent=arctangent,
+        computes_angles=bool(called & _ANGLES) or not entries,
+        least=_COARSE_ULPS if is_coarse else Accuracy.least,
+        wide_angles=any(map(has_wide_angles, entries)),
+        calls_tanh="tanh" in called,
+    )

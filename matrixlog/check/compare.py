@@ -6,10 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from matrixlog.analysis.tolerance import Accuracy
 from matrixlog.check.cells import as_array, find, parts_of, whole_parts
 from matrixlog.check.reference import Reference
 from matrixlog.model.recording import Mask
 from matrixlog.tracer.shadows import AnyArray
+
+_FEW = 3  # So many cells may always cancel by chance.
+_COMMON = 16
+"""How many times its bound a regrouped formula may cost every cell, as `x * s - mean * s` does."""
+_ZERO = 1e-9  # A value this far below its terms' rounding in float32 is zero, but for float64's.
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Compared:
     wrong: Mask
     misfit: str = ""
     """Why the cells could not be paired up, as the end of a sentence."""
+    is_derived: bool = False
+    """Whether `allowed` was worked out from the trace, and is not the user's or zero."""
 
     @property
     def fails(self) -> bool:
@@ -68,7 +76,7 @@ def compare(
             value is None or value is find(roots, same)
         ):
             continue
-        actual, misfit = _fitted(value, expected)
+        actual, misfit = fitted(value, expected)
         parts = parts_of(expected)
         if misfit:
             wrong = np.zeros(expected.shape, bool)
@@ -82,13 +90,16 @@ def still_close(earlier: Compared, cpu: Any, gpu: Any) -> bool:
     """Whether two new values agree within the tolerance of an earlier comparison."""
     if (expected := as_array(cpu)) is None or expected.shape != earlier.wrong.shape:
         return False
-    actual, misfit = _fitted(gpu, expected)
-    # A cell that was near zero then has a tolerance too small to go by.
-    allowed = np.maximum(earlier.allowed, np.median(earlier.allowed) if expected.size else 0)
-    return not misfit and not apart(parts_of(expected), parts_of(actual), allowed).any()
+    actual, misfit = fitted(gpu, expected)
+    parts, allowed = parts_of(expected), earlier.allowed
+    if earlier.is_derived and parts.shape == allowed.shape:
+        # A computed cell that has grown since then has a tolerance too small to go by.
+        floor = Accuracy.least * Accuracy.ulp * np.abs(parts) * (allowed > 0)
+        allowed = np.fmax(allowed, floor)
+    return not misfit and not apart(parts, parts_of(actual), allowed).any()
 
 
-def _fitted(value: Any, expected: AnyArray) -> tuple[AnyArray, str]:
+def fitted(value: Any, expected: AnyArray) -> tuple[AnyArray, str]:
     """The GPU's array in the shape of `expected`, and "". If it has no such form, the reason."""
     actual = as_array(value)
     if actual is None:
@@ -110,22 +121,46 @@ def _cells(
     reference: Reference, name: str, expected: AnyArray, actual: AnyArray, margin: Margin | None
 ) -> Compared:
     """Compare two arrays of one shape. The tolerance is worked out only if they differ at all."""
-    allowed = np.zeros(expected.shape)
+    allowed, is_derived = np.zeros(expected.shape), False
     unset = reference.holds(name, "empty")[..., None]
     wrong = apart(expected, actual) & ~unset
     # A list of floats can come out as integers, such as the zeros of `max(0, x)`.
     if wrong.any() and {expected.dtype.kind, actual.dtype.kind} & {"f", "c"}:
-        size = np.nan_to_num(np.abs(expected).astype(float), posinf=0)
-        nodes = reference.nodes(name)
         if margin:
-            allowed = (margin.atol + margin.rtol * size) * ~whole_parts(
-                reference.values[name].dtype
-            )
+            size = np.nan_to_num(np.abs(expected).astype(float), posinf=0)
+            is_whole = whole_parts(reference.values[name].dtype)
+            allowed = (margin.atol + margin.rtol * size) * ~is_whole
+            if actual.dtype == np.float16:
+                allowed = allowed + np.spacing(np.abs(actual)).astype(float)
         elif reference.has_floats:
-            bounds = reference.tolerance.of(nodes)
-            same_parts = bounds.shape == allowed.shape
-            allowed = allowed + (bounds if same_parts else bounds.max(axis=-1, keepdims=True))
-        if actual.dtype == np.float16:
-            allowed = allowed + np.spacing(np.abs(actual)).astype(float)
+            allowed, is_derived = _derived(reference, name, expected, actual, wrong), True
         wrong &= apart(expected, actual, allowed)
-    return Compared(name, expected, actual, allowed, np.asarray(wrong.any(axis=-1)))
+    return Compared(name, expected, actual, allowed, np.asarray(wrong.any(axis=-1)), "", is_derived)
+
+
+def _derived(
+    reference: Reference, name: str, expected: AnyArray, actual: AnyArray, differs: Mask
+) -> AnyArray:
+    """Each number's tolerance, from its trace.
+
+    It is that of the reference's formula. A number beyond it may also use what another form of the
+    formula loses where its terms cancel, if such numbers are as rare as chance makes them.
+    """
+    nodes = reference.nodes(name)
+
+    def shaped(bounds: AnyArray) -> AnyArray:
+        same_parts = bounds.shape == expected.shape
+        return np.zeros(expected.shape) + (bounds if same_parts else bounds.max(-1, keepdims=True))
+
+    allowed = shaped(reference.tolerance.of(nodes, name))
+    if not (beyond := differs & apart(expected, actual, allowed)).any():
+        return allowed
+    wider = allowed + shaped(reference.tolerance.of_regrouping(nodes))
+    explained = beyond & ~apart(expected, actual, wider)
+    is_zero = np.abs(expected) <= _ZERO * wider
+    counted = explained & ~is_zero
+    with np.errstate(all="ignore"):
+        excess = np.sort(np.abs(actual[counted] - expected[counted]) / allowed[counted])[::-1]
+    # Terms cancel to 1/x of their size in about one cell of x.
+    is_rare = (np.arange(len(excess)) < _FEW + _COMMON * expected.size / excess).all()
+    return np.where(explained & (is_zero | is_rare), wider, allowed)

@@ -15,6 +15,14 @@ def rng():
     return np.random.default_rng(2)
 
 
+def excused(report):
+    """The number of cells in the report's only finding, which must be about a close call."""
+    (finding,) = report.findings
+    assert (finding.kind, finding.severity) == ("inconclusive", "warning")
+    assert "Rounding" in finding.message and "too close to call" in finding.message
+    return finding.count
+
+
 def floors(a):
     out = np.zeros(len(a), np.int32)
     for i in range(len(a)):
@@ -24,8 +32,8 @@ def floors(a):
 
 def test_a_floor_on_its_edge_may_fall_either_way(launch):
     report = ml.check(floors, launch("a:f out:i!", "out[i] = i32(floor(a[i] * 10.0));"), TENTHS)
-    assert not report.findings and report.undecided > 0
-    assert "too close to call" in report.notes[0]
+    assert excused(report) == report.undecided > 0
+    assert "`math.floor(a[i] / 0.1)` (test_close_calls.py:" in report.findings[0].message
 
 
 def test_a_fault_behind_close_calls_is_found_on_nudged_inputs(launch):
@@ -91,13 +99,13 @@ def test_near_ties_in_an_argmin_and_an_argsort(launch):
     points, centres = rng().integers(0, 9, (64, 2)) * 0.1, np.array([[1, 1], [5, 1], [3, 7]]) * 0.1
     gpu = launch("points:vec2f centres:vec2f out:u!", NEAREST.replace("TEST", "<="))
     report = ml.check(nearest, gpu, points, centres)
-    assert not report.findings and report.undecided
+    assert excused(report)
 
     def order(a):
         return np.argsort(a[:, 0] + a[:, 1], kind="stable")
 
     report = ml.check(order, lambda a: order(a.astype(F)), points)
-    assert not report.findings and report.undecided
+    assert excused(report)
     assert not ml.check(order, lambda a: order(a * [1, 1.5]), points).ok
 
 
@@ -111,7 +119,7 @@ def test_equal_float64_inputs_stay_tied():
     assert not ml.check(first_largest, last_largest, np.array([0.1, 0.7, 0.3, 0.7])).ok
 
 
-@pytest.mark.parametrize(("bias", "found"), [("0.5", []), ("0.49", ["value"])])
+@pytest.mark.parametrize(("bias", "found"), [("0.5", ["inconclusive"]), ("0.49", ["value"])])
 def test_rounding_integer_pixels(launch, kinds, bias, found):
     def grey(r, g):
         return np.floor(0.3 * r + 0.7 * g + 0.5).astype(np.uint32)
@@ -162,3 +170,74 @@ def test_a_loop_that_runs_to_convergence(launch, scale, found):
     gpu = launch("a:f out:f!", f"out[i] = sqrt(a[i]) * {scale};")
     report = ml.check(roots, gpu, rng().uniform(2, 9, 64))
     assert [each.kind for each in report.findings] == found and report.ok == (not found)
+
+
+def resized(a, out):
+    scale = len(a) / len(out)
+    for i in range(len(out)):
+        out[i] = a[int(i * scale)]
+
+
+def resized_at_once(a, out):
+    out[:] = a[(np.arange(len(out)) * (len(a) / len(out))).astype(int)]
+
+
+@pytest.mark.parametrize("reference", [resized, resized_at_once])
+def test_a_close_call_on_a_loop_index(launch, reference):
+    def checked(index):
+        gpu = launch("a:f out:f!", f"out[i] = a[{index}];", size="200")
+        return ml.check(reference, gpu, rng().random(140, F), np.zeros(200, F))
+
+    ties = sum(int(i * 0.7) != i * 7 // 10 for i in range(200))
+    assert excused(checked("i * 7u / 10u")) == ties > 0
+    assert not checked("u32(f32(i) * 0.7 + 0.1)").ok
+    assert not checked("(max(i * 7u, 2u) - 2u) / 10u").ok
+
+
+@pytest.mark.parametrize(
+    ("pitch", "test", "outcome"),
+    [(0.1, "<= 25", "excused"), (0.1, "<= 26", "error"), (0.5, "< 25", "error")],
+)
+def test_a_disc_mask(launch, pitch, test, outcome):
+    def masked(a):
+        for y in range(16):
+            for x in range(16):
+                if (x * pitch - 7 * pitch) ** 2 + (y * pitch - 7 * pitch) ** 2 > (5 * pitch) ** 2:
+                    a[y, x] = 0
+
+    body = f"let d = vec2i(id.xy) - 7; if !(dot(d, d) {test}) {{ a[id.y * 16u + i] = 0.0; }}"
+    report = ml.check(masked, launch("a:f!", body, size="16, 16"), rng().uniform(1, 2, (16, 16)))
+    assert excused(report) if outcome == "excused" else not report.ok
+
+
+def test_ties_that_a_nudge_removes_are_still_reported(launch):
+    def busy(a):
+        return ((a[:-2] + a[1:-1] + a[2:]) / 3 >= 2).astype(np.uint32)
+
+    a = rng().integers(0, 5, 66).astype(F)
+    report = ml.check(busy, launch("a:f out:u!", "out[i] = u32(a[i] + a[i+1] + a[i+2] > 6.0);"), a)
+    assert excused(report) == (a[:-2] + a[1:-1] + a[2:] == 6).sum()
+
+
+@pytest.mark.parametrize(("scale", "ok"), [("1.0", True), ("1.1", False)])
+def test_a_tie_that_falls_alike_everywhere_hides_no_fault(launch, scale, ok):
+    def smooth(a, out):
+        for i in range(int(len(a) * 0.1) * 8):
+            for d in range(6):
+                if math.sqrt(d * d + 9) <= 5:
+                    out[i] += a[i + d]
+
+    body = f"for (var d = 0u; d < 5u; d++) {{ out[i] += a[i + d] * {scale}; }}"
+    report = ml.check(smooth, launch("a:f out:f!", body), rng().random(80), np.zeros(64))
+    assert report.ok == ok and (not ok or not report.findings)
+
+
+@pytest.mark.parametrize(("scale", "ok"), [("1.0", True), ("1.1", False)])
+def test_a_doubtful_write_does_not_excuse_the_whole_array(launch, scale, ok):
+    def binned(a, out):
+        for i in range(len(a)):
+            out[int(i * 0.7)] += a[i]
+
+    body = f"for (var k = 0u; k < 200u; k++) {{ out[k * 7u / 10u] += a[k] * {scale}; }}"
+    gpu = launch("a:f out:f!", body, size="1")
+    assert ml.check(binned, gpu, rng().random(200), np.zeros(140)).ok == ok

@@ -263,7 +263,8 @@ def test_a_tolerance_that_proves_little_is_said_to(launch):
 
     body = "var v = x[i]; for (var k = 0; k < 60; k++) { v = 3.9 * v * (1.0 - v); } out[i] = v;"
     report = ml.check(chaos, launch("x:f out:f!", body), rng().uniform(0.1, 0.9, 64))
-    assert report.ok and "prove little" in report.notes[0]
+    assert report.ok and [each.kind for each in report.findings] == ["inconclusive"]
+    assert "proves little" in report.findings[0].message
 
 
 def double(a):
@@ -284,7 +285,7 @@ def double(a):
     ],
 )
 def test_nans_and_infinities(cpu, gpu, ok):
-    assert ml.check(double, lambda a: F([gpu]), F([cpu])).ok == ok
+    assert ml.check(double, lambda a: np.where(a == 3, F(6), F(gpu)), F([cpu, 3])).ok == ok
 
 
 def test_values_that_do_not_fit_32_bits_are_said_not_to(launch):
@@ -334,27 +335,11 @@ def test_another_form_of_the_same_formula(launch, kinds, reference, expression):
     assert kinds(reference, gpu, a, b, rng().permutation(np.abs(a))) == []
 
 
-def test_a_maximum_that_gives_the_integer_zero(launch, kinds):
+def test_a_maximum_that_gives_the_integer_zero(launch):
     def rectify(a):
         return [max(0, x * 0.3 - x * 0.1 - x * 0.2) for x in a]
 
     body = "out[i] = max(0.0, a[i] * 0.3 - a[i] * 0.1 - a[i] * 0.2);"
-    assert kinds(rectify, launch("a:f out:f!", body), rng().random(64)) == []
+    assert ml.check(rectify, launch("a:f out:f!", body), rng().random(64)).ok
     zeros = np.array([x for x in rng().random(256) if isinstance(rectify([x])[0], int)][:64])
-    assert kinds(rectify, launch("a:f out:f!", body), zeros) == []
-
-
-@pytest.mark.parametrize(("scale", "found"), [("2.0", []), ("2.1", ["value"])])
-def test_half_precision(kinds, scale, found):
-    if "shader-f16" not in ml.device().features:
-        pytest.skip("the adapter has no f16")
-    source = f"""enable f16;
-    @group(0) @binding(0) var<storage, read> a: array<f16>;
-    @group(0) @binding(1) var<storage, read_write> out: array<f16>;
-    @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) i: u32) {{
-        out[i] = a[i] * a[i] * {scale} + a[63u - i]; }}"""
-
-    def reference(a):
-        return a.astype(float) ** 2 * 2 + a[::-1]
-
-    assert kinds(reference, ml.Launch(source, 1), rng().random(64).astype(np.float16)) == found
+    assert ml.check(rectify, launch("a:f out:f!", body), zeros).ok

@@ -1,60 +1,109 @@
-"""How far rounding can take a 32-bit kernel from each value of a CPU trace.
+"""How far rounding can take a correct kernel from each value of a CPU trace.
 
-`arithmetic` reads the trace as operations on numbers, `sums` bounds sums in any order, `rules` has
-each operation's own error, `spread` carries the errors forward, and `decisions` finds the
-comparisons and roundings that they could turn.
+`precision` describes the GPU side. `arithmetic` reads the trace as operations on numbers. `rules`
+gives each its own error, from `operations`, `sums` and `calls`, and `sources` adds the errors of
+narrow formats. `spread` carries them forward, and `decisions` finds the comparisons and roundings
+that they could turn, and `replay` those that they probably do.
 """
 
 from functools import cached_property
 
 import numpy as np
 
+from matrixlog.analysis.tolerance import replay, sources
 from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats
-from matrixlog.analysis.tolerance.decisions import close_calls, hidden_calls
-from matrixlog.analysis.tolerance.rules import FALLBACK, Accuracy, Steps
-from matrixlog.analysis.tolerance.spread import SLACK, Spread
+from matrixlog.analysis.tolerance.calls import FALLBACK
+from matrixlog.analysis.tolerance.decisions import Errors, close_calls, hidden_calls
+from matrixlog.analysis.tolerance.precision import HALF, Accuracy, Format, Narrowing, Stage
+from matrixlog.analysis.tolerance.rules import Steps
+from matrixlog.analysis.tolerance.spread import Spread
 from matrixlog.model.recording import Ints, Mask, Recording
 
-__all__ = ["UNRULED_TOLERANCE", "Accuracy", "Tolerance"]
+__all__ = ["HALF", "UNRULED_TOLERANCE", "Accuracy", "Format", "Narrowing", "Stage", "Tolerance"]
 
-UNRULED_TOLERANCE = SLACK * FALLBACK
-"""What an operation with no rule may be off by, as a share of the largest of its results."""
+UNRULED_TOLERANCE = sources.SLACK * FALLBACK
+"""What the result of a call with no rule may be off by, as a share of itself."""
 
 
 class Tolerance:
-    """The rounding errors that a correct kernel may show against one run of the reference."""
+    """The rounding errors that a correct kernel may show against one run of the reference.
+
+    The bound of a value comes from its own operands and operations. No other cell can widen it.
+    """
 
     def __init__(self, recording: Recording, accuracy: Accuracy) -> None:
         self._accuracy = accuracy
         with np.errstate(all="ignore"):
-            self._math = Arithmetic(recording)
-            self._steps = Steps(self._math, accuracy)
-            self._spread = Spread(self._math, self._steps)
+            self._math = math = Arithmetic(recording)
+            self._steps = steps = Steps(math, accuracy)
+            self._spread = Spread(math, steps, sources.of_arithmetic(steps))
+            self._narrowed = {
+                each: self._spread_of(each)
+                for each in accuracy.narrowings
+                if each.stage != Stage.RESULT
+            }
 
-    def of(self, nodes: Ints) -> Floats:
+    def _spread_of(self, narrowing: Narrowing) -> Spread:
+        math = self._math
+        if narrowing.stage == Stage.THROUGHOUT:
+            steps = Steps(math, self._accuracy.in_half_precision())
+            return Spread(math, steps, sources.of_arithmetic(steps))
+        return Spread(math, self._steps, sources.of_narrowing(math, self._steps, narrowing))
+
+    def of(self, nodes: Ints, output: str = "") -> Floats:
         """How far each value may be off while all decisions fall as they did on the CPU.
 
-        `nodes` are those of one array, with a last axis of parts.
+        `nodes` are those of the array `output`, with a last axis of parts.
         """
-        math, source = self._math, self._math.source[nodes]
-        size = math.size[source]
-        # Another form of the formula, such as `a + (b - a) * t` for `a * (1 - t) + b * t`, cancels
-        # in other places. So no computed cell is held to more digits than a typical one has.
-        typical = np.median(size.reshape(-1, size.shape[-1]), axis=0) if size.size else 0
-        floor = self._accuracy.least * self._accuracy.ulp * np.maximum(size, typical)
-        bound = np.maximum(self._spread.of(source), floor * ~math.is_leaf[source])
+        math, accuracy, source = self._math, self._accuracy, self._math.source[nodes]
+        floor = accuracy.least * accuracy.ulp * math.size[source]
+        bound = np.maximum(self._spread.of(source), floor * self._steps.is_worked_out[source])
+        for each in accuracy.narrowings:
+            cells = np.asarray(each.cells.get(output, False))
+            if each.stage != Stage.RESULT:
+                added = self._narrowed[each].of(source)
+            else:
+                value = math.value[source]
+                with np.errstate(all="ignore"):
+                    added = each.format.error(value) * ((bound > 0) | ~each.format.holds(value))
+            fits = cells.shape == nodes.shape[:-1]
+            bound = bound + np.where(cells[..., None] if fits else cells.any(), added, 0)
         return np.where(math.is_real[nodes], bound, 0)
+
+    def of_regrouping(self, nodes: Ints) -> Floats:
+        """What another form of each value's formula may lose besides, where its terms cancel."""
+        source = self._math.source[nodes]
+        applies = self._math.is_real[nodes] & self._steps.is_worked_out[source]
+        return np.where(applies, self._regrouped.of(source), 0)
+
+    @cached_property
+    def _regrouped(self) -> Spread:
+        with np.errstate(all="ignore"):
+            return Spread(self._math, self._steps, sources.of_regrouping(self._math, self._steps))
+
+    @cached_property
+    def _errors(self) -> Errors:
+        return Errors(self._math, self._steps, self._spread, list(self._narrowed.values()))
 
     @cached_property
     def close_calls(self) -> Mask:
         """The comparisons, roundings and orderings that lie within rounding of another outcome."""
         with np.errstate(all="ignore"):
-            return close_calls(self._math, self._steps, self._spread)
+            return close_calls(self._math, self._errors)
 
     @cached_property
     def hidden_calls(self) -> Mask:
         """The calls on rounded values that could make a close call inside, out of sight."""
-        return hidden_calls(self._math, self._steps)
+        return hidden_calls(self._math, self._errors, self._steps.unruled)
+
+    def turned(self, calls: Mask) -> Mask:
+        """Which of these close calls fall the other way in float32 or in exact arithmetic."""
+        with np.errstate(all="ignore"):
+            return calls if self._narrowed else replay.turned(self._math, calls)
+
+    def rests_on_fallback(self, nodes: Ints) -> Mask:
+        """Which of these values come from a call that has no rounding rule."""
+        return np.asarray(self._steps.downstream(self._steps.unruled)[self._math.source[nodes]])
 
     @property
     def unruled(self) -> list[str]:

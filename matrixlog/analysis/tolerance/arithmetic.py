@@ -5,6 +5,7 @@ operands skip them and name the node that made the value.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,8 @@ COPIES = "copy cast load store merge select positive"
 STAIRS = "floor ceil trunc rint floor_divide sign"
 """Step functions. A small error in the operand changes nothing, or else a whole step."""
 _SAME = 1 / 256
-"""A copy may differ from its operand by this share: more than a conversion to float16 can."""
+"""A "copy" that differs from its operand by more than this share is the result of some call."""
+_SINGLE = 2.0**-21  # A relative error above this, 4 ULP, is not that of float32.
 
 
 class Arithmetic:
@@ -49,7 +51,13 @@ class Arithmetic:
         # A NumPy sum's own result can be far from that of its tree, where the terms cancel.
         same = ~(np.abs(value - value[parent]) > self.size * _SAME) | self.has("add")[parent]
         alike = (self.is_real == self.is_real[parent]) & (self.is_whole == self.is_whole[parent])
-        self.is_copy = self.has(COPIES) & (parent != 0) & same & alike
+        copies = self.has(COPIES) & (parent != 0) & alike
+        self._may_be_half = (number == Number.FLOAT) & (value.astype(np.float16) == value)
+        self.half_error = np.zeros(len(value))
+        """What the reference itself lost in each operation, if that was one in float16."""
+        self._measure(np.flatnonzero(copies & ~self.is_complex[parent]), value[parent])
+        self.half_error[self.half_error > np.maximum(self.size * _SAME, 2.0**-24)] = 0
+        self.is_copy = copies & same & (self.half_error == 0)
         self.source = skip(recording, self.is_copy)
         self.left = self.source[parent]
         self.right = self.source[recording.right] * ~recording.nodes_with(INDEXED_OPS)
@@ -58,6 +66,21 @@ class Arithmetic:
         self.is_leaf = (self.left == 0) & (self.right == 0)
         self.is_computed = self.is_real & ~self.is_copy & ~self.is_leaf & ~self.has(STAIRS)
         """Whether the node is a float that its operands' errors reach."""
+        of_reals = ~self.is_complex[self.left] & ~self.is_complex[self.right]
+        for op, nodes in self.by_op(self.is_computed & self._may_be_half & of_reals):
+            function = getattr(np, op, None)
+            if isinstance(function, np.ufunc) and function.nout == 1 and not function.signature:
+                exact = np.full(len(value), np.nan)
+                operands = (value[side[nodes]] for side in (self.left, self.right)[: function.nin])
+                with suppress(TypeError):  # It takes no floats, as `ldexp` does not.
+                    exact[nodes] = function(*operands)
+                self._measure(nodes, exact)
+
+    def _measure(self, nodes: Nodes, exact: Floats) -> None:
+        """Set the `half_error` of `nodes`, from the value that each node would ideally have."""
+        error = np.abs(self.value[nodes] - exact[nodes])
+        is_half = self._may_be_half[nodes] & (error > _SINGLE * self.size[nodes])
+        self.half_error[nodes[is_half]] = error[is_half]
 
     def __len__(self) -> int:
         return len(self.value)
@@ -75,10 +98,10 @@ class Arithmetic:
             yield str(ops[code]), nodes[codes == code]
 
 
-def fits(values: Floats) -> Mask:
-    """Which values a float32 holds exactly, with no subnormal that a GPU could flush to zero."""
-    normal = (np.abs(values) >= 2.0**-126) | (values == 0)
-    return np.asarray((values.astype(np.float32) == values) & normal | np.isnan(values))
+def fits(values: Floats, float_type: type[np.floating] = np.float32) -> Mask:
+    """Which values the type holds exactly, with no subnormal that a GPU could flush to zero."""
+    normal = (np.abs(values) >= float(np.finfo(float_type).tiny)) | (values == 0)
+    return np.asarray((values.astype(float_type) == values) & normal | np.isnan(values))
 
 
 def is_power_of_two(values: Floats) -> Mask:

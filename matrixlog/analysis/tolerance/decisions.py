@@ -10,11 +10,13 @@ from matrixlog.analysis.tolerance.arithmetic import (
     COPIES,
     STAIRS,
     Arithmetic,
+    Floats,
     Nodes,
     is_power_of_two,
 )
 from matrixlog.analysis.tolerance.rules import Steps
 from matrixlog.analysis.tolerance.spread import Spread
+from matrixlog.analysis.tolerance.trees import leaves_of
 from matrixlog.model.recording import Mask
 
 _COMPARISONS = "less less_equal greater greater_equal equal not_equal"
@@ -26,25 +28,49 @@ _TREES = {"argmax": "maximum", "argmin": "minimum", "argsort": "join"}
 """For each ordering, the operation of the tree by which the tracer gathers its candidates."""
 _KNOWN = f"{_COMPARISONS} {_AT_ZERO} {_ORDERINGS} {STAIRS} {COPIES} isnan isinf isfinite size type"
 _NOTHING = 2.0**-120  # A bound this small only allows for flushing: the value is a true zero.
-_MOST_LEAVES = 1 << 23  # About 100 MB of candidates. Past that, every ordering counts as close.
 _DIVISION = 2.0**-21  # The 2.5 ULP that WGSL allows a quotient, rounded up to a power of two.
 
 
-def close_calls(math: Arithmetic, steps: Steps, spread: Spread) -> Mask:
+class Errors:
+    """The errors of float32 arithmetic and of all narrow formats, taken together."""
+
+    def __init__(
+        self, math: Arithmetic, steps: Steps, arithmetic: Spread, narrowed: list[Spread]
+    ) -> None:
+        self._spreads = [arithmetic, *narrowed]
+        is_narrowed = np.zeros(len(math), bool)
+        for spread in narrowed:
+            is_narrowed |= spread.reaches
+        self.inexact = steps.inexact | is_narrowed
+        """For each node, whether a correct kernel can get another value than the CPU did."""
+        self.is_given = ~self.inexact | math.is_leaf & ~steps.is_formula & ~is_narrowed
+        """Whether its value on the GPU is known: the CPU's, at most converted to float32."""
+        self.is_sum = steps.is_sum
+
+    def of(self, nodes: Nodes, others: Nodes | None = None) -> Floats:
+        """As `Spread.of`."""
+        return np.asarray(np.sum([each.of(nodes, others) for each in self._spreads], axis=0))
+
+    def worst(self, nodes: Nodes) -> Floats:
+        """As `Spread.worst`."""
+        return np.asarray(np.sum([each.worst(nodes) for each in self._spreads], axis=0))
+
+
+def close_calls(math: Arithmetic, errors: Errors) -> Mask:
     """For each node, whether it is a decision that a correct kernel could make otherwise."""
     close = np.zeros(len(math), bool)
     of_floats = (math.is_real[math.left] | math.is_real[math.right]) & ~math.is_copy
-    rounded = of_floats & (steps.inexact[math.left] | steps.inexact[math.right])
+    rounded = of_floats & (errors.inexact[math.left] | errors.inexact[math.right])
 
     for op, nodes in math.by_op(rounded & math.has(_COMPARISONS)):
         left, right = math.left[nodes], math.right[nodes]
         in_32_bits = getattr(np, op)(*(math.value[x].astype(np.float32) for x in (left, right)))
-        given = _is_given(math, steps, left) & _is_given(math, steps, right)
+        given = errors.is_given[left] & errors.is_given[right]
         settled = given & (in_32_bits == (math.value[nodes] != 0))
-        close[nodes] = ~settled & _near(math, steps, spread, left, right)
+        close[nodes] = ~settled & _near(math, errors, left, right)
 
     nodes = np.flatnonzero(rounded & math.has(_AT_ZERO))
-    bound = spread.of(math.left[nodes])
+    bound = errors.of(math.left[nodes])
     close[nodes] = np.abs(math.value[math.left[nodes]]) < bound - _NOTHING
 
     truncates = math.has(COPIES) & math.is_whole
@@ -52,51 +78,46 @@ def close_calls(math: Arithmetic, steps: Steps, spread: Spread) -> Mask:
         x = math.value[math.left[nodes]]
         edge = np.floor(x) + 0.5 if op == "rint" else np.rint(x)
         is_edge = (edge != 0) | (op in ("floor", "ceil"))
-        close[nodes] = is_edge & (np.abs(x - edge) < spread.of(math.left[nodes]) - _NOTHING)
+        close[nodes] = is_edge & (np.abs(x - edge) < errors.of(math.left[nodes]) - _NOTHING)
 
     nodes = np.flatnonzero(of_floats & math.has(_QUOTIENTS))
     left, right = math.left[nodes], math.right[nodes]
     x, y = math.value[left], math.value[right]
-    bound = spread.of(left) + np.abs(x / y) * spread.of(right) + np.abs(x) * _DIVISION
+    bound = errors.of(left) + np.abs(x / y) * errors.of(right) + np.abs(x) * _DIVISION
     exact = ~rounded[nodes] & is_power_of_two(y)
     close[nodes] = ~exact & (np.abs(x - y * np.rint(x / y)) < bound - _NOTHING)
 
-    for op, nodes in math.by_op(math.has(_ORDERINGS) & steps.inexact[math.left]):
-        close[nodes] = _ordering(math, steps, spread, op, nodes)
+    for op, nodes in math.by_op(math.has(_ORDERINGS) & errors.inexact[math.left]):
+        close[nodes] = _ordering(math, errors, op, nodes)
     return close
 
 
-def hidden_calls(math: Arithmetic, steps: Steps) -> Mask:
+def hidden_calls(math: Arithmetic, errors: Errors, unruled: Mask) -> Mask:
     """For each node, whether it is a call on rounded values whose decisions were not traced.
 
     `searchsorted` and a call into SciPy are examples. Any of their results may rest on a near tie.
     """
-    rounded = steps.inexact[math.left] | steps.inexact[math.right]
+    rounded = errors.inexact[math.left] | errors.inexact[math.right]
     of_integers = math.is_whole[math.left] & (math.is_whole[math.right] | (math.right == 0))
     unknown = math.is_whole & ~math.is_copy & ~math.has(_KNOWN) & ~of_integers
     from_gap = math.is_whole & math.has("gap")[math.left]
-    return np.asarray(rounded & (unknown | from_gap | steps.unruled))
+    return np.asarray(rounded & (unknown | from_gap | unruled))
 
 
-def _is_given(math: Arithmetic, steps: Steps, nodes: Nodes) -> Mask:
-    """Which nodes have a known value on the GPU: the CPU's, at most converted to float32."""
-    return np.asarray(~steps.inexact[nodes] | math.is_leaf[nodes] & ~steps.is_formula[nodes])
-
-
-def _near(math: Arithmetic, steps: Steps, spread: Spread, a: Nodes, b: Nodes) -> Mask:
+def _near(math: Arithmetic, errors: Errors, a: Nodes, b: Nodes) -> Mask:
     """For each pair of nodes, whether rounding could swap them, or make equal ones unequal."""
     gap = np.abs(math.value[a] - math.value[b])
-    near = (gap < spread.worst(a) + spread.worst(b)) & (steps.inexact[a] | steps.inexact[b])
+    near = (gap < errors.worst(a) + errors.worst(b)) & (errors.inexact[a] | errors.inexact[b])
     at = np.flatnonzero(near)
     a, b, gap = a[at], b[at], gap[at]
     # One operation on the same known operands gives the same result twice, however it rounds.
-    twins = (gap == 0) & ~steps.is_sum[a] & ~math.is_leaf[a] & _same_op(math, a, b)
+    twins = (gap == 0) & ~errors.is_sum[a] & ~math.is_leaf[a] & _same_op(math, a, b)
     for operands in (math.left, math.right):
         x, y = operands[a], operands[b]
         equal = (x == y) | (math.value[x] == math.value[y])
-        twins &= equal & _is_given(math, steps, x) & _is_given(math, steps, y)
-    twins |= (gap == 0) & _is_given(math, steps, a) & _is_given(math, steps, b)
-    near[at] = ~twins & (gap < spread.of(a, b) - _NOTHING)
+        twins &= equal & errors.is_given[x] & errors.is_given[y]
+    twins |= (gap == 0) & errors.is_given[a] & errors.is_given[b]
+    near[at] = ~twins & (gap < errors.of(a, b) - _NOTHING)
     return np.asarray(near)
 
 
@@ -106,20 +127,20 @@ def _same_op(math: Arithmetic, a: Nodes, b: Nodes) -> Mask:
     return np.asarray(ops[math.recording.site[a]] == ops[math.recording.site[b]])
 
 
-def _ordering(math: Arithmetic, steps: Steps, spread: Spread, op: str, nodes: Nodes) -> Mask:
+def _ordering(math: Arithmetic, errors: Errors, op: str, nodes: Nodes) -> Mask:
     """For each result of `argmax`, `argmin` or `argsort`, whether another cell nearly took it."""
     roots, lane = np.unique(math.left[nodes], return_inverse=True)
-    owner, leaf = _leaves(math, roots, math.has(_TREES[op]))
-    if len(leaf) > _MOST_LEAVES:
+    if (listed := leaves_of(math, roots, math.has(_TREES[op]))) is None:
         return np.ones(len(nodes), bool)
+    owner, leaf = listed
     order = np.lexsort((math.value[leaf] * (-1 if op == "argmax" else 1), owner))
     owner, leaf = owner[order], leaf[order]
     first = np.searchsorted(owner, np.arange(len(roots)))
     if op != "argsort":
-        rivals = _near(math, steps, spread, leaf, leaf[first[owner]])
+        rivals = _near(math, errors, leaf, leaf[first[owner]])
         return np.asarray(np.bincount(owner, rivals)[lane] > 0)
 
-    tied = (owner[1:] == owner[:-1]) & _near(math, steps, spread, leaf[1:], leaf[:-1])
+    tied = (owner[1:] == owner[:-1]) & _near(math, errors, leaf[1:], leaf[:-1])
     # Equal values stand or fall together.
     run = np.cumsum(
         np.append(True, np.diff(math.value[leaf]) != 0) | (np.diff(owner, prepend=0) != 0)
@@ -130,12 +151,3 @@ def _ordering(math: Arithmetic, steps: Steps, spread: Spread, op: str, nodes: No
     close = np.empty(len(nodes), bool)
     close[np.argsort(lane, kind="stable")] = tied
     return close
-
-
-def _leaves(math: Arithmetic, roots: Nodes, is_inner: Mask) -> tuple[Nodes, Nodes]:
-    """List the leaves under `roots`. Returns each leaf's position in `roots`, and the leaves."""
-    owner, node = np.arange(len(roots)), roots.astype(np.intp)
-    while (inner := is_inner[node]).any() and len(node) <= _MOST_LEAVES:
-        owner = np.concatenate([owner[~inner], owner[inner], owner[inner]])
-        node = np.concatenate([node[~inner], math.left[node[inner]], math.right[node[inner]]])
-    return owner, node

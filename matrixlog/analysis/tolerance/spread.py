@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats, Nodes
-from matrixlog.analysis.tolerance.rules import LINEAR, MIXED, Steps
+from matrixlog.analysis.tolerance.rules import DOT, LINEAR, Steps
+from matrixlog.analysis.tolerance.sources import Sources
+from matrixlog.model.recording import Mask
 
-SLACK = 2
-"""On the worst case: the kernel may use another formula with a few more roundings."""
 _SAMPLES = 16  # Their root mean square is within a factor 2 of the truth 999 times in 1,000.
 _DEVIATIONS = 4  # Of errors that are each drawn at their bound: about 18 of the real ones.
 _BATCH = 1 << 14  # Rows handled at a time, so that their samples (1 MB) stay in the cache.
@@ -25,10 +25,14 @@ class Spread:
     share row 0, which is zero.
     """
 
-    def __init__(self, math: Arithmetic, steps: Steps) -> None:
-        self._math, self._steps = math, steps
+    def __init__(self, math: Arithmetic, steps: Steps, sources: Sources) -> None:
+        self._math, self._steps, self._factor = math, steps, sources.factor
+        self._combine = np.maximum if sources.once else np.add
+        self._flushed = 2 * float(np.finfo(steps.float_type).tiny)  # The samples leave it out.
         self._rng = np.random.default_rng(0)
-        depth = _depths(steps)
+        depth = _depths(steps, sources.worst > 0)
+        self.reaches = depth > 0
+        """For each node, whether it has an error."""
         nodes = np.flatnonzero(depth)
         batch = depth[nodes] * 256 + steps.kind[nodes]
         order = np.argsort(batch, kind="stable")
@@ -36,22 +40,22 @@ class Spread:
         self._row = np.zeros(len(math), np.intp)
         self._row[nodes] = np.arange(len(nodes))
         self._left, self._right = self._row[steps.left[nodes]], self._row[steps.right[nodes]]
-        self._worst = steps.own[nodes]
-        self._samples = self._own_errors()
+        self._worst = sources.worst[nodes]
+        self._samples = self._own_errors(sources)
 
         changes = np.flatnonzero(np.diff(batch[order], prepend=-1)) + 1
         starts = np.union1d(changes, np.arange(1, len(nodes), _BATCH))
         self._carry(starts.tolist(), steps.kind[nodes[starts]].tolist())
 
-    def _own_errors(self) -> NDArray[np.float32]:
+    def _own_errors(self, sources: Sources) -> NDArray[np.float32]:
         """Draw each operation's own errors: a random part, and a bias that its site shares."""
-        math, steps, nodes = self._math, self._steps, self._nodes
+        math, nodes = self._math, self._nodes
         samples = self._rng.standard_normal((len(nodes), _SAMPLES), np.float32)
         biases = self._rng.standard_normal((len(math.recording.sites), _SAMPLES), np.float32)
         for start in range(0, len(nodes), _BATCH):
             some, rows = nodes[start : start + _BATCH], samples[start : start + _BATCH]
-            leaning = np.copysign(steps.bias[some], math.value[some]).astype(np.float32)
-            rows *= steps.scatter[some, None].astype(np.float32)
+            leaning = np.copysign(sources.bias[some], math.value[some]).astype(np.float32)
+            rows *= sources.scatter[some, None].astype(np.float32)
             rows += biases[math.recording.site[some]] * leaning[:, None]
         return samples
 
@@ -63,16 +67,35 @@ class Spread:
         by_left, by_right = np.abs(by_left), np.abs(by_right)
         for start, end, kind in zip(starts, [*starts[1:], len(worst)], kinds, strict=False):
             rows = slice(start, end)
-            if kind > MIXED:
+            if kind == DOT:
+                self._multiply_out(rows)
+                continue
+            if kind > DOT:
                 self._evaluate(steps.functions[kind], rows)
                 continue
             left, right = self._left[rows], self._right[rows]
-            worst[rows] += by_left[rows] * worst[left] + by_right[rows] * worst[right]
+            inherited = by_left[rows] * worst[left] + by_right[rows] * worst[right]
+            worst[rows] = self._combine(worst[rows], inherited)
             passed = a[rows] * samples.take(left, 0)
             if kind != LINEAR:
                 passed *= self._signs(passed.shape)
             passed += b[rows] * samples.take(right, 0)
             samples[rows] += passed if kind == LINEAR else passed * self._signs(passed.shape)
+
+    def _multiply_out(self, rows: slice) -> None:
+        """Pass errors through inner products: that of each factor, times the other factor."""
+        if not (self._left[rows].any() or self._right[rows].any()):
+            return
+        value, factors = self._math.value, self._steps.factors
+        products, worst, samples = self._nodes[rows], self._worst[rows], self._samples[rows]
+        for chunk in factors.chunks(products):
+            a, b, starts = factors.pairs(products[chunk])
+            inherited = np.zeros(len(starts))
+            for at, other in ((self._row[a], value[b]), (self._row[b], value[a])):
+                inherited += np.add.reduceat(self._worst[at] * np.abs(other), starts)
+                passed = self._samples.take(at, 0) * other[:, None].astype(np.float32)
+                samples[chunk] += np.add.reduceat(passed, starts)
+            worst[chunk] = self._combine(worst[chunk], inherited)
 
     def _signs(self, shape: tuple[int, ...]) -> NDArray[np.int8]:
         """Random signs, for slopes of which only the size is known."""
@@ -101,7 +124,7 @@ class Spread:
         if of_complex.any():
             slope = math.size[nodes, None] * np.maximum(1, 2 / np.maximum(values[0], 1e-30))
             change[of_complex] = (slope * moves[0])[of_complex]
-        self._worst[rows] += np.abs(change[:, :4]).max(axis=1)
+        self._worst[rows] = self._combine(self._worst[rows], np.abs(change[:, :4]).max(axis=1))
         self._samples[rows] += change[:, 4:]
 
     def of(self, nodes: Nodes, others: Nodes | None = None) -> Floats:
@@ -116,17 +139,17 @@ class Spread:
             samples -= self._samples[self._row[others]]
         with np.errstate(all="ignore"):
             sampled = _DEVIATIONS * np.sqrt(np.mean(samples * samples, axis=-1))
-            bound = np.fmin(SLACK * worst, sampled + np.where(worst > 0, 2.0**-125, 0))
+            bound = np.fmin(self._factor * worst, sampled + np.where(worst > 0, self._flushed, 0))
         return np.where(np.isnan(bound), np.inf, bound)
 
     def worst(self, nodes: Nodes) -> Floats:
         """An upper bound of `of` that is cheaper to get."""
-        return SLACK * np.nan_to_num(self._worst[self._row[nodes]], nan=np.inf)
+        return self._factor * np.nan_to_num(self._worst[self._row[nodes]], nan=np.inf)
 
 
-def _depths(steps: Steps) -> NDArray[np.int64]:
+def _depths(steps: Steps, has_own: Mask) -> NDArray[np.int64]:
     """For each node, the length of the longest chain of errors that ends in it."""
-    depth = (steps.own > 0).astype(np.int64)
+    depth = has_own.astype(np.int64)
     depths = depth.data
     nodes = np.flatnonzero(steps.passes_on)
     columns = (nodes, steps.left[nodes], steps.right[nodes])

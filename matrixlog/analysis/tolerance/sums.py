@@ -7,11 +7,9 @@ Terms that all sit alike between two neighbouring floats near M, as equal or tin
 same way each time: those are counted in full.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats, Nodes, fits
+from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats, fits
 from matrixlog.model.recording import Mask
 
 _LONG = 16  # Below this many terms the worst case is as tight as the estimate.
@@ -34,7 +32,7 @@ class Sums:
     `nodes` lists those operations, and every other array has one entry for each of them.
     """
 
-    def __init__(self, math: Arithmetic, ulp: float) -> None:
+    def __init__(self, math: Arithmetic, ulp: float, float_type: type[np.floating]) -> None:
         is_sum = math.has("add subtract") & math.is_computed
         self.nodes = nodes = np.flatnonzero(is_sum)
         self.sign = np.where(math.has("subtract")[nodes] & ~math.is_complex[nodes], -1.0, 1.0)
@@ -53,7 +51,7 @@ class Sums:
         in_step = np.minimum(count - 1, 2 * np.sqrt(count) + alike)
         self._bound = np.maximum(in_step, 1) * ulp / 2 * mass
         own = math.value[operands[0]] + self.sign * math.value[operands[1]]
-        self.exact: Mask = np.where(count <= 2, fits(own), mass <= finest * 2 / ulp)
+        self.exact: Mask = np.where(count <= 2, fits(own, float_type), mass <= finest * 2 / ulp)
         """Whether exact terms give an exact sum in every order."""
 
     def _totals(self, terms: Floats) -> tuple[Floats, Floats, Floats]:
@@ -103,32 +101,3 @@ class Sums:
         parts = np.where(self._inner >= 0, bound[self._inner], 0)
         squares = bound**2 - (parts**2).sum(axis=0)
         return np.maximum(bound - parts.sum(axis=0), 0), np.sqrt(np.maximum(squares, 0))
-
-
-@dataclass(frozen=True)
-class Leaves:
-    """For each node, how many numbers it stands for, their largest size and smallest `grain`.
-
-    The tracer gathers the many operands of a call such as `dot` in a tree. A node of such a tree
-    stands for the leaves under it, and any other node for itself.
-    """
-
-    count: Floats
-    peak: Floats
-    grain: Floats
-
-    @staticmethod
-    def under(math: Arithmetic, trees: Nodes) -> "Leaves":
-        """`trees` lists the inner nodes of all trees, in ascending order."""
-        count, peak, finest = np.ones(len(math)), math.size.copy(), np.full(len(math), np.inf)
-        if len(trees):
-            finest = grain(math.value)
-            counts, peaks, grains = count.data, peak.data, finest.data
-            rows = zip(
-                *(x.tolist() for x in (trees, math.left[trees], math.right[trees])), strict=True
-            )
-            for node, left, right in rows:
-                counts[node] = counts[left] + counts[right]
-                peaks[node] = max(peaks[left], peaks[right])
-                grains[node] = min(grains[left], grains[right])
-        return Leaves(count, peak, finest)

@@ -32,36 +32,47 @@ class _Doubt:
         self._reference = reference = trial.reference
         recording, tolerance = reference.recording, reference.tolerance
         close, hidden = tolerance.close_calls, tolerance.hidden_calls
-        self._close, self.calls = close, close | hidden
-        reach = self._reach(close) if close.any() else close
-        self.firm: dict[str, Mask | bool] = {
-            name: not close.any()
-            if each.misfit
-            else each.wrong & ~reach[reference.nodes(name)].any(-1)
-            for name, each in trial.arrays.items()
-        }
+        self.firm = self._firm(trial, close)
         """The wrong cells that depend on no close call."""
+        # No nudge moves a call on loop indices, and one such call can lie behind every cell. So
+        # that it cannot hide any fault at all, it must then be shown to fall the other way.
+        if (fixed := close & ~reference.graph.from_data).any():
+            likely = close & ~fixed | tolerance.turned(fixed)
+            firm = self._firm(trial, likely)
+            if any(2 * np.sum(x) > reference.written(name).sum() > 0 for name, x in firm.items()):
+                close, self.firm = likely, firm
+        self._close, self.calls = close, close | hidden
+        reach = downstream(recording, close)
         self.any_firm = trial.only(self.firm).fails
         # The arm that a branch did not take could have written anywhere.
         self.turns_branch = bool((reach & recording.nodes_with(["branch"])).any())
         self.is_complete = not self.turns_branch and not hidden.any()
         """Whether the trace shows all that the close calls can affect, so that `firm` is sure."""
 
-    def _reach(self, close: Mask) -> Mask:
-        """The nodes that depend on a close call.
-
-        If one decides the index of a write, any cell of that array could have been written instead.
-        """
-        recording = self._reference.recording
-        reach = downstream(recording, close)
-        astray = recording.address[recording.nodes_with(["store"]) & reach[recording.right]]
-        if not len(astray):
-            return reach
-        hit, doubted = np.zeros((2, len(recording.final) + 1), bool)
-        hit[astray] = True
-        for array in recording.arrays.values():
-            doubted[array.addresses] |= hit[array.addresses].any()
-        return downstream(recording, reach | doubted[recording.address])
+    def _firm(self, trial: Trial, close: Mask) -> dict[str, Mask | bool]:
+        """By array, the wrong cells that none of the calls `close` can explain."""
+        reference, recording = self._reference, self._reference.recording
+        reach = direct = downstream(recording, close)
+        # If a call decides the index of a write, any cell of that array could have got it instead.
+        astray = recording.nodes_with(["store"]) & direct[recording.right]
+        if astray.any():
+            hit, doubted = np.zeros((2, len(recording.final) + 1), bool)
+            hit[recording.address[astray]] = True
+            for array in recording.arrays.values():
+                doubted[array.addresses] |= hit[array.addresses].any()
+            reach = downstream(recording, direct | doubted[recording.address])
+        firm: dict[str, Mask | bool] = {}
+        for name, each in trial.arrays.items():
+            if each.misfit:
+                firm[name] = not close.any()
+                continue
+            nodes = reference.nodes(name)
+            firm[name] = each.wrong & ~reach[nodes].any(-1)
+            # But one such write spoils only one other cell, of those that its statement fills.
+            beside = np.isin(recording.site[nodes], recording.site[astray]) & ~direct[nodes]
+            if (spoiled := each.wrong & beside.all(-1)).sum() > astray.sum():
+                firm[name] |= spoiled
+        return firm
 
     def all_depend_on(self, changes: Changes) -> bool:
         """Whether every close call depends on a changed cell, and so has been made afresh."""
