@@ -102,17 +102,17 @@ class _Doubt:
         return {n: cells for n, cells in picks.items() if arrays[n].dtype.kind in "fV"} or picks
 
 
-def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
+def settled(trials: Trials, trial: Trial) -> Trial:
     """Excuse the wrong cells of `trial` that close calls explain, nudging its inputs to find out.
 
     Returns a trial whose wrong cells are surely wrong: this one, or a nudged one that shows the
-    fault. The flag is true if all were excused although no nudge made the two sides agree.
+    fault.
     """
     if not trial.fails or not trial.reference.has_floats:
-        return trial, False
+        return trial
     doubt = first = _Doubt(trial)
     if not doubt.calls.any() or (doubt.any_firm and doubt.is_complete):
-        return trial, False
+        return trial
 
     moved, history = trial, [trial]
     for attempt in range(_ATTEMPTS):
@@ -120,20 +120,23 @@ def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
         if changes == moved.changes or (further := trials.run(changes)) is None:
             break
         if not further.fails:
-            return trial.only({}), False
+            return trial.only({})
         moved, doubt = further, _Doubt(further)
         history.append(moved)
         both = {name: _both(first.firm[name], doubt.firm[name]) for name in first.firm}
         if trial.only(both).fails:
-            return trial.only(first.firm), False
+            return trial.only(first.firm)
         if doubt.any_firm and not doubt.turns_branch:
-            return (trial if _same_cells(trial, moved) else moved.only(doubt.firm)), False
+            return trial if _same_cells(trial, moved) else moved.only(doubt.firm)
     if len(history) > _ATTEMPTS and doubt.all_depend_on(moved.changes):
         kept = {name: _same_error([each.arrays[name] for each in history]) for name in trial.arrays}
         if trial.only(kept).fails:
-            return trial.only(kept), False
-    settled = trial.only(first.firm if moved is trial else {})
-    return settled, not settled.fails
+            return trial.only(kept)
+    return trial.only(first.firm if moved is trial else {})
+
+
+def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
+    return settled(trials, trial), False
 
 
 def _same_error(history: list[Compared]) -> Mask | bool:
