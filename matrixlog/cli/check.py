@@ -7,6 +7,7 @@ what the CPU function takes.
 
 import argparse
 
+from matrixlog.cli.large_runs import FOR_CHECKS, warning_of_large_runs
 from matrixlog.cli.output import Output
 from matrixlog.cli.pages import add_html, write_page
 from matrixlog.cli.pairs import add_pair, recipe_of
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, output: Output) -> int:
     pair = recipe_of(args).pair()
-    with output.progress("Checking"):
+    with output.progress("Checking"), warning_of_large_runs(output.note, FOR_CHECKS):
         report = pair.check(args.seed, args.size)
     if args.json:
         output.json(report.to_json())

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from matrixlog.check.through_kernels import record_through_kernels
+from matrixlog.cli.large_runs import FOR_TRACES, warning_of_large_runs
 from matrixlog.cli.output import Output
 from matrixlog.loading.functions import (
     LoadError,
@@ -76,7 +77,10 @@ def traced(args: argparse.Namespace, output: Output) -> Iterator[Trace]:
     target = inputs.target
     positional, keywords = bind(target.function, arguments_of(args, inputs))
     try:
-        with output.progress(f"Tracing {target.name}"):
+        with (
+            output.progress(f"Tracing {target.name}"),
+            warning_of_large_runs(output.note, FOR_TRACES),
+        ):
             whole = record_through_kernels(target.function, positional, keywords, args.max_accesses)
     except (Exception, SystemExit) as error:
         partial = getattr(error, "trace", None)

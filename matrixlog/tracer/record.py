@@ -2,23 +2,22 @@
 
 import contextlib
 import inspect
-import operator
 import os
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from matrixlog.model.errors import TooLargeError, TraceError
+from matrixlog.model.errors import TraceError
 from matrixlog.model.recording import Note, Recording, Site, Source
 from matrixlog.trace import Trace
+from matrixlog.tracer.budget import admitted, budget_of, too_large
 from matrixlog.tracer.linker import is_users, numba_original
 from matrixlog.tracer.naming import Namer
 from matrixlog.tracer.runtime import Extension, Runtime
 from matrixlog.tracer.tape import OverBudget, Tagged
 
 MAX_ACCESSES = 50_000_000
-_BUDGET_VARIABLE = "MATRIXLOG_MAX_ACCESSES"
 _FRAMES_A_CALL = 4
 """At most this many frames are on the stack for each of the user's."""
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -50,16 +49,12 @@ def record(
     if not callable(function):
         raise TraceError(f"Only a function can be traced, not {type(function).__name__}.")
     name = getattr(function, "__name__", type(function).__name__)
+    rt = Runtime(budget_of(max_accesses, MAX_ACCESSES), extension, every_float)
     try:
-        with _deeper_stack():
-            return _run(
-                Runtime(_budget(max_accesses), extension, every_float), name, function, args, kwargs
-            )
+        with admitted(name, [*args, *kwargs.values()], rt.tape), _deeper_stack():
+            return _run(rt, name, function, args, kwargs)
     except OverBudget as error:
-        raise TooLargeError(
-            f"{name} is too large to trace: {error}. Small inputs show the same pattern. To raise "
-            f"the limit, use max_accesses=, --max-accesses or {_BUDGET_VARIABLE}."
-        ) from None
+        raise too_large(name, str(error)) from None
 
 
 def _run(
@@ -113,18 +108,6 @@ def _entry_site(rt: Runtime, name: str, function: Any) -> int:
             raise TraceError(f"{name} is a generator. Trace a function that takes its items.")
     rt.tape.sites.append(Site("call", rt.tape.source(source), line, name))
     return len(rt.tape.sites) - 1
-
-
-def _budget(given: Any) -> int:
-    setting = os.environ.get(_BUDGET_VARIABLE) or MAX_ACCESSES if given is None else given
-    try:
-        budget = operator.index(int(float(setting)))
-    except (TypeError, ValueError, OverflowError):
-        budget = 0
-    if not 0 < budget < 2**31 - 2**20:
-        what = _BUDGET_VARIABLE if given is None else "max_accesses"
-        raise TraceError(f"{what} must be a number from 1 to 2 billion, not {setting!r}.")
-    return budget
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
