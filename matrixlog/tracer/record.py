@@ -49,7 +49,7 @@ def record(
     if not callable(function):
         raise TraceError(f"Only a function can be traced, not {type(function).__name__}.")
     name = getattr(function, "__name__", type(function).__name__)
-    rt = Runtime(budget_of(max_accesses, MAX_ACCESSES), extension, every_float)
+    rt = Runtime(budget_of(max_accesses, MAX_ACCESSES), extension, *[True] * every_float)
     try:
         with admitted(name, [*args, *kwargs.values()], rt.tape), _deeper_stack():
             return _run(rt, name, function, args, kwargs)
