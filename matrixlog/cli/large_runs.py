@@ -54,7 +54,7 @@ def warning_of_large_runs(note: Callable[[str], None], instead: str) -> Iterator
         while not ended.wait(wait):
             if (run := current) and (spent := run.tape.spent) >= _MANY_ACCESSES:
                 cells = f" to {count(run.cells, 'cell')} of arguments" if run.cells else ""
-                say(run, f"it has made {spent:,} accesses{cells} so far")
+                say(run, f"it needs at least {spent:,} accesses{cells}")
             wait = _POLL
 
     token = watcher.set(started)

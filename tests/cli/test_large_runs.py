@@ -18,8 +18,11 @@ def count(n):
         total[0] += i
     return total
 
-def inputs(rng, size=8):
-    return {"a": np.zeros(size, np.float32), "n": size}
+def inputs_first(rng, size=8):
+    return {"a": np.zeros(size, np.float32)}
+
+def inputs_count(rng, size=8):
+    return {"n": size}
 """
 
 
@@ -45,9 +48,9 @@ def test_a_long_run_on_small_arguments_is_announced_while_it_goes_on(cli, monkey
     monkeypatch.setattr(large_runs, "_PATIENCE", 0.01)
     monkeypatch.setattr(large_runs, "_POLL", 0.01)
     monkeypatch.setattr(large_runs, "_MANY_ACCESSES", 1000)
-    _, _, err = cli("explain", "f.py:count", "--size", "1000000000", "--max-accesses", "4e5")
+    _, _, err = cli("explain", "f.py:count", "--size", "300000", "--max-accesses", "4e5")
     note, refusal = err.splitlines()
-    assert "count is a large run: it has made" in note and "too large to trace" in refusal
+    assert "count is a large run: it needs at least" in note and "too large to trace" in refusal
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda each: each[0])
