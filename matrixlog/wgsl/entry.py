@@ -1,10 +1,12 @@
 """One entry point under one set of overrides: what it uses and how large it is."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.constants import Constants
+from matrixlog.wgsl.float_bits import has_atomic_words, mark_float_bits
 from matrixlog.wgsl.inference import Inference
 from matrixlog.wgsl.shader import Shader
 
@@ -32,7 +34,6 @@ class EntryPoint:
         self.variables = {
             node: shader.variable(node, self.constants) for node in values if node.keyword == "var"
         }
-        self.bindings = [each for each in self.variables.values() if each.binding is not None]
 
         size = function.attribute("workgroup_size")
         x, y, z, *_ = [*map(self.constants.integer, size.arguments if size else ()), 1, 1, 1]
@@ -46,6 +47,17 @@ class EntryPoint:
         for declaration in self.reachable:
             self._survey(declaration)
         self.has_loops = bool(self.loop_lines)
+
+        atomics = {
+            node: each.type
+            for node, each in self.variables.items()
+            if each.space == "storage" and has_atomic_words(each.type)
+        }
+        if atomics:
+            marked = mark_float_bits(atomics, shader.declarations.values(), self.inference)
+            for node, kind in marked.items():
+                self.variables[node] = replace(self.variables[node], type=kind)
+        self.bindings = [each for each in self.variables.values() if each.binding is not None]
 
     def _survey(self, declaration: s.Declaration) -> None:
         local_bytes = 0

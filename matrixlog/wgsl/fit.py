@@ -68,9 +68,14 @@ def converted(host: NDArray[Any], dtype: DType, what: str = "the array") -> NDAr
     return result
 
 
+def stored_dtype(dtype: DType, scalar: t.Scalar) -> DType:
+    """The type of `scalar`, or float32 where it holds the bits of floats and `dtype` has floats."""
+    return np.dtype(t.DTYPES["f32" if scalar.float_bits and dtype.kind == "f" else scalar.name])
+
+
 def element_dtype(dtype: DType, scalar: t.Scalar, what: str = "the array") -> DType:
     """What `dtype` becomes as `scalar`: the same kind of number, in the shader's width."""
-    wanted = np.dtype(t.DTYPES[scalar.name])
+    wanted = stored_dtype(dtype, scalar)
     if dtype.kind == "c" and scalar.name == "f32":
         return np.dtype("<c8")
     if wanted.kind == "f":
@@ -96,7 +101,10 @@ def plain_dtype(dtype: DType, kind: t.Type) -> DType:
     """The type in which a plain array of `dtype` goes to a binding of type `kind`."""
     every = list(t.leaves(kind))
     used = [leaf for leaf in every if not is_padding(leaf.path)] or every
-    scalars = {leaf.scalar.name: leaf.scalar for leaf in used}
+    scalars = {
+        "f32" if leaf.scalar.float_bits and dtype.kind == "f" else leaf.scalar.name: leaf.scalar
+        for leaf in used
+    }
     if len(scalars) > 1:
         if dtype == np.uint8:
             return dtype
@@ -105,7 +113,7 @@ def plain_dtype(dtype: DType, kind: t.Type) -> DType:
             "Pass a structured array or a dict."
         )
     scalar = used[0].scalar
-    if dtype.kind in "iuf" and dtype.itemsize < 4 and scalar.name in ("u32", "i32"):
+    if dtype.kind in "iuf" and dtype.itemsize < 4 and scalars.keys() <= {"u32", "i32"}:
         return dtype.newbyteorder("<")  # Packed, for unpack4x8unorm and its kin.
     return element_dtype(dtype, scalar)
 
@@ -187,7 +195,7 @@ def check_device_array(shape: tuple[int, ...], dtype: DType, kind: t.Type) -> No
             fields: Any = field.base.fields or {}
             field, step, *_ = fields.get(name, (np.dtype("V1"), 0))
             offset += step
-        wanted = np.dtype(t.DTYPES[leaf.scalar.name])
+        wanted = stored_dtype(field.base, leaf.scalar)
         if (field.base, offset) != (wanted, leaf.offset) and not is_padding(leaf.path):
             raise Misfit(
                 f"the DeviceArray's records have no {wanted} field `{'.'.join(leaf.path)}` at "

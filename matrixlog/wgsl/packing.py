@@ -123,7 +123,8 @@ def pack(variable: Variable, value: object) -> Packed:
             dtype = fit.plain_dtype(host.dtype, variable.type)
         elif isinstance(value, list | tuple) and not _holds_dicts(value):
             host = _not_empty(variable, _numbers(value, "the list"))
-            fit.plain_dtype(dtype := _first_dtype(variable.type), variable.type)
+            dtype = fit.stored_dtype(host.dtype, next(t.leaves(variable.type)).scalar)
+            fit.plain_dtype(dtype, variable.type)
         else:
             return _by_fields(variable, value)
         fit.check_bytes(host.shape, dtype, variable.type)
@@ -143,10 +144,6 @@ def _not_empty(variable: Variable, host: NDArray[Any]) -> NDArray[Any]:
     if host.size == 0:
         raise empty_error(variable)
     return host
-
-
-def _first_dtype(kind: t.Type) -> fit.DType:
-    return np.dtype(t.DTYPES[next(t.leaves(kind)).scalar.name])
 
 
 def _plain(variable: Variable, value: object, host: NDArray[Any], dtype: fit.DType) -> Packed:
@@ -204,7 +201,7 @@ def _by_fields(variable: Variable, value: object) -> Packed:
             raise Misfit(f"{what} has shape {host.shape} where {leaf.shape} is needed.")
         if typed:
             fit.element_dtype(host.dtype, leaf.scalar, what)
-        dtype = np.dtype(t.DTYPES[leaf.scalar.name])
+        dtype = fit.stored_dtype(host.dtype, leaf.scalar)
         pieces.append(Piece(key, host, cell_axes, dtype, leaf.offset, leaf.shape, leaf.strides))
         pieces[-1].view(data)[...] = fit.converted(host, dtype, what).reshape(leaf.shape)
     return Packed(variable, value, data, tuple(pieces))

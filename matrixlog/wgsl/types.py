@@ -29,7 +29,7 @@ class Scalar:
     name: str
     atomic: bool = False
     float_bits: bool = dataclasses.field(default=False, compare=False)
-    """Whether this is an atomic integer that the entry point uses only for the bits of an f32."""
+    """Whether this is an atomic integer that the module uses only for the bits of an f32."""
 
     @property
     def size(self) -> int:
