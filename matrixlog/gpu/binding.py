@@ -100,7 +100,7 @@ class Binder:
         except fit.Misfit as misfit:
             raise misfit.error(variable) from None
         self._check_size(variable, nbytes)
-        alignment = self._device.limits[f"min-{variable.space}-buffer-offset-alignment"]
+        alignment = self._device.limits[f"min-{variable.compiled_space}-buffer-offset-alignment"]
         if offset % alignment:
             raise LimitError(
                 f"`{variable.name}` is a view that starts at byte {offset:,}, and this adapter "

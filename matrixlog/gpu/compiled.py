@@ -30,6 +30,8 @@ class CompiledModule:
         self.device = device()
         with self.device.commands:
             self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
+            if self.shader.move_uniforms():  # Only now, so that WGSL's rules for uniforms hold.
+                self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
         self.entry = lru_cache(maxsize=256)(self._entry)
 
     def _entry(self, name: str | None, *overrides: tuple[str, object]) -> "CompiledEntry":

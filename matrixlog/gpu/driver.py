@@ -213,7 +213,7 @@ class Device:
 
     def check_entry(self, entry: EntryPoint) -> None:
         """Raise LimitError if the adapter cannot run `entry`. Some drivers would try."""
-        spaces = [each.space for each in entry.bindings]
+        spaces = [each.compiled_space for each in entry.bindings]
         size = entry.workgroup_size
         needs = {
             "max-compute-invocations-per-workgroup": math.prod(size),

@@ -28,7 +28,7 @@ def slot(variable: Variable) -> Slot:
 
 def buffer_layout(variables: Iterable[Variable]) -> Layout:
     def kind(variable: Variable) -> str:
-        if variable.space == "uniform":
+        if variable.compiled_space == "uniform":
             return "uniform"
         return "storage" if variable.writable else "read-only-storage"
 

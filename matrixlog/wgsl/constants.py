@@ -168,9 +168,11 @@ class Constants:
                 fields.append(t.Field(member.name, kind, t.round_up(end, align)))
                 end = fields[-1].offset + (self.attribute(member, "size") or kind.size)
                 widest = max(widest, align)
-            self._structs[node] = t.Struct(
-                node.name, tuple(fields), widest, t.round_up(end, widest)
-            )
+            # The specification aligns a struct to `widest` too. wgpu does not: to it, `@align` on a
+            # member pads the struct's end, but never moves the struct within another.
+            natural = max((field.type.align for field in fields), default=1)
+            size = t.round_up(end, widest)
+            self._structs[node] = t.Struct(node.name, tuple(fields), natural, size)
         return self._structs[node]
 
     def attribute(self, node: s.Declaration, name: str) -> int | None:

@@ -17,6 +17,7 @@ from matrixlog.wgsl.inference import Inference
 from matrixlog.wgsl.lexer import Text
 from matrixlog.wgsl.parser import parse
 from matrixlog.wgsl.scopes import resolve
+from matrixlog.wgsl.uniform_matrices import as_storage, has_two_row_matrix, uniform_pointers
 
 MAX_REFERENCES = 100
 """How deep declarations may build on each other: calls, constants, aliases and structs."""
@@ -36,6 +37,12 @@ class Variable:
     line: int
     group: int | None
     binding: int | None
+    moved: bool = False
+    """Whether it is declared uniform and compiled as storage; see `Shader.move_uniforms`."""
+
+    @property
+    def compiled_space(self) -> str:
+        return "storage" if self.moved else self.space
 
     @property
     def written(self) -> bool:
@@ -56,6 +63,7 @@ class Shader:
             if isinstance(node, s.Function) and node.attribute("compute")
         ]
         self._uses: dict[s.Declaration, list[s.Declaration]] = {}
+        self._moved: list[s.Value] = []
         self._measure()
 
     def _measure(self) -> None:
@@ -112,6 +120,20 @@ class Shader:
                 code = code[: directive.start] + new + code[directive.end :]
         return code
 
+    def move_uniforms(self) -> bool:
+        """From now on, compile as storage the uniforms that wgpu cannot. Returns whether any are.
+
+        Call it before making an entry point, and only if the buffers can be bound either way.
+        """
+        constants = Constants(self.source, {})
+        uniforms = [node for node in self.values("var").values() if node.qualifiers == ["uniform"]]
+        moved = [n for n in uniforms if n.type and has_two_row_matrix(constants.type(n.type))]
+        if moved:
+            pointers = uniform_pointers(self.module)
+            self._moved = uniforms if pointers else moved  # A pointer type may serve any of them.
+            self.code = as_storage(self.code, self._moved, pointers)
+        return bool(moved)
+
     def values(self, keyword: str) -> dict[str, s.Value]:
         """The declarations at module scope that begin with `keyword`."""
         return {
@@ -139,6 +161,7 @@ class Shader:
             line=self.source.line(node.name_start),
             group=constants.attribute(node, "group"),
             binding=constants.attribute(node, "binding"),
+            moved=node in self._moved,
         )
 
     @cached_property

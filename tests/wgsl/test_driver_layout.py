@@ -1,0 +1,102 @@
+"""Generated structs are packed by the host and read by a shader, which must find each value."""
+
+import itertools
+import random
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+import matrixlog as ml
+from matrixlog.model.gpu_errors import ShaderError
+from matrixlog.wgsl import types as t
+
+
+def random_module(rng, space):
+    structs = []
+
+    def any_type(depth):
+        scalar, roll = rng.choice(["f32", "f32", "f16"]), rng.random()
+        if depth and roll < 0.35:
+            return struct(depth - 1)
+        if depth and roll < 0.5:
+            return f"array<{any_type(depth - 1)}, 2>"
+        vector, matrix = f"vec{rng.randint(2, 4)}", f"mat{rng.randint(2, 4)}x{rng.randint(2, 4)}"
+        return rng.choice([scalar, f"{vector}<{scalar}>", f"{matrix}<{scalar}>"])
+
+    def struct(depth):
+        members = []
+        for number in range(rng.randint(1, 3)):
+            kind = any_type(depth)
+            align = f"@align({rng.choice([16, 32, 64])})" if rng.random() < 0.4 else ""
+            size = (
+                f"@size({rng.choice([18, 20, 48])})"
+                if kind[0] in "fv" and rng.random() < 0.2
+                else ""
+            )
+            members.append(f"{align} {size} m{number}: {kind}")
+        structs.append(f"struct S{len(structs)} {{ {', '.join(members)} }}")
+        return f"S{len(structs) - 1}"
+
+    top = struct(2)
+    return "\n".join(["enable f16;", *structs, f"@group(0) @binding(0) var<{space}> p: {top};"])
+
+
+def numbered(kind, place, reads):
+    """A value of `kind` whose scalars count up. Adds an expression for each to `reads`."""
+    if isinstance(kind, t.Struct):
+        return {f.name: numbered(f.type, f"{place}.{f.name}", reads) for f in kind.fields}
+    if isinstance(kind, t.Indexable):
+        return [numbered(kind.element, f"{place}[{n} + zero]", reads) for n in range(kind.count)]
+    reads.append(place)
+    return len(reads)
+
+
+def assert_read_as_packed(head, first="let q = &p;"):
+    reads = []
+    value = numbered(
+        ml.Kernel(f"{head} @compute @workgroup_size(1) fn f() {{}}").bindings["p"].type, "q", reads
+    )
+    picked = range(len(reads) - 1, -1, -max(1, len(reads) // 12))
+    body = " ".join(f"out[{n}] = f32({reads[each]});" for n, each in enumerate(picked))
+    kernel = ml.Kernel(
+        f"""{head} @group(0) @binding(1) var<storage, read_write> out: array<f32>;
+        @compute @workgroup_size(1) fn main(@builtin(local_invocation_index) zero: u32) {{
+            {first} {body}
+        }}"""
+    )
+    out = np.zeros(len(picked))
+    kernel(p=value, out=out, workgroups=1)
+    assert out.tolist() == [each + 1 for each in picked], head
+
+
+@pytest.mark.parametrize("count", [4, pytest.param(100, marks=pytest.mark.sweep)])
+def test_generated_structs(count):
+    tried = 0
+    for seed in itertools.count():
+        rng = random.Random(seed)
+        head = random_module(rng, rng.choice(["uniform", "storage"]))
+        try:
+            ml.Kernel(f"{head} @compute @workgroup_size(1) fn f() {{}}")
+        except ShaderError:  # Against WGSL's rules for uniforms or for @size.
+            continue
+        assert_read_as_packed(head, rng.choice(["let q = &p;", "let q = p;"]))
+        if (tried := tried + 1) == count:
+            break
+
+
+@pytest.mark.parametrize("context", [nullcontext, ml.capture])
+@pytest.mark.parametrize(
+    ("space", "members", "first"),
+    [
+        ("storage", "a: f32, inner: Aligned, several: array<Aligned, 2>", "let q = &p;"),
+        ("uniform", "inner: Warp, shift: vec4f", "let q = &p;"),
+        ("uniform", "m: mat3x2f, a: f32", "let q = p;"),
+        ("uniform /* uniform */", "m: array<Warp, 2>", "let q: ptr<uniform, P> = &p;"),
+    ],
+)
+def test_where_wgpu_departs_from_the_specification(space, members, first, context):
+    head = f"""struct Aligned {{ @align(16) a: f32 }} struct Warp {{ m: mat2x2f }}
+    struct P {{ {members} }} @group(0) @binding(0) var<{space}> p: P;"""
+    with context():
+        assert_read_as_packed(head, first)
