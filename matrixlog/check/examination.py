@@ -58,6 +58,9 @@ class Examination:
         report.dispatches, report.accesses = len(logged.capture.dispatches), logged.capture.accesses
         sizes = (each.log.workgroup_size for each in logged.capture.dispatches)
         report.workgroup_sizes = list(dict.fromkeys(sizes))
+        report.entries = list(
+            {id(x._logger.entry): x._logger.entry for x in logged.capture.dispatches}.values()
+        )
         report.skipped += skipped(logged)
         if not logged.sources:
             report.choices.append("no access log: not run through ml.Kernel")
@@ -96,6 +99,7 @@ class Examination:
         if is_unstable and first.fails:
             differing = count(first.wrong_cells, "cell")
             self._report.notes.append(f"In this run the GPU's values were wrong in {differing}.")
+            self._report.differing = {n: x.wrong for n, x in first.arrays.items() if x.wrong.any()}
         trial, keeps_differing = (first.only({}), False) if is_unstable else settle(trials, first)
         self._report.undecided = 0 if is_unstable else trial.undecided
         for name, compared in trial.arrays.items():

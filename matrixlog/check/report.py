@@ -12,11 +12,13 @@ from matrixlog.check.inconclusive import NoOutput
 from matrixlog.model.accesses import Triple
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.findings import Kind, Severity
+from matrixlog.model.recording import Mask
 from matrixlog.render.html.findings import report_page
 from matrixlog.render.html.page import Page
 from matrixlog.render.phrases import count
 from matrixlog.render.report import report_text
 from matrixlog.support.nearest import no_such
+from matrixlog.wgsl.entry import EntryPoint
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Report:
     """The checks that did not apply, and why."""
     graphs: tuple[Graph, Graph | None] | None = None
     """Of the CPU and the GPU, for matrixlog's own pages. Not part of the public interface."""
+    differing: dict[str, Mask] = field(default_factory=dict)
+    """Cells that were wrong in the logged run and that no finding lists. For the pages too."""
+    entries: list[EntryPoint] = field(default_factory=list)
+    """The entry points that ran. For the pages too."""
     strict: bool = False
     """Whether warnings fail the check."""
     choices: list[str] = field(default_factory=list)
