@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from matrixlog.model.recording import NO_ADDRESS, Ints, Loop
+from matrixlog.model.recording import NO_ADDRESS, Ints, Loop, Number
 from matrixlog.tracer import attributes, calls, items, keyed, operators, streams
 from matrixlog.tracer.contents import ATOMS, Contents
 from matrixlog.tracer.linker import Frame, Linker, users_method
@@ -47,7 +47,9 @@ class Runtime:
     applied = applied
     delegate = streams.delegate
 
-    def __init__(self, budget: int, extension: Extension | None = None) -> None:
+    def __init__(
+        self, budget: int, extension: Extension | None = None, every_float: bool = False
+    ) -> None:
         self.tape = tape = Tape(budget)
         self.memory = Memory(tape)
         self.contents = Contents(tape, self.memory)
@@ -71,6 +73,7 @@ class Runtime:
             },
             **{"lefts": tape.new_lefts, "rights": tape.new_rights, "extras": tape.new_extras},
             **{"pure": SCALAR_FUNCTIONS, "numbers": NUMBERS, "integers": INTEGERS},
+            "floats": {kind for kind in NUMBERS if every_float and NUMBERS[kind] >= Number.FLOAT},
             **{"unbound": NameError, "exception": Exception},
             **{
                 n: getattr(builtins, n)

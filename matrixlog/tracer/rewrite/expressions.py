@@ -198,7 +198,10 @@ class ExpressionWriter(ControlWriter, ABC):
                 f"{value.tag} or $known({value.code}) or $constant({value.code})"
                 for value in operands
             ] + ["0"]
-            with self.block(f"if {carried or any_tag(*operands)}"):
+            wanted = any_tag(*operands)
+            if name == "divide" or any(value.kind is not int for value in operands):
+                wanted += f" or {_is_followed_float(result)}"
+            with self.block(f"if {carried or wanted}"):
                 self.emit_node(result.tag, site, parents[0], parents[1], result.code)
             self.emit(f"else: {result.tag} = 0")
             self.emit(f"{result.is_number} = True")
@@ -368,7 +371,8 @@ class ExpressionWriter(ControlWriter, ABC):
         with self.block(f"if {is_pure if arguments else False}"):
             self.emit(f"{result.code} = {function.code}({values[1:-1]})")
             record = f"$rt.applied({site}, {function.code}, {result.code}, {values}, {tags})"
-            self.emit(f"{result.tag} = ({any_tag(*arguments)}) and {record}")
+            wanted = f"{any_tag(*arguments)} or {_is_followed_float(result)}"
+            self.emit(f"{result.tag} = {record} if {wanted} else 0")
         with self.block("else"):
             operands = f"{site}, {function.code}, {function.tag}, {values}, {tags}"
             self.emit(f"{result.code}, {result.tag} = $rt.call({operands}, $c)")
@@ -437,6 +441,11 @@ class ExpressionWriter(ControlWriter, ABC):
             for name in sorted(assigned([node.pattern])):
                 self.emit(f"{self.variable_tag(name)} = {result.tag}")
         return result
+
+
+def _is_followed_float(value: Value) -> str:
+    """Code that is true for a float in a run that gives every float operation a node."""
+    return f"$floats and $type({value.code}) in $floats"
 
 
 def _lists(values: Sequence[Value]) -> tuple[str, str]:

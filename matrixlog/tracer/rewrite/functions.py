@@ -39,7 +39,7 @@ HELPERS = (
     *("rt", "routines", "globals", "node", "constant", "join", "holder", "pure"),
     *("logs", "known", "tape", "sites", "lefts", "rights", "values", "extras"),
     *("numbers", "integers", "type", "id", "len", "slice", "tuple", "set", "locals"),
-    *("unbound", "exception", *(f"grid{rank}" for rank in range(1, FAST_RANK + 1))),
+    *("floats", "unbound", "exception", *(f"grid{rank}" for rank in range(1, FAST_RANK + 1))),
 )
 """What generated code takes from its closure, so that no name of the user's can hide it."""
 _MAX_NESTING = 90

@@ -78,7 +78,8 @@ def applied(
     op = SCALAR_FUNCTIONS[id(function)]
     if len(args) == 1:
         op = cast_op(args[0], result) if op == "cast" else op
-        return tape.node(tape.variant(site, op), tags[0], 0, 0, NO_ADDRESS, result)
+        operand = tags[0] or tape.constant(args[0])
+        return tape.node(tape.variant(site, op), operand, 0, 0, NO_ADDRESS, result)
     nodes = [tag or tape.constant(value) for value, tag in zip(args, tags, strict=True)]
     left = nodes[0]
     if op in ("maximum", "minimum", "hypot"):
