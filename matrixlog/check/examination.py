@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from matrixlog.check.coverage import Coverage
-from matrixlog.check.inconclusive import all_zeros, nothing_shown, untraced
+from matrixlog.check.inconclusive import all_zeros, inconclusive, nothing_shown, untraced
 from matrixlog.check.logged import Logged
 from matrixlog.check.notes import notes, skipped
 from matrixlog.check.repeat import unrepeatable
 from matrixlog.check.report import Report, Waiver
 from matrixlog.check.search import describe
 from matrixlog.check.search.borders import Borders
-from matrixlog.check.search.close_calls import settle
+from matrixlog.check.search.close_calls import settled
 from matrixlog.check.search.counterexamples import Search
 from matrixlog.check.search.dependency_diff import Suspicions
+from matrixlog.check.search.excuses import excuses
 from matrixlog.check.search.reruns import Reruns
 from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.check.search.untried import untried
@@ -24,8 +25,6 @@ from matrixlog.check.steps.blame import Blame
 from matrixlog.model.evidence import Evidence
 from matrixlog.render.phrases import count
 
-_UNDECIDED_SHARE = 0.05
-"""With more of an output than this both different and undecided, the user gets a warning."""
 _UNSTABLE = ("race", "barrier", "uninitialized")
 """After one of these errors the values are up to the driver, and so make no finding."""
 _WRONG = ("value", "unwritten", "missing-dependency", "extra-dependency")
@@ -74,7 +73,7 @@ class Examination:
             self._compare()
         report.reruns = self._trials.runs
         report.notes += [
-            *notes(self._trials, report.undecided, report.suspicions),
+            *notes(self._trials, report.suspicions),
             *coverage.notes(),
         ]
 
@@ -100,7 +99,7 @@ class Examination:
             differing = count(first.wrong_cells, "cell")
             self._report.notes.append(f"In this run the GPU's values were wrong in {differing}.")
             self._report.differing = {n: x.wrong for n, x in first.arrays.items() if x.wrong.any()}
-        trial, keeps_differing = (first.only({}), False) if is_unstable else settle(trials, first)
+        trial = first.only({}) if is_unstable else settled(trials, first)
         self._report.undecided = 0 if is_unstable else trial.undecided
         for name, compared in trial.arrays.items():
             left_out = np.zeros(compared.wrong.shape, bool)
@@ -111,9 +110,8 @@ class Examination:
             if compared.misfit or (compared.wrong & ~left_out).any():
                 wrong = compared.wrong & ~left_out
                 yield self._explained(describe.wrong_values(logged, trial, name, wrong), trial)
-            differs = first.arrays[name].wrong
-            if keeps_differing and differs.sum() > _UNDECIDED_SHARE * differs.size:
-                yield describe.undecidable(logged, first, name)
+        for each in () if is_unstable else excuses(first, trial):
+            yield inconclusive(each.message, each.name, each.cells)
 
     def _changed_inputs(self) -> Iterator[Evidence]:
         """Try the suspicions about dependencies, and then the borders of comparisons."""

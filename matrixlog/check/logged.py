@@ -1,6 +1,5 @@
 """The run of the GPU function that is traced on the host and logged on the device."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -81,11 +80,6 @@ class Logged:
     def sources(self) -> list[Source]:
         """The WGSL modules that ran."""
         return list(dict.fromkeys(each.source for each in self.capture.dispatches))
-
-    def mentions(self, words: str) -> bool:
-        """Whether the code of any kernel has a match for this pattern."""
-        texts = (re.sub(r"//.*", "", source.text) for source in self.sources)
-        return any(re.search(words, text) for text in texts)
 
     @cached_property
     def findings(self) -> list[Evidence]:

@@ -29,7 +29,9 @@ class Reference:
 
     def __init__(self, arguments: Arguments, max_accesses: int | None = None) -> None:
         with arguments.randomness.replayed():
-            self.trace = record(arguments.cpu, arguments.args, arguments.kwargs, max_accesses)
+            self.trace = record(
+                arguments.cpu, arguments.args, arguments.kwargs, max_accesses, every_float=True
+            )
         self.recording, self.graph = self.trace.recording, self.trace.graph
         self.roots: dict[str, Any] = arguments.named() | {"return": self.trace.result}
         self.outputs = self.graph.outputs()

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from matrixlog.check.cells import cell_at, parts_of
 from matrixlog.check.reference import sources
-from matrixlog.check.search.close_calls import settle
+from matrixlog.check.search.close_calls import settled
 from matrixlog.check.search.equation import Equation
 from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.check.search.variation import FEW, Room
@@ -74,7 +74,7 @@ class Borders:
             first = sites[: len(sites) // 2]
             halves = ([x for x in ties if (x.site in first) == side] for side in (True, False))
             return next(filter(None, map(self._failure, halves)), None)
-        trial, _ = settle(trials, trial)
+        trial = settled(trials, trial)
         return trial if trial.fails else None
 
     def _ties(self) -> Iterator[Tie]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from matrixlog.check.cells import cell_at
 from matrixlog.check.compare import apart
-from matrixlog.check.search.close_calls import settle
+from matrixlog.check.search.close_calls import settled
 from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.check.search.variation import FEW, How, Picks
@@ -146,7 +146,7 @@ class Search:
             return None
         if (trial := self._trials.run(changes)) is None:
             return None
-        trial, _ = settle(self._trials, trial)
+        trial = settled(self._trials, trial)
         return trial if trial.fails else None
 
     def _kinds(self, trial: Trial, name: str) -> dict[Kind, Mask]:

@@ -98,17 +98,6 @@ def never_written(logged: Logged, trial: Trial, name: str, cells: Mask) -> Evide
     return _finding(logged, "unwritten", name, cells, flat, " ".join(filter(None, sentences)))
 
 
-def undecidable(logged: Logged, trial: Trial, name: str) -> Evidence:
-    compared = trial.arrays[name]
-    flat = int(compared.wrong.argmax())
-    message = (
-        f"{_values(compared, flat)}, and {_share(compared.wrong, 'differs', 'differ')} "
-        "Each follows a comparison or rounding that is too close to call, also on nearby inputs, "
-        "so the kernel may be right. Check it on inputs with fewer near-ties."
-    )
-    return _finding(logged, "value", name, compared.wrong, flat, message, severity="warning")
-
-
 def on_border(
     logged: Logged, first: Reference, trial: Trial, sites: list[Site]
 ) -> Iterator[Evidence]:

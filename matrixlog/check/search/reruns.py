@@ -10,7 +10,7 @@ from matrixlog.check.compare import apart
 from matrixlog.check.inconclusive import inconclusive
 from matrixlog.check.logged import run_plainly
 from matrixlog.check.search import describe
-from matrixlog.check.search.close_calls import settle
+from matrixlog.check.search.close_calls import settled
 from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.gpu.logging.capture import capture
 from matrixlog.model.evidence import Evidence
@@ -34,7 +34,7 @@ class Reruns:
         names = self._trials.first.arrays
         if all(_same(find(roots, name), find(self._logged.roots, name)) for name in names):
             return None
-        trial, _ = settle(self._trials, self._trials.compared(roots))
+        trial = settled(self._trials, self._trials.compared(roots))
         return trial if trial.fails else None
 
     def without_log(self) -> Iterator[Evidence]:

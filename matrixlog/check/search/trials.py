@@ -11,7 +11,7 @@ import numpy as np
 
 from matrixlog.check.accuracy import accuracy_of
 from matrixlog.check.arguments import Arguments
-from matrixlog.check.cells import as_array, find
+from matrixlog.check.cells import find
 from matrixlog.check.compare import Compared, Margin, compare, still_close
 from matrixlog.check.logged import Logged, run_plainly
 from matrixlog.check.reference import Reference
@@ -54,9 +54,7 @@ class Trials:
         self, given: Arguments, reference: Reference, logged: Logged, margin: Margin | None
     ) -> None:
         self.given, self.logged, self._margin = given, logged, margin
-        results = (as_array(find(logged.roots, name)) for name in reference.outputs)
-        has_halves = any(each is not None and each.dtype == np.float16 for each in results)
-        reference.accuracy = accuracy_of(logged, reference, has_halves)
+        reference.accuracy = accuracy_of(logged, reference)
         self.first = Trial({}, reference, compare(reference, logged.roots, margin))
         self.runs = 0
         """Of the GPU function on changed inputs."""
@@ -136,7 +134,7 @@ class Trials:
         if _wraps(reference.recording) and not _wraps(first.recording):
             self.refusal = f"{first.recording.name} used a negative index"
             return None
-        reference.accuracy = first.accuracy
+        reference.accuracy = first.accuracy.on_other_inputs()
         if (roots := self.run_gpu(changes, reference)) is None:
             return None
         arrays = compare(reference, roots, self._margin)
