@@ -38,7 +38,7 @@ class Dispatch:
     def __init__(
         self, logger: Logger, records: Words, workgroups: Triple, bound: Iterable[Bound]
     ) -> None:
-        entry = logger.entry
+        entry = self.entry_point = logger.entry
         self.entry = entry.name
         self.source = Source(entry.shader.source.path, entry.shader.source.text)
         self.workgroups = workgroups
