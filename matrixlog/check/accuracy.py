@@ -15,7 +15,6 @@ from matrixlog.wgsl.angles import has_wide_angles
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.precision import HALF, builtins_called, narrow_routes
 
-HALF_ULP = 2.0**-10
 _FINE = 2.0**-20  # The least error assumed of an angle function: 8 ULP of a result near 1.
 _ANGLES = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
 _COARSE = {
@@ -54,7 +53,7 @@ def _angle_errors() -> tuple[float, ...]:
     return tuple(errors.reshape(3, 2).max(axis=1).tolist())
 
 
-def accuracy_of(logged: Logged, reference: Reference, has_halves: bool = False) -> Accuracy:
+def accuracy_of(logged: Logged, reference: Reference) -> Accuracy:
     """The accuracy of a logged run, with the narrow formats that each output's values crossed."""
     entries = {each._logger.entry for each in logged.capture.dispatches}
     accuracy = _of_functions(entries, {site.op for site in reference.recording.sites})

@@ -135,10 +135,6 @@ def settled(trials: Trials, trial: Trial) -> Trial:
     return trial.only(first.firm if moved is trial else {})
 
 
-def settle(trials: Trials, trial: Trial) -> tuple[Trial, bool]:
-    return settled(trials, trial), False
-
-
 def _same_error(history: list[Compared]) -> Mask | bool:
     """The cells that are off by the same amount on all nearby inputs, if most wrong cells are.
 

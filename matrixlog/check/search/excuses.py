@@ -39,7 +39,7 @@ class Excuse:
 
 
 def excuses(first: Trial, settled: Trial) -> Iterator[Excuse]:
-    """The weak spots of the comparison on the given input. `settled` is what `settle` made of it.
+    """The weak spots of the comparison on the given input. `settled` has its sure errors only.
 
     An output that has an error gets no excuse beside it.
     """
