@@ -1,0 +1,138 @@
+"""Measures how many mechanical faults `check` catches, and how many right kernels it doubts.
+
+python benchmarks/mutations.py [CASE ...] [--most N] [--seed S] [--jobs J]
+
+Each right kernel and its reorganized twin are checked on several inputs, and should get no finding.
+Each mutant of the right kernel is checked on one input. A mutant that gets no error is then judged
+without `check`: it and the right kernel run on further inputs, and their outputs are compared.
+"""
+
+import argparse
+import multiprocessing
+import sys
+import time
+import zlib
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from mutation_cases import CASES
+from mutation_edits import mutants, with_bounded_loops
+
+import matrixlog as ml
+from matrixlog.wgsl.types import DTYPES, leaves
+
+RIGHT_INPUTS = 3
+JUDGED_INPUTS = 20
+ROUNDING = 16
+"""A survivor's float equals the right kernel's if it is within this many ULPs of it."""
+BATCH = 12  # Mutants in one task, so that processes share a large case.
+OUTCOMES = ("caught", "equal", "warned", "MISSED", "invalid")
+
+
+def inputs(case, seed):
+    return case.inputs(np.random.default_rng(seed))
+
+
+def checked(case, text, seed):
+    return ml.check(
+        case.reference, ml.Launch(ml.Kernel(text), case.workgroups), **inputs(case, seed)
+    )
+
+
+def outputs(case, kernel, seed):
+    """What a plain run leaves in the writable bindings."""
+    given, result = inputs(case, seed), np.asarray(case.reference(**inputs(case, seed)))
+    for each in kernel.used_bindings:
+        if each.name not in given:
+            count = result.size * (2 if result.dtype.kind == "c" else 1)
+            given[each.name] = np.zeros(count, DTYPES[next(leaves(each.type)).scalar.name])
+    kernel({x.name: given[x.name] for x in kernel.used_bindings}, workgroups=case.workgroups)
+    return [given[each.name] for each in kernel.used_bindings if each.writable]
+
+
+def differences(case, text, seed):
+    """On how many inputs, the checked one among them, a mutant differs from the right kernel."""
+
+    def differ(a, b):
+        allowed = ROUNDING * np.spacing(np.abs(a)) if a.dtype == np.float32 else 0
+        return not (np.abs(a.astype(float) - b) <= allowed).all()
+
+    right, mutant = ml.Kernel(case.right), ml.Kernel(text)
+    return sum(
+        any(map(differ, outputs(case, right, each), outputs(case, mutant, each)))
+        for each in range(seed, seed + JUDGED_INPUTS)
+    )
+
+
+def outcome(case, text, seed):
+    """One of OUTCOMES, and a remark."""
+    try:
+        text = with_bounded_loops(text)
+        report = checked(case, text, seed)
+    except (ml.ShaderError, ml.CheckError):  # It does not compile, or no longer has an output.
+        return "invalid", ""
+    if not report.ok:
+        return "caught", ""
+    if not (count := differences(case, text, seed)):
+        return "equal", ""
+    return "warned" if report.findings else "MISSED", f"differs on {count} of {JUDGED_INPUTS}"
+
+
+def run(task):
+    """Check some mutants of a case or else its correct kernels, and return counts and remarks."""
+    name, batch, seed = task
+    case, counts, lines = CASES[name], Counter(), []
+    for mutant in batch:
+        result, remark = outcome(case, mutant.text, seed)
+        counts[result] += 1
+        lines += [f"{result} {name}, {remark}: {mutant.label}"] * bool(remark)
+    for kind in () if batch else ("right", "reorganized"):
+        for each in range(seed, seed + RIGHT_INPUTS):
+            counts["correct"] += 1
+            for finding in checked(case, getattr(case, kind), each).findings:
+                counts[finding.severity] += 1
+                lines.append(f"{finding.severity} on {kind} {name}, seed {each}: {finding.message}")
+    return name, counts, lines
+
+
+def tasks(names, most, seed):
+    yield from ((name, [], seed) for name in names)
+    for name in names:
+        every = list(mutants(CASES[name].right))
+        order = np.random.default_rng([seed, zlib.crc32(name.encode())]).permutation(len(every))
+        chosen = [every[at] for at in sorted(order[:most])]
+        yield from ((name, chosen[at : at + BATCH], seed) for at in range(0, len(chosen), BATCH))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of {', '.join(CASES)}")
+    parser.add_argument("--most", type=int, help="mutants of each kernel, drawn at random")
+    parser.add_argument("--seed", type=int, default=0, help="picks the inputs and that draw")
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - CASES.keys():
+        parser.error(f"there is no case {min(unknown)}")
+    names, start = options.cases or list(CASES), time.perf_counter()
+    print(ml.device().name)
+    totals = {name: Counter() for name in names}
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        apply = pool.map if options.jobs > 1 else map
+        for name, counts, lines in apply(run, tasks(names, options.most, options.seed)):
+            totals[name] += counts
+            for line in lines:
+                print(line, flush=True)
+    total = totals["all"] = sum(totals.values(), Counter())
+    print(f"{'':<18}" + "".join(f"{each:>9}" for each in OUTCOMES))
+    for name, counts in totals.items():
+        print(f"{name:<18}" + "".join(f"{counts[each]:>9}" for each in OUTCOMES))
+    print(
+        f"{total['correct']} checks of correct kernels: {total['error']} errors and "
+        f"{total['warning']} warnings. {time.perf_counter() - start:.0f} s."
+    )
+    return int(total["MISSED"] > 0 or total["error"] > 0 or total["warning"] > 2)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
