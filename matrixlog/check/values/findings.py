@@ -1,0 +1,210 @@
+"""Turns a comparison of values into a report."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from matrixlog.check.arguments import Arguments
+from matrixlog.check.cells import cell_at
+from matrixlog.check.compare import Margin
+from matrixlog.check.inconclusive import inconclusive, nothing_shown
+from matrixlog.check.report import Report
+from matrixlog.check.values.comparison import Comparison, CpuSide
+from matrixlog.check.values.reference import PATIENCE, quietly
+from matrixlog.check.values.sizes import (
+    Lengths,
+    Resize,
+    smallest_failing,
+    with_launch_values,
+)
+from matrixlog.check.values.tolerance import Differences, noise_ulps
+from matrixlog.model.evidence import Evidence
+from matrixlog.model.findings import Kind
+from matrixlog.model.gpu_errors import LayoutError
+from matrixlog.model.recording import Mask
+from matrixlog.render.phrases import cell_name, count
+
+_SEARCH_SECONDS = 5.0
+"""Of CPU time, to look for a smaller size that fails. Most are found in a tenth of that."""
+_CLEARLY = 4
+"""The cell that a finding shows is off by this many tolerances, if any cell is."""
+
+
+def compare_values(
+    given: Arguments, title: str, margin: Margin | None, resize: Resize | None = None
+) -> Report:
+    """Run each side once, untraced, and report the cells that differ by more than rounding.
+
+    `resize` makes the arguments at other sizes. Without it they are cut short instead.
+    """
+    report = Report(title=title, choices=["values only"])
+    cpu = CpuSide(given, resize)
+    try:
+        compared = Comparison(given, cpu, cpu.run, margin)
+        smallest, advice = _smallest(given, cpu, margin) if compared.fails else (given, "")
+        if compared.fails and cpu.is_numba_wrong(smallest):
+            compared = Comparison(given, cpu, cpu.run, margin)
+            advice = _smallest(given, cpu, margin)[1] if compared.fails else ""
+    except LayoutError as error:
+        report.findings = [Evidence(**vars(each), source=error.source) for each in error.findings]
+        report.skipped.append("the values: the kernel cannot run on data that does not fit.")
+        return report
+    entries = compared.device.entries
+    report.cells, report.dispatches = compared.cells, len(entries)
+    report.workgroup_sizes = list(dict.fromkeys(each.workgroup_size for each in entries))
+    report.undecided = sum(int(x.cells(x.excused).sum()) for x in compared.arrays.values())
+    name = getattr(given.cpu, "__name__", type(given.cpu).__name__)
+    if compared.is_repeatable(may_take_long=not cpu.compiled and cpu.run.seconds > PATIENCE):
+        errors = list(_errors(compared))
+        if errors:
+            errors[0] = replace(errors[0], message=f"{errors[0].message}\n{advice}")
+        report.findings = [*errors, *_excuses(compared), *nothing_shown(name, compared.written)]
+    else:
+        message = (
+            f"{name} is not repeatable: two runs on the same arguments give different results, so "
+            "no kernel can match it. Pass its random numbers or its other state as arguments."
+        )
+        report.findings = [inconclusive(message, severity="error")]
+    report.notes += [_times(cpu, compared), *_tolerance(compared, margin)]
+    return report
+
+
+def _errors(compared: Comparison) -> Iterator[Evidence]:
+    for name, message in compared.misfits.items():
+        yield Evidence(
+            kind="value", severity="error", array=name, cell=(), lines=(), count=1, message=message
+        )
+    for name, each in compared.arrays.items():
+        junk = np.zeros(len(each.at), bool)
+        if name in compared.from_junk:
+            junk = compared.from_junk[name].ravel()[each.at // each.expected.shape[-1]]
+        if (wrong := each.unexplained & junk).any():
+            cause = " It depends on a cell of a DeviceArray.empty that nothing wrote."
+            yield _difference("uninitialized", each, wrong, cause)
+        if (wrong := each.unexplained & ~junk).any():
+            yield _difference("value", each, wrong, "")
+
+
+def _difference(kind: Kind, array: Differences, wrong: Mask, cause: str) -> Evidence:
+    with np.errstate(all="ignore"):
+        is_clear = wrong & ~(np.abs(array.gpu - array.cpu) <= _CLEARLY * array.allowed)
+    at = int((is_clear if is_clear.any() else wrong).argmax())
+    cells = array.cells(wrong)
+    cell = cell_at(array.shape, array.at[at] // array.expected.shape[-1])
+    allowed = array.allowed[at]
+    tolerance = f", and the tolerance is {allowed:.2g}" if allowed > 1e-37 and not cause else ""
+    message = f"{_values(array, at)}{tolerance}.{cause}{_extent(array.name, cells, 'differ')}"
+    return Evidence(
+        kind=kind,
+        severity="error",
+        array=array.name,
+        cell=cell,
+        lines=(),
+        count=int(cells.sum()),
+        message=message,
+        wrong=cells if cells.size > 1 else None,
+    )
+
+
+def _values(array: Differences, at: int) -> str:
+    flat = array.at[at]
+    cell = cell_at(array.shape, flat // array.expected.shape[-1])
+    cpu, gpu = (side.flat[flat].item() for side in (array.expected, array.actual))
+    cpu, gpu = (x if isinstance(x, int) else f"{x:.8g}" for x in (cpu, gpu))
+    return f"{cell_name(array.name, cell)} is {cpu} on the CPU and {gpu} on the GPU"
+
+
+def _extent(name: str, cells: Mask, verb: str) -> str:
+    """Such as " 128 of 4,096 cells differ, all within a[0..63, 62..63]."."""
+    number = int(cells.sum())
+    if cells.size == 1:
+        return ""
+    if number == 1:
+        return f" It is the only one of {count(cells.size, 'cell')}."
+    axes = range(cells.ndim)
+    used = [np.flatnonzero(cells.any(axis=tuple(x for x in axes if x != axis))) for axis in axes]
+    spans = ", ".join(f"{x[0]}..{x[-1]}" if len(x) > 1 else str(x[0]) for x in used)
+    is_whole = tuple(x[-1] - x[0] + 1 for x in used) == cells.shape
+    within = "" if is_whole else f", all within {name}[{spans}]"
+    return f" {number:,} of {count(cells.size, 'cell')} {verb}{within}."
+
+
+def _excuses(compared: Comparison) -> Iterator[Evidence]:
+    for name, each in compared.arrays.items():
+        if (excused := each.excused).any():
+            cells = each.cells(excused)
+            message = (
+                f"{_values(each, int(excused.argmax()))}.{_extent(name, cells, 'differ so')} "
+                "Rounding alone changes the reference's result that much, as it does after a close "
+                "call, so the kernel may be right, and these cells prove nothing."
+            )
+            is_all = cells.sum() == compared.cells
+            yield inconclusive(message, name, cells, severity="error" if is_all else "warning")
+
+
+def _smallest(given: Arguments, cpu: CpuSide, margin: Margin | None) -> tuple[Arguments, str]:
+    """The smallest arguments found that fail too, and a sentence that says how to get them."""
+    if cpu.resize is None:
+        return given, "No smaller inputs could be made from these."
+    resize = with_launch_values(given, cpu.resize)
+
+    def fails(size: Lengths) -> bool:
+        try:
+            with quietly():
+                call = resize.make(size)
+                return Comparison(call, cpu, cpu.again(call), margin).fails
+        except (Exception, SystemExit):
+            return False  # One side does not take this size.
+
+    size = smallest_failing(resize.size, fails, _SEARCH_SECONDS)
+    if size == resize.size:
+        return given, "No smaller size was found that shows it."
+    return resize.make(size), (
+        f"The smallest size found that shows it is {resize.describe(size)}. A full check at that "
+        "size can name the lines at fault."
+    )
+
+
+def _times(cpu: CpuSide, compared: Comparison) -> str:
+    how = "in Python"
+    if cpu.compiled:
+        how = f"through Numba, after {cpu.compiling:.2g} s to compile and try it"
+    elif cpu.without_numba:
+        how = f"in Python (not through Numba: {cpu.without_numba})"
+    return (
+        f"The CPU side took {_seconds(cpu.run.seconds)} {how}. The GPU side took "
+        f"{_seconds(compared.device.seconds)}, with its set-up and transfers."
+    )
+
+
+def _seconds(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.2g} ms"
+
+
+def _tolerance(compared: Comparison, margin: Margin | None) -> Iterator[str]:
+    if margin:
+        return
+    precision = compared.precision
+    accuracy = precision.accuracy
+    words = (
+        f"Tolerance: integers are exact, and a float may be off by {accuracy.least:g} ULP "
+        f"({accuracy.least * accuracy.ulp:.1g} of itself)"
+    )
+    if precision.half_results or precision.step:
+        words += ", plus one step of the narrow format that a kernel stores"
+    if not compared.noisy_runs:
+        yield f"{words}."
+        return
+    where = "each float argument" if compared.noisy.only_arguments else "each operation"
+    explained = sum(int(x.cells(x.explained).sum()) for x in compared.arrays.values())
+    yield (
+        f"{words}, or by as much as that cell moves in {count(compared.noisy_runs, 'run')} of the "
+        f"reference with up to {noise_ulps(accuracy):g} ULP of noise in {where}. That explains "
+        f"{count(explained, 'cell')}."
+    )
+    if compared.noisy.only_arguments and compared.fails:
+        yield (
+            "The reference does not run with noise in its operations, so their rounding is not "
+            "allowed for. If the differences are that small, give rtol or atol."
+        )

@@ -1,0 +1,66 @@
+"""What the kernels' text says about their precision, where no log says which values met what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from matrixlog.analysis.tolerance import Accuracy
+from matrixlog.check.accuracy import accuracy_of_entries
+from matrixlog.check.compare import Margin
+from matrixlog.tracer.shadows import AnyArray
+from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.precision import HALF, STEPS, narrow_routes
+
+HALF_ULP = float(np.finfo(np.float16).eps)
+_FLUSHED, _HALF_FLUSHED = (float(np.finfo(x).smallest_normal) for x in (np.float32, np.float16))
+"""A GPU may take any smaller number for zero."""
+
+
+@dataclass(frozen=True)
+class Precision:
+    accuracy: Accuracy = field(default_factory=Accuracy)
+    half_inputs: bool = False
+    """Whether arguments are narrowed to f16 before any arithmetic."""
+    half_results: bool = False
+    step: float = 0
+    """The distance between two values of the coarsest normalized format that a result is in."""
+
+    def first_tolerance(self, values: AnyArray, is_half: bool, margin: Margin | None) -> AnyArray:
+        """What each float may be off by before any noisy run: a few ULP, or the user's margin.
+
+        `is_half` says that the GPU's result came as an array of float16.
+        """
+        size = np.nan_to_num(np.abs(values).astype(float), posinf=0)
+        if margin:
+            allowed = margin.atol + margin.rtol * size
+        else:
+            allowed = self.accuracy.least * self.accuracy.ulp * size + _FLUSHED + self.step
+        if is_half or (self.half_results and not margin):
+            allowed += HALF_ULP * size + _HALF_FLUSHED
+        return np.asarray(allowed)
+
+
+def precision_of(dispatched: Sequence[EntryPoint]) -> Precision:
+    """The precision of a run, given the entry point of each of its dispatches."""
+    entries = list(dict.fromkeys(dispatched))
+    accuracy = accuracy_of_entries(entries)
+    stores = [
+        (name, route)
+        for entry in entries
+        for name, routes in narrow_routes(entry).items()
+        for route in routes.stores.values()
+        if route
+    ]
+    halves = [route for name, route in stores if name == HALF]
+    # What one dispatch stores, the next may compute with.
+    if any(route.between or (route.result and len(dispatched) > 1) for route in halves):
+        accuracy = accuracy.in_half_precision()
+    return Precision(
+        accuracy,
+        half_inputs=any(route.converted for route in halves),
+        half_results=any(route.result for route in halves),
+        step=max(
+            (STEPS[name] for name, route in stores if name != HALF and route.result), default=0
+        ),
+    )
