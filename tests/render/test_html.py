@@ -106,7 +106,7 @@ def test_a_click_holds_a_cell_until_escape(pooling):
 def test_the_slider_replays_the_writes(pooling):
     pooling.locator(".replay input").fill("5")
     assert status(pooling)[0].startswith("filters[0, 0] = 8,")
-    assert status(pooling)[1] == "needs filters[0, 0], 3 cells within weights[0..1, 0..1]"
+    assert status(pooling)[1] == "needs filters[0, 0], weights[0, 0], weights[0, 1], weights[1, 0]"
     cells(pooling, "filters").hover(position=middle(1, 1))
     assert status(pooling) == ["filters[1, 1] = 0, not written"]
     pooling.locator(".replay input").fill("14")

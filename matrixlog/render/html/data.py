@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from matrixlog.analysis.graph import Graph
 from matrixlog.model.errors import MatrixlogError
+from matrixlog.model.planes import Plane, plane_of
 from matrixlog.model.recording import KERNEL_WRITES, NO_ADDRESS, NOT_WRITES, Ints, Source
 
 MAX_NODES = 20_000_000
@@ -33,7 +34,9 @@ def _differences(values: Ints) -> str:
     return packed(np.diff(values.ravel(), prepend=0), "<i4")
 
 
-def graph_data(graph: Graph, arrays: Sequence[str], sources: Sequence[Source]) -> dict[str, Any]:
+def graph_data(
+    graph: Graph, arrays: Sequence[str], sources: Sequence[Source], axes: Plane | None
+) -> dict[str, Any]:
     """The graph and the named `arrays`, as JSON.
 
     `sources` is the list of files that the page shows, and must include those of the recording.
@@ -86,6 +89,7 @@ def graph_data(graph: Graph, arrays: Sequence[str], sources: Sequence[Source]) -
                 "role": array.role,
                 "dtype": array.dtype,
                 "shape": array.shape,
+                "plane": plane_of(array.shape, axes),
                 "parts": array.addresses.shape[-1],
                 "addresses": _differences(array.addresses),
             }

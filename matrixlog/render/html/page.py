@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,13 +13,24 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 from matrixlog.analysis.graph import Graph
-from matrixlog.model.recording import Cell, Mask, Source
+from matrixlog.model.planes import Plane, plane_of
+from matrixlog.model.recording import Cell, Source
 from matrixlog.render.html.data import PageTooLarge, graph_data, packed
+from matrixlog.render.html.marks import States
 from matrixlog.render.phrases import note_text
 
 Tone = Literal["good", "warning", "error"]
 
-_SCRIPTS = ("run.js", "view.js", "listing.js", "page.js")
+_SCRIPTS = ("numbers.js", "run.js", "frame.js", "view.js", "answer.js", "listing.js", "page.js")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """An array that is in no trace, such as workgroup memory. It is drawn with marks alone."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = ""
 
 
 @dataclass(frozen=True)
@@ -26,9 +38,11 @@ class Side:
     """One run, and the arrays of it to draw."""
 
     label: str
-    graph: Graph
+    graph: Graph | None
     arrays: Sequence[str]
-    wrong: Mapping[str, Mask] = field(default_factory=dict)
+    states: Mapping[str, States] = field(default_factory=dict)
+    """What a check found in the cells of some arrays and grids."""
+    grids: Sequence[Grid] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +65,8 @@ class Page:
     """With two sides, the second is drawn with its differences from the first."""
 
     title: str
+    tone: Tone | None = None
+    """The colour of the title, if it is the headline of a check."""
     summary: str = ""
     sides: Sequence[Side]
     items: Sequence[Item] = ()
@@ -58,6 +74,8 @@ class Page:
     """By default, the notes of the first side's recording."""
     start: tuple[str, Cell] | None = None
     """The cell chosen at first."""
+    axes: Plane | None = None
+    """The axes to draw as rows and columns, for `plane_of`."""
 
     def html(self) -> str:
         assets = files(__package__)
@@ -91,15 +109,16 @@ class Page:
         )
 
     def _data(self) -> dict[str, Any]:
-        recordings = [side.graph.recording for side in self.sides]
+        recordings = [side.graph.recording for side in self.sides if side.graph]
         cited = [source for item in self.items for source, _ in (*item.lines, *item.related)]
         sources = list(dict.fromkeys([*(s for r in recordings for s in r.sources), *cited]))
-        notes = [note_text(recordings[0], note) for note in recordings[0].notes]
+        notes = [note_text(first, note) for first in recordings[:1] for note in first.notes]
 
         def places(lines: Sequence[tuple[Source, int]]) -> list[tuple[int, int]]:
             return [(sources.index(source), line) for source, line in lines]
 
         return {
+            "tone": self.tone,
             "summary": self.summary,
             "start": self.start,
             "notes": notes if self.remarks is None else self.remarks,
@@ -110,8 +129,12 @@ class Page:
             "sides": [
                 {
                     "label": side.label,
-                    "run": graph_data(side.graph, side.arrays, sources),
-                    "wrong": [(name, packed(mask, "u1")) for name, mask in side.wrong.items()],
+                    "run": side.graph and graph_data(side.graph, side.arrays, sources, self.axes),
+                    "grids": [
+                        vars(grid) | {"size": math.prod(grid.shape), "plane": plane_of(grid.shape)}
+                        for grid in side.grids
+                    ],
+                    "states": [(name, packed(table, "u1")) for name, table in side.states.items()],
                 }
                 for side in self.sides
             ],

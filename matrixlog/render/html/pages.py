@@ -35,6 +35,7 @@ def trace_page(graph: Graph, selection: Selection) -> Page:
         summary=f"{count(len(graph.recording) - 1, 'value')} recorded",
         sides=[Side(graph.recording.device.upper(), graph, list(dict.fromkeys(outputs + others)))],
         start=starting_cell(graph, selection),
+        axes=selection.axes,
     )
 
 

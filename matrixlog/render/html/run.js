@@ -14,8 +14,6 @@ async function unpackDifferences(text) {
   return values;
 }
 
-const NOT_A_NUMBER = 0, BOOL = 1, INT = 2, COMPLEX = 4;
-
 class Run {
   static async load(data) {
     const run = new Run();
@@ -62,6 +60,7 @@ class Run {
 
   /** Sets the moment to just after the first `count` writes. */
   goTo(count) {
+    this.moment = count;
     this.held = this.final;
     if (count < this.writes.length) {
       const now = count ? this.writes[count - 1] : 0;
@@ -103,18 +102,24 @@ class Run {
     }
   }
 
-  valueText(node, digits) {
+  /** The most characters in the short text of any value that a cell of the array ever holds. */
+  longestValue(array) {
+    const own = new Set(array.addresses);
+    let longest = 1;
+    this.placed.forEach((node, at) => {
+      if (own.has(this.address[node])) longest = Math.max(longest, numberText(this.values[at], this.numbers[at], true).length);
+    });
+    return longest;
+  }
+
+  valueText(node, isShort) {
     let low = 0, high = this.placed.length;
     while (low < high) {
       const middle = (low + high) >> 1;
       if (this.placed[middle] < node) low = middle + 1;
       else high = middle;
     }
-    const value = this.values[low], kind = this.numbers[low];
-    if (this.placed[low] !== node || kind === NOT_A_NUMBER) return "";
-    if (kind === BOOL) return value ? "True" : "False";
-    const text = String(kind === INT ? value : Number(value.toPrecision(digits)));
-    return kind === COMPLEX ? `|${text}|` : text;
+    return this.placed[low] === node ? numberText(this.values[low], this.numbers[low], isShort) : "";
   }
 
   /** By address: the cells on entry behind `nodes`, and the written cells. And the sites passed. */

@@ -1,16 +1,24 @@
-// One array on the screen: a window of readable cells and, if there is more, an overview of it all.
+// One side's drawing of an array: a window of readable cells and, if there is more, an overview.
 
-// Each mark has a sign as well as a colour.
+// Each mark has a sign as well as a colour. These follow the chosen cell.
 const MARKS = [
   null,
   { sign: "*", colour: "needed", meaning: "needed by the chosen cell" },
   { sign: ">", colour: "reached", meaning: "reached by it" },
   { sign: "-", colour: "wrong", meaning: "needed on the CPU only" },
   { sign: "+", colour: "extra", meaning: "read on the GPU only" },
-  { sign: "X", colour: "wrong", meaning: "wrong result" },
 ];
-const NEEDED = 1, REACHED = 2, MISSING = 3, EXTRA = 4, WRONG = 5;
-const MOST_ROWS = 12, RULER = 16, OVERVIEW = 192;
+const NEEDED = 1, REACHED = 2, MISSING = 3, EXTRA = 4;
+// These come from a check's findings, numbered as `State` in marks.py.
+const STATES = [
+  null,
+  { sign: "~", colour: "faint", meaning: "see the warning" },
+  { sign: "?", colour: "extra", meaning: "right here, but depends on the wrong inputs" },
+  { sign: "!", colour: "wrong", meaning: "at fault" },
+  { sign: "X", colour: "wrong", meaning: "wrong" },
+  { sign: "O", colour: "wrong", meaning: "never written by the GPU" },
+];
+const CONFIRMED = 0x80;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -19,78 +27,67 @@ function element(tag, className, ...children) {
   return made;
 }
 
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-
 function palette() {
   const style = getComputedStyle(document.body), known = {};
   return (name) => (known[name] ??= style.getPropertyValue(`--${name}`));
 }
 
-function sizedCanvas(className, width, height) {
-  const canvas = element("canvas", className);
+function resize(canvas, width, height) {
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
   canvas.style.width = `${width}px`;
   canvas.style.height = `${height}px`;
   canvas.getContext("2d").scale(devicePixelRatio, devicePixelRatio);
-  return canvas;
 }
 
 class View {
   /**
-   * `choose(cell, how)` is called with "point", "click" or "key". `room` is in pixels. A squat view
-   * has its overview beside it, so that several can stand above each other.
+   * `run` is null for a grid that has marks and no values. `choose(cell, how)` is called with
+   * "point", "click", "key" or "enter".
    */
-  constructor(run, array, room, isSquat, wrong, choose) {
-    Object.assign(this, { run, array, wrong, choose, x0: 0, y0: 0, layer: 0, cursor: -1 });
-    [this.height, this.width] = [1, 1, ...array.shape].slice(-2);
-    this.area = this.height * this.width;
-    this.depth = array.size / this.area;
+  constructor(run, array, frame, states, choose) {
+    Object.assign(this, { run, array, frame, states, choose, cursor: -1, showsStates: true });
     this.marks = new Uint8Array(array.size);
-    this.margin = 8 * String(this.height - 1).length + 6;
-    this.showsValues = array.parts === 1 && this.width * 44 + this.margin <= room && this.height <= 8;
-    // Cells shrink a little if the whole array then fits.
-    const fitting = Math.floor(Math.min(20, (room - this.margin) / this.width, (isSquat ? 200 : 400) / this.height));
-    const side = fitting >= 14 ? fitting : 20;
-    [this.cellWidth, this.cellHeight] = this.showsValues ? [44, 34] : [side, side];
-    const isWhole = this.showsValues || fitting >= 14;
-    const aside = isSquat && !isWhole && this.height > 1 ? Math.min(OVERVIEW, Math.floor(room / 3)) : 0;
-    this.columns = clamp(Math.floor((room - aside - this.margin) / this.cellWidth), 1, this.width);
-    this.rows = isWhole ? this.height : Math.min(this.height, isSquat ? 9 : MOST_ROWS);
+    frame.views.push(this);
 
     const caption = element("figcaption", "", element("b", "", array.name), " ");
     caption.append(element("span", "faint", `${array.dtype}[${array.shape}]`));
     this.figure = element("figure", "", caption);
     this.figure.dataset.name = array.name;
-    if (this.depth > 1) this.addLayerControl();
+    if (frame.depth > 1) this.addLayerControl();
     this.addCells();
-    if (!isWhole) this.addOverview(aside || Math.min(OVERVIEW, room - this.margin), aside > 0);
+    this.addOverview();
+  }
+
+  /** The most characters that any cell's value has at any moment, or 0 if none can be shown. */
+  longestValue() {
+    return (this.longest ??= this.run && this.array.parts === 1 ? this.run.longestValue(this.array) : 0);
   }
 
   addLayerControl() {
-    this.slider = Object.assign(element("input"), { type: "range", max: this.depth - 1, value: 0 });
+    this.slider = Object.assign(element("input"), { type: "range", max: this.frame.depth - 1, value: 0 });
     this.slider.ariaLabel = `layer of ${this.array.name}`;
     this.slider.oninput = () => {
-      this.layer = this.slider.valueAsNumber;
-      this.draw();
+      this.frame.layer = this.slider.valueAsNumber;
+      this.frame.draw();
     };
     this.layerName = element("output");
     this.layerNote = element("div", "layer-note");
     this.figure.append(element("label", "layers", "layer", this.slider, this.layerName), this.layerNote);
-    this.figure.style.minWidth = "220px";
+    this.figure.classList.add("layered");
   }
 
   addCells() {
-    const width = this.margin + this.columns * this.cellWidth + 2;
-    const canvas = (this.canvas = sizedCanvas("cells", width, RULER + this.rows * this.cellHeight + 2));
+    const { frame } = this;
+    const canvas = (this.canvas = element("canvas", "cells"));
     canvas.tabIndex = 0;
     canvas.role = "application";
-    canvas.ariaLabel = `cells of ${this.array.name}; the arrow keys choose one`;
+    canvas.ariaLabel = `cells of ${this.array.name}; the arrow keys choose one, and Enter holds it`;
     const under = (event, how) => {
-      const x = Math.floor((event.offsetX - this.margin) / this.cellWidth);
-      const y = Math.floor((event.offsetY - RULER) / this.cellHeight);
-      if (x < 0 || y < 0 || x >= this.columns || y >= this.rows) return;
-      this.choose(this.cellAt(this.layer, this.y0 + y, this.x0 + x), how);
+      const x = Math.floor((event.offsetX - frame.margin) / frame.cellWidth);
+      const y = Math.floor((event.offsetY - RULER) / frame.cellHeight);
+      if (x < 0 || y < 0 || x >= frame.columns || y >= frame.rows) return;
+      this.choose(frame.cellAt(frame.layer, frame.y0 + y, frame.x0 + x), how);
     };
     canvas.onpointermove = (event) => under(event, "point");
     canvas.onclick = (event) => under(event, "click");
@@ -99,118 +96,106 @@ class View {
     this.figure.append(this.drawings);
   }
 
-  addOverview(longest, isAside) {
-    const scale = Math.min(6, longest / Math.max(this.width, this.height));
-    this.small = [this.width, this.height].map((length) => Math.max(16, Math.round(length * scale)));
-    this.overview = sizedCanvas("overview", ...this.small);
-    this.overview.style.margin = isAside ? `${RULER}px 0 0 6px` : `6px 0 0 ${this.margin}px`;
-    this.drawings.classList.toggle("aside", isAside);
+  addOverview() {
+    const { frame } = this;
+    this.overview = element("canvas", "overview");
     const under = (event, how) => {
-      const x = Math.floor((event.offsetX / this.small[0]) * this.width);
-      const y = Math.floor((event.offsetY / this.small[1]) * this.height);
-      this.choose(this.cellAt(this.layer, y, x), how);
+      const x = Math.floor((event.offsetX / this.small[0]) * frame.width);
+      const y = Math.floor((event.offsetY / this.small[1]) * frame.height);
+      this.choose(frame.cellAt(frame.layer, y, x), how);
     };
     this.overview.onpointermove = (event) => under(event, "point");
     this.overview.onclick = (event) => under(event, "click");
     this.drawings.append(this.overview);
   }
 
-  cellAt(z, y, x) {
-    const row = clamp(z, 0, this.depth - 1) * this.height + clamp(y, 0, this.height - 1);
-    return row * this.width + clamp(x, 0, this.width - 1);
-  }
-
-  placeOf(cell) {
-    return indexOf([this.depth, this.height, this.width], cell);
+  /** Takes the size that the frame was fitted to. */
+  layOut() {
+    const { margin, columns, rows, cellWidth, cellHeight, width, height, aside, overviewSize, isWhole } = this.frame;
+    resize(this.canvas, margin + columns * cellWidth + 2, RULER + rows * cellHeight + 2);
+    const scale = Math.min(6, overviewSize / Math.max(width, height));
+    this.small = [width, height].map((length) => Math.max(16, Math.round(length * scale)));
+    resize(this.overview, ...this.small);
+    this.overview.style.display = isWhole ? "none" : "";
+    this.overview.style.margin = aside ? `${RULER}px 0 0 6px` : `6px 0 0 ${margin}px`;
+    this.drawings.classList.toggle("aside", aside > 0);
   }
 
   press(event) {
-    const step = event.shiftKey ? 10 : 1;
+    const { frame } = this, step = event.shiftKey ? 10 : 1;
     const move = {
       ArrowLeft: [0, 0, -step], ArrowRight: [0, 0, step], ArrowUp: [0, -step, 0],
       ArrowDown: [0, step, 0], PageUp: [-step, 0, 0], PageDown: [step, 0, 0],
-      Home: [0, 0, -this.width], End: [0, 0, this.width], Enter: [0, 0, 0],
+      Home: [0, 0, -frame.width], End: [0, 0, frame.width], Enter: [0, 0, 0],
     }[event.key];
     if (!move || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    if (this.cursor < 0) return this.choose(this.cellAt(this.layer, this.y0, this.x0), "key");
-    const [, y, x] = this.placeOf(this.cursor);
-    this.choose(this.cellAt(this.layer + move[0], y + move[1], x + move[2]), "key");
+    const how = event.key === "Enter" ? "enter" : "key";
+    if (this.cursor < 0) return this.choose(frame.cellAt(frame.layer, frame.y0, frame.x0), how);
+    const [, y, x] = frame.placeOf(this.cursor);
+    this.choose(frame.cellAt(frame.layer + move[0], y + move[1], x + move[2]), how);
   }
 
-  /** Shows marks and the chosen cell (-1 if it is elsewhere), moving the window to hold them. */
-  show(marks, cursor) {
-    Object.assign(this, { marks, cursor });
-    const marked = [];
-    for (let cell = 0; cell < marks.length; cell++) if (marks[cell]) marked.push(cell);
-    const layers = [...new Set(marked.map((cell) => Math.floor(cell / this.area)))];
-    if (this.layerNote) {
-      const list = layers.length > 5 ? `${layers[0]} to ${layers.at(-1)}` : layers.join(", ");
-      this.layerNote.textContent = layers.length ? `marks in layer ${list}` : "";
-    }
-    const differing = marked.filter((cell) => marks[cell] >= MISSING);
-    const wanted = cursor >= 0 ? [cursor] : differing.length ? differing : marked;
-    if (wanted.length) this.reveal(wanted);
-    this.draw();
+  /** Takes the marks and the chosen cell (-1 if it is elsewhere). The frame then draws them. */
+  show(marks, cursor, showsStates) {
+    Object.assign(this, { marks, cursor, showsStates, marked: [] });
+    for (let cell = 0; cell < marks.length; cell++) if (marks[cell]) this.marked.push(cell);
+    if (!this.layerNote) return;
+    const layers = [...new Set(this.marked.map((cell) => this.frame.layerOf(cell)))].sort((a, b) => a - b);
+    const list = layers.length > 5 ? `${layers[0]} to ${layers.at(-1)}` : layers.join(", ");
+    this.layerNote.textContent = layers.length ? `marks in layer ${list}` : "";
   }
 
-  reveal(cells) {
-    const inLayer = () => cells.filter((cell) => Math.floor(cell / this.area) === this.layer);
-    if (!inLayer().length) [this.layer] = this.placeOf(cells[cells.length >> 1]);
-    const here = inLayer();
-    const visible = (cell) => {
-      const x = (cell % this.width) - this.x0, y = Math.floor((cell % this.area) / this.width) - this.y0;
-      return x >= 0 && y >= 0 && x < this.columns && y < this.rows;
-    };
-    if (here.every(visible)) return;
-    const [, y, x] = this.placeOf(here.length > this.columns * this.rows ? here.at(-1) : here[here.length >> 1]);
-    this.x0 = clamp(x - (this.columns >> 1), 0, this.width - this.columns);
-    this.y0 = clamp(y - (this.rows >> 1), 0, this.height - this.rows);
+  /** Three lists of cells that the window should hold, the most important first. */
+  cellsToShow() {
+    return [this.cursor >= 0 ? [this.cursor] : [], this.marked.filter((cell) => this.marks[cell] >= MISSING), this.marked];
+  }
+
+  stateOf(cell) {
+    return this.showsStates && this.states ? STATES[this.states[cell] % CONFIRMED] : null;
   }
 
   markOf(cell) {
-    return MARKS[this.wrong?.[cell] && this.marks[cell] < MISSING ? WRONG : this.marks[cell]];
+    return (this.marks[cell] < MISSING && this.stateOf(cell)) || MARKS[this.marks[cell]];
   }
 
   draw() {
-    const colour = palette();
+    const { frame } = this, colour = palette();
     if (this.slider) {
-      this.slider.value = this.layer;
-      const index = indexOf(this.array.shape.slice(0, -2), this.layer);
-      this.layerName.value = index.length > 1 ? `[${index}]` : `z=${this.layer}`;
+      this.slider.value = frame.layer;
+      this.layerName.value = frame.layerName();
     }
     const pen = this.canvas.getContext("2d");
     pen.clearRect(0, 0, this.canvas.clientWidth, this.canvas.clientHeight);
     pen.textBaseline = "middle";
     this.drawRulers(pen, colour);
     pen.font = "bold 12px monospace";
-    for (let row = 0; row < this.rows; row++) {
-      for (let column = 0; column < this.columns; column++) this.drawCell(pen, colour, row, column);
+    for (let row = 0; row < frame.rows; row++) {
+      for (let column = 0; column < frame.columns; column++) this.drawCell(pen, colour, row, column);
     }
-    if (this.overview) this.drawOverview(colour);
+    if (!frame.isWhole) this.drawOverview(colour);
   }
 
   drawRulers(pen, colour) {
+    const { x0, y0, rows, columns, margin, cellWidth, cellHeight } = this.frame;
     pen.font = "10px monospace";
     pen.fillStyle = colour("faint");
     pen.textAlign = "right";
-    for (let row = 0; row < this.rows; row++) {
-      pen.fillText(this.y0 + row, this.margin - 4, RULER + (row + 0.5) * this.cellHeight);
-    }
+    for (let row = 0; row < rows; row++) pen.fillText(y0 + row, margin - 4, RULER + (row + 0.5) * cellHeight);
     pen.textAlign = "center";
-    const every = Math.ceil((6 * String(this.x0 + this.columns).length + 4) / this.cellWidth);
-    for (let column = 0; column < this.columns - (every > 1); column += every) {
-      pen.fillText(this.x0 + column, this.margin + (column + 0.5) * this.cellWidth, RULER / 2);
+    const every = Math.ceil((6 * String(x0 + columns).length + 4) / cellWidth);
+    for (let column = 0; column < columns - (every > 1); column += every) {
+      pen.fillText(x0 + column, margin + (column + 0.5) * cellWidth, RULER / 2);
     }
   }
 
   drawCell(pen, colour, row, column) {
-    const { run, cellWidth: width, cellHeight: height } = this;
-    const cell = this.cellAt(this.layer, this.y0 + row, this.x0 + column);
-    const addresses = run.addressesOf(this.array, cell);
+    const { run, frame } = this, { cellWidth: width, cellHeight: height } = frame;
+    const cell = frame.cellAt(frame.layer, frame.y0 + row, frame.x0 + column);
+    const addresses = run?.addressesOf(this.array, cell) ?? [];
     const written = addresses.some((address) => run.written[address]);
     const mark = this.markOf(cell);
-    const left = this.margin + column * width, top = RULER + row * height;
+    const left = frame.margin + column * width, top = RULER + row * height;
     pen.fillStyle = colour(mark ? mark.colour : written ? "written" : "paper");
     pen.fillRect(left + 1, top + 1, width - 1, height - 1);
     pen.lineWidth = 1;
@@ -218,7 +203,7 @@ class View {
     pen.strokeRect(left + 0.5, top + 0.5, width, height);
 
     pen.fillStyle = colour(mark ? "paper" : "ink");
-    const value = this.showsValues ? run.valueText(run.held[addresses[0]], 3) : "";
+    const value = frame.showsValues && addresses.length === 1 ? run.valueText(run.held[addresses[0]], true) : "";
     pen.fillText(value, left + width / 2, top + height * 0.7, width - 5);
     pen.fillText(mark ? mark.sign : written ? "\u00b7" : "", left + width / 2, top + height * (value ? 0.32 : 0.55));
     if (cell === this.cursor) {
@@ -229,16 +214,16 @@ class View {
   }
 
   drawOverview(colour) {
-    const pen = this.overview.getContext("2d");
+    const { frame } = this, pen = this.overview.getContext("2d");
     const [width, height] = this.small;
-    const across = width / this.width, down = height / this.height;
-    const first = this.layer * this.area;
+    const across = width / frame.width, down = height / frame.height;
+    const step = frame.strides[frame.plane[1]];
     // Runs of equal cells are one rectangle, at least `least` pixels thick so that lone marks show.
     const paint = (colourOf, least) => {
-      for (let y = 0; y < this.height; y++) {
-        const row = first + y * this.width;
-        for (let x = 0, start = 0, name = colourOf(row); x++ < this.width; ) {
-          const next = x < this.width ? colourOf(row + x) : null;
+      for (let y = 0; y < frame.height; y++) {
+        const row = frame.cellAt(frame.layer, y, 0);
+        for (let x = 0, start = 0, name = colourOf(row); x++ < frame.width; ) {
+          const next = x < frame.width ? colourOf(row + x * step) : null;
           if (next === name) continue;
           if (name) {
             pen.fillStyle = colour(name);
@@ -249,12 +234,11 @@ class View {
         }
       }
     };
-    const { addresses, parts } = this.array, { written } = this.run;
+    const { addresses, parts } = this.array;
     pen.clearRect(0, 0, width, height);
-    paint((cell) => (written[addresses[cell * parts]] ? "written" : null), 1);
+    if (this.run) paint((cell) => (this.run.written[addresses[cell * parts]] ? "written" : null), 1);
     paint((cell) => this.markOf(cell)?.colour ?? null, 2);
     pen.strokeStyle = colour("ink");
-    pen.strokeRect(this.x0 * across + 0.5, this.y0 * down + 0.5, this.columns * across - 1, this.rows * down - 1);
+    pen.strokeRect(frame.x0 * across + 0.5, frame.y0 * down + 0.5, frame.columns * across - 1, frame.rows * down - 1);
   }
 }
-
