@@ -1,0 +1,63 @@
+"""Which variables still matter at each loop."""
+
+from dataclasses import dataclass
+
+from matrixlog.program.nodes import Assign, Block, For, If, Jump, Loop, Opaque, Return, Stmt, While
+from matrixlog.program.walk import variables_read
+
+Names = frozenset[str]
+
+
+@dataclass
+class _Targets:
+    """What is live where `break` and `continue` lead."""
+
+    after: Names = frozenset()
+    head: Names = frozenset()
+
+
+def live_after_loops(block: Block) -> dict[Loop, Names]:
+    """For each loop, the variables whose values when it ends may be read later."""
+    found: dict[Loop, Names] = {}
+    _live(block, frozenset(), _Targets(), found)
+    return found
+
+
+def read_before_set(block: Block) -> Names:
+    """The variables whose values at the start of the block it may read."""
+    return _live(block, frozenset(), _Targets(), {})
+
+
+def live_before(block: Block, after: Names) -> Names:
+    return _live(block, after, _Targets(), {})
+
+
+def _live(block: Block, live: Names, targets: _Targets, found: dict[Loop, Names]) -> Names:
+    for stmt in reversed(block):
+        live = _step(stmt, live, targets, found) | variables_read(stmt)
+    return live
+
+
+def _step(stmt: Stmt, live: Names, targets: _Targets, found: dict[Loop, Names]) -> Names:
+    match stmt:
+        case Assign():
+            return live - {stmt.target.name}
+        case If():
+            return _live(stmt.then, live, targets, found) | _live(
+                stmt.otherwise, live, targets, found
+            )
+        case Jump():
+            return targets.after if stmt.kind == "break" else targets.head
+        case Return():
+            return frozenset()
+        case For() | While():
+            found[stmt] = live
+            own = {stmt.index.name} if isinstance(stmt, For) else set()
+            head = live | (read_before_set(stmt.body) - own)
+            if isinstance(stmt, While):
+                head |= variables_read(stmt)
+            _live(stmt.body, head, _Targets(live, head), found)
+            return head
+        case Opaque():  # It may break or continue.
+            return live | targets.after | targets.head
+    return live

@@ -1,0 +1,353 @@
+"""Lowers Python expressions. Whatever needs statements emits them before the one that uses it."""
+
+import ast
+import types
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from matrixlog.program.build import FALSE, TRUE, NoSuchOperation, apply, const, negated, truth
+from matrixlog.program.lower import arrays, calls, given, indexing, library, loops, names
+from matrixlog.program.lower.context import Context
+from matrixlog.program.lower.indexing import Key, Slice
+from matrixlog.program.lower.values import (
+    SCALARS,
+    Closure,
+    Growing,
+    Items,
+    Lazy,
+    Method,
+    Object,
+    Refusal,
+    Static,
+    Unknown,
+    Value,
+    View,
+    describe_value,
+    integer,
+    scalar,
+)
+from matrixlog.program.nodes import NOWHERE, Assign, Const, Dim, Expr, If, Place, Stmt, Store, Var
+from matrixlog.program.scalars import FLOAT, Type, is_number
+from matrixlog.program.walk import arrays_made, arrays_written
+
+MEANINGS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"},
+    **{ast.FloorDiv: "floor_divide", ast.Mod: "modulo", ast.Pow: "power"},
+    **{ast.BitAnd: "bit_and", ast.BitOr: "bit_or", ast.BitXor: "bit_xor"},
+    **{ast.LShift: "shift_left", ast.RShift: "shift_right"},
+    **{ast.USub: "negative", ast.Invert: "invert"},
+    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
+}
+_MAX_STEPS = 200_000
+"""Expressions lowered in one attempt. Helpers that each call the next twice double the count."""
+
+
+def place(ctx: Context, node: ast.expr | ast.stmt) -> Place:
+    return Place(ctx.scope.definition.source.path, node.lineno, node.col_offset)
+
+
+def value_of(ctx: Context, node: ast.expr) -> Value:
+    ctx.steps += 1
+    if ctx.steps > _MAX_STEPS:
+        raise RecursionError
+    try:
+        try:
+            return _value(ctx, node)
+        except NoSuchOperation as error:
+            raise Refusal(f"has an operation that is not understood: {error}") from None
+    except Refusal as refusal:
+        if refusal.at == NOWHERE:
+            refusal.at = place(ctx, node)
+        raise
+
+
+def in_order(ctx: Context, steps: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Lowers operands from left to right.
+
+    An operand's value is a formula that is evaluated only by the statement that uses it, so a
+    later operand must not have changed the arrays that it reads.
+    """
+    found: list[Any] = []
+    for step in steps:
+        before = len(ctx.block)
+        value = step()
+        new = ctx.block[before:]
+        if arrays_written(new) - arrays_made(new) and not all(map(_is_inert, found)):
+            raise Refusal(
+                "calls a function that changes an array, in the middle of an expression",
+                "Give the call a line of its own.",
+            )
+        found.append(value)
+    return found
+
+
+def _is_inert(value: object) -> bool:
+    if isinstance(value, Items):
+        return all(map(_is_inert, value.items))
+    return isinstance(value, Const | Var | Dim | Static | Object | Closure) or (
+        isinstance(value, View) and value.is_whole
+    )
+
+
+def values_of(ctx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
+    """The values of the items of a tuple or the arguments of a call, `*items` spread out."""
+    inner = [node.value if isinstance(node, ast.Starred) else node for node in nodes]
+    values = in_order(ctx, [partial(value_of, ctx, node) for node in inner])
+    found: list[Value] = []
+    for node, value in zip(nodes, values, strict=True):
+        if not isinstance(node, ast.Starred):
+            found.append(value)
+        elif isinstance(value, Items) and value.kind is not dict:
+            found += value.items
+        else:
+            raise Refusal(f"spreads {describe_value(value)} with *")
+    return found
+
+
+def _value(ctx: Context, node: ast.expr) -> Value:
+    match node:
+        case ast.Constant(value):
+            return const(value) if is_number(value) else Static(value)
+        case ast.Name(name):
+            return names.read(ctx, name)
+        case ast.Tuple(items):
+            return Items(tuple(values_of(ctx, items)))
+        case ast.List(items):
+            return _list(ctx, node, values_of(ctx, items))
+        case ast.Dict(keys, items) if all(_is_string(key) for key in keys):
+            labels = tuple(str(key.value) for key in keys if isinstance(key, ast.Constant))
+            if len(set(labels)) == len(labels):
+                return Items(tuple(values_of(ctx, items)), dict, labels)
+        case ast.BinOp(ast.List([item]), ast.Mult(), count):
+            fill, length = values_of(ctx, [item, count])
+            return loops.new_list(
+                ctx, node, (apply("max", integer(length), const(0)),), scalar(fill)
+            )
+        case ast.BinOp(left, operator, right):
+            return binary(ctx, operator, *values_of(ctx, [left, right]))
+        case ast.UnaryOp(ast.Not(), operand):
+            return negated(test_of(ctx, operand))
+        case ast.UnaryOp(ast.UAdd(), operand):
+            return apply("multiply", scalar(value_of(ctx, operand)), const(1))
+        case ast.UnaryOp(operator, operand):
+            return _operation(ctx, MEANINGS[type(operator)], [value_of(ctx, operand)])
+        case ast.Compare():
+            return _comparison(ctx, value_of(ctx, node.left), node.ops, node.comparators)
+        case ast.BoolOp(operator, operands):
+            steps = [partial(lambda each: scalar(value_of(ctx, each)), each) for each in operands]
+            return _short_circuit(ctx, isinstance(operator, ast.And), steps)
+        case ast.IfExp(test, then, otherwise):
+            return _choice(
+                ctx, test_of(ctx, test), *(partial(value_of, ctx, n) for n in (then, otherwise))
+            )
+        case ast.Subscript():
+            return subscript(ctx, node)
+        case ast.Attribute(holder, name):
+            return _attribute(ctx, node, value_of(ctx, holder), name)
+        case ast.Call():
+            return calls.call(ctx, node)
+        case ast.ListComp():
+            return loops.comprehension(ctx, node)
+        case ast.Lambda():
+            return Closure(node, ctx.scope)
+    raise Refusal(f"has `{ast.unparse(node)[:40]}`, a kind of expression that is not understood")
+
+
+def _is_string(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _list(ctx: Context, node: ast.List, items: list[Value]) -> Value:
+    lesson = "written", ctx.scope.key, id(node)
+    if not items:
+        return new_growing(ctx, lesson)
+    if lesson not in ctx.lessons:
+        return Items(tuple(items), list, lesson=lesson)
+    numbers = [scalar(each) for each in items]
+    of = Type(frozenset().union(*(each.type.kinds for each in numbers)))
+    view = loops.new_list(ctx, node, (const(len(items)),), None, of)
+    for position, number in enumerate(numbers):
+        ctx.emit(Store(view.array, (const(position),), number, ctx.at))
+    return view
+
+
+def new_growing(ctx: Context, lesson: Hashable) -> Growing:
+    array = ctx.allocate((const(0),), ctx.lessons.get(lesson, FLOAT), None).array
+    array.is_list, ctx.lists[array] = True, lesson
+    ctx.frame.known.pop(Dim(array, 0), None)
+    return Growing(array)
+
+
+def binary(ctx: Context, operator: ast.operator, left: Value, right: Value) -> Value:
+    if isinstance(operator, ast.MatMult):
+        return library.dot(ctx, left, right)
+    if isinstance(operator, ast.Add) and _are_tuples(left, right):
+        assert isinstance(left, Items) and isinstance(right, Items)
+        return Items(left.items + right.items)
+    return _operation(ctx, MEANINGS[type(operator)], [left, right])
+
+
+def _operation(ctx: Context, meaning: str, values: list[Value]) -> Value:
+    if not all(isinstance(each, SCALARS) for each in values) and not any(
+        map(library.is_array, values)
+    ):
+        kinds = " and ".join(map(describe_value, values))
+        raise Refusal(f"applies an operator to {kinds}")
+    return arrays.elementwise(ctx, partial(apply, meaning, at=ctx.at), values)
+
+
+def test_of(ctx: Context, node: ast.expr) -> Expr:
+    """The expression as a condition."""
+    if isinstance(node, ast.BoolOp):
+        steps = [partial(test_of, ctx, each) for each in node.values]
+        return _short_circuit(ctx, isinstance(node.op, ast.And), steps)
+    value = value_of(ctx, node)
+    if isinstance(value, Static) and (value.value is None or isinstance(value.value, str)):
+        return const(bool(value.value))
+    return truth(scalar(value))
+
+
+def _short_circuit(ctx: Context, is_and: bool, steps: Sequence[Callable[[], Expr]]) -> Expr:
+    """`and` or `or` over operands that are lowered only where Python would evaluate them."""
+    result = steps[0]()
+    for step in steps[1:]:
+        if isinstance(result, Const):
+            result = step() if bool(result.value) == is_and else result
+            continue
+        with ctx.nested() as block:
+            other = step()
+        if block:
+            kept = ctx.temporary(result, "holds")
+            test = truth(kept) if is_and else negated(truth(kept))
+            result = _branched(ctx, test, (block, other), ([], kept))
+        elif result.type.family == other.type.family == "bool":
+            result = apply("and" if is_and else "or", result, other)
+        else:
+            result = apply("if", truth(result), *((other, result) if is_and else (result, other)))
+    return result
+
+
+def _choice(ctx: Context, test: Expr, *sides: Callable[[], Value]) -> Value:
+    if isinstance(test, Const):
+        return sides[not test.value]()
+    arms = []
+    for side in sides:
+        with ctx.nested() as block:
+            arms.append((block, scalar(side())))
+    if any(block for block, _ in arms):
+        return _branched(ctx, test, *arms)
+    return apply("if", test, arms[0][1], arms[1][1])
+
+
+def _branched(ctx: Context, test: Expr, *arms: tuple[list[Stmt], Expr]) -> Var:
+    result = Var(ctx.fresh("chosen"), arms[0][1].type | arms[1][1].type)
+    ctx.frame.varying.add(result.name)
+    then, otherwise = ((*block, Assign(result, value, ctx.at)) for block, value in arms)
+    ctx.emit(If(test, then, otherwise, ctx.at))
+    return result
+
+
+def _comparison(
+    ctx: Context, left: Value, operators: Sequence[ast.cmpop], rest: Sequence[ast.expr]
+) -> Value:
+    _, right = in_order(ctx, [lambda: left, lambda: value_of(ctx, rest[0])])
+    first = _compared(ctx, operators[0], left, right)
+    if len(rest) == 1:
+        return first
+
+    def others() -> Expr:
+        return scalar(_comparison(ctx, right, operators[1:], rest[1:]))
+
+    return _short_circuit(ctx, True, [lambda: scalar(first), others])
+
+
+def _compared(ctx: Context, operator: ast.cmpop, left: Value, right: Value) -> Value:
+    is_reversed = isinstance(operator, ast.IsNot | ast.NotIn | ast.NotEq)
+    held = [each.value for each in (left, right) if isinstance(each, Static)]
+    same: Expr
+    if isinstance(operator, ast.Is | ast.IsNot) and any(each is None for each in held):
+        same = const(len(held) == 2 and held[0] is held[1])
+    elif isinstance(operator, ast.In | ast.NotIn) and isinstance(right, Items) and not right.keys:
+        tests = [scalar(_compared(ctx, ast.Eq(), left, each)) for each in right.items]
+        same = reduce(partial(apply, "or"), tests) if tests else FALSE
+    elif isinstance(operator, ast.Eq | ast.NotEq) and len(held) == 2:
+        if not all(each is None or calls.is_plain_value(each) for each in held):
+            raise Refusal("compares objects that are not understood")
+        same = const(bool(held[0] == held[1]))
+    elif isinstance(operator, ast.Eq | ast.NotEq) and _are_tuples(left, right):
+        assert isinstance(left, Items) and isinstance(right, Items)
+        pairs = zip(left.items, right.items, strict=False)
+        tests = [apply("eq", scalar(a), scalar(b)) for a, b in pairs]
+        same = reduce(partial(apply, "and"), tests) if tests else TRUE
+        same = same if len(left.items) == len(right.items) else FALSE
+    elif type(operator) in MEANINGS:
+        return _operation(ctx, MEANINGS[type(operator)], [left, right])
+    else:
+        raise Refusal("tests identity or membership in a way that is not understood")
+    return negated(same) if is_reversed else same
+
+
+def _are_tuples(*values: Value) -> bool:
+    return all(isinstance(each, Items) and each.kind is tuple for each in values)
+
+
+def subscript_parts(ctx: Context, node: ast.Subscript) -> tuple[Value, list[Key]]:
+    """What is indexed, and by what."""
+
+    def base() -> Value:
+        inner = node.value
+        is_chain = isinstance(inner, ast.Subscript) and not any(
+            isinstance(each, ast.Slice) for each in indexing.key_nodes(node.slice)
+        )
+        if isinstance(inner, ast.Subscript) and is_chain:
+            return subscript(ctx, inner, is_inner=True)
+        return value_of(ctx, inner)
+
+    def key(each: ast.expr) -> Key:
+        if not isinstance(each, ast.Slice):
+            return value_of(ctx, each)
+        ends = (each.lower, each.upper, each.step)
+        return Slice(*(integer(value_of(ctx, end)) if end else None for end in ends))
+
+    steps: list[Callable[[], Key]] = [
+        base,
+        *(partial(key, n) for n in indexing.key_nodes(node.slice)),
+    ]
+    holder, *keys = in_order(ctx, steps)
+    assert not isinstance(holder, Slice)
+    return holder, keys
+
+
+def subscript(ctx: Context, node: ast.Subscript, *, is_inner: bool = False) -> Value:
+    holder, keys = subscript_parts(ctx, node)
+    if isinstance(holder, Object) and len(keys) == 1 and isinstance(keys[0], Static):
+        return _known(given.field_of(ctx, holder, str(keys[0].value), is_item=True), node)
+    return indexing.index(ctx, holder, keys, is_inner=is_inner)
+
+
+def _known(value: Value, node: ast.expr) -> Value:
+    if isinstance(value, Unknown):
+        raise Refusal(f"uses {ast.unparse(node)}, which is {value.what}")
+    return value
+
+
+def _attribute(ctx: Context, node: ast.Attribute, holder: Value, name: str) -> Value:
+    if isinstance(holder, Static) and isinstance(holder.value, types.ModuleType):
+        return given.module_member(ctx, holder.value, name)
+    if isinstance(holder, Object):
+        member = _known(given.field_of(ctx, holder, name, is_item=False), node)
+        return calls.read_property(ctx, node, member) if isinstance(member, Method) else member
+    if isinstance(holder, Items) and holder.kind is tuple and name in holder.keys:
+        return _known(holder.items[holder.keys.index(name)], node)
+    if name in ("real", "imag") and (isinstance(holder, SCALARS) or library.is_array(holder)):
+        part = arrays.elementwise(ctx, partial(apply, name), [holder])
+        if isinstance(holder, View) and not ctx.is_operand(node):
+            raise Refusal(f"keeps the view .{name} of an array", f"Use np.array(....{name}).")
+        return part
+    if isinstance(holder, View | Lazy) and library.is_array(holder):
+        return library.attribute(ctx, holder, name) or Method(holder, name)
+    if isinstance(holder, (*SCALARS, Growing)):
+        return Method(holder, name)
+    advice = library.DRAW_FIRST if "random" in ast.unparse(node) else ""
+    raise Refusal(f"uses {ast.unparse(node)}, which is not understood", advice)

@@ -1,0 +1,227 @@
+"""Reading and assigning Python names, and merging what they hold where paths join."""
+
+from collections.abc import Container
+from dataclasses import replace
+
+from matrixlog.program.build import all_of, apply
+from matrixlog.program.lower import arrays
+from matrixlog.program.lower.context import Context, Names, Scope
+from matrixlog.program.lower.given import outer_name
+from matrixlog.program.lower.values import (
+    SCALARS,
+    Growing,
+    Items,
+    Lazy,
+    Refusal,
+    Span,
+    Static,
+    Unknown,
+    Value,
+    View,
+)
+from matrixlog.program.nodes import Array, Bind, Expr, Var
+from matrixlog.program.scalars import FAMILIES, PYTHON_KINDS, Type
+
+
+def read(ctx: Context, name: str) -> Value:
+    scope = ctx.scope
+    while name not in scope.sites and scope.parent:
+        scope = scope.parent
+    value: Value
+    if name not in scope.sites:
+        value = outer_name(ctx, scope, name)
+    elif name in scope.names.values:
+        value = scope.names.values[name]
+        if name in scope.names.doubtful:
+            ctx.frame.unassigned.append((name, ctx.at))
+    else:
+        raise Refusal(f"reads {name} before it has a value", "Give it a value before the loop.")
+    _check_known(ctx, value, name)
+    return value
+
+
+def _check_known(ctx: Context, value: Value, name: str) -> None:
+    if isinstance(value, Unknown):
+        if value.lesson is not None:
+            ctx.learn(value.lesson)
+        raise Refusal(f"uses {name}, which is {value.what}")
+    if isinstance(value, Items):
+        for item in value.items:
+            _check_known(ctx, item, name)
+
+
+def bind(ctx: Context, pairs: list[tuple[str, Value]]) -> None:
+    """Assign to several names. No scalar in `pairs` may read a name before it in the list."""
+    rebinds: list[tuple[Array, Array]] = []
+    scope = ctx.scope
+    values = [
+        (name, _held(ctx, name, value, scope.sites[name] == 1, rebinds)) for name, value in pairs
+    ]
+    if rebinds:
+        targets, sources = zip(*dict(rebinds).items(), strict=True)
+        ctx.emit(Bind(targets, sources, ctx.at))
+    for name, value in values:
+        scope.names.values[name] = value
+        scope.names.doubtful.discard(name)
+
+
+def _held(
+    ctx: Context, name: str, value: Value, only_site: bool, rebinds: list[tuple[Array, Array]]
+) -> Value:
+    """What `name` holds once `value` is assigned to it."""
+    if isinstance(value, SCALARS):
+        variable = variable_for(ctx, name, value.type)
+        ctx.assign(variable, value, only_site=only_site)
+        return variable
+    if isinstance(value, Items):
+        items = [
+            item
+            if only_site and isinstance(item, SCALARS) and ctx.is_stable(item)
+            else _held(ctx, f"{name}[{k}]", item, only_site, rebinds)
+            for k, item in enumerate(value.items)
+        ]
+        return replace(value, items=tuple(items))
+    if isinstance(value, Span):
+        return Span(*(ctx.kept(each, name) for each in (value.start, value.stop, value.step)))
+    if isinstance(value, Lazy):
+        value = arrays.stored(ctx, value)
+    if not isinstance(value, View | Growing):
+        return value
+    is_new = value.array.origin == "temporary"
+    if is_new:
+        value.array.name, value.array.origin = ctx.fresh(name), "local"
+    if isinstance(value, Growing):
+        return value
+    if ("reference", ctx.scope.key, name) in ctx.lessons:
+        return _rebound(ctx, name, value, is_new, rebinds)
+    # A name that holds a view is forgotten at the end of the loop that assigns it.
+    loops = ctx.scope.loops
+    return pinned(ctx, name, value, rebinds, loops[-1].sites if loops else ctx.scope.sites)
+
+
+def pinned(
+    ctx: Context,
+    name: str,
+    view: View,
+    rebinds: list[tuple[Array, Array]],
+    changing: Container[str],
+) -> View:
+    """A view of the same memory that stays with it when the names in `changing` are rebound."""
+    references = ctx.frame.references.items()
+    if not any(
+        array is view.array and key == ctx.scope.key and owner.partition("[")[0] in changing
+        for (key, owner), array in references
+    ):
+        return view
+    return replace(view, array=_another_name(ctx, name, view.array, rebinds))
+
+
+def _another_name(
+    ctx: Context, name: str, source: Array, rebinds: list[tuple[Array, Array]]
+) -> Array:
+    array = Array(ctx.fresh(name), source.type, source.ndim, "local", is_list=source.is_list)
+    ctx.note_shape(array, ctx.whole(source).shape)
+    rebinds.append((array, source))
+    return array
+
+
+def _rebound(
+    ctx: Context, name: str, view: View, is_new: bool, rebinds: list[tuple[Array, Array]]
+) -> View:
+    """Assigns to a name that refers to different arrays on different paths."""
+    advice = "Keep each name for arrays of one shape and type."
+    if not view.is_whole:
+        raise Refusal(f"makes {name} refer to a part of an array, and elsewhere to another", advice)
+    key = ctx.scope.key, name
+    slot = ctx.frame.references.get(key)
+    if slot is None:
+        slot = view.array if is_new else _another_name(ctx, name, view.array, rebinds)
+        ctx.frame.references[key] = slot
+        return ctx.whole(slot)
+    old = ctx.whole(slot)
+    if (slot.type, slot.ndim, slot.is_list) != (view.type, view.array.ndim, view.array.is_list):
+        raise Refusal(f"changes the type of the array {name}", advice)
+    differing = [pair for pair in zip(old.shape, view.shape, strict=True) if not ctx.same(*pair)]
+    if differing and (name not in ctx.scope.names.values or name in ctx.scope.names.doubtful):
+        raise Refusal(f"may give {name} another shape than it has on another path", advice)
+    ctx.assume(all_of(*(apply("eq", *pair) for pair in differing)), f"{name} keeps its shape")
+    if view.array is not slot:
+        rebinds.append((slot, view.array))
+    return old
+
+
+def variable_for(ctx: Context, name: str, of: Type) -> Var:
+    """The variable in which `name` holds a value of this type.
+
+    A name that holds an integer and later a float is two variables. They are one only where a
+    read can see either, as after `total = 0` and a loop that adds floats.
+    """
+    key = ctx.scope.key
+    for family, kind in zip(FAMILIES, PYTHON_KINDS, strict=True):
+        if ("widen", key, name, of.family, family) in ctx.lessons:
+            return variable_for(ctx, name, of | Type.of(kind))
+    slot = key, name, of.family
+    if slot not in ctx.frame.slots:
+        ctx.frame.slots[slot] = ctx.fresh(name)
+    return Var(ctx.frame.slots[slot], of)
+
+
+def joined(scope: Scope, paths: list[Names]) -> Names:
+    """What each name holds where these paths meet."""
+    result = paths[0].copy()
+    for other in paths[1:]:
+        result.doubtful |= other.doubtful | (result.values.keys() ^ other.values.keys())
+        for name, value in other.values.items():
+            if name in result.values:
+                value = _either(scope, name, result.values[name], value)
+            elif not _is_variable(value):
+                value = Unknown("given a value on only some paths")
+            result.values[name] = value
+        for name in result.values.keys() - other.values.keys():
+            if not _is_variable(result.values[name]):
+                result.values[name] = Unknown("given a value on only some paths")
+    return result
+
+
+def _is_variable(value: Value) -> bool:
+    """Whether it still means the same outside the branch or loop that made it."""
+    if isinstance(value, Items):
+        return all(map(_is_variable, value.items))
+    return isinstance(value, Var | Unknown)
+
+
+def _either(scope: Scope, name: str, first: Value, second: Value) -> Value:
+    if first == second:
+        return first
+    match first, second:
+        case Unknown(lesson=None), _:
+            return first
+        case _, Unknown():
+            return second
+        case Unknown(), _:
+            return first
+        case Var(), Var() if first.name == second.name:
+            return Var(first.name, first.type | second.type)
+        case Var(), Var():
+            return _widened(scope, name, first, second)
+        case Items(), Items() if _have_one_form(first, second):
+            pairs = enumerate(zip(first.items, second.items, strict=True))
+            items = tuple(_either(scope, f"{name}[{k}]", *pair) for k, pair in pairs)
+            return replace(first, items=items)
+        case View(), View():
+            return Unknown("one of several arrays", ("reference", scope.key, name))
+        case Static(), Static() if first.value is second.value:
+            return first
+    return Unknown("not the same kind of thing on every path")
+
+
+def _widened(scope: Scope, name: str, first: Expr, second: Expr) -> Unknown:
+    families = sorted((first.type.family, second.type.family), key=FAMILIES.index)
+    lesson = ("widen", scope.key, name, *families) if families[0] != families[1] else None
+    return Unknown("a number of several types", lesson)
+
+
+def _have_one_form(first: Items, second: Items) -> bool:
+    return replace(first, items=()) == replace(second, items=()) and len(first.items) == len(
+        second.items
+    )

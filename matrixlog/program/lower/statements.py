@@ -1,0 +1,323 @@
+"""Lowers Python statements."""
+
+import ast
+import builtins
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from matrixlog.program.build import FALSE, NoSuchOperation, apply, const, negated
+from matrixlog.program.lower import arrays, expressions, indexing, loops, names, opaque
+from matrixlog.program.lower.context import Context, Names
+from matrixlog.program.lower.indexing import Key
+from matrixlog.program.lower.values import (
+    NONE,
+    SCALARS,
+    Closure,
+    Growing,
+    Items,
+    Lazy,
+    Refusal,
+    Static,
+    Value,
+    View,
+    describe_value,
+    scalar,
+)
+from matrixlog.program.nodes import (
+    NOWHERE,
+    Const,
+    Group,
+    If,
+    Jump,
+    Load,
+    Require,
+    Result,
+    Return,
+    Store,
+)
+from matrixlog.program.walk import variables
+
+
+def block(ctx: Context, body: list[ast.stmt]) -> bool:
+    """Lowers the statements, and returns whether control can pass the last of them."""
+    for node in body:
+        ctx.at = expressions.place(ctx, node)
+        roll_back = ctx.checkpoint() if not ctx.scope.key else None
+        try:
+            try:
+                if not _statement(ctx, node):
+                    return False
+            except NoSuchOperation as error:
+                raise Refusal(f"has an operation that is not understood: {error}") from None
+        except Refusal as refusal:
+            if refusal.at == NOWHERE:
+                refusal.at = ctx.at
+            if roll_back is None:  # In a helper, the whole call is not understood.
+                raise
+            roll_back()
+            opaque.emit(ctx, node, refusal)
+            if isinstance(node, ast.Return | ast.Raise):
+                return False
+    return True
+
+
+def _statement(ctx: Context, node: ast.stmt) -> bool:
+    at, scope = ctx.at, ctx.scope
+    match node:
+        case ast.Pass() | ast.Expr(ast.Constant()) | ast.AnnAssign(value=None):
+            pass
+        case ast.Expr(call):
+            if isinstance(value := expressions.value_of(ctx, call), SCALARS):
+                ctx.temporary(value, "unused")  # It may raise.
+        case ast.Assign(targets, source):
+            value = expressions.value_of(ctx, source)
+            if len(targets) > 1:
+                value = _settled(ctx, value, everything=True)
+            for target in targets:
+                assign(ctx, target, value)
+        case ast.AnnAssign(target, value=source) if source:
+            assign(ctx, target, expressions.value_of(ctx, source))
+        case ast.AugAssign():
+            _update(ctx, node)
+        case ast.If():
+            return _branch(ctx, node)
+        case ast.For(target, source, body, []):
+            loops.loop_over(ctx, target, source, at, partial(block, ctx, body))
+        case ast.While(orelse=[]):
+            return loops.while_loop(ctx, node)
+        case ast.Break() | ast.Continue():
+            exits, is_break = scope.loops[-1], isinstance(node, ast.Break)
+            (exits.breaks if is_break else exits.continues).append(scope.names.copy())
+            ctx.emit(Jump("break" if is_break else "continue", at))
+            return False
+        case ast.Return(source):
+            value = NONE if source is None else expressions.value_of(ctx, source)
+            if scope.results is not None:
+                scope.results.append(value)
+            ctx.emit(Return(_result(ctx, value), at))
+            return False
+        case ast.Assert(test, message):
+            said = _message(message) or ast.unparse(test)
+            ctx.require(expressions.test_of(ctx, test), "AssertionError", said)
+        case ast.Raise(ast.Call(ast.Name(name), args, []), None) if _is_builtin_error(ctx, name):
+            ctx.emit(Require(FALSE, name, _message(args[0]) if args else "", at))
+            return False
+        case ast.Raise(ast.Name(name), None) if _is_builtin_error(ctx, name):
+            ctx.emit(Require(FALSE, name, "", at))
+            return False
+        case ast.With([ast.withitem(ast.Call() as manager, None)], body) if _ignores_errors(
+            ctx, manager
+        ):
+            return block(ctx, body)
+        case ast.FunctionDef(name, decorator_list=[]):
+            names.bind(ctx, [(name, Closure(node, scope))])
+        case _:
+            word = "else" if isinstance(node, ast.For | ast.While) else ast.unparse(node).split()[0]
+            raise Refusal(f"has a statement with `{word.rstrip(':')}`, which is not understood")
+    return True
+
+
+def _message(node: ast.expr | None) -> str:
+    if isinstance(node, ast.Constant):
+        return str(node.value)
+    return ast.unparse(node) if node else ""
+
+
+def _is_builtin_error(ctx: Context, name: str) -> bool:
+    value = names.read(ctx, name)
+    return isinstance(value, Static) and value.value is getattr(builtins, name, NONE)
+
+
+def _ignores_errors(ctx: Context, call: ast.Call) -> bool:
+    manager = expressions.value_of(ctx, call.func)
+    is_quiet = all(_message(each.value) == "ignore" for each in call.keywords)
+    return isinstance(manager, Static) and manager.value is np.errstate and is_quiet
+
+
+def _branch(ctx: Context, node: ast.If) -> bool:
+    at, scope = ctx.at, ctx.scope
+    test = expressions.test_of(ctx, node.test)
+    if isinstance(test, Const):
+        return block(ctx, node.body if test.value else node.orelse)
+    before, ends, arms = scope.names, list[Names](), []
+    for body in (node.body, node.orelse):
+        scope.names = before.copy()
+        with ctx.nested() as arm:
+            if block(ctx, body):
+                ends.append(scope.names)
+        arms.append(tuple(arm))
+    match arms:
+        case [(Require() as check,), ()] if check.test == FALSE:
+            ctx.emit(replace(check, test=negated(test)))
+        case _:
+            ctx.emit(If(test, arms[0], arms[1], at))
+    scope.names = names.joined(scope, ends or [before])
+    return bool(ends)
+
+
+def _result(ctx: Context, value: Value) -> Result:
+    if isinstance(value, SCALARS):
+        return value
+    if isinstance(value, Items) and (value.kind is dict or not value.keys):
+        return Group(value.kind, tuple(_result(ctx, each) for each in value.items), value.keys)
+    if isinstance(value, Growing) or (isinstance(value, View) and value.is_whole):
+        return value.array
+    if isinstance(value, Lazy) or (isinstance(value, View) and not value.array.is_list):
+        if isinstance(value, View) and value.array.is_given:
+            raise Refusal(f"returns a view of {value.array.label}", "Return a copy of it.")
+        return arrays.stored(ctx, arrays.as_cells(ctx, value)).array
+    if isinstance(value, Static) and value.value is None:
+        return None
+    raise Refusal(f"returns {describe_value(value)}")
+
+
+def _settled(
+    ctx: Context, value: Value, *, everything: bool, changed: frozenset[str] = frozenset()
+) -> Value:
+    """`value` worked out now, as far as the assignments about to be made could change it."""
+    if isinstance(value, Items):
+        items = (
+            _settled(ctx, each, everything=everything, changed=changed) for each in value.items
+        )
+        return replace(value, items=tuple(items))
+    if isinstance(value, Lazy):
+        return arrays.stored(ctx, value)
+    if not isinstance(value, SCALARS):
+        return value
+    may_change = variables(value) & changed or (everything and not ctx.is_stable(value))
+    return ctx.temporary(value, "held") if may_change else value
+
+
+def assign(ctx: Context, target: ast.expr, value: Value) -> None:
+    pairs = _unpacked(ctx, target, value)
+    if not all(isinstance(each, ast.Name) for each, _ in pairs):
+        is_alone = len(pairs) == 1
+        pairs = [(each, v if is_alone else _settled(ctx, v, everything=True)) for each, v in pairs]
+        if not is_alone and any(
+            isinstance(v, View) and isinstance(each, ast.Name) for each, v in pairs
+        ):
+            raise Refusal("assigns to cells and rebinds arrays in one statement")
+        for each, item in pairs:
+            if isinstance(each, ast.Name):
+                names.bind(ctx, [(each.id, _own_copy(ctx, each.id, item))])
+            elif isinstance(each, ast.Subscript):
+                _, parts = expressions.in_order(
+                    ctx, [partial(_itself, item), partial(expressions.subscript_parts, ctx, each)]
+                )
+                _store(ctx, parts[0], parts[1], item)
+            else:
+                raise Refusal(f"assigns to {ast.unparse(each)}", "Return the value instead.")
+        return
+    changed: frozenset[str] = frozenset()
+    named = []
+    for each, item in pairs:
+        assert isinstance(each, ast.Name)
+        if len(pairs) > 1:
+            item = _settled(ctx, item, everything=False, changed=changed)
+        named.append((each.id, _own_copy(ctx, each.id, item)))
+        changed |= _variables_of(ctx, each.id)
+    names.bind(ctx, named)
+
+
+def _itself(value: Value) -> Value:
+    return value
+
+
+def _variables_of(ctx: Context, name: str) -> frozenset[str]:
+    """The variables that assigning to a Python name may change."""
+    return frozenset(
+        variable
+        for (key, owner, _), variable in ctx.frame.slots.items()
+        if key == ctx.scope.key and owner.partition("[")[0] == name
+    )
+
+
+def _own_copy(ctx: Context, name: str, value: Value) -> Value:
+    """A tuple's items are assigned one by one, so in `p = (p[1], p[0])` they are held first."""
+    if isinstance(value, Items):
+        return _settled(ctx, value, everything=False, changed=_variables_of(ctx, name))
+    return value
+
+
+def _unpacked(ctx: Context, target: ast.expr, value: Value) -> list[tuple[ast.expr, Value]]:
+    if not isinstance(target, ast.Tuple | ast.List):
+        return [(target, value)]
+    count = len(target.elts)
+    if isinstance(value, Lazy):
+        value = arrays.stored(ctx, value)
+    if isinstance(value, View):
+        message = f"{value.array.label} does not unpack into {count} values"
+        ctx.require(apply("eq", value.shape[0], const(count)), "ValueError", message)
+        value = Items(tuple(indexing.index(ctx, value, [const(k)]) for k in range(count)))
+    if not isinstance(value, Items) or value.kind is dict or len(value.items) != count:
+        raise Refusal(f"unpacks {describe_value(value)} into {count} names")
+    if any(isinstance(each, ast.Starred) for each in target.elts):
+        raise Refusal("unpacks with *")
+    pairs = zip(target.elts, value.items, strict=True)
+    return [pair for each, item in pairs for pair in _unpacked(ctx, each, item)]
+
+
+def _mask(ctx: Context, holder: Value, keys: list[Key]) -> View | Lazy | None:
+    """The key, if it is an array of booleans with the axes of what it indexes."""
+    key = keys[0]
+    if len(keys) != 1 or not isinstance(holder, View) or not isinstance(key, View | Lazy):
+        return None
+    fits = key.type.family == "bool" and len(key.shape) == len(holder.shape)
+    return arrays.as_cells(ctx, key) if fits else None
+
+
+def _store(ctx: Context, holder: Value, keys: list[Key], value: Value) -> None:
+    if isinstance(holder, Items) and holder.lesson is not None:
+        ctx.learn(holder.lesson)
+    if not isinstance(holder, View):
+        raise Refusal(f"assigns to an item of {describe_value(holder)}")
+    if (mask := _mask(ctx, holder, keys)) is not None:
+        number = arrays.settled(ctx, scalar(value))
+        filled = Lazy(holder.shape, number.type, lambda _: number)
+        return arrays.write(ctx, holder, filled, mask)
+    _write(ctx, indexing.index(ctx, holder, keys), value)
+
+
+def _write(ctx: Context, place: Value, value: Value) -> None:
+    if isinstance(place, View):
+        return arrays.write(ctx, place, value)
+    if not isinstance(place, Load):
+        raise Refusal("assigns through an array of indices", "Write it as a loop.")
+    array, number = place.array, scalar(value)
+    if array.is_list and not number.type.kinds <= array.type.kinds:
+        ctx.learn(ctx.lists.get(array, ("list", array.source)), array.type | number.type)
+    if number.type.family == "complex" and array.type.family != "complex":
+        raise Refusal(f"stores a complex number in {array.label}, which does not hold them")
+    ctx.emit(Store(array, place.index, number, ctx.at))
+
+
+def _update(ctx: Context, node: ast.AugAssign) -> None:
+    """`target += value` and its kin, which change an array in place."""
+    target = node.target
+
+    def current() -> Value:
+        if isinstance(target, ast.Name):
+            return names.read(ctx, target.id)
+        if not isinstance(target, ast.Subscript):
+            raise Refusal(f"assigns to {ast.unparse(target)}", "Return the value instead.")
+        holder, keys = expressions.subscript_parts(ctx, target)
+        if isinstance(holder, Items) and holder.lesson is not None:
+            ctx.learn(holder.lesson)
+        if not isinstance(holder, View):
+            raise Refusal(f"assigns to an item of {describe_value(holder)}")
+        return indexing.index(ctx, holder, keys)
+
+    old, operand = expressions.in_order(
+        ctx, [current, partial(expressions.value_of, ctx, node.value)]
+    )
+    new = expressions.binary(ctx, node.op, old, operand)
+    if isinstance(old, View) and not np.can_cast(
+        arrays.as_cells(ctx, new).type.dtype, old.type.dtype, "same_kind"
+    ):
+        raise Refusal(f"cannot keep the result in an array of {old.type}")
+    if isinstance(target, ast.Name) and not isinstance(old, View):
+        assign(ctx, target, new)
+    else:
+        _write(ctx, old, new)

@@ -1,0 +1,193 @@
+"""What a Python expression stands for while a function is lowered. Scalars are plain `Expr`s."""
+
+import ast
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from matrixlog.program.build import ZERO, const, plus, times
+from matrixlog.program.nodes import NOWHERE, Array, Call, Const, Dim, Expr, Load, Op, Place, Var
+from matrixlog.program.scalars import Type
+from matrixlog.program.subject import Record
+
+if TYPE_CHECKING:
+    from matrixlog.program.lower.context import Scope
+
+SCALARS = (Const, Var, Dim, Load, Op, Call)
+
+
+class Refusal(Exception):
+    """Something is not understood. `reason` goes on from "line 7", as in "calls open"."""
+
+    def __init__(self, reason: str, advice: str = "", at: Place = NOWHERE) -> None:
+        super().__init__(reason)
+        self.reason, self.advice, self.at = reason, advice, at
+
+
+class Restart(Exception):
+    """Something was learned that changes how earlier statements must be lowered."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a view."""
+
+    base: int | None
+    """The array's axis that it runs along; None for one that `None` inserted."""
+    length: Expr
+    step: int = 1
+    is_whole: bool = True
+
+
+@dataclass(frozen=True)
+class View:
+    """An array, or a part of one that shares its memory."""
+
+    array: Array
+    offsets: tuple[Expr, ...]
+    """The index, in the array, of the view's first cell."""
+    axes: tuple[Axis, ...]
+    at: Place = NOWHERE
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(axis.length for axis in self.axes)
+
+    @property
+    def type(self) -> Type:
+        return self.array.type
+
+    @property
+    def is_whole(self) -> bool:
+        bases = [axis.base if axis.is_whole else None for axis in self.axes]
+        return bases == list(range(self.array.ndim))
+
+    def index(self, position: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        """The array's index for a position that lies inside the view."""
+        index = list(self.offsets)
+        for axis, along in zip(self.axes, position, strict=True):
+            if axis.base is not None:
+                moved = along if axis.step == 1 else times(const(axis.step), along)
+                start = index[axis.base]
+                index[axis.base] = moved if start == ZERO else plus(start, moved)
+        return tuple(index)
+
+    def cell(self, position: tuple[Expr, ...]) -> Expr:
+        return Load(self.array, self.index(position), self.at)
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """The result of arithmetic on arrays, as a formula for each cell. It has no memory yet."""
+
+    shape: tuple[Expr, ...]
+    type: Type
+    cell: Callable[[tuple[Expr, ...]], Expr]
+
+
+Cells: TypeAlias = View | Lazy
+
+
+@dataclass(frozen=True)
+class Items:
+    """A tuple, or a list or dict that is never changed, with a known number of items."""
+
+    items: tuple["Value", ...]
+    kind: type = tuple
+    keys: tuple[str, ...] = ()
+    lesson: Hashable = None
+    """For a list, what to learn if it turns out to be written to."""
+
+
+@dataclass(frozen=True)
+class Growing:
+    """A list that began empty and is only appended to."""
+
+    array: Array
+
+
+@dataclass(frozen=True)
+class Span:
+    """A `range`."""
+
+    start: Expr
+    stop: Expr
+    step: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Object:
+    """An object or dict from the caller, whose fields are looked up when they are used."""
+
+    record: Record
+    source: str
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A Python object that is known now: a module, function, class, string or None."""
+
+    value: object
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A lambda or nested function."""
+
+    node: ast.FunctionDef | ast.Lambda
+    scope: "Scope"
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    receiver: "Value"
+    name: str
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """What a name holds when lowering has lost track of it. Only reading it is refused."""
+
+    what: str
+    lesson: Hashable = None
+    """What to learn, and start again with, so that it can be read."""
+
+
+Value: TypeAlias = (
+    Expr | View | Lazy | Items | Growing | Span | Object | Static | Closure | Method | Unknown
+)
+
+NONE = Static(None)
+
+
+def describe_value(value: Value) -> str:
+    """A few words for a message."""
+    match value:
+        case View(array=Array(is_list=True)) | Growing():
+            return "a list"
+        case View() | Lazy():
+            return "an array"
+        case Items(kind=kind) | Object(record=Record(kind=kind)):
+            return f"a {kind.__name__}"
+        case Static(held):
+            return "None" if held is None else f"a {type(held).__name__}"
+        case Span():
+            return "a range"
+        case Closure() | Method():
+            return "a function"
+        case Unknown(what):
+            return what
+    return "a number"
+
+
+def scalar(value: Value) -> Expr:
+    if not isinstance(value, SCALARS):
+        raise Refusal(f"uses {describe_value(value)} where only a number is understood")
+    return value
+
+
+def integer(value: Value) -> Expr:
+    number = scalar(value)
+    if number.type.family != "int":
+        raise Refusal(f"uses a value of type {number.type} as an index or a size")
+    return number
