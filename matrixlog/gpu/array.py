@@ -28,6 +28,9 @@ class ArrayObserver:
     def allocated(self, array: "DeviceArray") -> None:
         """`array` has new memory with arbitrary contents."""
 
+    def left_empty(self, array: "DeviceArray") -> None:
+        """`array` comes from `DeviceArray.empty`, so nothing is about to overwrite it."""
+
     def uploaded(self, array: "DeviceArray", host: object) -> None:
         """The cells of `host` went to `array`."""
 
@@ -76,13 +79,15 @@ class DeviceArray:
     bool becomes uint32; a value that does not fit raises BindingError.
     """
 
-    __slots__ = ("__weakref__", "dtype", "memory", "offset", "shape", "size")
+    __slots__ = ("__weakref__", "dtype", "form", "memory", "offset", "shape", "size")
     shape: tuple[int, ...]
     size: int
     dtype: fit.DType
     memory: Memory
     offset: int
     """In bytes, within `memory`, which views share."""
+    form: tuple[Any, ...]
+    """Its buffer, offset, shape and dtype. Arrays that agree in these pass the same checks."""
     # indexing.py supplies these two.
     _gather: ClassVar[Callable[["DeviceArray", Any], "DeviceArray"]]
     _scatter: ClassVar[Callable[["DeviceArray", Any, Any], None]]
@@ -98,11 +103,14 @@ class DeviceArray:
         """An array with arbitrary contents."""
         array = cls.__new__(cls)
         array._allocate(_lengths(shape), dtype)
+        for observer in array_observers.get():
+            observer.left_empty(array)
         return array
 
     @classmethod
     def zeros(cls, shape: Shape, dtype: DTypeLike = np.float32) -> "DeviceArray":
-        array = cls.empty(shape, dtype)
+        array = cls.__new__(cls)
+        array._allocate(_lengths(shape), dtype)
         array._fill(bytes(array.dtype.itemsize))
         return array
 
@@ -117,6 +125,7 @@ class DeviceArray:
         gpu = device()
         with gpu.commands:
             self.memory = gpu.pool.allocate(self.size * self.dtype.itemsize)
+        self.form = self.memory.buffer, 0, shape, self.dtype
         for observer in array_observers.get():
             observer.allocated(self)
 
@@ -144,6 +153,7 @@ class DeviceArray:
         view = DeviceArray.__new__(DeviceArray)
         view.shape, view.size, view.dtype = shape, math.prod(shape), dtype
         view.memory, view.offset = self.memory, self.offset + skip
+        view.form = self.memory.buffer, view.offset, shape, dtype
         return view
 
     def __getitem__(self, rows: Rows) -> "DeviceArray":
@@ -278,9 +288,7 @@ class DeviceArray:
         return fits
 
     def copy(self) -> "DeviceArray":
-        array = DeviceArray.empty(self.shape, self.dtype)
-        array.write(self)
-        return array
+        return DeviceArray(self, self.dtype)
 
     def __reduce__(self) -> tuple[type["DeviceArray"], tuple[NDArray[Any], fit.DType]]:
         return DeviceArray, (self.numpy(), self.dtype)

@@ -24,8 +24,9 @@ OUR_LABEL = "matrixlog"
 
 # Dispatches a submit. The first after a wait is small, so that the device starts early; each next
 # one is twice as large, so that a long loop pays for few.
-_FIRST_BATCH, _LARGEST_BATCH = 32, 256
+_FIRST_BATCH, _LARGEST_BATCH = 32, 512
 _PARAMETER_BYTES = 512 << 10  # Thousands of calls' worth, so that starting over is rare.
+_LARGEST_BLOCK = 8 << 10  # More than the small bindings of one call can come to.
 
 
 class Range(NamedTuple):
@@ -76,8 +77,8 @@ class Commands:
         self._pipeline: Any = None
         self._batch = self._room = _FIRST_BATCH
         self._placed: dict[bytes, int] = {}
-        self._unsent: list[bytes] = []
-        self._sent_end = self._placed_end = 0
+        self._block = bytearray()  # The host's copy of `parameters`, as far as it is filled.
+        self._sent = 0
         _all_streams.add(self)
 
     def __enter__(self) -> None:
@@ -152,13 +153,11 @@ class Commands:
         """
         offset = self._placed.get(data)
         if offset is None:
-            if self._placed_end + len(data) > _PARAMETER_BYTES:
+            offset = len(self._block)
+            if offset > _PARAMETER_BYTES - _LARGEST_BLOCK:
                 self._send()  # What has gathered still needs the old contents.
-                self._placed.clear()
-                self._sent_end = self._placed_end = 0
-            offset, end = self._placed_end, self._placed_end + len(data)
-            self._placed_end = end
-            self._unsent.append(data)
+                self._placed, self._block, self._sent, offset = {}, bytearray(), 0, 0
+            self._block += data
             self._placed[data] = offset
         return offset
 
@@ -185,9 +184,9 @@ class Commands:
     def _send(self) -> None:
         self._room = self._batch
         recorder = self._outside_pass()
-        if self._unsent:
-            recorder.write(self.parameters, self._sent_end, b"".join(self._unsent))
-            self._unsent, self._sent_end = [], self._placed_end
+        if self._sent < len(self._block):
+            recorder.write(self.parameters, self._sent, self._block[self._sent :])
+            self._sent = len(self._block)
         recorder.submit()
 
 

@@ -16,17 +16,17 @@ from matrixlog.wgsl.shader import Shader
 
 
 @lru_cache(maxsize=256)
-def compiled(text: str, path: str, finite_loops: bool) -> "CompiledModule":
+def compiled(text: str, path: str, finite_loops: bool, zeroed: bool) -> "CompiledModule":
     """The module of this text, compiled once for the process. Raises ShaderError."""
-    return CompiledModule(text, path, finite_loops)
+    return CompiledModule(text, path, finite_loops, zeroed)
 
 
 class CompiledModule:
     """A valid module. Kernels made from the same text share it, and so their pipelines."""
 
-    def __init__(self, text: str, path: str, finite_loops: bool) -> None:
+    def __init__(self, text: str, path: str, finite_loops: bool, zeroed: bool) -> None:
         self.shader = Shader(text, path)
-        self.finite_loops = finite_loops
+        self.finite_loops, self.zeroed = finite_loops, zeroed
         self.device = device()
         with self.device.commands:
             self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
@@ -59,11 +59,17 @@ class CompiledEntry:
 
     @cached_property
     def _plain(self) -> tuple[Pipeline, tuple[Range, ...]]:
-        return self.device.pipeline(self.point, self._module.raw, self._module.finite_loops, False)
+        return self._pipeline(folded=False)
 
     @cached_property
     def _folded(self) -> tuple[Pipeline, tuple[Range, ...]]:
-        return self.device.pipeline(self.point, self._module.raw, self._module.finite_loops, True)
+        return self._pipeline(folded=True)
+
+    def _pipeline(self, folded: bool) -> tuple[Pipeline, tuple[Range, ...]]:
+        module = self._module
+        return self.device.pipeline(
+            self.point, module.raw, module.finite_loops, zeroed=module.zeroed, folded=folded
+        )
 
     def learn(
         self, values: Mapping[str, object], workgroups: object, arguments: Sequence[Argument]

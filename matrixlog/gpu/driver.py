@@ -194,7 +194,7 @@ class Device:
             return int(self.transfers.read(result.range).view(np.uint32)[0])
 
     def pipeline(
-        self, entry: EntryPoint, module: Any, finite_loops: bool, folded: bool
+        self, entry: EntryPoint, module: Any, finite_loops: bool, *, zeroed: bool, folded: bool
     ) -> tuple[Pipeline, tuple[Range, ...]]:
         """The pipeline for plain runs of `entry`, and what to bind after its own bindings.
 
@@ -203,7 +203,8 @@ class Device:
         mark = 0
         if entry.has_loops and self.cuts_loops:
             mark = self._guarded.setdefault(entry, len(self._guarded) + 1)
-        zeroed = bool(entry.workgroup_bytes) and not self.zeroes_workgroups
+        # Whatever `zeroes_workgroups` says: a probe can find zeros by luck.
+        zeroed = zeroed and bool(entry.workgroup_bytes)
         program = adapted(entry, cut_mark=mark, zeroed=zeroed, folded=folded)
         if program.entry != entry.name:
             module = compile_module(self.raw, program.code, entry.shader.source.path, finite_loops)

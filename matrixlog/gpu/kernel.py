@@ -55,6 +55,7 @@ If that returns False, the call runs plainly and at full speed.
 """
 runners: Hook[Runner] = Hook("runners")
 """The latest of these runs each call in place of the plain kernel, as the access log does."""
+_attached_runners = runners.get
 
 
 def run_plainly(call: Call) -> Callable[[], None]:
@@ -69,6 +70,8 @@ class Kernel:
 
     `entry` may be left out where there is one entry point. Raises ShaderError for invalid WGSL.
     `finite_loops` promises that every loop ends, which lets the driver unroll them.
+    `zero_workgroups=False` promises that workgroup memory is written before it is read, which
+    saves clearing it.
     """
 
     def __init__(
@@ -78,8 +81,9 @@ class Kernel:
         overrides: Mapping[str, object] | None = None,
         *,
         finite_loops: bool = False,
+        zero_workgroups: bool = True,
     ) -> None:
-        self._module = compiled(*_load(source), finite_loops)
+        self._module = compiled(*_load(source), finite_loops, zero_workgroups)
         self._choose(entry, overrides or {})
 
     def _choose(self, name: str | None, overrides: Mapping[str, object]) -> None:
@@ -103,6 +107,10 @@ class Kernel:
     @cached_property
     def _entry(self) -> CompiledEntry:
         return self._module.entry(self._name, *sorted(self._overrides.items()))
+
+    @cached_property
+    def _repeat(self) -> Callable[[Mapping[str, object], Any, Any], bool]:
+        return self._entry.repeats.run
 
     @property
     def source(self) -> str:
@@ -152,9 +160,12 @@ class Kernel:
         invocations = None
         if "invocations" in named and "invocations" not in self.bindings:
             invocations = named.pop("invocations")
-        if bindings is not None and not isinstance(bindings, Mapping):
-            raise BindingError(f"Pass bindings by name: {', '.join(self.bindings)}.")
-        self.dispatch({**bindings, **named} if bindings else named, workgroups, invocations)
+        if bindings is not None:
+            if type(bindings) is not dict and not isinstance(bindings, Mapping):
+                raise BindingError(f"Pass bindings by name: {', '.join(self.bindings)}.")
+            named = {**bindings, **named}
+        if _attached_runners() or not self._repeat(named, workgroups, invocations):
+            self.dispatch(named, workgroups, invocations)
 
     def dispatch(
         self,

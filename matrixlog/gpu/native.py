@@ -7,7 +7,7 @@ the dependency is pinned to one minor version: read this file again when the pin
 import itertools
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._api import ffi, lib, libf
@@ -30,20 +30,16 @@ def handle(thing: Any) -> Any:
     return thing._internal
 
 
-class BindGroup(NamedTuple):
-    """The arguments of `set_bind_group` after the pass, and the object that they refer to."""
+BindGroup = tuple[int, Any, int, Any, Any]
+"""The arguments of `set_bind_group` after the pass, and the object that they refer to.
 
-    number: int
-    handle: Any
-    dynamic_count: int
-    offsets: Any
-    """A C array of the dynamic offsets, which starts as zeros and may be assigned to."""
-    owner: Any
+The fourth is a C array of the dynamic offsets, which starts as zeros and may be assigned to. It is
+a plain tuple because those unpack three times as fast as named ones.
+"""
 
-    @classmethod
-    def of(cls, number: int, group: Any, dynamic_count: int) -> "BindGroup":
-        offsets = ffi.new("uint32_t[]", dynamic_count)
-        return cls(number, group._internal, dynamic_count, offsets, group)
+
+def bind_group(number: int, group: Any, dynamic_count: int) -> BindGroup:
+    return number, group._internal, dynamic_count, ffi.new("uint32_t[]", dynamic_count), group
 
 
 class Recorder:

@@ -157,7 +157,7 @@ class Pipeline:
             raise _refusal(
                 error, f"`{self.label}` cannot take its bindings", BindingError
             ) from None
-        return [native.BindGroup.of(n, g, self._dynamic_count(n)) for n, g in enumerate(groups)]
+        return [native.bind_group(n, g, self._dynamic_count(n)) for n, g in enumerate(groups)]
 
 
 def _as_wgpu_takes(resource: Any) -> Any:

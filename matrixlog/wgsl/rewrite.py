@@ -24,6 +24,8 @@ _NAMES_WE_USE = frozenset(
         *("max", "min", "select", "subgroupMin", "workgroupBarrier"),
     )
 )
+_UNROLLED = 8
+"""The most stores of zeros that are written out in place of a loop, which NVIDIA never unrolls."""
 
 
 @dataclass(frozen=True)
@@ -195,19 +197,31 @@ class Rewriter:
             return ""
         lane, lanes = self.builtin("local_invocation_index"), prod(self.entry.workgroup_size)
 
-        def zero(place: str, kind: t.Type, depth: int) -> str:
+        def zero(place: str, kind: t.Type, cells: int) -> str:
+            """`place` stands for `cells` values, of which the one meant is number `k`."""
             if isinstance(kind, t.Struct):
-                return "".join(zero(f"{place}.{f.name}", f.type, depth) for f in kind.fields)
+                return " ".join(zero(f"{place}.{f.name}", f.type, cells) for f in kind.fields)
             if isinstance(kind, t.Array):
-                k = f"{self.prefix}k{depth}"
-                first, step = ("0u", 1) if depth else (lane, lanes)
-                inner = zero(f"{place}[{k}]", kind.element, depth + 1)
-                return f"for (var {k} = {first}; {k} < {kind.count}u; {k} += {step}u) {{ {inner} }}"
+                count = kind.count or 1
+                # Earlier indices take the higher digits of k.
+                return zero(
+                    f"{place.replace(k, f'{k} / {count}u')}[{k} % {count}u]",
+                    kind.element,
+                    cells * count,
+                )
             if isinstance(kind, t.Scalar) and kind.atomic:
-                return f"atomicStore(&{place}, {kind.name}());"
-            return f"{place} = {self.spelled(kind)}();"
+                store = f"atomicStore(&{place}, {kind.name}());"
+            else:
+                store = f"{place} = {self.spelled(kind)}();"
+            if cells > _UNROLLED * lanes:
+                return f"for (var {k} = {lane}; {k} < {cells}u; {k} += {lanes}u) {{ {store} }}"
+            return " ".join(
+                f"{{ let {k} = {lane} + {first}u; if {k} < {cells}u {{ {store} }} }}"
+                for first in range(0, cells, lanes)
+            )
 
-        code = "".join(zero(self.renamed(each.name), each.type, 0) for each in shared)
+        k = f"{self.prefix}k"
+        code = " ".join(zero(self.renamed(each.name), each.type, 1) for each in shared)
         return f" {code} workgroupBarrier();"
 
     def program(self, before: str, after: str) -> Program:

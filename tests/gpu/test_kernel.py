@@ -96,6 +96,32 @@ def test_finite_loops_are_still_validated_and_run():
         ml.Kernel(WORDS + body.replace("7", "7.5"), finite_loops=True)
 
 
+def test_workgroup_memory_starts_as_zeros():
+    kernel = ml.Kernel(
+        WORDS
+        + """struct Part { count: atomic<u32>, grid: array<array<vec2u, 3>, 5> }
+        var<workgroup> parts: array<Part, 7>;
+        var<workgroup> last: u32;
+        @compute @workgroup_size(4, 2) fn main(
+            @builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32
+        ) {
+            if lane == 5u {
+                last += 1000u;
+                var sum = last;
+                for (var n = 0u; n < 105u; n++) {
+                    parts[n % 7u].grid[n % 5u][n % 3u].y += 1u;
+                    sum += parts[n % 7u].grid[n % 5u][n % 3u].y;
+                    sum += atomicAdd(&parts[n % 7u].count, 1u);
+                }
+                words[group.x] = sum;
+            }
+        }"""
+    )
+    words = np.zeros(64 if ml.device().software else 65535, np.uint32)
+    kernel(words=words, workgroups=len(words))
+    assert set(words) == {1000 + 105 + 7 * sum(range(15))}
+
+
 def test_timer():
     kernel, y = ml.Kernel(SCALE, "bump"), ml.DeviceArray.zeros(64)
     with ml.device().timer(each=True) as timer:
