@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from matrixlog.check.coverage import Coverage
-from matrixlog.check.inconclusive import all_zeros, inconclusive, nothing_shown, untraced
+from matrixlog.check.inconclusive import (
+    all_zeros,
+    inconclusive,
+    nothing_shown,
+    outside_results,
+    untraced,
+)
 from matrixlog.check.logged import Logged
 from matrixlog.check.notes import notes, skipped
 from matrixlog.check.repeat import unrepeatable
@@ -152,5 +158,6 @@ class Examination:
         reference, logged = self._reference, self._logged
         yield from nothing_shown(reference.recording.name, reference.results())
         yield from all_zeros(reference)
+        yield from outside_results(reference)
         if logged.sources and logged.graph is None:
             yield untraced(logged.untraced)

@@ -4,15 +4,19 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from matrixlog.analysis.cells.needs import upstream
 from matrixlog.check.cells import parts_of
 from matrixlog.check.reference import Reference, sources
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.findings import Severity
-from matrixlog.model.recording import Mask, Number, Source
+from matrixlog.model.recording import NOT_WRITES, Mask, Number, Source
 from matrixlog.render.phrases import count
+from matrixlog.render.report import site_text
 from matrixlog.tracer.shadows import AnyArray
 
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "true_divide", "negative", "dot")
+_NEARLY_ALL = 0.9
+"""NaN often marks missing data, but not in a larger share of the cells than this."""
 _MANY = 8
 """Fewer cells than this can all be zero or infinite by chance, or on a grid that is all border."""
 
@@ -50,7 +54,7 @@ def nothing_shown(function: str, outputs: Mapping[str, AnyArray]) -> Iterator[Ev
     """Report results that a wrong kernel would match as well as a right one.
 
     `outputs` has, for each output, the values of the cells that the reference wrote. It is an error
-    if there are none, or if all are NaN. It is a warning if one output has no finite number.
+    if there are none, or if all are NaN. It is a warning if nearly all of one output are.
     """
     outputs = {name: cells for name, cells in outputs.items() if cells.size}
     if not outputs:
@@ -62,16 +66,17 @@ def nothing_shown(function: str, outputs: Mapping[str, AnyArray]) -> Iterator[Ev
         return
     all_nan = all(np.isnan(parts_of(cells)).all() for cells in outputs.values())
     for name, cells in outputs.items():
-        is_nan = np.isnan(parts_of(cells)).all()
-        if is_nan or (cells.size >= _MANY and not np.isfinite(parts_of(cells)).any()):
-            what = "NaN" if is_nan else "NaN or infinite"
+        lost, what = int(np.isnan(parts_of(cells)).all(axis=-1).sum()), "NaN"
+        if lost < cells.size >= _MANY and not np.isfinite(parts_of(cells)).any():
+            lost, what = cells.size, "NaN or infinite"
+        if lost > _NEARLY_ALL * cells.size:
             yield inconclusive(
-                f"Every cell that {function} writes to {name} is {what} "
-                f"({count(cells.size, 'cell')}), and a wrong formula gives that as readily as the "
-                "right one. Check it on inputs that give numbers.",
+                f"{function} gives {what} in {lost:,} of {count(cells.size, 'cell')} of {name}, "
+                "and a wrong formula would do so as readily as the right one. Check it on inputs "
+                "that give numbers.",
                 name,
                 severity="error" if all_nan else "warning",
-                number=cells.size,
+                number=lost,
             )
 
 
@@ -96,6 +101,27 @@ def all_zeros(reference: Reference) -> Iterator[Evidence]:
                 name,
                 written,
             )
+
+
+def outside_results(reference: Reference) -> Iterator[Evidence]:
+    """Warn if the reference leaves results in a global or closed-over array, which is not compared.
+
+    What it writes there and then uses for an output is only scratch space.
+    """
+    graph, recording = reference.graph, reference.recording
+    addresses = recording.address[recording.nodes_with(["outside"])]
+    finals = graph.origin[recording.final[addresses]]
+    is_result = graph.from_data[finals] & ~recording.nodes_with(NOT_WRITES)[finals]
+    if not is_result.any():
+        return
+    outputs = np.concatenate([finals[:0], *(reference.nodes(x).ravel() for x in reference.outputs)])
+    if len(unused := finals[is_result & ~upstream(recording, outputs)[finals]]):
+        yield inconclusive(
+            f"{recording.name} writes {count(len(unused), 'cell')} outside its arguments, at "
+            f"{site_text(recording, recording.site_of(unused[0]))}, and those were not compared. "
+            "Pass that array as an argument, or return it.",
+            number=len(unused),
+        )
 
 
 def untraced(reason: str) -> Evidence:

@@ -8,6 +8,7 @@ import numpy as np
 from rich.text import Text
 
 from matrixlog.model.evidence import Evidence
+from matrixlog.model.recording import Recording, Site
 from matrixlog.render.maps import WRONG, cell_map, marked_cells, side_by_side
 from matrixlog.render.phrases import paragraph
 from matrixlog.render.window import Room
@@ -57,6 +58,12 @@ def finding_place(finding: Evidence) -> str:
     if finding.source and finding.lines:
         words += f" at {PurePath(finding.source.path).name}:{','.join(map(str, finding.lines))}"
     return words
+
+
+def site_text(recording: Recording, site: Site) -> str:
+    """Such as "blur.py:12 (`total += a[i]`)"."""
+    place = f"{PurePath(recording.sources[site.source].path).name}:{site.line}"
+    return place + f" (`{site.text}`)" * bool(site.text)
 
 
 def statement(finding: Evidence, width: int) -> Text:

@@ -95,6 +95,18 @@ def test_a_right_kernel_in_another_form_stays_clean(launch, kinds, cpu, code, b)
     assert kinds(cpu, launch("a:f b:f out:f!", f"out[i] = {code};"), A, b) == []
 
 
+@pytest.mark.parametrize(
+    ("cpu", "code"),
+    [
+        (lambda a: np.sign(a - 0.5), "select(-1.0, 1.0, a[i] >= 0.5)"),
+        (lambda a: np.ceil(a * 8), "floor(a[i] * 8.0) + 1.0"),
+        (lambda a: [2.0 if x else 0.0 for x in a - 0.5], "2.0 + 0.0 * a[i]"),
+    ],
+)
+def test_functions_that_jump(launch, kinds, cpu, code):
+    assert kinds(cpu, launch("a:f out:f!", f"out[i] = {code};"), A) == ["value"]
+
+
 def test_a_border_that_the_reference_refuses_hides_no_other(launch, kinds):
     def reference(a, b):
         if (b <= 0).any():

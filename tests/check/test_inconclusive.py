@@ -197,3 +197,33 @@ def test_a_gpu_function_that_keeps_state(kernel):
 def test_wide_integers_are_blamed_only_where_their_high_bits_matter(cpu, is_blamed):
     report = ml.check(cpu, lambda a: cpu(a) + 1, np.arange(5, 9))
     assert ("32 bits" in report.findings[0].message) == is_blamed
+
+
+def test_a_nan_that_spreads_to_nearly_every_cell():
+    a = A.copy()
+    a[2] = np.nan
+    report = ml.check(lambda a: np.cumsum(a), lambda a: np.cumsum(a), a)
+    assert found(report) == [("warning", "inconclusive")] and report.findings[0].count == 62
+
+
+def test_a_result_outside_the_arguments_is_not_compared_and_scratch_space_need_not_be():
+    spare = np.zeros(64)
+
+    def with_result(a):
+        spare[:] = a + 1
+        return a * 2
+
+    def with_scratch(a):
+        spare[:] = a
+        return spare * 2
+
+    assert found(ml.check(with_result, twice, A)) == [("warning", "inconclusive")]
+    assert found(ml.check(with_scratch, twice, A)) == []
+
+
+@pytest.mark.parametrize(
+    "cpu", [lambda a: np.where(a > 5, 5, a), lambda a: [5 if x > 5 else x for x in a]]
+)
+def test_a_choice_that_always_falls_one_way_is_a_note(cpu):
+    (note,) = ml.check(cpu, cpu, A).notes
+    assert "> 5`) was never true" in note and not ml.check(cpu, cpu, A * 9).notes

@@ -19,11 +19,13 @@ from matrixlog.check.search.equation import Equation
 from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.check.search.variation import FEW, Room
 from matrixlog.model.evidence import Changes
-from matrixlog.model.recording import Ints, Site
+from matrixlog.model.recording import Ints, Number, Site
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _SEARCHES = ("searchsorted", "digitize")
 _CONTESTS = ("argmax", "argmin")
+_STEPS = ("rint", "ceil", "sign", "heaviside")
+"""Not `floor`: right kernels often reach a bin's edge through a reciprocal, which rounds."""
 _TIES = 6
 """For each comparison. One may have no effect on the results, as in a maximum that is beaten."""
 _MISSES = 3
@@ -79,7 +81,10 @@ class Borders:
 
     def _ties(self) -> Iterator[Tie]:
         recording = self._recording
-        decides = recording.nodes_with([*_COMPARISONS, *_SEARCHES, *_CONTESTS, "rint"])
+        decides = recording.nodes_with([*_COMPARISONS, *_SEARCHES, *_CONTESTS, *_STEPS])
+        # `if x:` compares a number with zero.
+        is_number = recording.number[recording.left] > Number.BOOL
+        decides |= recording.nodes_with(["branch", "truth", "logical_not"]) & is_number
         nodes = np.flatnonzero(decides & self._graph.from_data)
         sites = recording.site[nodes]
         moved: dict[int, float] = {}
@@ -146,14 +151,14 @@ class Borders:
         """The two nodes that are equal, but for an offset, when `node` is on its border."""
         recording = self._recording
         op, left, right = recording.site_of(node).op, recording.left[node], recording.right[node]
-        if op == "rint":
-            return int(left), 0, float(np.floor(recording.value[left]) + 0.5)
+        if op in ("rint", "ceil"):
+            return int(left), 0, float(np.floor(recording.value[left]) + 0.5 * (op == "rint"))
         if op in _SEARCHES:
             return int(left), self._leaf(int(right), ("join",), None), 0
         if op in _CONTESTS:
             trees = ("maximum", "minimum")
             return self._leaf(left, trees, recording.value[left]), self._leaf(left, trees, None), 0
-        return int(left), int(right), 0
+        return int(left), int(right) * (op in _COMPARISONS), 0
 
     def _leaf(self, node: int, ops: tuple[str, ...], value: float | None) -> int:
         """A leaf of the tree of `ops` under `node`: one that has `value`, or any for None."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,9 @@ from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.trials import Trial
 from matrixlog.model.evidence import Changes, Evidence, Reads
 from matrixlog.model.findings import Kind, Severity
-from matrixlog.model.recording import Ints, Mask, Number, Recording, Site
+from matrixlog.model.recording import Ints, Mask, Number, Site
 from matrixlog.render.phrases import cell_name, count
+from matrixlog.render.report import site_text
 
 UNWRITTEN_ADVICE = "Look at the dispatch size, the guards and the early returns."
 _MOST_STEPS = 1_000_000  # Of a walk through the graph. Past about a second, a map is left out.
@@ -111,12 +111,6 @@ def on_border(
                 "kernel treats equal values there, such as `>` for `>=`."
             )
             yield replace(finding, message=message)
-
-
-def site_text(recording: Recording, site: Site) -> str:
-    """Such as "blur.py:12 (`total += a[i]`)"."""
-    place = f"{PurePath(recording.sources[site.source].path).name}:{site.line}"
-    return place + f" (`{site.text}`)" * bool(site.text)
 
 
 def dependency(

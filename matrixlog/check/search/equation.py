@@ -18,6 +18,8 @@ from matrixlog.model.recording import Number, Recording
 Floats = NDArray[np.float64]
 
 _GIVEN = ("input", "outside", "parameter", "constant")
+_EXACT = "add subtract multiply divide square power negative absolute fabs floor_divide remainder"
+"""Operations that a GPU gets exactly right on simple numbers, unlike `sqrt` or `exp`."""
 _MOST_NODES = 96
 """Enough for two distances in three dimensions. Values further back are taken as they were."""
 _CANDIDATES = 512
@@ -69,9 +71,11 @@ class Equation:
         if op in MOVES:
             truncates = recording.number[node] < Number.FLOAT <= recording.number[left]
             return (np.trunc if truncates else np.positive), (left,)
-        function = getattr(np, op, None)
-        if not isinstance(function, np.ufunc) or "d" * function.nin + "->d" not in function.types:
+        if op in ("maximum", "minimum", "fmax", "fmin"):  # Small moves leave the winner the same.
+            return np.positive, (left if recording.value[left] == recording.value[node] else right,)
+        if op not in _EXACT.split():
             return None
+        function = getattr(np, op)
         operands = (left, right)[: function.nin]
         return (function, operands) if all(operands) else None
 

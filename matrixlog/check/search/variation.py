@@ -113,7 +113,9 @@ class Variation:
         is_whole = bool((seen == np.rint(seen)).all())
         low, high = seen.min(), seen.max()
         is_permutation = is_whole and len(np.unique(seen)) == len(seen) == high - low + 1
-        if is_whole and (use.indexes or use.bounds or is_permutation):
+        # Bytes that index something are pixels or text in a table, and have no structure to keep.
+        is_structure = use.bounds or (use.indexes and (given.itemsize > 1 or use.indexes_itself))
+        if is_whole and (is_structure or is_permutation):
             return None
         margin = 0 if is_whole else _MARGIN * (high - low)
         lows, highs = np.full(given.shape, low - margin), np.full(given.shape, high + margin)

@@ -10,13 +10,14 @@ import numpy as np
 from matrixlog.check.cells import cell_at
 from matrixlog.check.compare import Compared, apart
 from matrixlog.check.logged import Logged
-from matrixlog.check.search.describe import UNWRITTEN_ADVICE, number_text, site_text
+from matrixlog.check.search.describe import UNWRITTEN_ADVICE, number_text
 from matrixlog.check.search.trials import Trial
 from matrixlog.check.steps.matching import Match, Matching
 from matrixlog.check.steps.record import Step, Written
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.recording import Mask, Site
 from matrixlog.render.phrases import cell_name, count
+from matrixlog.render.report import site_text
 from matrixlog.tracer.shadows import AnyArray
 
 
