@@ -15,6 +15,7 @@ from matrixlog.check.logged import Logged
 from matrixlog.check.reference import Reference
 from matrixlog.check.report import Report, Waiver
 from matrixlog.check.search.trials import Trials
+from matrixlog.check.values import Resize, compare_values
 from matrixlog.gpu import Kernel
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.gpu_errors import LayoutError
@@ -59,14 +60,17 @@ class Checker:
         """
         return self.check_call(Arguments(cpu, gpu, args, kwargs))
 
-    def check_call(self, given: Arguments, resize: Any = None) -> Report:
+    def check_call(
+        self, given: Arguments, resize: Resize | None = None, values_only: bool = False
+    ) -> Report:
         """`check` for a `Pair`, which can make its inputs at other sizes. Not public."""
         gpu = given.gpu
         if isinstance(gpu, Kernel | str | os.PathLike):
             raise CheckError("A kernel needs its dispatch size: ml.Launch(kernel, workgroups=...).")
         if not callable(gpu):
             raise CheckError(f"The GPU side must be a function, not {type(gpu).__name__}.")
-        report = self._compare_values(given, resize) if self._values_only else self._examine(given)
+        values_only = values_only or self._values_only
+        report = self._compare_values(given, resize) if values_only else self._examine(given)
         report.strict = self._strict
         if margin := self._margin:
             report.choices.append(f"rtol={margin.rtol:g}, atol={margin.atol:g}")
@@ -77,8 +81,13 @@ class Checker:
         ]
         return report
 
-    def _compare_values(self, given: Arguments, resize: Any) -> Report:
-        raise CheckError("This version cannot compare values only.")
+    def _compare_values(self, given: Arguments, resize: Resize | None) -> Report:
+        title = f"{_name(given.gpu)} against {_name(given.cpu)}"
+        report = compare_values(given, title, self._margin, resize)
+        if all(each.kind != "layout" for each in report.findings):  # Or else nothing has run.
+            found, report.findings = report.findings, []
+            report.add(found, self._waivers)
+        return report
 
     def _examine(self, given: Arguments) -> Report:
         reference = Reference(given.copy(), self._max_accesses)

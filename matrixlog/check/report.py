@@ -150,11 +150,16 @@ class Report:
 
     def page(self) -> Page:
         """The page of `check --html`. Not part of the public interface."""
-        if self.graphs is None:
-            raise CheckError("This report holds no trace to draw.")
         remarks = [f"{label}: {words}" for label, words in self._remarks()]
         return report_page(
-            self.headline, self.summary, self.graphs, self.findings, self.waived, remarks
+            self.headline,
+            self.summary,
+            self.graphs,
+            self.findings,
+            self.waived,
+            remarks,
+            self.differing,
+            self.entries,
         )
 
     def _repr_html_(self) -> str | None:
