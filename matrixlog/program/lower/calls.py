@@ -97,7 +97,7 @@ def call(ctx: Context, node: ast.Call) -> Value:
 
 
 def is_library(function: object) -> bool:
-    module = str(getattr(function, "__module__", None) or type(function).__module__)
+    module = str(getattr(function, "__module__", type(function).__module__))
     return module.partition(".")[0] in (*given.LIBRARIES, "scipy", "random", "time", "matrixlog")
 
 

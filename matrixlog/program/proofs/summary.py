@@ -6,7 +6,7 @@ from typing import Any
 import z3
 
 from matrixlog.program.lower import Refusal, lower
-from matrixlog.program.nodes import For, Opaque, Program, Require
+from matrixlog.program.nodes import Array, For, Opaque, Program, Require, Return
 from matrixlog.program.proofs.counterexample import Counterexample, smallest
 from matrixlog.program.proofs.execution import Run
 from matrixlog.program.proofs.judge import SEQUENTIAL, Hazard, Judge, Judgement
@@ -14,7 +14,7 @@ from matrixlog.program.proofs.neighbours import can_share, neighbours
 from matrixlog.program.results import PROVABLE, Claim, LoopProof, Proofs
 from matrixlog.program.subject import Subject
 from matrixlog.program.text import text
-from matrixlog.program.walk import statements
+from matrixlog.program.walk import operands, statements
 
 _RANKS = (*PROVABLE, SEQUENTIAL)
 
@@ -96,7 +96,7 @@ class _Summary:
             return None
         if question.earlier[0].array is not question.later[0].array:
             return None
-        if question.kind == "output" and not self.judge.is_used_outside(run.loop, hazard.array):
+        if question.kind == "output" and not self._outlives_call(hazard.array):
             return None
         if question.kind in ("flow", "anti"):
             reads = question.later if question.kind == "flow" else question.earlier
@@ -111,6 +111,10 @@ class _Summary:
             if rewritten and (has_inner_loop or not symbols.is_impossible(z3.Or(rewritten))):
                 return None
         return smallest(self.judge.execution, judgement.pair, question)
+
+    def _outlives_call(self, array: Array) -> bool:
+        returns = (stmt for stmt in statements(self.program.body) if isinstance(stmt, Return))
+        return array.is_given or any(each is array for stmt in returns for each in operands(stmt))
 
     def _assumptions(self, judgement: Judgement) -> tuple[str, ...]:
         found = [text(each) for each in judgement.conditions]
