@@ -1,7 +1,7 @@
 """A reference and its port, named by their files: what the commands and generated tests run."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +11,13 @@ from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.checker import Checker
 from matrixlog.check.launch import Launch
 from matrixlog.check.report import Report
+from matrixlog.check.values import Resize
 from matrixlog.gpu import Kernel
 from matrixlog.loading.functions import load_target
 from matrixlog.loading.inputs import Inputs, Size, bind
 from matrixlog.model.evidence import Changes
+
+Scalars = Mapping[str, Any]
 
 
 class Pair:
@@ -57,27 +60,59 @@ class Pair:
         """Make the arguments for this seed and size, and return them by parameter name."""
         return self._inputs.make(seed, size)
 
-    def _arguments(self, seed: int, size: Size | None) -> Arguments:
+    def _arguments(self, seed: int, size: Size | None, vary: Scalars | None) -> Arguments:
         cpu = self._inputs.target.function
-        return Arguments(cpu, self._port, *bind(cpu, self.inputs(seed, size)))
+        return Arguments(cpu, self._port, *bind(cpu, self._inputs.make(seed, size, vary)))
+
+    def _resize(self, seed: int, size: Size | None, vary: Scalars | None) -> Resize | None:
+        """How to get these inputs at smaller sizes, if all of them come from `inputs(size=)`."""
+        inputs = self._inputs
+        lengths = inputs.lengths(size)
+        if lengths is None or self._npz or self._args:
+            return None
+        return Resize(
+            lengths,
+            lambda new: self._arguments(seed, new if inputs.size_axes else new[0], vary),
+            lambda new: f"--size {','.join(map(str, new))}",
+        )
 
     def check(
-        self, seed: int = 0, size: Size | None = None, changes: Changes | None = None
+        self,
+        seed: int = 0,
+        size: Size | None = None,
+        changes: Changes | None = None,
+        *,
+        vary: Scalars | None = None,
+        values_only: bool = False,
     ) -> Report:
         """Check both sides on the inputs of this seed and size.
 
         `changes` first gives some input cells new values. Pass a finding's `counterexample` to
-        reproduce that finding.
+        reproduce that finding. `vary` gives scalar arguments other values, by name.
+        `values_only` makes this one check as `Checker(values_only=True)` would.
         """
-        call = self._arguments(seed, size)
-        call = call.copy(changes) if changes else call
-        return self._checker.check(call.cpu, call.gpu, *call.args, **call.kwargs)
+        call = self._arguments(seed, size, vary)
+        resize = None if changes else self._resize(seed, size, vary)
+        return self._checker.check_call(
+            call.copy(changes) if changes else call, resize, values_only
+        )
 
     def assert_equivalent(
-        self, seed: int = 0, size: Size | None = None, changes: Changes | None = None
+        self,
+        seed: int = 0,
+        size: Size | None = None,
+        changes: Changes | None = None,
+        *,
+        vary: Scalars | None = None,
+        values_only: bool = False,
     ) -> Report:
-        """As `check`, but raise an AssertionError that shows the report if the check fails."""
+        """As `check`, but raise an AssertionError that shows the report if the check fails.
+
+        Given a size, it passes if neither side writes a cell, as at a size that is all border.
+        """
         __tracebackhide__ = True
-        report = self.check(seed, size, changes)
+        report = self.check(seed, size, changes, vary=vary, values_only=values_only)
+        if size is not None:
+            report.allow_no_output()
         report.raise_errors()
         return report

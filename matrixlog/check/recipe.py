@@ -21,10 +21,17 @@ class Recipe:
     atol: float | None = None
     waivers: tuple[Waiver, ...] = ()
     max_accesses: int | None = None
+    strict: bool = False
+    values_only: bool = False
 
     def pair(self) -> Pair:
         """The Pair that runs this check."""
         checker = Checker(
-            rtol=self.rtol, atol=self.atol, waive=self.waivers, max_accesses=self.max_accesses
+            rtol=self.rtol,
+            atol=self.atol,
+            waive=self.waivers,
+            max_accesses=self.max_accesses,
+            strict=self.strict,
+            values_only=self.values_only,
         )
         return Pair(self.cpu, self.gpu, npz=self.npz, args=self.args, checker=checker)

@@ -14,11 +14,12 @@ from matrixlog.cli.pairs import add_pair, recipe_of
 from matrixlog.support.process import CLEAN, FOUND_ERRORS
 
 EXAMPLE = """matrixlog check pool.py:pool pool.wgsl --workgroups 1,1,1
-matrixlog check blur.py:blur blur.py:gpu_blur --size 48,64 --json"""
+matrixlog check blur.py:blur blur.py:gpu_blur --size 48,64 --json
+matrixlog check blur.py:blur blur.py:gpu_blur --size 1080,1920 --values-only"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_pair(parser)
+    add_pair(parser, strict="by default they pass")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     add_html(parser)
 

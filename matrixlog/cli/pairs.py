@@ -13,11 +13,19 @@ from matrixlog.cli.targets import add_inputs
 from matrixlog.loading.functions import names_function
 
 
-def add_pair(parser: argparse.ArgumentParser) -> None:
+def add_pair(parser: argparse.ArgumentParser, strict: str) -> None:
+    """Adds both sides and the options, for `recipe_of`. `strict` says what the default of it is."""
     parser.add_argument("cpu", metavar="FILE.py:FUNC", help="the CPU function")
     parser.add_argument("gpu", metavar="GPU", help="KERNEL.wgsl, or FILE.py:GPU_FUNC")
     kernel = parser.add_argument_group("with KERNEL.wgsl")
-    kernel.add_argument("--workgroups", type=_counts, metavar="X,Y,Z", help="the dispatch size")
+    size = kernel.add_mutually_exclusive_group()
+    size.add_argument("--workgroups", type=_counts, metavar="X,Y,Z", help="the dispatch size")
+    size.add_argument(
+        "--invocations",
+        type=_counts,
+        metavar="X,Y,Z",
+        help="in place of --workgroups: at least this many invocations",
+    )
     kernel.add_argument("--entry", metavar="NAME", help="the entry point, if there are several")
     kernel.add_argument(
         "--set",
@@ -30,6 +38,14 @@ def add_pair(parser: argparse.ArgumentParser) -> None:
     add_inputs(parser)
     options = parser.add_argument_group(
         "judging", "By default each float's tolerance comes from its trace, and integers are exact."
+    )
+    options.add_argument(
+        "--strict", action=argparse.BooleanOptionalAction, help=f"whether warnings fail ({strict})"
+    )
+    options.add_argument(
+        "--values-only",
+        action="store_true",
+        help="compare the results alone, at any size, with no trace and no log",
     )
     options.add_argument("--rtol", type=float, metavar="R", help="allow R times a float's size")
     options.add_argument("--atol", type=float, metavar="A", help="allow A in every float")
@@ -49,14 +65,19 @@ def add_pair(parser: argparse.ArgumentParser) -> None:
 def recipe_of(args: argparse.Namespace) -> Recipe:
     gpu: str | Launch = args.gpu
     if names_function(args.gpu):
-        if args.workgroups or args.entry or args.set:
+        if args.workgroups or args.invocations or args.entry or args.set:
             raise CheckError(
-                f"--workgroups, --entry and --set go with a WGSL file, not with {args.gpu}."
+                "--workgroups, --invocations, --entry and --set go with a WGSL file, not with "
+                f"{args.gpu}."
             )
-    elif args.workgroups is None:
-        raise CheckError(f"{args.gpu} needs its dispatch size, as in --workgroups 4,1,1.")
+    elif args.workgroups is None and args.invocations is None:
+        raise CheckError(
+            f"{args.gpu} needs its dispatch size, as in --workgroups 4,1,1 or --invocations 256."
+        )
     else:
-        gpu = Launch(args.gpu, args.workgroups, args.entry, dict(args.set))
+        gpu = Launch(
+            args.gpu, args.workgroups, args.entry, dict(args.set), invocations=args.invocations
+        )
     return Recipe(
         args.cpu,
         gpu,
@@ -66,6 +87,8 @@ def recipe_of(args: argparse.Namespace) -> Recipe:
         args.atol,
         tuple(args.waive),
         args.max_accesses,
+        strict=bool(args.strict),
+        values_only=args.values_only,
     )
 
 

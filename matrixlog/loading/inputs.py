@@ -44,9 +44,29 @@ class Inputs:
             return None
         return len(size.default) if isinstance(size.default, tuple | list) else 0
 
-    def make(self, seed: int = 0, size: Size | None = None) -> dict[str, Any]:
-        """The arguments by name. A number for `size` is repeated if `size=` takes a tuple."""
-        parameters = _Parameters(self.target)
+    def lengths(self, size: Size | None) -> tuple[int, ...] | None:
+        """`size` as a tuple; for None, the default of `size=`. None if that is not in numbers."""
+        if self.maker_name is None or self.size_axes is None:
+            return None
+        default = (
+            _signature(getattr(self.target.module, self.maker_name)).parameters["size"].default
+        )
+        chosen = default if size is None else self._fit(size)
+        lengths = tuple(chosen) if isinstance(chosen, tuple | list) else (chosen,)
+        return lengths if all(type(length) is int for length in lengths) else None
+
+    def make(
+        self, seed: int = 0, size: Size | None = None, vary: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """The arguments by name. A number for `size` is repeated if `size=` takes a tuple.
+
+        `vary` gives scalar arguments other values. `inputs` gets those that it has a parameter for,
+        so that it can make arrays to match.
+        """
+        parameters, vary = _Parameters(self.target), vary or {}
+        for name in vary:
+            if not parameters.accepts(name):
+                raise parameters.unknown(name, "--vary")
         described = {}
         for position, spec in enumerate(self.specs):
             name, _ = split_spec(spec)
@@ -62,20 +82,25 @@ class Inputs:
             values = parameters.select(stored, str(self.npz), values, strict=strict) | values
         given = bool(self.npz or self.specs)
         if size is not None or not given or set(parameters.names) - set(values):
-            made = self._call_maker(seed, size)
+            made = self._call_maker(seed, size, vary)
             values = parameters.select(made, f"{self.maker_name}()", values) | values
 
+        values = values | {name: _varied(name, values.get(name), x) for name, x in vary.items()}
         if missing := parameters.missing(values):
             raise LoadError(self._advice(missing))
         return {name: values[name] for name in parameters.names if name in values} | values
 
-    def _call_maker(self, seed: int, size: Size | None) -> Mapping[str, Any]:
-        options = {} if size is None else {"size": self._fit(size)}
+    def _call_maker(
+        self, seed: int, size: Size | None, vary: Mapping[str, Any]
+    ) -> Mapping[str, Any]:
+        options: dict[str, Any] = {} if size is None else {"size": self._fit(size)}
         name = self.maker_name
         if name is None:
             return {}
         maker = getattr(self.target.module, name)
-        rng = [np.random.default_rng(seed)] if set(_signature(maker).parameters) - {"size"} else []
+        takes = _signature(maker).parameters
+        options |= {key: value for key, value in vary.items() if key in takes}
+        rng = [np.random.default_rng(seed)] if set(takes) - {"size", *options} else []
         try:
             _signature(maker).bind(*rng, **options)
         except TypeError as error:
@@ -110,6 +135,20 @@ class Inputs:
             f"{name} has no value for {', '.join(missing)}. {fix}; "
             f"or give --inputs FILE.npz or --arg '{missing[0]}=f32[4,4]'"
         )
+
+
+def _varied(name: str, old: Any, new: Any) -> Any:
+    """`new`, in the type of the scalar that it replaces, such as `np.float32`."""
+    if isinstance(old, np.ndarray | list | tuple | dict):
+        raise LoadError(f"--vary takes a scalar argument, and {name} is {type(old).__name__}")
+    if not isinstance(old, float | np.number) or not isinstance(new, int | float):
+        return new
+    if isinstance(old, np.integer):
+        limits = np.iinfo(old.dtype)
+        if not (limits.min <= new <= limits.max and new == int(new)):
+            raise LoadError(f"--vary: {name} is {old.dtype}, which cannot hold {new}")
+    kind: Any = type(old)
+    return kind(new)
 
 
 def bind(

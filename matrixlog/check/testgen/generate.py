@@ -16,6 +16,7 @@ from matrixlog.support.files import read_bytes
 _HEADER = '"""The GPU against the CPU, cell by cell. Written by `matrixlog gen-tests`."""'
 _SHORT, _LONG = 88, 100
 """The usual limits of a line's length. A formatter set to either leaves the file as it is."""
+_KEPT = ("SIZES", "LARGE_SIZES", "REGRESSIONS")
 _PIECE = 56
 """A long string is cut into pieces of this length, which leaves room for indents and escapes."""
 
@@ -28,12 +29,18 @@ class Suite:
     size: Size | None = None
     """The size at which the seeds are run, or None for the default of `inputs`."""
     sizes: list[Size] = field(default_factory=list)
+    large_sizes: list[Size] = field(default_factory=list)
+    """Sizes that are slow to trace, at which only the values are compared."""
+    varied: list[dict[str, Any]] = field(default_factory=list)
+    """Other values for scalar arguments, each by name and each a case of its own."""
     regressions: list[dict[str, Any]] = field(default_factory=list)
     """Inputs that once showed a fault, each as the keyword arguments of `Pair.check`."""
+    was_strict: bool = True
+    """False if it was read from a file whose warnings pass."""
 
 
 def read_suite(path: Path) -> Suite:
-    """Read the sizes and regression cases of a file that was generated earlier.
+    """Read the sizes, the regression cases and the strictness of a file that was generated earlier.
 
     A missing or empty file has none. Any other file raises CheckError, so that it is not lost.
     """
@@ -43,21 +50,35 @@ def read_suite(path: Path) -> Suite:
     if not data.removeprefix(b"\xef\xbb\xbf").startswith(_HEADER.encode()):
         raise CheckError(f"{path} was not written by gen-tests. Delete it or choose another name.")
     try:
+        tree = ast.parse(data)
         lists = {
             name: ast.literal_eval(statement.value)
-            for statement in ast.parse(data).body
+            for statement in tree.body
             if isinstance(statement, ast.Assign)
-            and (name := ast.unparse(statement.targets[0])) in ("SIZES", "REGRESSIONS")
+            and (name := ast.unparse(statement.targets[0])) in _KEPT
         }
     except (SyntaxError, ValueError) as error:
         raise CheckError(f"Cannot keep the regression cases of {path}: {error}.") from None
-    return Suite(sizes=lists.get("SIZES", []), regressions=lists.get("REGRESSIONS", []))
+    sizes, large_sizes, regressions = (lists.get(name, []) for name in _KEPT)
+    keywords = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.keyword)]
+    return Suite(
+        sizes=sizes,
+        large_sizes=large_sizes,
+        regressions=regressions,
+        was_strict="strict=True" in keywords,
+    )
 
 
 def suite_text(recipe: Recipe, suite: Suite, folder: Path) -> str:
     """The text of a test file that will lie in `folder`, formatted as `ruff format` would."""
     seed = suite.seeds[0]
-    constants = {"SEEDS": suite.seeds, "SIZES": suite.sizes, "REGRESSIONS": suite.regressions}
+    constants = {
+        "SEEDS": suite.seeds,
+        "SIZES": suite.sizes,
+        "LARGE_SIZES": suite.large_sizes,
+        "VARIED": suite.varied,
+        "REGRESSIONS": suite.regressions,
+    }
     lines = [_HEADER, "", "from pathlib import Path", "", "import pytest", ""]
     lines += [
         "# isort: split",
@@ -76,6 +97,11 @@ def suite_text(recipe: Recipe, suite: Suite, folder: Path) -> str:
     lines += _test("seed", "SEEDS", f"seed=seed{size}")
     if suite.sizes:
         lines += _test("size", "SIZES, ids=str", f"seed={seed}, size=size")
+    if suite.large_sizes:
+        only = "" if recipe.values_only else ", values_only=True"
+        lines += _test("large_size", "LARGE_SIZES, ids=str", f"seed={seed}, size=large_size{only}")
+    if suite.varied:
+        lines += _test("vary", "VARIED, ids=str", f"seed={seed}{size}, vary=vary")
     if suite.regressions:
         lines += _test("regression", "REGRESSIONS", "**regression")
     return "\n".join(lines) + "\n"
@@ -117,7 +143,12 @@ def _pair(recipe: Recipe, folder: Path) -> _Code:
 
     gpu: Any = recipe.gpu
     if isinstance(gpu, Launch):
-        options = _given(workgroups=gpu.workgroups, entry=gpu.entry, values=dict(gpu.values))
+        options = _given(
+            workgroups=gpu.workgroups,
+            invocations=gpu.invocations,
+            entry=gpu.entry,
+            values=dict(gpu.values),
+        )
         gpu = _Code("ml.Launch", (relative(gpu.kernel),), options)
     else:
         gpu = target(gpu)
@@ -128,7 +159,12 @@ def _pair(recipe: Recipe, folder: Path) -> _Code:
         for each in recipe.waivers
     ]
     judging = _given(
-        rtol=recipe.rtol, atol=recipe.atol, waive=waivers, max_accesses=recipe.max_accesses
+        rtol=recipe.rtol,
+        atol=recipe.atol,
+        waive=waivers,
+        max_accesses=recipe.max_accesses,
+        strict=recipe.strict or None,
+        values_only=recipe.values_only or None,
     )
     options = _given(
         root=_Code("Path(__file__).parent"),
