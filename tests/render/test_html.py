@@ -1,5 +1,7 @@
 """The page, in a real browser."""
 
+import functools
+import json
 import shutil
 from pathlib import Path
 
@@ -12,6 +14,15 @@ from matrixlog.render.html.pages import trace_page
 from matrixlog.render.show import Selection
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+CASES = Path(__file__).parents[1] / "cases"
+# Keeps, on each canvas, the texts of its latest drawing.
+RECORD_TEXTS = """
+const { clearRect, fillText } = CanvasRenderingContext2D.prototype;
+Object.assign(CanvasRenderingContext2D.prototype, {
+  clearRect(...rest) { this.canvas.texts = []; clearRect.apply(this, rest); },
+  fillText(...all) { this.canvas.texts.push(String(all[0])); fillText.apply(this, all); },
+});
+"""
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +40,7 @@ def visit(browser, tmp_path):
     """Opens a page's text. The test fails if the page throws, warns or asks for anything."""
     page = browser.new_page(viewport={"width": 1400, "height": 1000})
     page.set_default_timeout(60_000)
+    page.add_init_script(RECORD_TEXTS)
     path, trouble = tmp_path / "visited.html", []
     page.on("pageerror", trouble.append)
     page.on("dialog", trouble.append)
@@ -53,6 +65,24 @@ def page_of(function, *args, **selection):
 
 def cells(page, name):
     return page.locator(f"figure[data-name='{name}'] canvas.cells").first
+
+
+def drawn(page, name, side=-1):
+    """The rulers' numbers, the signs and the values on one side's drawing of an array."""
+    canvas = page.locator(f"figure[data-name='{name}'] canvas.cells").nth(side)
+    return canvas.evaluate("canvas => canvas.texts")
+
+
+def go_to(page, text):
+    page.fill("#cell", text)
+    page.press("#cell", "Enter")
+
+
+@functools.cache
+def case_page(name, kernel):
+    workgroups = json.loads((CASES / name / "case.json").read_text())["workgroups"]
+    launch = ml.Launch(f"{kernel}.wgsl", workgroups)
+    return ml.Pair("cpu.py:reference", launch, root=CASES / name).check().page().html()
 
 
 def middle(y, x):
@@ -232,3 +262,109 @@ def test_a_report_without_a_gpu_run_displays_itself_in_a_notebook(visit):
     assert page.inner_text("h1").startswith("FAILED")
     assert page.locator(".item .badge").first.inner_text() == "layout"
     assert any("@binding" in line for line in lit(page))
+
+
+def test_a_pass_has_no_red_for_what_is_unconfirmed(visit):
+    page = visit(case_page("row_argmax", "good"))
+    assert page.inner_text("h1.good").startswith("PASSED")
+    assert "misses" not in page.inner_text("#status") and "no changed input" in status(page)[-1]
+    assert not {"-", "+", "X"} & set(drawn(page, "scores"))
+    assert "only" not in page.inner_text("#legend")
+
+
+def test_a_race_marks_the_wrong_cells_and_draws_the_workgroup_array(visit):
+    page = visit(case_page("tiled_matmul", "bad"))
+    wrong = drawn(page, "c").count("X")
+    assert f"wrong in {wrong} cells" in page.inner_text("#notes")
+    go_to(page, "c[3, 3]")
+    page.click(".item summary")
+    assert status(page) == ["GPU: tiles.lhs[0, 0], at fault"]
+    assert drawn(page, "tiles.lhs").count("!") == 1 and "!" not in drawn(page, "tiles.rhs")
+
+
+def test_equal_values_that_depend_on_the_wrong_cells_are_not_called_wrong(visit):
+    page = visit(case_page("peak_envelope", "bad"))
+    assert drawn(page, "peaks").count("?") == 59 and "X" not in drawn(page, "peaks")
+    assert any(
+        line.endswith("equal here, but differs with a changed input") for line in status(page)
+    )
+    assert "misses audio[0, 9]" in status(page)
+
+
+def test_both_sides_show_the_same_cells_at_any_width(visit):
+    page = visit(case_page("peak_envelope", "bad"))
+    for width, cell in [(1400, "peaks[2, 17]"), (950, "peaks[1, 9]"), (420, "peaks[2, 19]")]:
+        page.page.set_viewport_size({"width": width, "height": 900})
+        page.evaluate("() => new Promise(done => requestAnimationFrame(done))")
+        go_to(page, cell)
+        cpu, gpu = ([x for x in drawn(page, "audio", side) if x.isdigit()] for side in (0, 1))
+        assert cpu == gpu and "-" in drawn(page, "audio")
+        for side in page.locator(".side").all():
+            room = side.bounding_box()
+            for canvas in side.locator("canvas:visible").all():
+                box = canvas.bounding_box()
+                assert box["x"] + box["width"] <= room["x"] + room["width"] <= width
+
+
+def test_a_rewound_side_is_not_compared_with_a_finished_one(visit):
+    page = visit(case_page("peak_envelope", "bad"))
+    go_to(page, "peaks[0, 1]")
+    page.locator(".replay input").first.fill("2")
+    assert status(page)[0].startswith("CPU after 2 writes: peaks[0, 1]")
+    assert "GPU at the end: peaks[0, 1]" in page.inner_text("#status")
+    assert "misses" not in page.inner_text("#status") and "?" not in drawn(page, "peaks")
+
+
+def test_numbers_keep_their_digits(visit):
+    def copy(floats, words, huge):
+        return floats + 0
+
+    floats = np.array([3006, 3006.4, 0.12345, 16777216, np.nan], np.float32)
+    page = visit(page_of(copy, floats, np.array([4_000_000_001]), np.array([2**63 + 1], np.uint64)))
+    assert {"3006", "3006.4", "0.123", "16777216", "nan"} <= set(drawn(page, "floats"))
+    assert "4000000001" in drawn(page, "words")
+    for cell, value in [("floats[2]", "0.12345"), ("3", "16777216"), ("huge", "\u22489.2233")]:
+        go_to(page, cell)
+        assert status(page)[0].split(" = ")[1].startswith(value)
+
+
+def test_a_cell_is_typed_or_held_with_enter_and_the_replay_leaves_it(pooling):
+    for text, words in [("filters[2, 0]", "has shape [2, 2]"), ("<b>[0]", "no array named <b>")]:
+        go_to(pooling, text)
+        assert words in pooling.inner_text("#cell-error")
+    go_to(pooling, "filters[-1, 0]")
+    pooling.locator(".replay input").fill("10")
+    assert status(pooling)[0].startswith("filters[1, 0] = 19,")
+    pooling.locator(".replay input").fill("3")
+    assert status(pooling) == ["filters[1, 0] = 0, not written"]
+    for key in ["Enter", "ArrowRight", "Enter"]:
+        cells(pooling, "filters").press(key)
+    cells(pooling, "weights").hover(position=middle(0, 0))
+    assert pooling.inner_text("#status.held").startswith("filters[1, 1]")
+
+
+def test_an_image_is_drawn_by_rows_and_columns_with_its_channels_as_layers(visit):
+    def swap(image):
+        return image[..., ::-1] + 1
+
+    page = visit(page_of(swap, np.zeros((10, 12, 3)), at=(4, 5, 0)))
+    assert page.locator(".layers output").all_inner_texts() == ["[:, :, 0]", "[:, :, 2]"]
+    cells(page, "return").press("ArrowRight")
+    assert status(page)[1] == "needs image[4, 6, 2]"
+
+
+def test_warnings_and_checks_of_values_alone_have_pages(visit):
+    def count(a, counts):
+        for x in a:
+            counts[int(x * 10)] += 1
+
+    def narrow(a, counts):
+        np.add.at(counts, (a.astype(np.float32) * 10).astype(int), 1)
+
+    check = ml.Checker(values_only=True).check
+    page = visit(check(count, narrow, np.array([0.7 - 1e-12]), np.zeros(10, int)).page().html())
+    assert page.inner_text("h1.warning").startswith("PASSED with 1 warning")
+    assert page.inner_text(".item .badge.warning") == "inconclusive"
+    assert drawn(page, "counts").count("~") == 2
+    page = visit(check(count, narrow, np.zeros(0), np.zeros(10, int)).page().html())
+    assert "No cell was compared" in page.inner_text(".item[open]")

@@ -130,7 +130,10 @@ async function addSide({ label, run: runData, grids, states }) {
   const views = [...(run?.arrays ?? []).filter(hasCells).map(viewOf(run)), ...grids.filter(hasCells).map(viewOf(null))];
   const replay = run ? replayControl(run, label) : element("div", "replay");
   if (isPaired) replay.prepend(element("h2", "", label));
-  const section = element("section", "side", replay, element("div", "arrays", ...views.map((view) => view.figure)));
+  const figures = (isTraced) => views.filter((view) => Boolean(view.run) === isTraced).map((view) => view.figure);
+  const section = element("section", "side", replay, element("div", "arrays", ...figures(true)));
+  // Grids belong to no trace. They stand above both sides, which then stay level with each other.
+  byId("grids").append(...figures(false));
   byId("sides").append(section);
   sides.push({ label, run, views });
 }

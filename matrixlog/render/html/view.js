@@ -13,7 +13,7 @@ const NEEDED = 1, REACHED = 2, MISSING = 3, EXTRA = 4;
 const STATES = [
   null,
   { sign: "~", colour: "faint", meaning: "see the warning" },
-  { sign: "?", colour: "extra", meaning: "right here, but depends on the wrong inputs" },
+  { sign: "?", colour: "extra", meaning: "equal here, but differs with a changed input" },
   { sign: "!", colour: "wrong", meaning: "at fault" },
   { sign: "X", colour: "wrong", meaning: "wrong" },
   { sign: "O", colour: "wrong", meaning: "never written by the GPU" },
