@@ -126,6 +126,49 @@ def test_a_fault_that_only_a_changed_input_shows(kernel):
     assert finding.counterexample and finding.source.text == flag.source
 
 
+@pytest.mark.parametrize(
+    ("limit", "test", "words"), [(0.6, "<", "wrong is step 1"), (0.5, "<=", "wrong is step 2")]
+)
+def test_a_compaction(kernel, limit, test, words):
+    def reference(a):
+        flags = (a > 0.5).astype(np.uint32)
+        offsets = np.cumsum(flags) - flags
+        out = np.zeros(64, F)
+        out[offsets[flags > 0]] = a[flags > 0]
+        return out
+
+    mark = kernel("a:f marks:u!", f"marks[i] = u32(a[i] > {limit});")
+    body = f"for (var k = 0u; k {test} i; k++) {{ offsets[i] += marks[k]; }}"
+    scan = kernel("marks:u offsets:u!", body)
+    move = kernel("a:f marks:u at:u out:f!", "if marks[i] == 1u { out[at[i]] = a[i]; }")
+
+    def gpu(a):
+        marks, at, out = (ml.DeviceArray.zeros(64, each) for each in (np.uint32, np.uint32, F))
+        mark(a=a, marks=marks, workgroups=1)
+        scan(marks=marks, offsets=at, workgroups=1)
+        move(a=a, marks=marks, at=at, out=out, workgroups=1)
+        return out
+
+    report = ml.check(reference, gpu, A)
+    assert only(report) and all(words in each.message for each in report.findings)
+
+
+def test_the_fields_of_a_record_in_turn(kernel):
+    def move(p):
+        p["v"] += 1
+        p["x"] += p["v"]
+
+    head = "struct P { x: f32, v: f32 }"
+    kernels = [kernel("p:P!", body, head=head) for body in ("p[i].v += 2;", "p[i].x += p[i].v;")]
+
+    def gpu(p):
+        for each in kernels:
+            each(p=p, workgroups=1)
+
+    particles = np.rec.fromarrays([A, A[::-1]], names="x,v").view(np.ndarray)
+    assert "wrong is step 1" in only(ml.check(move, gpu, particles)).message
+
+
 def rebinding(ring):
     for _ in range(4):
         ring = 0.5 * (ring + np.roll(ring, -1))

@@ -125,12 +125,13 @@ def gather_in_blocks(
         unions.clear(np.concatenate([sources[own], unions.wanted[places]]))
 
 
-def upstream(recording: Recording, nodes: Nodes) -> Mask:
-    """Mark `nodes` and every node that they depend on."""
+def upstream(recording: Recording, nodes: Nodes, branches: bool = True) -> Mask:
+    """Mark `nodes` and every node that they depend on; without `branches`, as data or an index."""
     marks = bytearray(len(recording))
     view = np.frombuffer(marks, bool)
     view[nodes] = True
-    left, right, control = recording.left.data, recording.right.data, recording.control.data
+    left, right = recording.left.data, recording.right.data
+    control = recording.control.data if branches else left
     node = len(marks)
     while (node := marks.rfind(1, 1, node)) > 0:
         marks[left[node]] = marks[right[node]] = marks[control[node]] = 1

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from matrixlog.analysis.cells.needs import upstream
 from matrixlog.check.cells import as_array, cell_at, find, parts_of
 from matrixlog.check.inconclusive import inconclusive
+from matrixlog.check.reference import Reference
 from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.trials import Trials
 from matrixlog.check.search.variation import FEW
 from matrixlog.model.evidence import Evidence
+from matrixlog.model.recording import Mask
 from matrixlog.render.phrases import cell_name, count
 
 
@@ -32,6 +35,12 @@ def untried(trials: Trials, suspicions: Suspicions) -> Iterator[Evidence]:
         use = variation.uses.get(name)
         if len(extra) <= FEW or (use and (use.indexes or use.bounds)):
             extra = np.zeros_like(extra)
+        # The GPU's graph lacks a read that only kept a write from happening, as at a list's end.
+        if use and (use.indexes or use.bounds) and missing.any():
+            missing = missing & _used_as_values(reference, name)
+        # The first and last of a table of offsets are 0 and a length, which a kernel may know.
+        if use and use.bounds and len(missing) > 2:
+            missing = np.pad(missing[1:-1], 1)
         shape = reference.graph.array(name).shape
         for cells, claim in ((missing, "ignore"), (extra, "heed")):
             suspects = [cell_at(shape, flat) for flat in np.flatnonzero(cells)]
@@ -43,6 +52,14 @@ def untried(trials: Trials, suspicions: Suspicions) -> Iterator[Evidence]:
                 )
                 yield inconclusive(message, name, cells.reshape(shape))
                 break
+
+
+def _used_as_values(reference: Reference, name: str) -> Mask:
+    """For each flat cell of an input, whether it reaches an output other than through a branch."""
+    recording, graph = reference.recording, reference.graph
+    outputs = np.concatenate([reference.nodes(each).ravel() for each in reference.outputs])
+    used = upstream(recording, outputs, branches=False) & recording.nodes_with(["input"])
+    return np.isin(graph.array(name).addresses, recording.address[used]).any(axis=-1).ravel()
 
 
 def _obstacle(trials: Trials, name: str, is_uniform: bool) -> str:

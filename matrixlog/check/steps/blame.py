@@ -36,28 +36,35 @@ class Blame:
     def explained(self, finding: Evidence) -> Evidence:
         """The finding with its cause, if that can be shown. Its kind and cells stay as they are."""
         compared = self._trial.arrays.get(finding.array)
-        if not self._steps or compared is None or not compared.wrong.any():
+        if not self._steps or compared is None or not compared.fails:
             return finding
-        if not self._logged.follows(compared.name, compared.wrong.shape):
-            return finding
-        cells = compared.wrong if finding.wrong is None else finding.wrong
-        if cause := self._wrong_array(compared, cells):
+        told = finding.message.removesuffix(UNWRITTEN_ADVICE).strip()
+        is_followed = not compared.misfit and self._logged.follows(
+            compared.name, compared.wrong.shape
+        )
+        if is_followed and (cause := self._wrong_array(compared, compared.wrong)):
             self.is_host = True
-            message = f"{finding.message.removesuffix(UNWRITTEN_ADVICE).strip()}\n{cause}"
+            message = f"{told}\n{cause}"
             return replace(finding, message=message, source=None, lines=())
-        if len(self._steps) > 1 and (match := self._first_wrong(compared.name, cells)):
+        if len(self._steps) > 1 and (match := self._first_wrong(compared, is_followed)):
             dispatch = match.step.dispatch
-            message = f"{finding.message}\n{self._difference(match)}"
+            message = f"{told}\n{self._difference(match)}"
             return replace(finding, message=message, source=dispatch.source, lines=_lines(match))
-        if cause := self._unfinished(compared):
+        if is_followed and (cause := self._unfinished(compared)):
             self.is_host = True
             return replace(finding, message=f"{finding.message}\n{cause}")
         return finding
 
-    def _first_wrong(self, name: str, cells: Mask) -> Match | None:
-        assert self._logged.graph
-        matching = self._matching
-        suspects = matching.suspects(self._logged.graph.final_nodes(name)[cells].ravel())
+    def _first_wrong(self, compared: Compared, is_followed: bool) -> Match | None:
+        graph, matching = self._logged.graph, self._matching
+        suspects = self._steps
+        if graph and compared.name in graph.recording.arrays:
+            nodes = graph.final_nodes(compared.name)
+            nodes = nodes[compared.wrong] if is_followed else nodes
+            # Cells that were never written lead to no step, and their neighbours do.
+            suspects = matching.suspects(nodes.ravel()) or matching.suspects(
+                graph.final_nodes(compared.name).ravel()
+            )
         # A step can also act through a dispatch size, which the graph does not show.
         named = (each for each in matching.differing(self._steps) if each.by_name)
         return next(matching.differing(suspects), None) or next(named, None)
@@ -79,15 +86,32 @@ class Blame:
         basis = "name" if match.by_name else "shape and values"
         cell = cell_name(stage.name, cell_at(stage.shape, flat)[:-1])
         place = site_text(recording, recording.site_of(stage.nodes[flat]))
-        earlier = self._steps[: match.step.number - 1]
-        agree = bool(earlier) and all(map(self._matching.is_right, earlier))
         return (
             f"The first step that went wrong is {self._step(match.step)}. Going by {basis}, its "
             f"`{match.written.binding}` is the reference's `{stage.name}`, and it differs in "
             f"{match.wrong.sum():,} of {count(match.wrong.size, 'number')}: {cell} is "
             f"{number_text(expected)} after {place}, and {number_text(values[flat : flat + 1])} "
             "on the GPU."
-        ) + " All steps before it agree with the reference." * agree
+        ) + self._before(match.step)
+
+    def _before(self, step: Step) -> str:
+        """A sentence on how sure it is that the steps before this one are right."""
+        matching, earlier = self._matching, self._steps[: step.number - 1]
+        recording = self._trial.reference.recording
+        for each in reversed(earlier):
+            for match in filter(None, map(matching.right.get, each.written)):
+                if meant := matching.meant(match):
+                    part = site_text(recording, recording.site_of(match.stage.time))
+                    return (
+                        f" But look at {self._step(each)} too: its `{match.written.binding}` is "
+                        f"only the value at {part}, in case it should be `{meant.stage.name}`."
+                    )
+        if unknown := [str(x.number) for x in earlier if not matching.is_right(x)]:
+            return (
+                f" Of the steps before it, {len(unknown)} wrote a buffer that is no array of the "
+                f"reference, and may be the cause (the last is step {unknown[-1]})."
+            )
+        return " All steps before it agree with the reference." * bool(earlier)
 
     def _holding(
         self, values: AnyArray, allowed: AnyArray | float = 0
@@ -111,7 +135,12 @@ class Blame:
             # If a kernel was given the array and left it alone, its guard is the likelier cause.
             if not right and (held or len(self._steps) == 1):
                 return ""
-            cause = f"No kernel ever wrote the array that ends up in {name}."
+            is_result = name.startswith("return")
+            cause = (
+                "No kernel ever wrote the array that is returned."
+                if is_result
+                else f"Nothing is written to {name}, or copied back to it."
+            )
         elif held and right and right[1] is not held[1]:
             which = "an earlier step" if held[0].number < right[0].number else "another buffer"
             cause = (

@@ -46,14 +46,30 @@ class Matching:
         for step in self.steps:
             for each in step.written:
                 stages, wrong = self._compare(each)
-                for at in np.flatnonzero(~wrong.any(axis=1))[:1]:
+                equal = np.flatnonzero(~wrong.any(axis=1)).tolist()
+                if (at := min(equal, key=lambda at: not stages[at].name, default=None)) is not None:
                     self.right[each] = Match(step, each, stages[at], wrong[at])
+        # A buffer that is named after a stage should be that, and not a part of its formula.
+        for each, match in list(self.right.items()):
+            if (meant := self.meant(match)) and meant.by_name:
+                del self.right[each]
+
+    def meant(self, match: Match) -> Match | None:
+        """For a buffer that equals only a temporary array, the stage that it may be meant to be."""
+        if match.stage.name or not (meant := self._counterpart(match.step, match.written)):
+            return None
+        return None if self._is_finished_later(meant) else meant
 
     @staticmethod
     def _cells(step: Step, written: Written) -> Mask:
         """Which of the buffer's numbers the step stored to."""
-        lines = step.dispatch.written(written.binding).ravel()
-        return np.repeat(lines > 0, len(written.values) // max(1, len(lines)))
+        dispatch = step.dispatch
+        addresses = dispatch.bound[written.binding].parts[()]
+        stored = dispatch.recording().final[addresses] != addresses + 1
+        if stored.size == len(written.values):
+            return np.asarray(stored.ravel())
+        cells = stored.any(axis=-1).ravel()
+        return np.repeat(cells, len(written.values) // max(1, len(cells)))
 
     def table(self, size: int) -> tuple[AnyArray, AnyArray]:
         """The values of all stages of a size, a row each, and how far rounding may move them.
@@ -109,21 +125,29 @@ class Matching:
         return [step for step in steps if not self.is_right(step)]
 
     def differing(self, steps: list[Step]) -> Iterator[Match]:
-        """In order, the buffers of these steps that have a counterpart and differ from it.
+        """In order, the buffers of these steps that have a counterpart and differ from it."""
+        for step in steps:
+            for written in step.written:
+                match = None if written in self.right else self._counterpart(step, written)
+                if match and not self._is_finished_later(match):
+                    yield match
 
-        A buffer that a later step brings nearer to the same stage is still being worked on, as in
-        the passes of a scan. Only the last such step is judged.
-        """
-        pairs = [(step, x) for step in steps for x in step.written if x not in self.right]
-        for at, (step, written) in enumerate(pairs):
-            if (match := self._counterpart(step, written)) is None:
-                continue
-            stage = match.stage
-            family = (x for x in self.stages.of_size(len(stage.nodes)) if x.name == stage.name)
-            is_last = all(each.time <= stage.time for each in family)
-            later = (self._counterpart(*pair) for pair in pairs[at + 1 :] if pair[0] is not step)
-            if not is_last or not any(x and x.stage.time == stage.time for x in later):
-                yield match
+    def _is_finished_later(self, match: Match) -> bool:
+        """Whether a later step works towards the same stage, as the passes of a scan do."""
+        stage, buffer = match.stage, match.written.buffer
+        family = (x for x in self.stages.of_size(len(stage.nodes)) if x.name == stage.name)
+        if any(each.time > stage.time for each in family):
+            return False
+        left = match.wrong.copy()
+        for step in self.steps[match.step.number :]:
+            for each in step.written:
+                if each.buffer == buffer:
+                    left &= ~self._stored[each][: len(left)]
+                    continue
+                other = self.right.get(each) or self._counterpart(step, each)
+                if other and other.stage.time == stage.time:
+                    return True
+        return not left.any()
 
     def _counterpart(self, step: Step, written: Written) -> Match | None:
         """The earliest stage, not yet reached, that has the buffer's name or else resembles it."""
@@ -148,8 +172,8 @@ class Matching:
                 return Match(step, written, stages[at], wrong[at], by_name=True)
         expected = self.table(wrong.shape[1])[0]
         scores = {at: _likeness(expected[at], written.values, wrong[at]) for at in free}
-        best = max(scores, key=scores.__getitem__, default=None)
-        if best is None or scores[best] < _ALIKE:
+        best = max(scores, key=lambda at: sum(scores[at]), default=None)
+        if best is None or max(scores[best]) < _ALIKE:
             return None
         at = next(at for at in free if stages[at].name == stages[best].name)
         return Match(step, written, stages[at], wrong[at])
@@ -161,18 +185,19 @@ class Matching:
         return not reads_data and len(np.unique(written.values[self._stored[written]])) <= 1
 
 
-def _likeness(expected: AnyArray, actual: AnyArray, wrong: Mask) -> float:
-    """From 0 to 1: the share of the non-zero numbers that are equal, or else their correlation."""
+def _likeness(expected: AnyArray, actual: AnyArray, wrong: Mask) -> tuple[float, float, float]:
+    """Three measures up to 1: the share of equal numbers, the correlation, and the nearness.
+
+    Cells that are zero on both sides do not count. Nearness is half as much for a long array, since
+    unrelated numbers of one range are near each other on average.
+    """
     actual = actual[: len(expected)].astype(float)
     counts = np.isfinite(expected) & np.isfinite(actual) & ((expected != 0) | (actual != 0))
     if not counts.any():
-        return 0.0
-    expected, actual = expected[counts], actual[counts]
+        return 0, 0, 0
+    expected, actual, equal = expected[counts], actual[counts], float(1 - wrong[counts].mean())
+    nearness = 1 - np.abs(actual - expected).sum() / (np.abs(actual) + np.abs(expected)).sum()
+    if len(expected) < 4:  # Any two or three numbers correlate.
+        return equal, 0, nearness
     with np.errstate(all="ignore"):
-        if len(expected) < 4:  # Any two or three numbers correlate. Go by their ratio.
-            similar = (
-                1 - np.abs(actual - expected).sum() / (np.abs(actual) + np.abs(expected)).sum()
-            )
-        else:
-            similar = np.corrcoef(expected, actual)[0, 1]
-    return float(max(1 - wrong[counts].mean(), np.nan_to_num(similar)))
+        return equal, np.nan_to_num(np.corrcoef(expected, actual)[0, 1]), nearness / 2
