@@ -56,7 +56,14 @@ def floor(gpu, side, arrays):
         lib.wgpuComputePassEncoderDispatchWorkgroups,
     )
 
-    def run(steps):
+    done = []
+    tell = ffi.callback("WGPUQueueWorkDoneCallback", lambda *_: done.append(True))
+    request = ffi.new(
+        "WGPUQueueWorkDoneCallbackInfo *",
+        {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": tell},
+    )
+
+    def run(steps, _alive=tell):
         for first in range(0, steps, 128):
             encoder = lib.wgpuDeviceCreateCommandEncoder(device, null)
             compute = lib.wgpuCommandEncoderBeginComputePass(encoder, null)
@@ -70,8 +77,10 @@ def floor(gpu, side, arrays):
             lib.wgpuQueueSubmit(queue, 1, [commands])
             lib.wgpuCommandBufferRelease(commands)
             lib.wgpuCommandEncoderRelease(encoder)
-        while not lib.wgpuDevicePoll(device, gpu.software, null):
-            pass
+        lib.wgpuQueueOnSubmittedWorkDone(queue, request[0])
+        while not done:
+            lib.wgpuDevicePoll(device, gpu.software, null)
+        done.clear()
 
     return run
 

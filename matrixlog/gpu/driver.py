@@ -21,7 +21,7 @@ from matrixlog.gpu.pipeline import (
     whole_layout,
     with_dynamic_offsets,
 )
-from matrixlog.gpu.staging import is_soon_idle
+from matrixlog.gpu.staging import wait
 from matrixlog.gpu.textures import Texture
 from matrixlog.gpu.timer import Timer
 from matrixlog.gpu.transfers import Transfers
@@ -100,6 +100,7 @@ class Device:
             EntryPoint, int
         ] = {}  # The mark that each kernel leaves when it is cut.
         self._guards = Guards(self.transfers)
+        self._work_done = native.WorkDone(raw)
 
     def __repr__(self) -> str:
         return f"<Device {adapter.describe(self.raw.adapter)}>"
@@ -140,11 +141,11 @@ class Device:
     def synchronize(self) -> None:
         """Wait until everything queued has run."""
         with self.commands:
-            if not self._guards.waiting:
+            if self._guards.waiting:
+                self.read(self._state.range)
+            else:
                 self.commands.submit()
-                if is_soon_idle(self.raw):
-                    return
-            self.read(self._state.range)  # This wait sleeps, and Ctrl-C can end it.
+                wait(self.commands, self._work_done.request)
 
     def defer(self, words: "DeviceArray", check: Callable[[NDArray[Any]], None]) -> None:
         """Call `check` with the contents of a small array at the next read-back or `synchronize`.

@@ -4,7 +4,6 @@ These reach what wgpu-native can do and wgpu-py does not offer, or offers too sl
 the dependency is pinned to one minor version: read this file again when the pin moves.
 """
 
-import itertools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,11 +17,10 @@ set_pipeline = lib.wgpuComputePassEncoderSetPipeline
 set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
 dispatch_workgroups = lib.wgpuComputePassEncoderDispatchWorkgroups
 
-_tickets = itertools.count(1)
-_waiting: dict[int, Callable[[str], None]] = {}
-"""By ticket, whom to tell why a mapping failed, or the empty string."""
+waiting: dict[int, Callable[[str], None]] = {}
+"""By ticket, whom a poll tells that a request is answered: with the cause of a failure, or ""."""
 _interrupts: dict[int, BaseException] = {}
-"""By thread, what was raised within `_mapped`, such as Ctrl-C. It cannot pass through C."""
+"""By thread, what was raised within a callback, such as Ctrl-C. It cannot pass through C."""
 
 
 def handle(thing: Any) -> Any:
@@ -146,15 +144,12 @@ def wait_until_idle(device: Any) -> None:
     device._poll_wait()
 
 
-def poll(device: Any) -> bool:
-    """Run the callbacks that are due, in this thread, and raise whatever interrupted them.
-
-    Returns whether all submitted work is done.
-    """
-    idle = lib.wgpuDevicePoll(device._internal, False, ffi.NULL)
+def poll(device: Any) -> None:
+    """Run the callbacks that are due, in this thread, and raise whatever interrupted them."""
+    # Its result is of no use: without waiting, it is true while work is still running.
+    lib.wgpuDevicePoll(device._internal, False, ffi.NULL)
     if _interrupts and (interrupt := _interrupts.pop(threading.get_ident(), None)):
         raise interrupt
-    return bool(idle)
 
 
 def polling_token(device: Any) -> object:
@@ -166,11 +161,33 @@ def _keep_interrupt(kind: object, error: BaseException, traceback: object) -> No
     _interrupts[threading.get_ident()] = error
 
 
-@ffi.callback("void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)", onerror=_keep_interrupt)  # type: ignore[untyped-decorator]
-def _mapped(status: int, message: Any, ticket: Any, _: Any) -> None:
-    if tell := _waiting.get(int(ffi.cast("uintptr_t", ticket))):
-        failed = status != lib.WGPUMapAsyncStatus_Success
-        tell(f"could not map a buffer: {_api.from_c_string_view(message)}" if failed else "")
+def _answered(status: int, message: Any, ticket: Any, _: Any) -> None:
+    if tell := waiting.get(int(ffi.cast("uintptr_t", ticket))):
+        failed = status != lib.WGPUMapAsyncStatus_Success  # Both kinds of status share its value.
+        tell(f"a wait ended in failure: {_api.from_c_string_view(message)}" if failed else "")
+
+
+_mapped, _done = (
+    ffi.callback(
+        f"void({status}, WGPUStringView, void *, void *)", _answered, onerror=_keep_interrupt
+    )
+    for status in ("WGPUMapAsyncStatus", "WGPUQueueWorkDoneStatus")
+)
+
+
+class WorkDone:
+    """Asks for word that all the work submitted so far is done."""
+
+    def __init__(self, device: Any) -> None:
+        self._queue = device.queue._internal
+        self._request = ffi.new(
+            "WGPUQueueWorkDoneCallbackInfo *",
+            {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _done},
+        )
+
+    def request(self, ticket: int) -> None:
+        self._request.userdata1 = ffi.cast("void *", ticket)
+        lib.wgpuQueueOnSubmittedWorkDone(self._queue, self._request[0])
 
 
 class Mapper:
@@ -178,25 +195,16 @@ class Mapper:
 
     def __init__(self, buffer: Any, for_reading: bool) -> None:
         self._buffer = buffer
-        self._ticket = 0
         self._mode = lib.WGPUMapMode_Read if for_reading else lib.WGPUMapMode_Write
         self._request = ffi.new(
             "WGPUBufferMapCallbackInfo *",
             {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": _mapped},
         )
 
-    def request(self, size: int, tell: Callable[[str], None]) -> None:
-        """Ask for the first `size` bytes. Until `forget`, a poll calls `tell` with the answer.
-
-        That is the empty string once they are mapped, or else the cause of the failure.
-        """
-        self._ticket = next(_tickets)
-        _waiting[self._ticket] = tell
-        self._request.userdata1 = ffi.cast("void *", self._ticket)
+    def request(self, ticket: int, size: int) -> None:
+        """Ask for the first `size` bytes. The answer comes once they are mapped."""
+        self._request.userdata1 = ffi.cast("void *", ticket)
         libf.wgpuBufferMapAsync(self._buffer._internal, self._mode, 0, size, self._request[0])
-
-    def forget(self) -> None:
-        _waiting.pop(self._ticket, None)
 
     def memory(self, size: int) -> Any:
         """The mapped bytes, as a Python buffer that is valid until `unmap`."""

@@ -1,11 +1,13 @@
-"""A buffer that the host maps, and the wait until the device lets go of it.
+"""Waiting for the device, and the buffers that the host maps once it lets go of them.
 
 wgpu-py waits in a thread of its own, and the driver sleeps in that one. Waking both adds 0.2 to
 0.4 ms to every read-back on an H200, which is more than most kernels take. So on a GPU a short wait
 polls in the caller's thread, and only a long one is handed over.
 """
 
+import itertools
 import time
+from collections.abc import Callable
 from functools import cache
 from queue import SimpleQueue
 from typing import Any
@@ -17,6 +19,7 @@ from matrixlog.gpu.commands import Commands, Usage
 from matrixlog.wgsl.packing import Bytes
 
 _POLL_SECONDS = 0.005
+_tickets = itertools.count(1)
 
 
 @cache
@@ -25,13 +28,32 @@ def _poll_seconds(raw: Any) -> float:
     return 0.0 if raw.adapter.info["adapter_type"] == "CPU" else _POLL_SECONDS
 
 
-def is_soon_idle(raw: Any) -> bool:
-    """Poll until all submitted work is done, but return False if that takes too long."""
-    deadline = time.perf_counter() + _poll_seconds(raw)
-    while not native.poll(raw):
-        if time.perf_counter() > deadline:
-            return False
-    return True
+def wait(commands: Commands, request: Callable[..., None], *arguments: int) -> None:
+    """Call a `request` of `native` with a new ticket, and wait for its answer."""
+    raw, ticket = commands.raw, next(_tickets)
+    answer: SimpleQueue[str] = SimpleQueue()
+    tokens: list[Any] = []  # wgpu-py's thread polls for as long as a token lives.
+
+    def tell(failure: str) -> None:
+        tokens.clear()
+        answer.put(failure)
+
+    try:
+        native.waiting[ticket] = tell
+        request(ticket, *arguments)
+        deadline = time.perf_counter() + _poll_seconds(raw)
+        while answer.empty():
+            native.poll(raw)
+            if time.perf_counter() > deadline:
+                break
+        if answer.empty():
+            tokens.append(native.polling_token(raw))
+        failure = answer.get()
+    finally:
+        native.waiting.pop(ticket, None)
+        tokens.clear()
+    if failure:
+        raise commands.failed(RuntimeError(failure))
 
 
 class Staging:
@@ -42,40 +64,15 @@ class Staging:
         self.in_use = False
         """From the start of `map` to the end of `unmap`."""
         self._commands = commands
-        self._patience = _poll_seconds(commands.raw)
         self._mapper = native.Mapper(buffer, for_reading=bool(buffer.usage & Usage.MAP_READ))
 
     def map(self, size: int) -> Bytes:
         """Its first `size` bytes, once the submitted commands are done with them."""
         self.in_use = True
-        if failure := self._wait_for_mapping(size):
-            raise self._commands.failed(RuntimeError(failure))
+        wait(self._commands, self._mapper.request, size)
         return np.frombuffer(self._mapper.memory(size), np.uint8)
 
     def unmap(self) -> None:
         """What `map` returned must not be touched afterwards."""
         self._mapper.unmap()
         self.in_use = False
-
-    def _wait_for_mapping(self, size: int) -> str:
-        raw = self._commands.raw
-        answer: SimpleQueue[str] = SimpleQueue()
-        tokens: list[Any] = []  # wgpu-py's thread polls for as long as a token lives.
-
-        def tell(failure: str) -> None:
-            tokens.clear()
-            answer.put(failure)
-
-        try:
-            self._mapper.request(size, tell)
-            deadline = time.perf_counter() + self._patience
-            while answer.empty():
-                native.poll(raw)
-                if time.perf_counter() > deadline:
-                    break
-            if answer.empty():
-                tokens.append(native.polling_token(raw))
-            return answer.get()
-        finally:
-            self._mapper.forget()
-            tokens.clear()
