@@ -10,6 +10,7 @@ from textwrap import fill
 
 from matrixlog.cli.output import Output
 from matrixlog.gpu import adapter, device
+from matrixlog.gpu.clock import describe_clock, nvidia_clocks
 from matrixlog.gpu.defects import find_defects
 from matrixlog.support.process import CLEAN
 
@@ -34,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, output: Output) -> int:
     with output.progress("trying the adapter"):
+        clocks = nvidia_clocks()  # Before any work raises them.
         gpu = device()
         defects = find_defects()
     chosen = adapter.describe(gpu.raw.adapter)
@@ -47,6 +49,8 @@ def run(args: argparse.Namespace, output: Output) -> int:
         "subgroups": " to ".join(map(str, sorted(set(sizes)))) if sizes else "none",
         "features": ", ".join(sorted(gpu.features)) or "none",
     }
+    if not gpu.software:
+        facts["clock"] = describe_clock(gpu.name, clocks)
     for name, fact in facts.items():
         line = f"{name:<11}{fact}"
         output.print(fill(line, output.width, subsequent_indent=" " * 11, break_on_hyphens=False))

@@ -86,8 +86,11 @@ class DeviceArray:
     memory: Memory
     offset: int
     """In bytes, within `memory`, which views share."""
-    form: tuple[Any, ...]
-    """Its buffer, offset, shape and dtype. Arrays that agree in these pass the same checks."""
+    form: frozenset[Any]
+    """Its buffer, offset, shape and dtype. Arrays that agree in these pass the same checks.
+
+    It is a frozenset, and not a tuple, because that remembers its hash.
+    """
     # indexing.py supplies these two.
     _gather: ClassVar[Callable[["DeviceArray", Any], "DeviceArray"]]
     _scatter: ClassVar[Callable[["DeviceArray", Any, Any], None]]
@@ -125,7 +128,7 @@ class DeviceArray:
         gpu = device()
         with gpu.commands:
             self.memory = gpu.pool.allocate(self.size * self.dtype.itemsize)
-        self.form = self.memory.buffer, 0, shape, self.dtype
+        self.form = frozenset((self.memory.buffer, 0, shape, self.dtype))
         for observer in array_observers.get():
             observer.allocated(self)
 
@@ -153,7 +156,7 @@ class DeviceArray:
         view = DeviceArray.__new__(DeviceArray)
         view.shape, view.size, view.dtype = shape, math.prod(shape), dtype
         view.memory, view.offset = self.memory, self.offset + skip
-        view.form = self.memory.buffer, view.offset, shape, dtype
+        view.form = frozenset((self.memory.buffer, view.offset, shape, dtype))
         return view
 
     def __getitem__(self, rows: Rows) -> "DeviceArray":

@@ -1,14 +1,14 @@
 """Generates, for one way of writing a call, the function that takes such calls apart.
 
-For `kernel(cells=a, params={"count": 5, "gain": 0.5})` it is this, which takes a third of the time
-of a loop over the bindings (0.4 against 1.2 microseconds, of 6 for a whole call):
+For `kernel(cells=a, params={"count": 5, "gain": 0.5})` it is this, which saves about a
+microsecond on a loop over the bindings, of 6 for a whole call:
 
     def read(values):
         v2 = values['cells']
-        v4 = values['params']
-        if not (type(v4) is dict and len(v4) == 2): return None
+        v3 = values['params']
+        if not (type(v3) is dict and len(v3) == 2): return None
         ...
-        return (v2.form,), pack(v6, v8)
+        return (v2.form,), pack(v5, v7)
 
 Only names that the shader declares go into the text, and as string literals.
 """
@@ -31,8 +31,8 @@ _NUMBERS = frozenset(
     (bool, int, float, *(np.dtype(code).type for code in np.typecodes["AllInteger"] + "efd"))
 )
 _CODES = {"f2": "e", "f4": "f", "f8": "d", "i4": "i", "i8": "q", "u4": "I", "u8": "Q"}
-MISMATCHES = (KeyError, OverflowError, struct.error)
-"""What a reader raises for a missing name, or for a number that does not fit its type."""
+MISMATCHES = (AttributeError, KeyError, OverflowError, struct.error)
+"""What a reader raises for another value than an array, a missing name, or an unfit number."""
 
 
 class Reader(NamedTuple):
@@ -60,7 +60,6 @@ def make_reader(
     for argument in arguments:
         value = code.assign(f"values[{argument.variable.name!r}]")
         if isinstance(argument.value, DeviceArray):
-            code.require(f"type({value}) is DeviceArray")
             forms.append(f"{value}.form,")
         elif size := _read_numbers(code, argument, value, end):
             spans.append((end, size))
@@ -74,7 +73,7 @@ def make_reader(
         names.append(name)
     block = struct.Struct(f"{layout}{end - struct.calcsize(layout)}x")
     code.lines.append(f"return ({' '.join(forms)}), pack({', '.join(names)})")
-    scope: dict[str, Any] = {"DeviceArray": DeviceArray, "NUMBERS": _NUMBERS, "pack": block.pack}
+    scope: dict[str, Any] = {"NUMBERS": _NUMBERS, "pack": block.pack}
     exec(_compiled("\n    ".join(code.lines)), scope)
     return Reader(scope["read"], spans)
 

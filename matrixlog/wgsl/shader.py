@@ -120,17 +120,22 @@ class Shader:
                 code = code[: directive.start] + new + code[directive.end :]
         return code
 
+    def _uniforms(self) -> list[s.Value]:
+        return [node for node in self.values("var").values() if node.qualifiers == ["uniform"]]
+
+    def two_row_uniforms(self) -> list[s.Value]:
+        """The uniforms that hold a matrix of two rows, which wgpu often cannot compile."""
+        kind = Constants(self.source, {}).type
+        return [n for n in self._uniforms() if n.type and has_two_row_matrix(kind(n.type))]
+
     def move_uniforms(self) -> bool:
         """From now on, compile as storage the uniforms that wgpu cannot. Returns whether any are.
 
         Call it before making an entry point, and only if the buffers can be bound either way.
         """
-        constants = Constants(self.source, {})
-        uniforms = [node for node in self.values("var").values() if node.qualifiers == ["uniform"]]
-        moved = [n for n in uniforms if n.type and has_two_row_matrix(constants.type(n.type))]
-        if moved:
+        if moved := self.two_row_uniforms():
             pointers = uniform_pointers(self.module)
-            self._moved = uniforms if pointers else moved  # A pointer type may serve any of them.
+            self._moved = self._uniforms() if pointers else moved  # A pointer may be to any.
             self.code = as_storage(self.code, self._moved, pointers)
         return bool(moved)
 

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
+from matrixlog.gpu.trial import refuse_if_fatal
 from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.wgsl import types as t
+from matrixlog.wgsl.shader import Shader
 
 
 def random_module(rng, space):
@@ -100,3 +102,21 @@ def test_where_wgpu_departs_from_the_specification(space, members, first, contex
     struct P {{ {members} }} @group(0) @binding(0) var<{space}> p: P;"""
     with context():
         assert_read_as_packed(head, first)
+
+
+@pytest.mark.parametrize(
+    ("read", "fatal"), [("p.flat[1].x", False), ("p.inner.m[1].x", True), ("p.inner.m[i].x", True)]
+)
+def test_a_plain_programs_fatal_shader_is_refused_by_its_line(read, fatal):
+    if ml.device().backend != "Vulkan":
+        pytest.skip("the fault is in wgpu's SPIR-V writer")
+    shader = Shader(
+        f"""struct Warp {{ m: mat2x2f }} struct P {{ flat: mat2x2f, inner: Warp }}
+        @group(0) @binding(0) var<uniform> p: P;
+        @group(0) @binding(1) var<storage, read_write> out: f32;
+        @compute @workgroup_size(1) fn main(@builtin(local_invocation_index) i: u32) {{
+            out = {read};
+        }}"""
+    )
+    with pytest.raises(ShaderError, match=r"<wgsl>:2:.* `p`") if fatal else nullcontext():
+        refuse_if_fatal(shader, None, {})
