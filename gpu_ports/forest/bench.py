@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import matrixlog as ml
 from gpu_ports.bench import Benchmark, Contender, Run
-from gpu_ports.forest import Features, Forest
+from gpu_ports.forest import Features, Forest, volume_bench
 from gpu_ports.forest.features import SCALES
 from gpu_ports.forest.filters import radius
 from gpu_ports.forest.gpu import Form
@@ -163,4 +163,5 @@ BENCHMARKS = [
         baselines=("buffer",),
         needs=_NEEDS,
     ),
+    *volume_bench.BENCHMARKS,
 ]

@@ -1,4 +1,5 @@
-// One pass of a separable filter, along the rows or the columns of every plane.
+// One pass of a separable filter, along the rows or the columns of every plane. Along z, each
+// slice of a volume counts as one long row.
 // No output of the CPU loop depends on another, and neighbours along the axis read nearly the same
 // pixels. So an invocation makes four neighbours, and each tap costs it two loads instead of eight.
 override ALONG_ROWS: bool;
@@ -10,8 +11,9 @@ struct Pass {
     height: u32,
     radius: i32,
     parity: f32, // 1 for an even kernel, -1 for an odd one.
-    first: u32,  // Plane p of `source` becomes plane `first + p * step` of `filtered`.
+    first: u32,  // Channel c of `source` becomes channel `first + c * step` of `filtered`.
     step: u32,
+    slices: u32, // The planes of one channel.
 }
 
 @group(0) @binding(0) var<storage, read> source: array<f32>;
@@ -62,7 +64,8 @@ fn correlate(@builtin(global_invocation_id) id: vec3u) {
         total += weights[offset] * (ahead + job.parity * behind);
     }
 
-    start += (job.first + id.z * job.step) * area;
+    let channel = job.first + id.z / job.slices * job.step;
+    start += (channel * job.slices + id.z % job.slices) * area;
     for (var next = 0u; next < 4u; next++) {
         let at = u32(centre) + next;
         if at <= line.last {

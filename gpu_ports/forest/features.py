@@ -1,21 +1,23 @@
 """Features: which filter responses describe a pixel."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.selection import unknown
-from gpu_ports.forest import filters, tiles
-from gpu_ports.forest.filters import KINDS, Gaussian, Response
+from gpu_ports.forest import filters, pieces, tiles, volumes
+from gpu_ports.forest.filters import KINDS, SWAPPED_TENSOR, Gaussian, Response
 from gpu_ports.forest.samples import Output, interleave
 
 SCALES = (0.3, 0.7, 1.0, 1.6, 3.5, 5.0, 10.0)
 """ilastik's. It offers the first for smoothing only."""
 _SCALE_RANGE, _WINDOW_RANGE = (0.1, 1000.0), (1.0, 10.0)
 _SECOND_WINDOW = 2.0
+_MOST_ANISOTROPY = 1000.0  # Beyond it, the sides of a voxel are surely in different units.
+AXES = ("yx", "zyx")
 
 
 def _number(what: str, value: Any, bounds: tuple[float, float]) -> float:
@@ -39,6 +41,20 @@ def _scales(kind: str, scales: object) -> tuple[float, ...]:
     return checked
 
 
+def _voxel_size(given: Iterable[float] | None, axes: str) -> tuple[float, ...]:
+    """The sides of a voxel, as multiples of the shortest."""
+    if given is None:
+        return (1.0,) * len(axes)
+    sides = [_number("a voxel's side", each, (1e-30, 1e30)) for each in _listed(given)]
+    if len(sides) != len(axes) or max(sides) > _MOST_ANISOTROPY * min(sides):
+        raise InputError(
+            f"`voxel_size` must be {len(axes)} lengths in one unit, along {', '.join(axes)}, "
+            f"not {tuple(sides)}"
+        )
+    # Sizes from files carry rounding, and 0.3 by 0.1 should be the same setting as 3 by 1.
+    return tuple(round(side / min(sides), 4) for side in sides)
+
+
 class Features:
     """A choice of filters. Call it with an image to get their responses.
 
@@ -46,6 +62,10 @@ class Features:
     hessian (all by default), or maps each to its own scales. `scales` are sigmas in pixels,
     ilastik's by default. A kernel reaches `window` sigmas to each side. `two_step` follows ilastik,
     which smooths first and then applies the feature at a scale of at most 1.
+
+    `axes` is "yx", or "zyx" to filter volumes in 3D. `voxel_size` has a length for each axis, and
+    scales then count in the shortest. The scales in `in_2d` filter a volume slice by slice.
+    `swap_tensor_scales` gives the structure tensor of ilastik's fastfilters.
 
     Columns run by kind, scale, channel and eigenvalue, the first two in the order given.
     """
@@ -57,6 +77,10 @@ class Features:
         *,
         two_step: bool = False,
         window: float = 3.5,
+        axes: str = "yx",
+        voxel_size: Iterable[float] | None = None,
+        in_2d: Iterable[float] = (),
+        swap_tensor_scales: bool = False,
     ) -> None:
         chosen: Mapping[str, object]
         if isinstance(kinds, Mapping):
@@ -71,9 +95,18 @@ class Features:
         self.kinds = {kind: _scales(kind, own) for kind, own in chosen.items()}
         self.two_step = bool(two_step)
         self.window = _number("`window`", window, _WINDOW_RANGE)
+        if axes not in AXES:
+            raise InputError(f"`axes` must be 'yx' or 'zyx', not {axes!r}")
+        self.axes = axes
+        self.voxel_size = _voxel_size(voxel_size, axes)
+        self.in_2d = tuple(sorted({_number("a scale", s, _SCALE_RANGE) for s in _listed(in_2d)}))
+        if unused := set(self.in_2d).difference(*self.kinds.values()):
+            raise InputError(f"`in_2d` has the scale {min(unused):g}, which no feature has")
+        self.swap_tensor_scales = bool(swap_tensor_scales)
 
     def __repr__(self) -> str:
-        return f"Features({self.kinds}, two_step={self.two_step}, window={self.window})"
+        more = "".join(f", {name}={value!r}" for name, value in further_settings(self).items())
+        return f"Features({self.kinds}, two_step={self.two_step}, window={self.window}{more})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Features) and repr(self) == repr(other)
@@ -84,7 +117,7 @@ class Features:
     @property
     def per_channel(self) -> int:
         """How many columns each channel of an image gives."""
-        return sum(KINDS[kind].columns * len(scales) for kind, scales in self.kinds.items())
+        return sum(response.columns for response in responses(self))
 
     def channels(self, columns: int) -> int:
         """How many channels give `columns`. Raises InputError if no number does."""
@@ -101,23 +134,51 @@ class Features:
         *,
         tile: int | None = None,
         out: Any = None,
-        progress: tiles.Progress | None = None,
+        progress: pieces.Progress | None = None,
     ) -> Any:
         """The float32 responses (..., y, x, column) of an image (y, x) or (..., y, x, channel).
 
-        The keywords are those of `Forest.predict`.
+        With `axes="zyx"` both have z before y. The keywords are those of `Forest.predict`.
         """
-        image = tiles.as_image(image)
-        columns = self.per_channel * tiles.channels(image)
+        image = pieces.as_image(image, len(self.axes))
+        columns = self.per_channel * pieces.channels(image, len(self.axes))
         output = Output(interleave, (columns,), np.dtype(np.float32))
-        return tiles.over_image(image, responses(self), output, tile, out, progress)
+        return over_pixels(image, self, output, tile, out, progress)
+
+
+def further_settings(features: Features) -> dict[str, Any]:
+    """The keywords after `window` that are not at their defaults."""
+    chosen = {
+        "axes": features.axes != "yx",
+        "voxel_size": set(features.voxel_size) != {1},
+        "in_2d": features.in_2d,
+        "swap_tensor_scales": features.swap_tensor_scales,
+    }
+    return {name: getattr(features, name) for name, is_set in chosen.items() if is_set}
 
 
 def responses(features: Features) -> list[Response]:
-    def response(kind: filters.Kind, sigma: float) -> Response:
-        if not features.two_step:
-            return Response(kind, Gaussian(sigma, features.window), None)
-        before = Gaussian(math.sqrt(sigma**2 - 1) if sigma > 1 else sigma, features.window)
-        return Response(kind, Gaussian(min(sigma, 1.0), _SECOND_WINDOW), before)
+    kinds = KINDS | ({"structure_tensor": SWAPPED_TENSOR} if features.swap_tensor_scales else {})
 
-    return [response(KINDS[kind], s) for kind, scales in features.kinds.items() for s in scales]
+    def response(kind: filters.Kind, sigma: float) -> Response:
+        steps = features.voxel_size[-2:] if sigma in features.in_2d else features.voxel_size
+        if not features.two_step:
+            return Response(kind, Gaussian(sigma, features.window, steps), None)
+        before = Gaussian(math.sqrt(sigma**2 - 1) if sigma > 1 else sigma, features.window, steps)
+        return Response(kind, Gaussian(min(sigma, 1.0), _SECOND_WINDOW, steps), before)
+
+    return [response(kinds[kind], s) for kind, scales in features.kinds.items() for s in scales]
+
+
+def over_pixels(
+    image: Any,
+    features: Features,
+    output: Output,
+    tile: int | None,
+    out: Any,
+    progress: pieces.Progress | None,
+    wanted: Callable[[tuple[Any, ...]], bool] | None = None,
+) -> Any:
+    """`output` for the features of each pixel or voxel. See `tiles.over_image`."""
+    over = tiles.over_image if features.axes == "yx" else volumes.over_volume
+    return over(image, responses(features), output, tile, out, progress, wanted)

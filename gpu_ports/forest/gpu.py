@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 import matrixlog as ml
 from gpu_ports.common.errors import DTypeError, InputError
 from gpu_ports.common.kernels import ceil_div
-from gpu_ports.forest import graphviz, saved, tiles, training, trees
-from gpu_ports.forest.features import Features, responses
+from gpu_ports.forest import graphviz, ilastik, pieces, saved, tiles, training, trees
+from gpu_ports.forest.features import Features, over_pixels
 from gpu_ports.forest.samples import Output
 from gpu_ports.forest.saved import Model
 from gpu_ports.forest.voting import FORMS, Voting
@@ -21,7 +21,7 @@ Form = Literal["buffer", "code"]
 
 
 class Forest:
-    """A forest of decision trees, made by `from_sklearn`, `from_graphviz`, `train` or `load`.
+    """A forest of decision trees, made by `train`, `load` or one of the `from_` methods.
 
     With `features`, the settings that its columns came from, it can classify images. `form` is how
     the device holds the trees: as data in a "buffer", or as generated if/else "code".
@@ -55,7 +55,7 @@ class Forest:
         n_features: int | None = None,
         form: Form = "buffer",
     ) -> Self:
-        """From what `export_graphviz` wrote: files, folders of .dot files, or the texts.
+        """From what `export_graphviz` wrote: files, folders of them, or the texts.
 
         An export lacks `classes_`, so the classes are 0, 1, ... unless given. Give `feature_names`
         if the export had them. Gives a RoundingWarning where its precision can change answers.
@@ -68,20 +68,32 @@ class Forest:
         return cls(Model(ensemble, features, None), form)
 
     @classmethod
+    def from_ilastik(
+        cls, path: str | os.PathLike[str], *, fastfilters: bool = True, form: Form = "buffer"
+    ) -> Self:
+        """From a trained pixel classification project (.ilp). Runs no code from the file.
+
+        Its classes are ilastik's label numbers. A project does not say which library filtered its
+        images: every ilastik download has fastfilters, and `fastfilters=False` is for VIGRA alone.
+        """
+        return cls(ilastik.read(path, fastfilters), form)
+
+    @classmethod
     def train(
         cls,
         image: Any,
-        labels: ArrayLike,
+        labels: ArrayLike | Sequence[ArrayLike],
         features: Features | None = None,
         *,
         classes: ArrayLike | None = None,
         trees: int = 100,
         seed: int = 0,
-        progress: tiles.Progress | None = None,
+        progress: pieces.Progress | None = None,
     ) -> Self:
         """Has scikit-learn fit a random forest to the pixels whose integer label is not 0.
 
-        The labels are the classes, or with `classes` label n stands for `classes[n - 1]`.
+        The labels are the classes, or with `classes` label n stands for `classes[n - 1]`. To train
+        on several images, give a list of them and a list of their labels.
         """
         features = Features() if features is None else _checked(features)
         return cls(training.train(image, labels, features, classes, trees, seed, progress))
@@ -126,13 +138,13 @@ class Forest:
         indices: bool = False,
         tile: int | None = None,
         out: Any = None,
-        progress: tiles.Progress | None = None,
+        progress: pieces.Progress | None = None,
     ) -> Any:
         """The class of each sample of `features` (..., column), or of each pixel of `image`.
 
-        An image has the axes (y, x) or (..., y, x, channel). A DeviceArray gives a DeviceArray, a
-        Dask array a lazy Dask array, and anything else a NumPy array. `indices` asks for places in
-        `classes`, as uint32.
+        An image has the axes (y, x) or (..., y, x, channel), with z before y if the features are
+        3D. A DeviceArray gives a DeviceArray, a Dask array a lazy Dask array, and anything else a
+        NumPy array. `indices` asks for places in `classes`, as uint32.
 
         Work goes in pieces that fit the device; `tile` caps a tile's side or a table's rows. `out`
         takes the result piece by piece, and may be a memory map. `progress` gets the share done.
@@ -151,7 +163,7 @@ class Forest:
         image: Any = None,
         tile: int | None = None,
         out: Any = None,
-        progress: tiles.Progress | None = None,
+        progress: pieces.Progress | None = None,
     ) -> Any:
         """Like `predict`, with a last axis that holds each class's probability as float32."""
         return self._run(features, image, self._voting.probabilities(), tile, out, progress)
@@ -163,7 +175,7 @@ class Forest:
         output: Output,
         tile: int | None,
         out: Any,
-        progress: tiles.Progress | None,
+        progress: pieces.Progress | None,
     ) -> Any:
         if (table is None) == (image is None):
             raise InputError("pass either a table of features or `image=`")
@@ -171,12 +183,12 @@ class Forest:
             return tiles.over_table(self._table(table), output, tile, out, progress)
         if self.features is None:
             raise InputError("to classify an image, make the forest with its `features` settings")
-        image = tiles.as_image(image)
-        if tiles.channels(image) != self.channels:
+        dimensions = len(self.features.axes)
+        image = pieces.as_image(image, dimensions)
+        if (channels := pieces.channels(image, dimensions)) != self.channels:
             raise InputError(
                 f"the forest takes images of {self.channels} channel(s), and one of shape "
-                f"{image.shape} has {tiles.channels(image)}. The axes are (y, x) or "
-                "(..., y, x, channel)"
+                f"{image.shape} has {channels}. The axes are {pieces.layouts(dimensions)}"
             )
         trained, given = self._model.pixel_type, image.dtype.name
         if trained and trained != given and not ("float" in trained and "float" in given):
@@ -185,14 +197,14 @@ class Forest:
                 "are not rescaled: the answers hold only if both have the same range of values.",
                 stacklevel=3,
             )
-        return tiles.over_image(image, responses(self.features), output, tile, out, progress)
+        return over_pixels(image, self.features, output, tile, out, progress)
 
     def _table(self, table: Any) -> Any:
         ensemble = self._model.ensemble
         given = getattr(table, "columns", None)
         if ensemble.names and given is not None and tuple(given) != ensemble.names:
             raise InputError(f"the columns must be, in this order: {', '.join(ensemble.names)}")
-        table = tiles.as_array(table, "the features")
+        table = pieces.as_array(table, "the features")
         needed, columns = ensemble.least_columns, table.shape[-1] if len(table.shape) > 1 else -1
         if columns != needed and (ensemble.columns or columns < needed):
             hint = ". To classify an image, pass it as `image=`" if self.features else ""

@@ -1,5 +1,6 @@
 """Reads the trees that scikit-learn's `export_graphviz` wrote, whatever its drawing options."""
 
+import codecs
 import html
 import os
 import re
@@ -85,17 +86,32 @@ def _texts(sources: Source | Iterable[Source]) -> Iterator[tuple[str, str]]:
             yield f"text {number}", source
             continue
         try:
-            paths = sorted(Path(source).glob("*.dot")) if os.path.isdir(source) else [Path(source)]
-            if not paths:
-                raise InputError(f"the folder {os.fspath(source)} has no .dot files")
-            for path in paths:
-                with path.open("rb") as file:
-                    data = file.read(MAX_BYTES + 1)
-                if len(data) > MAX_BYTES:
-                    raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
-                yield str(path), data.decode("utf-8-sig", errors="replace")
+            for path in _exports_in(Path(source)) if os.path.isdir(source) else [Path(source)]:
+                yield str(path), _text(path)
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell writes.
+    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+
+def _exports_in(folder: Path) -> list[Path]:
+    """The folder's .dot files; failing those its .gv files, or else the .txt files with a tree."""
+    for suffix in (".dot", ".gv", ".txt"):
+        paths = sorted(each for each in folder.iterdir() if each.suffix.lower() == suffix)
+        others = [p for p in paths if suffix == ".txt" and not _OPENING.search(_text(p))]
+        if len(others) < len(paths):
+            if others:
+                names = ", ".join(each.name for each in others)
+                warnings.warn(f"left out of {folder}, as no tree is in it: {names}", stacklevel=5)
+            return [each for each in paths if each not in others]
+    raise InputError(f"the folder {folder} has no .dot files, nor .gv or .txt files with a tree")
 
 
 def _graphs(origin: str, text: str) -> Iterator[tuple[str, dict[int, _Node]]]:

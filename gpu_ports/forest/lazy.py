@@ -30,13 +30,13 @@ def _run(cells: NDArray[Any], work: _Work, add_axis: bool) -> NDArray[Any]:
     return result[..., None] if add_axis else result
 
 
-def over_blocks(array: Any, block: Block, output: Output, halo: int) -> Any:
-    """`block` over whole runs of the last axis, and with `halo` on the two axes before it."""
+def over_blocks(array: Any, block: Block, output: Output, halos: tuple[int, ...]) -> Any:
+    """`block` over whole runs of the last axis, and with `halos` on the axes just before it."""
     dask, overlap = require("dask", "dask"), require("dask.array.overlap", "dask")
     last = array.ndim - 1
     depth = dict.fromkeys(range(array.ndim), 0)
     chunks = {last: -1}
-    for axis in (last - 2, last - 1) if halo else ():
+    for axis, halo in enumerate(halos, last - len(halos)):
         if np.isnan(array.shape[axis]):
             raise InputError("the image's chunks are unknown: call `compute_chunk_sizes()` first")
         if array.shape[axis] > halo:
@@ -44,7 +44,7 @@ def over_blocks(array: Any, block: Block, output: Output, halo: int) -> Any:
         else:
             chunks[axis] = -1
     array = array.rechunk(chunks)
-    if halo:
+    if halos:
         array = overlap.overlap(array, depth, boundary="none")
     result = array.map_blocks(
         _run,
@@ -53,6 +53,6 @@ def over_blocks(array: Any, block: Block, output: Output, halo: int) -> Any:
         chunks=(*array.chunks[:-1], output.shape or (1,)),
         meta=np.empty((0,) * array.ndim, output.dtype),
     )
-    if halo:
+    if halos:
         result = overlap.trim_internal(result, depth, boundary="none")
     return result if output.shape else result[..., 0]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_ports.forest.pictures import painted_colour
+from gpu_ports.forest.files.labels import painted_colour
+from gpu_ports.forest.files.stored import Arranged
 
 # Okabe and Ito's, which stay apart for most kinds of colour blindness.
 _FIRST = ("#e69f00", "#0072b2", "#009e73", "#cc79a7", "#f0e442", "#56b4e9", "#d55e00")
@@ -27,11 +28,11 @@ def palette(classes: NDArray[Any]) -> NDArray[np.uint8]:
 class Overlay:
     """Turns the class indices of a part of `image` into 8-bit RGB."""
 
-    def __init__(self, image: NDArray[Any], classes: NDArray[Any]) -> None:
-        self._image, self._colours = image[..., :3], palette(classes)
+    def __init__(self, image: Arranged, classes: NDArray[Any]) -> None:
+        self._image, self._colours = image.first_channels(3), palette(classes)
         self._low, self._high = 0.0, 255.0
         if image.dtype != np.uint8:
-            step = math.isqrt(image.size // _SAMPLED) + 1
+            step = math.isqrt(math.prod(image.shape) // _SAMPLED) + 1
             sample = self._image[..., ::step, ::step, :].astype(np.float64)
             if (finite := sample[np.isfinite(sample)]).size:
                 self._low, self._high = np.percentile(finite, [0.5, 99.5])

@@ -1,5 +1,6 @@
 // The steps between the filter passes. Each pixel depends on that pixel alone: one invocation each.
-// The x and y of the dispatch run over the pixels of a plane, and z over the planes.
+// The x and y of the dispatch run over the pixels of a plane, and z over the planes. In a volume,
+// "plane" stands for all the voxels of one channel.
 override BITS = 32u; // Of a cell of the image: 8 or 16 for unsigned integers, 32 for floats.
 
 struct Planes {
@@ -14,6 +15,13 @@ struct Planes {
 @group(0) @binding(3) var<storage, read> image: array<u32>;
 @group(0) @binding(4) var<storage, read_write> results: array<f32>;
 @group(0) @binding(5) var<uniform> job: Planes;
+@group(0) @binding(6) var<storage, read> d: array<f32>;
+@group(0) @binding(7) var<storage, read> e: array<f32>;
+@group(0) @binding(8) var<storage, read> f: array<f32>;
+@group(0) @binding(9) var<uniform> part: Box;
+
+// A box of `size` at `corner` within a volume of size `whole`, each as (x, y, z).
+struct Box { whole: vec3u, corner: vec3u, size: vec3u }
 
 struct Place { inside: bool, pixel: u32, source: u32, result: u32 }
 
@@ -83,5 +91,48 @@ fn eigenvalues(here: Cell) {
         let spread = hypot(0.5 * (xx - yy), b[cell.source]);
         results[cell.result] = 0.5 * (xx + yy) + spread;
         results[cell.result + job.area] = 0.5 * (xx + yy) - spread;
+    }
+}
+
+// Of [[a, b, c], [b, d, e], [c, e, f]], into three planes, the largest first. Jacobi's rotations
+// keep nearly equal eigenvalues accurate, where the cubic's closed form loses half their digits.
+@compute @workgroup_size(WORKGROUP)
+fn eigenvalues_3d(here: Cell) {
+    let cell = locate(here);
+    if !cell.inside {
+        return;
+    }
+    var diagonal = vec3f(a[cell.source], d[cell.source], f[cell.source]);
+    var across = vec3f(e[cell.source], c[cell.source], b[cell.source]); // yz, xz and xy.
+    let scale = max(dot(abs(diagonal) + abs(across), vec3f(1.0)), 1e-37);
+    diagonal /= scale;
+    across /= scale;
+    // Each turn zeroes xy and then renames the axes. Four sweeps of three reach f32's precision.
+    for (var turn = 0u; turn < 12u; turn++) {
+        let gap = 0.5 * (diagonal.y - diagonal.x);
+        let reach = max(abs(gap) + length(vec2f(gap, across.z)), 1e-15);
+        let tangent = across.z / select(reach, -reach, gap < 0.0);
+        let cosine = inverseSqrt(1.0 + tangent * tangent);
+        let shift = tangent * across.z;
+        diagonal = vec3f(diagonal.y + shift, diagonal.z, diagonal.x - shift);
+        across = cosine * vec3f(across.y - tangent * across.x, 0.0, across.x + tangent * across.y);
+    }
+    diagonal *= scale;
+    let low = min(diagonal.x, diagonal.y);
+    let high = max(diagonal.x, diagonal.y);
+    results[cell.result] = max(high, diagonal.z);
+    results[cell.result + job.area] = max(low, min(high, diagonal.z));
+    results[cell.result + 2u * job.area] = min(low, diagonal.z);
+}
+
+// Copies a box out of each channel of the volume `a`.
+@compute @workgroup_size(WORKGROUP)
+fn crop(here: Cell) {
+    let cell = locate(here);
+    if cell.inside {
+        let row = cell.pixel / part.size.x;
+        let at = part.corner + vec3u(cell.pixel % part.size.x, row % part.size.y, row / part.size.y);
+        let slice = here.id.z * part.whole.z + at.z;
+        results[cell.result] = a[(slice * part.whole.y + at.y) * part.whole.x + at.x];
     }
 }

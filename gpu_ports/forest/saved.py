@@ -1,7 +1,7 @@
 """The model file: a zip archive of `model.json` and raw little-endian columns. No pickle.
 
 Every release reads every earlier version. To change the layout, raise VERSION and keep the old
-reader.
+reader. Version 2 adds feature settings, and a forest without them is written as version 1.
 """
 
 import json
@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.files import whole_file
-from gpu_ports.forest.features import Features
+from gpu_ports.forest.features import Features, further_settings
 from gpu_ports.forest.trees import LEAF, MAX_CLASSES, MAX_TREES, Ensemble, Tree
 
 FORMAT = "gpu-ports forest"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2 << 30
 _HEADER, _MAX_HEADER_BYTES = "model.json", 16 << 20
 # All trees follow one another. Children count from the root of their own tree.
@@ -48,16 +48,18 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     class_type = classes.dtype.newbyteorder("<").str
     if not _CLASS_TYPE.fullmatch(class_type):
         raise InputError(f"classes of type {classes.dtype} cannot be saved")
+    further = further_settings(features) if features else {}
     header = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if further else 1,
         "classes": (np.char.decode(classes, "latin-1") if "S" in class_type else classes).tolist(),
         "class_type": class_type,
         "n_features": ensemble.columns,
         "feature_names": ensemble.names,
         "nodes": [len(tree.left) for tree in trees],
         "features": features
-        and {"kinds": features.kinds, "two_step": features.two_step, "window": features.window},
+        and {"kinds": features.kinds, "two_step": features.two_step, "window": features.window}
+        | further,
         "pixel_type": pixel_type,
     }
     members = {_HEADER: json.dumps(header, indent=1).encode()}
@@ -139,9 +141,9 @@ def _model(archive: zipfile.ZipFile) -> Model:
     header = json.loads(_member(archive, _HEADER, _MAX_HEADER_BYTES))
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         raise ValueError(f"its format is not {FORMAT!r}")
-    if (version := _field(header, "version", int)) != VERSION:
+    if not 1 <= (version := _field(header, "version", int)) <= VERSION:
         raise InputError(
-            f"the file has format version {version}, and this release reads version {VERSION}. "
+            f"the file has format version {version}, and this release reads 1 to {VERSION}. "
             "Upgrade matrixlog to open a newer one"
         )
     classes, sizes = _classes(header), _field(header, "nodes", list, of=int)
@@ -168,6 +170,10 @@ def _model(archive: zipfile.ZipFile) -> Model:
             _field(settings, "kinds", dict),
             two_step=_field(settings, "two_step", bool),
             window=_field(settings, "window", float),
+            axes=_field(settings, "axes", str, nothing) or "yx",
+            voxel_size=_field(settings, "voxel_size", list, nothing),
+            in_2d=_field(settings, "in_2d", list, nothing) or (),
+            swap_tensor_scales=bool(_field(settings, "swap_tensor_scales", bool, nothing)),
         )
     ensemble = Ensemble(trees, classes, columns, None if names is None else tuple(names))
     if features:

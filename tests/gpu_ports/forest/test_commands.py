@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpu_ports.forest import Forest, pictures
+from gpu_ports.forest import Forest
+from gpu_ports.forest.files import pictures, tiff
+from gpu_ports.forest.files.labels import read_labels
 
 imagecodecs = pytest.importorskip("imagecodecs")
 iio = pytest.importorskip("imageio.v3")
@@ -98,23 +100,23 @@ def test_a_palette_gives_indices_as_labels_and_colours_as_an_image(scene, tmp_pa
     painted.putpalette(colours.tobytes())
     for name in ("labels.png", "labels.tif"):
         painted.save(tmp_path / name)
-        np.testing.assert_array_equal(pictures.read_labels(tmp_path / name)[0], labels)
+        np.testing.assert_array_equal(read_labels(tmp_path / name)[0], labels)
         np.testing.assert_array_equal(pictures.read(tmp_path / name).pixels, colours[labels])
     painted.save(tmp_path / "labels.png", transparency=2)
-    found, names = pictures.read_labels(tmp_path / "labels.png")
+    found, names = read_labels(tmp_path / "labels.png")
     np.testing.assert_array_equal(found, 2 - labels)
     assert names == ["#ff0000", "#ffffff"]
 
 
 @pytest.mark.parametrize("compression", [None, "zlib"])
 def test_a_stack_with_channels_first_is_mapped(run, scene, trained, monkeypatch, compression):
-    monkeypatch.setattr(pictures, "_IN_MEMORY", 0)
+    monkeypatch.setattr(tiff, "_IN_MEMORY", 0)
     stack = np.stack([scene[0], scene[0][::-1]])
     planes = np.moveaxis(stack, -1, 1)
     tifffile.imwrite(
         "z.tif", planes, imagej=True, metadata={"axes": "ZCYX"}, compression=compression
     )
-    assert isinstance(pictures.read("z.tif").pixels, np.memmap)
+    assert isinstance(pictures.read("z.tif").stored.cells, np.memmap)
     assert run("classify", "model", "z.tif", "-o", "out.tif", "--as", "probabilities")[0] == 0
     np.testing.assert_array_equal(tifffile.imread("out.tif"), trained.predict_proba(image=stack))
 
@@ -130,7 +132,7 @@ def test_another_depth_gets_a_plain_warning(run, scene):
     ("command", "words"),
     [
         ("classify model absent.png -o old.png", "cannot read absent.png"),
-        ("classify model model -o old.png", "not a PNG, JPEG or TIFF"),
+        ("classify model model -o old.png", "not a PNG, JPEG, TIFF, HDF5 or Zarr"),
         ("classify model cut.png -o old.png", "cannot read cut.png"),
         ("classify model cut.tif -o old.png", "cut.tif"),
         ("classify image.png image.png -o old.png", "not a saved forest"),
@@ -168,7 +170,7 @@ def test_bad_input_is_named_and_changes_no_file(run, scene, command, words):
 
 
 def test_a_missing_extra_is_named(run, monkeypatch):
-    monkeypatch.setitem(sys.modules, "imageio.v3", None)
+    monkeypatch.setitem(sys.modules, "PIL.Image", None)
     assert "matrixlog[images]" in run("classify", "model", "image.png", "-o", "out.png")[2]
 
 

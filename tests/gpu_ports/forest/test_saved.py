@@ -59,7 +59,7 @@ def test_classes_and_infinite_thresholds_survive(tmp_path, dtype):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"header": {"version": 2}}, "format version 2.*Upgrade"),
+        ({"header": {"version": 3}}, "format version 3.*Upgrade"),
         ({"header": {"format": "other"}}, "not a saved forest"),
         ({"header": {"n_features": 1}}, "tree 0: node .* out of range"),
         ({"header": {"n_features": 4}}, "not the ones it was trained with"),
