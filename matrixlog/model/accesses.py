@@ -6,7 +6,7 @@ the driver's schedule, on which no finding may rest.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -28,14 +28,18 @@ class Act(IntEnum):
     UPDATE = 4  # An atomic read-modify-write.
     RESULT = 5  # The old value that an update returned, where it is used.
     BARRIER = 6  # The value is a hash of the calls that led to it.
-    SUBGROUP_BARRIER = 7  # The value tells subgroups apart.
+    SUBGROUP_BARRIER = 7  # Likewise.
     EXCHANGE = 8  # A subgroup operation. The value is the first record of all who took part.
     STRAY = 9  # The value is an index out of bounds, the offset that of the array it missed.
+    MEMBER = 10  # The value is the first invocation of this one's subgroup.
+    ARGUMENTS = 11  # Two more arguments of the texture call in the record before.
+    HAZARD = 12  # An operation on which GPUs differ. The value is its argument.
 
 
 ACCESSES = (Act.READ, Act.WRITE, Act.ATOMIC_READ, Act.ATOMIC_WRITE, Act.UPDATE)
 WRITES = (Act.WRITE, Act.ATOMIC_WRITE, Act.UPDATE)
 LOADS = (Act.READ, Act.ATOMIC_READ, Act.RESULT)
+ATOMICS = (Act.ATOMIC_READ, Act.ATOMIC_WRITE, Act.UPDATE)
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,14 @@ class AccessSite:
     once: bool = False
     """Whether it always reads the same constant cells, and is logged the first time only."""
     stray: Stray | None = None
+    operation: str = ""
+    """The built-in function that is called, or the kind of hazard."""
+    constant: bool = False
+    """Whether the operand of an atomic is known when the module is compiled."""
+    arguments: tuple[str, ...] = ()
+    """For a texture call, the names of the logged arguments: two in each of its records."""
+    sampled: bool = False
+    """Whether a record touches several texels. Its offset is then an entry of `Footprints`."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +97,44 @@ class Region:
     """In bytes: 4, or 2 where the variable holds `f16`."""
     length: int
     """In units."""
+    memory: str = ""
+    """For overlapping bindings of one buffer or texture, a name that all of them have here."""
+    start: int = 0
+    """The byte of that memory at which the variable begins."""
+
+
+@dataclass(frozen=True)
+class LoadUse:
+    """What the source does with the value that an atomic gives. Sites stand for writes."""
+
+    tested: bool
+    """Whether it reaches a condition."""
+    polled: bool
+    """Whether it decides if the same atomic is read again, as in a loop that waits for a flag."""
+    confirmed: bool
+    """Whether a compare-exchange checks that the atomic still holds it."""
+    signalled: bool
+    """Whether it is read only once another atomic has given some value, such as the last ticket."""
+    guards_update: bool
+    """Whether it decides if the same variable is updated, as a test before `atomicMax` does."""
+    passed_on: bool
+    """Whether it reaches other invocations, through workgroup memory or a subgroup operation."""
+    computes: tuple[int, ...]
+    """The results whose value or index is computed from it."""
+    decides: tuple[int, ...]
+    """The results that are written or not, depending on it."""
+    stored_back: tuple[int, ...]
+    """The `atomicStore`s to the same variable whose value is computed from it."""
+    claims: tuple[int, ...]
+    """The `atomicStore`s to the same variable that it alone guards, along with an `atomicAdd`."""
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """The texels of each sample: those of entry `n` are `offsets[starts[n] : starts[n + 1]]`."""
+
+    starts: NDArray[np.intp] = field(default_factory=lambda: np.zeros(1, np.intp))
+    offsets: NDArray[np.intp] = field(default_factory=lambda: np.zeros(0, np.intp))
 
 
 @dataclass(frozen=True)
@@ -109,6 +159,7 @@ class AccessLog:
     workgroup_size: Triple
     records: Words
     """A row for each record: invocation, site, offset, value."""
+    footprints: Footprints = field(default_factory=Footprints)
 
     @property
     def lanes(self) -> int:
@@ -139,6 +190,18 @@ class AccessLog:
         """The records whose sites pass `test`."""
         passed = self.table(test)
         return np.flatnonzero(passed[self.site]) if passed.any() else np.zeros(0, np.intp)
+
+    @cached_property
+    def counts(self) -> NDArray[np.intp]:
+        """For each site, the number of its records."""
+        return np.bincount(self.site, minlength=len(self.sites))
+
+    def memories(self) -> list[tuple[str, ...]]:
+        """The variables, with those that share memory put together."""
+        groups: dict[str, list[str]] = {}
+        for name, region in self.regions.items():
+            groups.setdefault(region.memory or name, []).append(name)
+        return [tuple(names) for names in groups.values()]
 
     def site_of(self, record: int) -> AccessSite:
         return self.sites[int(self.site[record])]

@@ -1,8 +1,12 @@
-"""The type of an expression, as far as indexing needs it.
+"""The type of an expression.
 
-Shapes are exact. The scalar type of a literal without a suffix is taken to be `i32` or `f32`,
-whatever it is converted to later.
+That is exact for one that is worked out at run time. A constant made of literals without a suffix
+is taken to be `i32` or `f32`, whatever it is converted to later.
 """
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
 
 from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.wgsl import syntax as s
@@ -15,7 +19,7 @@ _RESULTS: dict[str, t.Type] = {
     **dict.fromkeys(("all", "any", "subgroupAll", "subgroupAny", "subgroupElect"), _BOOL),
     **dict.fromkeys(("arrayLength", "pack", "dot4U8Packed", "textureNum"), _U32),
     **dict.fromkeys(("subgroupBallot", "unpack4xU8"), t.Vector(_U32, 4)),
-    **dict.fromkeys(("textureLoad", "textureSample", "textureGather"), t.Vector(_F32, 4)),
+    "textureSampleCompare": _F32,
     "dot4I8Packed": _I32,
     "unpack4xI8": t.Vector(_I32, 4),
     "unpack4x8": t.Vector(_F32, 4),
@@ -23,8 +27,14 @@ _RESULTS: dict[str, t.Type] = {
 }
 """By the start of the built-in function's name."""
 _TO_SCALAR = ("dot", "length", "distance", "determinant")
-_UNKNOWN = ("atomicCompareExchangeWeak", "frexp", "modf", "textureDimensions")
-_LIKE_FIRST = ("subgroup", "quad", "extractBits", "insertBits")
+_PARTS = {
+    "atomicCompareExchangeWeak": {"old_value": "", "exchanged": "bool"},
+    "frexp": {"fract": "", "exp": "i32"},
+    "modf": {"fract": "", "whole": ""},
+}
+"""The functions that return a struct: each member, with its scalar unless that is the operand's."""
+_LIKE_FIRST = ("subgroup", "quad", "extractBits", "insertBits", "ldexp")
+_INFERRED = re.compile(r"vec[234]|mat[234]x[234]")  # Constructors that leave their scalar open.
 _COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 
 
@@ -66,6 +76,7 @@ class Inference:
     def __init__(self, constants: Constants) -> None:
         self._constants = constants
         self._declared: dict[s.Value, t.Type | None] = {}
+        self._found: dict[s.Expression, t.Type | None] = {}
 
     def _named(self, node: s.Expression) -> t.Type | None:
         try:
@@ -83,6 +94,18 @@ class Inference:
 
     def type(self, node: s.Expression) -> t.Type | None:
         """None where the type is not known."""
+        if node not in self._found:
+            self._found[node] = self._find(node)
+        return self._found[node]
+
+    def steps(self, node: s.Chain) -> list[t.Type | None]:
+        """The type of a chain's first operand, and then of its value after each operator."""
+        kinds = [self.type(node.operands[0])]
+        for operator, operand in zip(node.operators, node.operands[1:], strict=True):
+            kinds.append(_binary(operator, kinds[-1], self.type(operand)))
+        return kinds
+
+    def _find(self, node: s.Expression) -> t.Type | None:
         match node:
             case s.Literal():
                 return _literal(node.text)
@@ -101,10 +124,7 @@ class Inference:
             case s.Member():
                 return member_type(pointee(self.type(node.base)), node.name)
             case s.Chain():
-                kind = self.type(node.operands[0])
-                for operator, operand in zip(node.operators, node.operands[1:], strict=True):
-                    kind = _binary(operator, kind, self.type(operand))
-                return kind
+                return self.steps(node)[-1]
             case s.Call():
                 return self._call(node)
         return None
@@ -113,7 +133,9 @@ class Inference:
         callee, name = node.callee, node.callee.name
         if isinstance(callee.target, s.Function):
             return self._named(callee.target.result) if callee.target.result else None
-        constructed = self._named(callee)
+        constructed, given = self._named(callee), [pointee(self.type(a)) for a in node.arguments]
+        if _INFERRED.fullmatch(name) and not (callee.template or callee.target) and given:
+            return _with_scalar(constructed, _common(given))
         if not isinstance(constructed, t.Opaque):
             return constructed
         if name == "bitcast" and callee.template:
@@ -121,20 +143,61 @@ class Inference:
         for start, result in _RESULTS.items():
             if name.startswith(start):
                 return result
-        if name in _UNKNOWN or not node.arguments:
-            return None
-        first = pointee(self.type(node.arguments[0]))
-        if name == "array":
-            return t.Array(first, len(node.arguments)) if first else None
-        if name in _TO_SCALAR or name.startswith("atomic"):
-            return scalar_of(first)
-        if name == "transpose" and isinstance(first, t.Matrix):
-            return t.Matrix(t.Vector(first.element.element, first.count), first.element.count)
-        if name.startswith(_LIKE_FIRST) or not isinstance(first, t.Scalar):
-            return first
-        for argument in node.arguments[1:2]:
-            first = _binary("+", first, self.type(argument))
-        return first
+        return _builtin(name, given) if given and given[0] else None
+
+
+def _builtin(name: str, given: list[t.Type | None]) -> t.Type | None:
+    """The type that a built-in function returns for arguments of the `given` types."""
+    first = given[0]
+    if name.startswith("texture"):
+        return _texture_result(name, next((a for a in given if isinstance(a, t.Opaque)), None))
+    if name in _PARTS and (plain := _with_scalar(first, scalar_of(first))):
+        members = {
+            n: _with_scalar(plain, t.Scalar(own)) if own else plain
+            for n, own in _PARTS[name].items()
+        }
+        return t.Struct(
+            name, tuple(t.Field(n, kind or plain, 0) for n, kind in members.items()), 1, 0
+        )
+    if name.startswith("atomic"):
+        return scalar_of(first)
+    if name == "transpose" and isinstance(first, t.Matrix):
+        return t.Matrix(t.Vector(first.element.element, first.count), first.element.count)
+    if name.startswith(_LIKE_FIRST) or name == "workgroupUniformLoad":
+        return _with_scalar(first, scalar_of(first))
+    given = given[:2] if name == "select" else given
+    if name in _TO_SCALAR:
+        return _common(given)
+    widest = _with_scalar(
+        next((a for a in given if not isinstance(a, t.Scalar)), first), _common(given)
+    )
+    return t.Array(widest, len(given)) if name == "array" and widest else widest
+
+
+def _texture_result(name: str, texture: t.Opaque | None) -> t.Type | None:
+    if texture is None or name.startswith(("textureStore", "textureAtomic")):
+        return None
+    if name == "textureDimensions":
+        axes = 1 if "1d" in texture.name else 3 if "3d" in texture.name else 2
+        return t.Vector(_U32, axes) if axes > 1 else _U32
+    if "depth" in texture.name and not name.startswith("textureGather"):
+        return _F32
+    if isinstance(texture, t.Texture):
+        return t.Vector(t.Scalar(texture.scalar), 4)
+    return None if texture.name == "texture_multisampled_2d" else t.Vector(_F32, 4)
+
+
+def _common(kinds: Iterable[t.Type | None]) -> t.Scalar | None:
+    """The scalar of operands that must agree. `i32`, then `f32`, may be literals, which yield."""
+    scalars = [scalar_of(each) for each in kinds]
+    return max(scalars, key=lambda each: (each is None, each != _I32, each != _F32))
+
+
+def _with_scalar(kind: t.Type | None, scalar: t.Scalar | None) -> t.Type | None:
+    """The type of the same shape as `kind`, made of `scalar`. A struct stays as it is."""
+    if scalar and isinstance(kind, t.Indexable):
+        return replace(kind, element=_with_scalar(kind.element, scalar))  # type: ignore[arg-type]
+    return scalar if isinstance(kind, t.Scalar) else kind
 
 
 def _literal(text: str) -> t.Scalar:
@@ -154,10 +217,9 @@ def _binary(operator: str, left: t.Type | None, right: t.Type | None) -> t.Type 
         return t.Vector(_BOOL, left.count) if isinstance(left, t.Vector) else _BOOL
     if operator in ("<<", ">>"):
         return left
+    shape: t.Type = right if isinstance(left, t.Scalar) else left
     if operator == "*" and isinstance(right, t.Matrix) and isinstance(left, t.Matrix | t.Vector):
-        return type(left)(left.element, right.count)  # type: ignore[arg-type]
-    if isinstance(left, t.Matrix) and isinstance(right, t.Vector):
-        return left.element
-    if isinstance(left, t.Scalar) and (left == _I32 or not isinstance(right, t.Scalar)):
-        return right
-    return left
+        shape = type(left)(left.element, right.count)  # type: ignore[arg-type]
+    elif isinstance(left, t.Matrix) and isinstance(right, t.Vector):
+        shape = left.element
+    return _with_scalar(shape, _common((left, right)))

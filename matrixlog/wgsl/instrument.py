@@ -9,28 +9,51 @@ through one that logs the access:
 WGSL has no recursion, so the kept index is still there when its access, or a pointer, needs it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from matrixlog.model.accesses import AccessSite, Act, Stray
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.hazards import Hazards
 from matrixlog.wgsl.inference import is_constant, pointee
-from matrixlog.wgsl.references import Reference, References, is_followed, unit_of
-from matrixlog.wgsl.rewrite import Program, Rewriter
-
-RECORD_BYTES = 16
-"""Also those of the header: the count of records, two flags and a zero."""
-MAX_RECORDS = 50_000_000
-"""Of one dispatch. Analysis takes about 100 bytes of memory for each."""
+from matrixlog.wgsl.influence import Influence
+from matrixlog.wgsl.log_code import MAX_RECORDS, Gap, LogRewriter
+from matrixlog.wgsl.references import (
+    Reference,
+    References,
+    builtin_name,
+    is_followed,
+    texture_dimension,
+    unit_of,
+)
+from matrixlog.wgsl.rewrite import Program
+from matrixlog.wgsl.subgroup_width import blind_shuffles
+from matrixlog.wgsl.texture_calls import TextureCalls, touches_texels
 
 _BARRIERS = {
     "workgroupBarrier": ("workgroup",),
     "storageBarrier": ("storage",),
-    "textureBarrier": (),
+    "textureBarrier": ("texture",),
+    "subgroupBarrier": (),
 }
+"""The address spaces that each orders for a whole workgroup."""
 _NO_CHANGE_AT_ZERO = ("atomicAdd", "atomicSub", "atomicOr", "atomicXor")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the instrumented copy must allow for."""
+
+    parts: int = 1
+    """The number of buffers that the log is spread over, at free bindings of group 0."""
+    folded: bool = False
+    """Whether the kernel is to see the workgroup counts in the header, whichever were launched."""
+    cuts_loops: bool = False
+    """Whether the driver may end loops early. The header then says if it did."""
+    hazards: bool = True
+    """Whether to probe the operations on which GPUs differ."""
 
 
 @dataclass(frozen=True)
@@ -38,33 +61,33 @@ class Instrumented:
     program: Program
     """Its extra bindings are the parts of the log, of which the first begins with the header."""
     sites: tuple[AccessSite, ...]
-    gaps: tuple[str, ...]
-    """What the log does not cover."""
+    gaps: tuple[Gap, ...]
     loads: dict[s.Node, int]
     """The site of each expression that gets a value from outside its invocation."""
     stores: dict[s.Node, int]
     """The site of each statement or call that gives one away."""
+    twins: dict[int, tuple[int, ...]]
+    """For such a site that acts on a texture parameter, the sites for all that it can be."""
 
 
-def instrument(entry: EntryPoint, parts: int = 1, cuts_loops: bool = False) -> Instrumented:
-    """`entry` with a log in `parts` buffers, at free bindings of group 0.
-
-    For a driver that `cuts_loops`, the header says whether it did, and workgroup memory is zeroed.
-    """
-    return _Instrumenter(entry).finish(parts, cuts_loops)
+def instrument(entry: EntryPoint, options: Options) -> Instrumented:
+    """`entry`, rewritten to write the access log. Only `options.hazards` changes its sites."""
+    return _Instrumenter(entry, options).finish()
 
 
-class _Instrumenter(Rewriter):
-    def __init__(self, entry: EntryPoint) -> None:
+class _Instrumenter(LogRewriter):
+    def __init__(self, entry: EntryPoint, options: Options) -> None:
         super().__init__(entry)
+        self._options = options
         self._references = References(entry)
-        self._sites: list[AccessSite] = []
-        self._loads: dict[s.Node, int] = {}
-        self._stores: dict[s.Node, int] = {}
-        self._gaps = [
-            f"`{each.name}` (line {each.line}) is a {each.type}, whose accesses are not followed"
-            for each in entry.bindings
-            if not is_followed(each) and not str(each.type).startswith("sampler")
+        self.gaps += [
+            Gap(
+                v.line,
+                f"`{v.name}` (line {v.line}) is a {v.type}, whose accesses are not followed",
+                v.name,
+            )
+            for v in entry.bindings
+            if not (is_followed(v) or texture_dimension(v.type) or isinstance(v.type, t.Sampler))
         ]
         self._runs: set[s.Node] = set()  # Everything inside a function's body.
         self._discarded: set[s.Node] = set()
@@ -80,6 +103,13 @@ class _Instrumenter(Rewriter):
             if function is not entry.function
             and self._with_barrier.intersection(entry.shader.reachable(function))
         }
+        self._called = {builtin_name(node) for node in self._runs if isinstance(node, s.Call)}
+        shuffles = any(
+            name.startswith(("subgroupShuffle", "subgroupBroadcast")) for name in self._called
+        )
+        blind = blind_shuffles(entry, Influence(entry)) if shuffles else ()
+        self._hazards = Hazards(self, blind, options.hazards)
+        self._textures = TextureCalls(self)
 
     def _survey(self, function: s.Function) -> None:
         for node in s.walk(function.body):
@@ -90,9 +120,9 @@ class _Instrumenter(Rewriter):
                 self._discarded.update(part for part in (node.first, node.update) if part)
             elif isinstance(node, s.Assign) and node.target is None and node.value:
                 self._discarded.add(node.value)
-            elif isinstance(node, s.Call) and _builtin(node) in _BARRIERS:
+            elif isinstance(node, s.Call) and builtin_name(node) in _BARRIERS:
                 self._with_barrier.add(function)
-            elif isinstance(node, s.Call) and _builtin(node) == "select":
+            elif isinstance(node, s.Call) and builtin_name(node) == "select":
                 self._selected.update(part for each in node.arguments[:2] for part in s.walk(each))
 
     def text(self, node: s.Node) -> str:
@@ -104,21 +134,19 @@ class _Instrumenter(Rewriter):
             if isinstance(node, s.Assign) and node.target:
                 if reference := self._references.of(node.target):
                     return self._assignment(node, node.target, reference)
+                if node.value and self._hazards.watches(node):
+                    place, kind = self.text(node.target), self.entry.inference.type(node.target)
+                    operands = place, node.operator[:-1], self.text(node.value)
+                    return f"{place} = {self._hazards.binary(node, kind, *operands)}"
+            elif isinstance(node, s.Chain):
+                return self._hazards.chain(node)
             elif isinstance(node, s.Call):
-                return self._call(node, _builtin(node))
-        elif isinstance(node, s.Function) and node in self._waiting:
-            return self.helper(node, self.renamed(node.name), f"{self.prefix}calls: u32")
+                return self._call(node, builtin_name(node))
+        elif isinstance(node, s.Function):
+            added = [f"{self.prefix}calls"] * (node in self._waiting)
+            if added := [*added, *self._textures.handle_parameters(node).values()]:
+                return self.helper(node, self.renamed(node.name), *(f"{a}: u32" for a in added))
         return self.spliced(node, {})
-
-    def _site(self, act: Act, node: s.Node, **details: Any) -> int:
-        text = " ".join(self.source.text[node.start : min(node.end, node.start + 400)].split())
-        line = self.source.line(node.start)
-        self._sites.append(AccessSite(act=act, line=line, text=text, **details))
-        return len(self._sites) - 1
-
-    def _function(self, site: int, signature: str, body: str) -> str:
-        self.added.append(f"fn {self.prefix}site{site}{signature} {{ {body} }}")
-        return f"{self.prefix}site{site}"
 
     def _path(self, node: s.Node, again: bool = False) -> str:
         """A reference whose indices are kept, or `again`, one that reuses the kept indices."""
@@ -142,11 +170,11 @@ class _Instrumenter(Rewriter):
     def _access(
         self, act: Act, node: s.Node, at: Reference, valued: bool = True, **details: Any
     ) -> tuple[int, str]:
-        """A new site, and statements that log it, if `valued` with the value of `_through`."""
+        """A new site, and statements that log it, if `valued` with the value of `through`."""
         variable, unit = at.variable, unit_of(at.variable)
         is_word = isinstance(at.type, t.Scalar) and at.type.name in ("f32", "i32", "u32")
         number = t.DTYPES[self.spelled(at.type)] if is_word and valued else ""
-        site = self._site(
+        site = self.site(
             act,
             node,
             variable=variable.name,
@@ -162,7 +190,7 @@ class _Instrumenter(Rewriter):
         for step in at.steps:
             index, array = self._kept(step.node), f"{offset} + {step.skip // unit}u"
             stray = Stray(act, step.depth, step.into.count, step.node in self._selected)
-            stray_site = self._site(Act.STRAY, node, variable=variable.name, stray=stray, **details)
+            stray_site = self.site(Act.STRAY, node, variable=variable.name, stray=stray, **details)
             checks.append(
                 f"{p}row = select({p}row, vec3u({stray_site}u, {array}, {index}), "
                 f"{index} >= {self._length(at, step.into)});"
@@ -179,26 +207,17 @@ class _Instrumenter(Rewriter):
         field = f".{kind.fields[-1].name}" if isinstance(kind, t.Struct) else ""
         return f"arrayLength(&{name}{field})"
 
-    def _through(self, site: int, kind: t.Type, body: str, value: str) -> str:
-        """`value`, passed through a function that runs `body`."""
-        name, spelled = f"{self.prefix}value", self.spelled(kind)
-        signature = f"({name}: {spelled}) -> {spelled}"
-        return f"{self._function(site, signature, f'{body} return {name};')}({value})"
-
-    def _after(self, site: int, body: str, value: str) -> str:
-        """`value`, whose type need not be known, with `body` run once it is worked out."""
-        return f"array({value})[{self._function(site, '() -> u32', f'{body} return 0u;')}()]"
-
     def _load(self, key: s.Node, node: s.Node, at: Reference, value: str) -> str:
         act = Act.ATOMIC_READ if _is_atomic(at) else Act.READ
         once = not at.variable.writable and all(is_constant(each.node.index) for each in at.steps)
         site, body = self._access(act, node, at, once=once)
-        self._loads[key] = site
+        self.loads[key] = site
         if once:
             seen = f"{self.prefix}seen{site}"
             self.added.append(f"var<private> {seen}: bool;")
             body = f"if !{seen} {{ {seen} = true; {body} }}"
-        return self._through(site, at.type, body, value)
+        body += self._hazards.seen(at.type, f"{self.prefix}value")
+        return self.through(site, at.type, body, value)
 
     def _read(self, node: s.Node, at: Reference) -> str:
         # `_ = params;` only keeps a binding in the layout.
@@ -211,119 +230,106 @@ class _Instrumenter(Rewriter):
         value = self.text(node.value) if node.value else "1"
         if node.operator != "=":
             old = self._load(node, target, at, self._path(target, again=True))
-            value = f"{old} {node.operator[:-1]} ({value})"
+            value = self._hazards.binary(node, at.type, old, node.operator[:-1], value)
         site, body = self._access(Act.ATOMIC_WRITE if _is_atomic(at) else Act.WRITE, target, at)
-        self._stores[node] = site
-        return f"{place} = {self._through(site, at.type, body, value)}"
+        self.stores[node] = site
+        return f"{place} = {self.through(site, at.type, body, value)}"
 
     def _local_index(self, node: s.Index) -> str:
         kind = pointee(self.entry.inference.type(node.base))
         if not isinstance(kind, t.Indexable) or kind.count is None:
             if not isinstance(kind, t.Opaque):
-                line = self.source.line(node.index.start)
-                self._gaps.append(f"an index at line {line} is not checked: its range is unknown")
+                self.gap(node.index, "an index", "is not checked: its range is unknown")
             return self.spliced(node, {})
         names = (each.name for each in s.walk(node.base) if isinstance(each, s.Name))
         stray = Stray(None, 0, kind.count, node in self._selected)
-        site = self._site(Act.STRAY, node, variable=next(names, ""), stray=stray)
+        site = self.site(Act.STRAY, node, variable=next(names, ""), stray=stray)
         p = self.prefix
         body = f"if {p}value >= {kind.count}u {{ {p}log(vec3u({site}u, 0u, {p}value)); }}"
-        index = self._through(site, t.Scalar("u32"), body, f"u32({self.text(node.index)})")
+        index = self.through(site, t.Scalar("u32"), body, f"u32({self.text(node.index)})")
         return self.spliced(node, {node.index: index})
 
     def _call(self, node: s.Call, name: str) -> str:
         p = self.prefix
-        if name in _BARRIERS or name == "subgroupBarrier":
-            act = Act.BARRIER if name in _BARRIERS else Act.SUBGROUP_BARRIER
-            site = self._site(act, node, orders=_BARRIERS.get(name, ()))
+        if name in _BARRIERS:
+            act = Act.BARRIER if _BARRIERS[name] else Act.SUBGROUP_BARRIER
+            site = self.site(act, node, orders=_BARRIERS[name])
             body = f"{p}log(vec3u({site}u, 0u, {p}value)); {name}();"
-            value = f"{p}calls" if name in _BARRIERS else f"{p}subgroup"
-            return f"{self._function(site, f'({p}value: u32)', body)}({value})"
-        if node.callee.target in self._waiting:
-            arguments = [f"{p}calls * 8191u + {node.end}u", *map(self.text, node.arguments)]
-            return f"{self.text(node.callee)}({', '.join(arguments)})"
+            return f"{self.function(site, f'({p}value: u32)', body)}({p}calls)"
+        if isinstance(function := node.callee.target, s.Function):
+            return self._own_call(node, function)
+        if touches_texels(name):
+            return self._hazards.call(
+                node, name, self._textures.logged(node, name, node in self._selected)
+            )
         if name.startswith(("subgroup", "quad")) and node not in self._discarded:
-            site = self._loads[node] = self._stores[node] = self._site(Act.EXCHANGE, node)
-            body = f"let slot = {p}claim(); {p}put(slot, vec3u({site}u, 0u, subgroupMin(slot)));"
-            return self._after(site, body, self.spliced(node, {}))
+            site = self.loads[node] = self.stores[node] = self.site(Act.EXCHANGE, node)
+            body = f"let slot = {p}claim(1u); {p}put(slot, vec3u({site}u, 0u, subgroupMin(slot)));"
+            return self.after(site, body, self._hazards.call(node, name))
         at = self._references.of(node.arguments[0]) if node.arguments else None
         if at and name == "workgroupUniformLoad":
             act = Act.ATOMIC_READ if _is_atomic(at) else Act.READ
             site, body = self._access(act, node, at, fenced=True)
-            self._loads[node] = site
+            self.loads[node] = site
             # The barrier keeps anyone's next write from being logged before this read.
             call = self.spliced(node, {})
-            return self._through(site, at.type, f"{body} workgroupBarrier();", call)
+            body += self._hazards.seen(at.type, f"{p}value")
+            return self.through(site, at.type, f"{body} workgroupBarrier();", call)
         if at and name.startswith("atomic"):
             return self._atomic(node, name, at)
         if at and at.is_pointer and name != "arrayLength":
-            line = self.source.line(node.start)
-            self._gaps.append(f"`{node.callee.name}` at line {line} takes a pointer, not followed")
-        return self.spliced(node, {})
+            self.gap(node, f"`{node.callee.name}`", "takes a pointer, which is not followed")
+        return self._hazards.call(node, name)
+
+    def _own_call(self, node: s.Call, function: s.Function) -> str:
+        """A call of one of the module's functions, with the arguments that were added to it."""
+        # 8191 is a prime, which makes a fair hash of the chain of calls.
+        added = [f"{self.prefix}calls * 8191u + {node.end}u"] * (function in self._waiting)
+        for position in self._textures.handle_parameters(function):
+            if not (which := self._textures.which(node.arguments[position])):
+                self.gap(
+                    node, f"`{function.name}`", "gets a texture or sampler that is not followed"
+                )
+            added.append(which or "0u")
+        if not added:
+            return self.spliced(node, {})
+        return f"{self.text(node.callee)}({', '.join([*added, *map(self.text, node.arguments)])})"
 
     def _atomic(self, node: s.Call, name: str, at: Reference) -> str:
         operand, used = node.arguments[-1], node not in self._discarded
         zero = isinstance(operand, s.Literal) and operand.text in ("0", "0u", "0i")
         if name == "atomicLoad" or (zero and name in _NO_CHANGE_AT_ZERO):
             return self._load(node, node, at, self.spliced(node, {}))
-        site, body = self._access(
-            Act.ATOMIC_WRITE if name == "atomicStore" else Act.UPDATE, node, at
-        )
-        self._stores[node] = site
-        call = self.spliced(node, {operand: self._through(site, at.type, body, self.text(operand))})
+        stores = name == "atomicStore" or (name == "atomicExchange" and not used)
+        act = Act.ATOMIC_WRITE if stores else Act.UPDATE
+        site, body = self._access(act, node, at, operation=name, constant=is_constant(operand))
+        self.stores[node] = site
+        call = self.spliced(node, {operand: self.through(site, at.type, body, self.text(operand))})
         if not used:
             return call
         nameless = name == "atomicCompareExchangeWeak"
         site, body = self._access(Act.RESULT, node, at, valued=not nameless)
-        self._loads[node] = site
+        self.loads[node] = site
         if nameless:
-            return self._after(site, body, call)
-        return self._through(site, at.type, body, call)
+            return self.after(site, body, call)
+        return self.through(site, at.type, body, call)
 
-    def finish(self, parts: int, cuts_loops: bool) -> Instrumented:
-        p, entry = self.prefix, self.entry
-        self.add_binding(f"{p}head", f"{p}Head")
-        buffers = [f"{p}head.records", *(f"{p}part{n}" for n in range(1, parts))]
-        put = ""
-        for buffer in buffers[:-1]:
-            put += (
-                f"if slot < arrayLength(&{buffer}) {{ {buffer}[slot] = record; return; }} "
-                f"slot -= arrayLength(&{buffer}); "
-            )
-        for buffer in buffers[1:]:
-            self.add_binding(buffer, "array<vec4u>")
-        self.added.append(f"""
-struct {p}Head {{
-    count: atomic<u32>, too_many: atomic<u32>, cut: atomic<u32>, zero: u32, records: array<vec4u>,
-}}
-const {p}calls = 0u;
-var<private> {p}invocation: u32;
-var<private> {p}subgroup: u32;
-var<private> {p}peak: u32;
-fn {p}claim() -> u32 {{
-    let slot = atomicAdd(&{p}head.count, 1u);
-    {p}peak = max({p}peak, slot);
-    return slot;
-}}
-fn {p}put(claimed: u32, row: vec3u) {{
-    let record = vec4u({p}invocation, row);
-    var slot = claimed;
-    {put}{buffers[-1]}[min(slot, arrayLength(&{buffers[-1]}) - 1u)] = record;
-}}
-fn {p}log(row: vec3u) {{ {p}put({p}claim(), row); }}""")
-
+    def finish(self) -> Instrumented:
+        p, entry, options = self.prefix, self.entry, self._options
+        self.add_log(options.parts)
+        self.added.append(f"const {p}calls = 0u;")
+        if options.folded:
+            self.renumber(self.launched(), f"{p}head.grid")
         x, y, z = entry.workgroup_size
-        group, groups = self.builtin("workgroup_id"), self.builtin("num_workgroups")
-        before = (
-            f"{p}invocation = (({group}.z * {groups}.y + {group}.y) * {groups}.x + {group}.x) "
-            f"* {x * y * z}u + {self.builtin('local_invocation_index')};"
-        )
-        if any(isinstance(n, s.Call) and _builtin(n) == "subgroupBarrier" for n in self._runs):
-            before += f" {p}subgroup = subgroupMin({p}invocation);"
+        lane = self.builtin("local_invocation_index")
+        before = f"{p}invocation = {self.launched()} * {x * y * z}u + {lane};"
+        if "subgroupBarrier" in self._called:
+            site = self.site(Act.MEMBER, entry.function)
+            before += f" {p}log(vec3u({site}u, 0u, subgroupMin({p}invocation)));"
+        before += self.zeroing()
         # The count itself could wrap around.
         after = f"if {p}peak >= {MAX_RECORDS}u {{ atomicStore(&{p}head.too_many, 1u); }} "
-        if cuts_loops:  # That driver also leaves old data in workgroup memory.
-            before += self.zeroing()
+        if options.cuts_loops:
             after += self.if_cut(f"{p}head.zero", f"atomicStore(&{p}head.cut, 1u);")
         # A derived layout has only the bindings that wgpu sees used.
         keeps = " ".join(
@@ -331,14 +337,14 @@ fn {p}log(row: vec3u) {{ {p}put({p}claim(), row); }}""")
             for each in entry.bindings
         )
         self.added.append(f"fn {p}keep_bindings() {{ {keeps} }}")
-        program = self.program(before, f"{after} {p}keep_bindings();")
+        program = self.program(before, f"{p}log_hazards(); {after} {p}keep_bindings();")
+        # Only now is it known which hazards the kernel has.
+        known = len(self.added)
+        self.added.append(f"fn {p}log_hazards() {{ {self._hazards.finish()} }}")
+        program = replace(program, code="\n".join([program.code, *self.added[known:]]))
         return Instrumented(
-            program, tuple(self._sites), tuple(self._gaps), self._loads, self._stores
+            program, tuple(self.sites), tuple(self.gaps), self.loads, self.stores, self.twins
         )
-
-
-def _builtin(call: s.Call) -> str:
-    return "" if call.callee.target else call.callee.name
 
 
 def _is_atomic(at: Reference) -> bool:

@@ -67,15 +67,17 @@ class _Run:
         self._found = dict.fromkeys(self._column, 0)
 
     def flow(self) -> Flow:
-        flow = {}
+        flow: Flow = {}
+        twins = self._instrumented.twins
         for store, taint in self._found.items():
-            feeds = []
+            feeds: list[Feed] = []
             for site, row in self._row.items():
                 if (bits := taint >> row) & 1:
                     once = self._instrumented.sites[site].once
                     crossed = bits >> self._column[store] & 1
-                    feeds.append(Feed(site, once or not bits & 2, not once and not crossed))
-            flow[store] = tuple(feeds)
+                    how = once or not bits & 2, not once and not crossed
+                    feeds += (Feed(each, *how) for each in twins.get(site, (site,)))
+            flow |= dict.fromkeys(twins.get(store, (store,)), tuple(feeds))
         return flow
 
     def _spend(self, steps: int) -> None:

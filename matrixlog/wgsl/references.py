@@ -1,5 +1,6 @@
 """Follows expressions to the shared memory that they name, through pointers too."""
 
+import re
 from dataclasses import dataclass, replace
 
 from matrixlog.wgsl import syntax as s
@@ -8,8 +9,22 @@ from matrixlog.wgsl.constants import swizzle
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.shader import Variable
 
+_TEXTURE = re.compile(r"texture_(?:storage_|depth_)?(?:multisampled_)?([123]d|cube)(_array)?")
+
+
+def builtin_name(call: s.Call) -> str:
+    """The name of the built-in function or type that is called, or "" for one of the module's."""
+    return "" if call.callee.target else call.callee.name
+
+
+def texture_dimension(kind: t.Type) -> str:
+    """As wgpu spells it, such as `2d-array`; or "" if `kind` is no texture that can be logged."""
+    found = _TEXTURE.fullmatch(kind.name) if isinstance(kind, t.Opaque) else None
+    return found[1] + "-array" * bool(found[2]) if found else ""
+
 
 def is_followed(variable: Variable) -> bool:
+    """Whether `variable` is memory that invocations share, and not a texture."""
     shared = variable.space in ("storage", "uniform", "workgroup")
     return shared and not isinstance(variable.type, t.Opaque)
 

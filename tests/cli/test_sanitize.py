@@ -125,7 +125,7 @@ def test_a_clean_program_behaves_as_it_does_alone(sanitize, tmp_path):
     assert status == 0
 
 
-def test_textures_are_named_and_kernels_are_checked_too(sanitize):
+def test_textures_and_kernels_are_checked_too(sanitize):
     kernel = (
         "import matrixlog as ml, threading\n"
         "call = lambda: ml.Kernel(SHIFT)(cells=[0], workgroups=1)\n"
@@ -133,9 +133,8 @@ def test_textures_are_named_and_kernels_are_checked_too(sanitize):
     )
     status, out, _ = sanitize(TEXTURE + kernel, options=())
     assert status == 1
-    assert "`picture` (line 2)" in out
     assert "6 | cells[id.x] = next + 1u;" in out
-    assert "1 error and 0 warnings in 2 dispatches" in out
+    assert "1 error and 0 warnings in 2 dispatches; accesses checked: 4" in out
 
 
 def test_what_cannot_be_logged_still_runs_and_is_not_clean(sanitize):

@@ -89,10 +89,10 @@ CORRECT = {
     "look-back": """if t == 0u { atomicStore(&flags[w], a[g] + 1u); var seen = 0u;
         for (var tries = 0; w > 0u && seen == 0u && tries < 50; tries++) {
         seen = atomicOr(&flags[w - 1u], 0u); } }""",
-    "subgroups": """tile[t] = subgroupAdd(a[g]) + subgroupShuffleXor(t, 1u); subgroupBarrier();
-        out[g] = tile[t ^ 1u] + subgroupBallot(t > 2u)[t % 2u];""",
+    "subgroups": """tile[t] = subgroupShuffleXor(a[g], 1u); subgroupBarrier();
+        out[g] = tile[t ^ 1u]; atomicOr(&flags[0], subgroupBallot(t > 2u)[t % 2u]);""",
     "shadowed names": """let u32 = 2u; let array = min(t); var out = a[g]; { let a = vec2(u32, t);
-        out += a[t % 2u]; } bodies[g].tags[t % 3u] = subgroupMax(out + array);""",
+        out += a[t % 2u]; } bodies[g].tags[t % 3u] = quadSwapX(out + array);""",
 }
 
 
@@ -140,7 +140,7 @@ FAULTY = {
     ),
     "behind a flag": (
         "if g == 0u { out[0] = 1u; atomicStore(&flags[0], 1u); }\nstorageBarrier();\n"
-        "if g == 16u { out[1] = atomicLoad(&flags[0]) * out[0]; }",
+        "if g == 16u { out[1] = select(0u, out[0], atomicLoad(&flags[0]) == 1u); }",
         *("race", "out", (0, 0), (1, 3), "No barrier reaches another workgroup"),
     ),
     "the wrong barrier": (
@@ -169,7 +169,7 @@ FAULTY = {
         *("race", "out", (0, 0), (1, 3), "storageBarrier()"),
     ),
     "lockstep is no order": (
-        "tile[t] = subgroupAdd(t);\nout[g] = tile[t ^ 1u];",
+        "tile[t] = subgroupShuffleXor(t, 1u);\nout[g] = tile[t ^ 1u];",
         *("race", "tile", (0,), (1, 2), "Put workgroupBarrier()"),
     ),
     "an early return": (
@@ -228,6 +228,46 @@ def test_a_subgroup_barrier_orders_only_its_subgroup():
     body = "tile[t] = t; subgroupBarrier(); out[g] = tile[t ^ 8u];"
     kinds = [finding.kind for finding in findings(body)]
     assert kinds == (["race"] if ml.device().subgroup_sizes[1] <= 8 else [])
+
+
+def test_a_subgroup_barrier_orders_no_storage():
+    (finding,) = findings("out[g] = t;\nsubgroupBarrier();\nbodies[g].tags[0] = out[g ^ 1u];")
+    assert (finding.kind, finding.lines) == ("race", (1, 3))
+    assert "`subgroupBarrier()` at line 2 does not order storage" in finding.message
+
+
+def test_a_subgroup_barrier_that_some_skip():
+    if not ml.device().software:
+        pytest.skip("a GPU may hang on this")
+    body = (
+        "tile[t] = t; subgroupBarrier();\nif t > 0u { subgroupBarrier(); out[g] = tile[t ^ 1u]; }"
+    )
+    (finding,) = findings(body)
+    assert (finding.kind, finding.lines, finding.count) == ("barrier", (2,), 2)
+    assert "invocation 0 of workgroup 0 finishes without it" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("out[g] = a[g];", "3 workgroups along y, and the kernel never reads"),
+        ("out[g] = ids.group.y;", "Either value"),
+        ("out[0] = g;", "Either value"),
+    ],
+)
+def test_a_race_that_comes_from_an_unread_axis(body, words):
+    (finding,) = findings(body, workgroups=(2, 3))
+    assert words in finding.message
+
+
+def test_a_dispatch_past_the_adapters_grid(monkeypatch):
+    monkeypatch.setitem(ml.device().limits, "max-compute-workgroups-per-dimension", 3)
+    kernel = ml.Kernel(f"{ENTRY}out[g] = w; }}{DECLARATIONS}")
+    out = np.zeros(100, np.uint32)
+    with ml.capture() as captured:
+        kernel(out=out, invocations=100)
+    assert (out == np.arange(100) // 16).all()
+    assert "Invocation 4 of workgroup 6 writes out[100]" in captured.findings[0].message
 
 
 def test_separate_faults_stay_apart_and_repeats_add_up():

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from matrixlog.analysis.accesses.barriers import cells_of
+from matrixlog.analysis.accesses.touched import cells_of
 from matrixlog.analysis.columns import (
     Column,
     Positions,

@@ -1,21 +1,25 @@
-"""Races and reads of unwritten workgroup memory, from an access log.
+"""Data races and reads of unwritten workgroup memory, from an access log.
 
-Two accesses race if they touch one cell, conflict, and nothing orders them. Order comes from the
-invocation, the workgroup and the barriers passed, never from the position in the log.
+Two accesses race if they touch one cell, one writes, not both are atomic, and nothing orders them.
+Order comes from the invocation, the workgroup and the barriers passed, never from the position in
+the log.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from matrixlog.analysis.accesses.barriers import Ordering, cells_of
+from matrixlog.analysis.accesses.barriers import Level, Ordering
+from matrixlog.analysis.accesses.touched import cells_of, own_offset, shared_cells
 from matrixlog.analysis.columns import Column, Positions, differs, distinct, group_ids, marked
-from matrixlog.model.accesses import ACCESSES, WRITES, AccessLog, Act
+from matrixlog.model.accesses import ACCESSES, ATOMICS, WRITES, AccessLog, Act
 
-_CONFLICTS = ((Act.WRITE, Act.WRITE), (Act.WRITE, Act.READ), (Act.ATOMIC_WRITE, Act.UPDATE))
-"""The pairs of acts that race when nothing orders them."""
 _NEVER = np.iinfo(np.int64).max  # The time of the first write to a cell that is never written.
+
+Cause = Literal["data", "lost update", "double claim", "wiped", "two values", "still changing"]
+"""`data` is a data race. The others are races between atomics, which `atomics.py` explains."""
 
 
 @dataclass(frozen=True)
@@ -26,77 +30,81 @@ class Race:
     other: int
     """The example's two records: a write, and the access that it races with."""
     offset: int
+    """Of the example's cell, in the variable of `write`."""
     cells: Column
     """Every cell that the two sites race on. Each workgroup's own memory counts apart."""
+    cause: Cause = "data"
+    load: int | None = None
+    """For a store that follows from a load of the same cell, the site of that load."""
 
 
-def find_races(ordering: Ordering, variable: str) -> list[Race]:
-    """The races on `variable`: one entry for each pair of sites and kind of missing order."""
-    log, region = ordering.log, ordering.log.regions[variable]
-    acts = {site.act for site in log.sites if site.variable == variable}
-    if not any(set(pair) <= acts for pair in _CONFLICTS):
+def find_races(ordering: Ordering, variables: Sequence[str]) -> list[Race]:
+    """The data races on `variables`, which are one memory.
+
+    There is an entry for each pair of sites and each way in which they are unordered.
+    """
+    log, space = ordering.log, ordering.log.regions[variables[0]].space
+    acts = {site.act for site in log.sites if site.variable in variables}
+    if not any(_conflict(one, other) for one in acts for other in acts):
         return []
-    records = log.where(lambda site: site.variable == variable and site.act in ACCESSES)
-    records, offset = cells_of(log, records, atoms=True)
-
-    if region.space == "storage":
+    records, offset = shared_cells(log, variables, ACCESSES)
+    if space != "workgroup":
         # Most cells belong to one invocation, and that is quick to see.
         keep = _contested(log, records, *group_ids(offset), log.invocation[records])
         records, offset = records[keep], offset[keep]
-        if not len(records):
-            return []
-    workgroup = ordering.workgroup[records]
-    cell = offset if region.space == "storage" else workgroup * np.intp(region.length) + offset
-    races: list[Race] = []
-    if region.space == "storage":
-        races += _pairs(log, records, offset, cell, (cell,), workgroup)
+    if not len(records):
+        return []
+    return [
+        Race(
+            int(records[write]),
+            int(records[other]),
+            own_offset(log, variables, int(records[write]), int(offset[write])),
+            distinct_cells(ordering, variables[0], records[rows], offset[rows]),
+        )
+        for level in ordering.levels(space, records, offset)
+        for write, other, rows in _pairs(log, records, level)
+    ]
 
-    if not (in_step := ordering.in_step(records)).all():
-        keep = np.flatnonzero(in_step)
-        records, offset, cell, workgroup = records[keep], offset[keep], cell[keep], workgroup[keep]
-    interval = (workgroup, ordering.epoch(region.space)[records], offset)
-    if ordering.subgroups is None:
-        return [*races, *_pairs(log, records, offset, cell, interval, log.invocation[records])]
-    subgroup, passed = (column[records] for column in ordering.subgroups)
-    races += _pairs(log, records, offset, cell, interval, subgroup)
-    within = (*interval, subgroup, passed)
-    return [*races, *_pairs(log, records, offset, cell, within, log.invocation[records])]
+
+def distinct_cells(
+    ordering: Ordering, variable: str, records: Positions, offset: Positions
+) -> Column:
+    """A number for each cell that these accesses touch, for `Race.cells`."""
+    region = ordering.log.regions[variable]
+    if region.space == "workgroup":
+        offset = ordering.workgroup[records] * np.intp(region.length) + offset
+    return distinct(offset)
+
+
+def _conflict(write: Act, other: Act) -> bool:
+    """Whether an act races with another if nothing orders them. The first must be the write."""
+    return write in WRITES and other in ACCESSES and not (write in ATOMICS and other in ATOMICS)
 
 
 def _contested(
     log: AccessLog, records: Positions, group: Positions, bound: int, party: Column
 ) -> Positions:
-    """The rows of those groups that hold conflicting kinds of access from more than one party."""
-    act = log.table(lambda site: site.act, np.int8)[log.site[records]]
-    conflicting = marked(group[act == Act.WRITE], bound)
-    if (stores := act == Act.ATOMIC_WRITE).any():
-        conflicting |= marked(group[stores], bound) & marked(group[act == Act.UPDATE], bound)
-    return np.flatnonzero((conflicting & differs(group, bound, party))[group])
+    """The rows of those groups that hold a write, and accesses from more than one party."""
+    writes = log.table(lambda site: site.act in WRITES)[log.site[records]]
+    return np.flatnonzero((marked(group[writes], bound) & differs(group, bound, party))[group])
 
 
 def _pairs(
-    log: AccessLog,
-    records: Positions,
-    offset: Positions,
-    cell: Positions,
-    grouping: tuple[Column, ...],
-    party: Column,
-) -> Iterator[Race]:
-    """Find the races among accesses, given as rows of `records`, `offset` and `cell`.
+    log: AccessLog, records: Positions, level: Level
+) -> Iterator[tuple[int, int, Positions]]:
+    """For each two sites that race at `level`: an example's two rows, and the second site's rows.
 
-    Two rows are unordered if they agree in every column of `grouping` and differ in `party`. To
-    compare workgroups, for example, the grouping is the cell and the party is the workgroup.
+    Rows are positions in `records`.
     """
-    group, bound = group_ids(*grouping)
-    keep = _contested(log, records, group, bound, party)
+    group, bound = group_ids(*level.grouping)
+    keep = _contested(log, records[level.rows], group, bound, level.party)
     if not len(keep):
         return
-    records, offset, cell, party = records[keep], offset[keep], cell[keep], party[keep]
-    group, bound = group_ids(group[keep])
+    given, party = level.rows[keep], level.party[keep]
+    records, (group, bound) = records[given], group_ids(group[keep])
     site = log.site[records]
-    present = np.flatnonzero(np.bincount(site)).tolist()
-    for writer in present:
-        rivals = np.array([(log.sites[writer].act, each.act) in _CONFLICTS for each in log.sites])
+    for writer in np.flatnonzero(np.bincount(site)).tolist():
+        rivals = np.array([_conflict(log.sites[writer].act, each.act) for each in log.sites])
         if not rivals.any():
             continue
         writes = np.flatnonzero(site == writer)
@@ -111,8 +119,7 @@ def _pairs(
             rows = racing[site[racing] == rival]
             other = _first(log, records, rows[group[rows] == group[rows].min()])
             foes = writes[(group[writes] == group[other]) & (party[writes] != party[other])]
-            write = int(records[_first(log, records, foes)])
-            yield Race(write, int(records[other]), int(offset[other]), distinct(cell[rows]))
+            yield int(given[_first(log, records, foes)]), int(given[other]), given[rows]
 
 
 def _first(log: AccessLog, records: Positions, rows: Positions) -> int:

@@ -5,7 +5,10 @@ from itertools import islice
 
 import numpy as np
 
-from matrixlog.gpu.logging.bound import Bound
+from matrixlog.analysis.accesses.texels import arguments_of
+from matrixlog.analysis.accesses.touched import cells_of
+from matrixlog.analysis.columns import Positions, distinct
+from matrixlog.gpu.logging.bound import Bound, BoundTexture
 from matrixlog.model.accesses import AccessLog, Act, Triple
 from matrixlog.model.recording import Cell
 from matrixlog.wgsl import types as t
@@ -27,6 +30,10 @@ def _coordinates(index: int, size: Triple) -> str:
     return str(index if axes == 1 else coordinates[:axes])
 
 
+def sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
 def signed(word: int) -> int:
     """An index as its author most likely thinks of it: `0u - 1u` is -1."""
     return word - (1 << 32) if word >> 31 else word
@@ -42,6 +49,15 @@ class LogDescriber:
         self.log = log
         self.bound = bound
         self.types = {**shared, **{name: each.type for name, each in bound.items()}}
+
+    def lines(self, records: list[int] | Positions) -> tuple[int, ...]:
+        """The distinct WGSL lines at which `records` were made, in order."""
+        sites = distinct(self.log.site[records])
+        return tuple(sorted({self.log.sites[site].line for site in sites}))
+
+    def witness(self, records: Positions) -> int:
+        """The record to show as the example: the first that the lowest invocation made."""
+        return int(records[self.log.invocation[records].argmin()])
 
     def workgroup(self, invocation: int) -> str:
         """The workgroup of an invocation, as in `workgroup (1, 0)`."""
@@ -67,6 +83,8 @@ class LogDescriber:
 
     def place(self, variable: str, offset: int, units: int = 1) -> tuple[str, Cell]:
         """The WGSL name, such as `bodies[3].mass`, and the host's cell for `units` at `offset`."""
+        if isinstance(texture := self.bound.get(variable), BoundTexture):
+            return _texel(texture, *texture.shape.texel(offset))
         unit, path = self.log.regions[variable].unit, []
         kind = self.types[variable]
         for step, inner in self._path(variable, offset):
@@ -81,6 +99,10 @@ class LogDescriber:
         """The name and cell that an index out of bounds asked for, and the array's length."""
         site, index = self.log.site_of(record), signed(int(self.log.value[record]))
         assert site.stray is not None
+        if isinstance(texture := self.bound.get(site.variable), BoundTexture):
+            given = arguments_of(self.log.records, site, np.array([record]))
+            x, y, z, layer, level = (int(given[n][0]) for n in ("x", "y", "z", "layer", "level"))
+            return *_texel(texture, x, y, z + layer, level), 0
         if site.stray.act is None:
             return f"index {index}", (index,), site.stray.length or 0
         kind, path = self.types[site.variable], []
@@ -109,6 +131,10 @@ class LogDescriber:
         site = self.log.site_of(record)
         if site.stray:
             what = f"OUT OF BOUNDS: {self.stray(record)[0]} in {site.text}"
+        elif site.sampled:
+            offsets = cells_of(self.log, np.array([record]), atoms=True)[1]
+            texels = (self.place(site.variable, each)[0] for each in distinct(offsets).tolist())
+            what = f"samples {', '.join(texels)}"
         elif site.act in VERBS:
             offset = int(self.log.offset[record])
             what = f"{VERBS[site.act]} {self.place(site.variable, offset, len(site.units))[0]}"
@@ -117,3 +143,10 @@ class LogDescriber:
         else:
             what = site.text
         return f"line {site.line:>4}  {what}"
+
+
+def _texel(texture: BoundTexture, x: int, y: int, z: int, level: int) -> tuple[str, Cell]:
+    """A texel's name, with x first as in WGSL, and its cell, with x last as on the host."""
+    at = (x, y, z)[: max(texture.shape.axes, 3 * bool(z))]
+    mip = f" of mip level {level}" if level else ""
+    return f"texel ({', '.join(map(str, at))}){mip} of `{texture.variable.name}`", at[::-1]

@@ -1,18 +1,21 @@
 """Relates the bytes of one binding to the cells of the host value that was bound there."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixlog.analysis.accesses.texels import TextureShape
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.model.recording import Cell
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.packing import Key, Piece, scalar_offsets
 from matrixlog.wgsl.references import unit_of
 from matrixlog.wgsl.shader import Variable
+from matrixlog.wgsl.texels import TexelFormat
 
 
 @dataclass(eq=False)
@@ -29,6 +32,8 @@ class Bound:
     """Its first address in the dispatch's recording."""
     digests: tuple[int, int] = (0, 0)
     """Checksums of a host value before and after the dispatch, to see if the host changes it."""
+    place: tuple[Hashable, int] | None = None
+    """In a plain wgpu program, the memory that is bound, and the byte at which this begins."""
 
     def __post_init__(self) -> None:
         if isinstance(array := self.value, DeviceArray):
@@ -37,7 +42,12 @@ class Bound:
 
     @property
     def writable(self) -> bool:
-        return self.variable.writable
+        return self.variable.written
+
+    @property
+    def space(self) -> str:
+        """The address space, by the name that its barrier has."""
+        return self.variable.space
 
     @property
     def line(self) -> int:
@@ -89,3 +99,24 @@ class Bound:
             for found in np.argwhere(self.offsets[()] == byte)[:1]:
                 return tuple(found[:-1].tolist())
         return None
+
+
+@dataclass(eq=False, kw_only=True)
+class BoundTexture(Bound):
+    """A texture, seen as memory with 4 bytes for each channel whatever its format."""
+
+    shape: TextureShape
+    format: TexelFormat | None = None
+    """None in a plain wgpu program."""
+
+    def __post_init__(self) -> None:
+        self.nbytes = 4 * self.shape.channels * int(self.shape.starts[-1])
+
+    @property
+    def space(self) -> str:
+        return "texture"
+
+    @cached_property
+    def offsets(self) -> dict[Key, NDArray[np.int64]]:
+        stored = scalar_offsets(self.pieces).items()
+        return {key: bytes_ // self.pieces[0].dtype.itemsize * 4 for key, bytes_ in stored}

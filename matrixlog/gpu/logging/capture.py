@@ -38,7 +38,7 @@ class Capture(Observer):
 
     @property
     def findings(self) -> list[Finding]:
-        """Bounds, races, barriers and unset workgroup memory: one finding for each fault."""
+        """One finding for each fault or gap, over all dispatches."""
         pairs = merged((each.source, found) for each in self.dispatches for found in each.findings)
         if len({each.source.path for each in self.dispatches}) < 2:
             return [finding for _, finding in pairs]

@@ -1,24 +1,24 @@
 """One logged run of an entry point, and what can be learnt from it."""
 
 import math
-from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.analysis.accesses.barriers import Ordering, cells_of
 from matrixlog.analysis.accesses.kernel_graph import kernel_graph
+from matrixlog.analysis.accesses.texels import SamplerOptions, with_texels
+from matrixlog.analysis.accesses.touched import cells_of
 from matrixlog.gpu.logging.access_text import LogDescriber
-from matrixlog.gpu.logging.bound import Bound
+from matrixlog.gpu.logging.bound import Bound, BoundTexture
 from matrixlog.gpu.logging.findings import find_all
-from matrixlog.gpu.logging.logger import Logger
-from matrixlog.model.accesses import ACCESSES, WRITES, AccessLog, Flow, Region, Triple, Words
+from matrixlog.gpu.logging.source_facts import SourceFacts
+from matrixlog.model.accesses import ACCESSES, WRITES, AccessLog, Act, Region, Triple, Words
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.findings import Finding
 from matrixlog.model.recording import Array, Note, Recording, Source
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.reaching_reads import find_flow
 from matrixlog.wgsl.references import unit_of
 
 _MOST_NAMED = 1 << 22
@@ -26,29 +26,35 @@ _MOST_NAMED = 1 << 22
 Their addresses then take 16 MB. Dependencies pass through larger ones all the same."""
 
 
-@lru_cache(maxsize=64)
-def _flow(logger: Logger) -> Flow | None:
-    """Which reads can reach each write of an entry point; kept for all its dispatches."""
-    return find_flow(logger.entry, logger.instrumented)
-
-
 class Dispatch:
-    """One dispatch with its access log. Findings and the graph are worked out on first use."""
+    """One dispatch with its access log. Findings and the graph are worked out on first use.
+
+    `samplers` has the options of each sampler by name, and `known` the findings about its bindings.
+    """
 
     def __init__(
-        self, logger: Logger, records: Words, workgroups: Triple, bound: Iterable[Bound]
+        self,
+        facts: SourceFacts,
+        records: Words,
+        workgroups: Triple,
+        bound: Iterable[Bound],
+        samplers: Mapping[str, SamplerOptions],
+        known: Sequence[Finding] = (),
     ) -> None:
-        entry = self.entry_point = logger.entry
+        entry = self.entry_point = facts.entry
+        self.facts = self._logger = facts
         self.entry = entry.name
         self.source = Source(entry.shader.source.path, entry.shader.source.text)
         self.workgroups = workgroups
-        self.gaps = [f"{entry.label}: {gap}" for gap in logger.instrumented.gaps]
+        self.gaps = [f"{entry.label}: {gap.text}" for gap in facts.instrumented.gaps]
         self.bound = {each.variable.name: each for each in bound}
-        self._logger = logger
+        self.samplers = samplers
+        self._known = known
 
         regions, self._inputs = {}, 0
         for name, each in self.bound.items():
-            regions[name] = Region(each.variable.space, each.unit, each.length)
+            start = each.place[1] if each.place else 0
+            regions[name] = Region(each.space, each.unit, each.length, self._memory(each), start)
             each.base, self._inputs = self._inputs, self._inputs + each.length
         self._shared = {}
         for variable in entry.variables.values():
@@ -56,20 +62,31 @@ class Dispatch:
                 unit = unit_of(variable)
                 regions[variable.name] = Region("workgroup", unit, variable.type.size // unit)
                 self._shared[variable.name] = variable.type
-        sites = logger.instrumented.sites
+        sites = facts.instrumented.sites
         self.log = AccessLog(sites, regions, workgroups, entry.workgroup_size, records)
-        self._describer = LogDescriber(self.log, self.bound, self._shared)
+        if shapes := {n: b.shape for n, b in self.bound.items() if isinstance(b, BoundTexture)}:
+            in_order = [samplers[each.name] for each in entry.bindings if each.name in samplers]
+            self.log = with_texels(self.log, shapes, in_order)
+        self.describer = LogDescriber(self.log, self.bound, self._shared)
+
+    def _memory(self, bound: Bound) -> str:
+        """The first of the writable bindings that have the same buffer or texture as this one."""
+        alike = (
+            name
+            for name, each in self.bound.items()
+            if each.place and bound.place and each.place[0] == bound.place[0] and each.writable
+        )
+        return next(alike, "")
 
     @cached_property
     def accesses(self) -> int:
         """The number of reads and writes that were logged."""
-        counts = np.bincount(self.log.site, minlength=len(self.log.sites))
-        return int(counts[self.log.table(lambda site: site.act in ACCESSES)].sum())
+        return int(self.log.counts[self.log.table(lambda site: site.act in ACCESSES)].sum())
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """One finding for each fault that the log shows."""
-        return find_all(Ordering(self.log), self._describer)
+        """One finding for each fault that the log shows, and for each gap in it."""
+        return [*find_all(self.describer, self.facts), *self._known]
 
     def history(self, invocation: int | Sequence[int]) -> str:
         """What the invocation with this global id did, with a line for each access and barrier."""
@@ -87,11 +104,10 @@ class Dispatch:
                 (*group[::-1], *local[::-1]), (*log.workgroups[::-1], *log.workgroup_size[::-1])
             )
         )
-        events = [
-            self._describer.event(each)
-            for each in np.flatnonzero(log.invocation == number).tolist()
-        ]
-        title = f"{self._describer.invocation(number)} in `{self.entry}`"
+        shown = log.table(lambda site: site.act not in (Act.MEMBER, Act.ARGUMENTS, Act.HAZARD))
+        records = np.flatnonzero((log.invocation == number) & shown[log.site])
+        events = [self.describer.event(each) for each in records.tolist()]
+        title = f"{self.describer.invocation(number)} in `{self.entry}`"
         return "\n  ".join([title, *(events or ["touched no shared memory"])])
 
     def store_lines(self, name: str) -> tuple[int, ...]:
@@ -139,7 +155,7 @@ class Dispatch:
                     arrays[label] = Array(label, "local", str(dtype), cells[..., None])
         return kernel_graph(
             self.log,
-            _flow(self._logger),
+            self.facts.flow,
             bases,
             inputs=self._inputs,
             addresses=end,

@@ -124,7 +124,7 @@ class _Whole:
         if isinstance(array := bound.value, DeviceArray):
             return self._place(array.memory, array.memory.nbytes) + array.offset // self._unit
         value = bound.value
-        view = isinstance(value, np.ndarray) and (value.ctypes.data, value.nbytes)
+        view = isinstance(value, np.ndarray) and (value.ctypes.data, value.nbytes, bound.nbytes)
         owner = view or (id(value), bound.variable.name)
         before, after = bound.digests
         self._place((owner, before), bound.nbytes)

@@ -1,63 +1,100 @@
-"""Runs a dispatch that a program has recorded, with the access log where that is possible."""
+"""Runs the dispatches that a program has recorded, with the access log where that is due."""
 
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
+from weakref import WeakSet
 
 from matrixlog.gpu.commands import OUR_LABEL, Range, launch
 from matrixlog.gpu.driver import Device
-from matrixlog.gpu.logging.bound import Bound
+from matrixlog.gpu.logging.bound import Bound, BoundTexture
 from matrixlog.gpu.logging.dispatch import Dispatch
 from matrixlog.gpu.logging.logger import Logger
+from matrixlog.gpu.logging.padding_findings import data_in_padding
 from matrixlog.gpu.pipeline import Slot, buffer_layout, slot
-from matrixlog.gpu.sanitize.report import Writer
+from matrixlog.gpu.sanitize.listener import Listener
+from matrixlog.gpu.sanitize.sampling import Series
+from matrixlog.gpu.sanitize.views import View
+from matrixlog.gpu.textures import Sampler
+from matrixlog.gpu.trial import refuse_if_fatal
 from matrixlog.model.accesses import Triple
+from matrixlog.model.findings import Finding
 from matrixlog.model.gpu_errors import BindingError, LimitError, LoopCutError, ShaderError
+from matrixlog.model.recording import Source
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.references import is_followed
+from matrixlog.wgsl.references import is_followed, texture_dimension
 from matrixlog.wgsl.shader import Shader
 
+_TOO_EARLY = "its pipeline or its bindings were made before the check began"
+_written_by_kernels: WeakSet[Any] = WeakSet()
+"""The buffers whose padding is no longer as the host left it."""
 
-@dataclass
+
+@dataclass(frozen=True)
 class Module:
     code: str | bytes
     name: str
 
-    @cached_property
+    @property
     def shader(self) -> Shader:
         if isinstance(self.code, bytes) or self.code.lstrip().startswith("#version"):
             raise ShaderError(f"{self.name} is not WGSL")
-        return Shader(self.code, self.name)
+        return _parsed(self.code, self.name)
+
+    def refuse_if_fatal(self, entry: str | None, constants: dict[Any, float]) -> None:
+        """Raise ShaderError, with its line, if making this pipeline would kill the device."""
+        try:
+            shader = self.shader
+        except ShaderError:  # Its dispatches will say why they cannot be checked.
+            return
+        refuse_if_fatal(shader, entry, constants)
 
 
-@dataclass
+_parsed = lru_cache(maxsize=64)(Shader)  # Some programs make their module anew for each step.
+
+
+@dataclass(frozen=True)
 class Stage:
-    """What a compute pipeline was made from."""
+    """What a compute pipeline was made from. Equal stages share their logged copy."""
 
     device: Device
     module: Module
     entry: str | None
-    constants: dict[Any, float]
-    layout: dict[Slot, dict[str, Any]] | None
+    constants: tuple[tuple[Any, float], ...]
+    layout: dict[Slot, dict[str, Any]] | None = field(hash=False)
     """The entries of an explicit layout."""
-    refusal: str = ""
-    """Why it cannot be logged, once that is known."""
 
-    @cached_property
-    def logger(self) -> Logger:
-        shader = self.module.shader
+    def binding(self, place: Slot) -> tuple[Source, str, tuple[int, ...]]:
+        """The module, the name and the line of the binding at `place`, as far as they are known."""
+        unnamed = f"@group({place[0]}) @binding({place[1]})"
+        if isinstance(logger := _logger(self), str):
+            return Source(self.module.name, ""), unnamed, ()
+        text = logger.entry.shader.source
+        found = [each for each in logger.entry.bindings if slot(each) == place]
+        source = Source(text.path, text.text)
+        return (source, found[0].name, (found[0].line,)) if found else (source, unnamed, ())
+
+
+@lru_cache(maxsize=256)
+def _logger(stage: Stage) -> Logger | str:
+    """The logged copy of a pipeline, or why there is none."""
+    try:
+        shader = stage.module.shader
         names = shader.override_names()
-        overrides = {names.get(str(key), key): value for key, value in self.constants.items()}
-        entry = EntryPoint(shader, self.entry, overrides)
+        overrides = {names.get(str(key), key): value for key, value in stage.constants}
+        entry = EntryPoint(shader, stage.entry, overrides)
         # Buffers are bound afresh, with dynamic offsets added in, so they need no explicit layout.
         layout = dict(buffer_layout(each for each in entry.bindings if is_followed(each)))
         others = [slot(each) for each in entry.bindings if not is_followed(each)]
         layout |= {
-            each: self.layout[each] for each in others if self.layout and each in self.layout
+            each: stage.layout[each] for each in others if stage.layout and each in stage.layout
         }
         size = sum(each.type.size for each in entry.variables.values() if each.space == "immediate")
         complete = len(layout) == len(entry.bindings)
-        return Logger(self.device, entry, layout if complete else None, size)
+        return Logger(stage.device, entry, layout if complete else None, size)
+    except ShaderError as error:
+        return str(error)
 
 
 @dataclass
@@ -68,54 +105,114 @@ class Group:
     dynamic: list[int]
     """The bindings that take a dynamic offset, in order."""
 
+    @cached_property
+    def buffers(self) -> list[tuple[int, Any]]:
+        return [(n, each.buffer) for n, each in self.resources.items() if isinstance(each, Range)]
+
+    @cached_property
+    def form(self) -> Hashable:
+        """The sizes of the bindings."""
+        return tuple(getattr(each, "size", None) for each in self.resources.values())
+
 
 @dataclass
 class Job:
-    """The state of a compute pass, and with `workgroups` one dispatch in it."""
+    """The state of a compute pass, and with `workgroups` one dispatch in it.
+
+    A stage or a Group is None if it was made before wgpu-py was patched.
+    """
 
     pipeline: Any = None
     stage: Stage | None = None
-    groups: dict[int, tuple[Any, Group, list[int]]] = field(default_factory=dict)
+    groups: dict[int, tuple[Any, Group | None, list[int]]] = field(default_factory=dict)
     immediates: bytes = b""
     workgroups: Triple | Range = (0, 0, 0)
+    series: Series = field(default_factory=Series)
+    required: bool = False
+    """Whether it is to be checked even if its series has spent its budget."""
 
-    def run(self, writer: Writer) -> None:
-        stage = self.stage
-        assert stage is not None
-        reason = stage.refusal
-        with stage.device.commands:
+    def check(self, listener: Listener) -> bool:
+        """Run it with the log. Returns False, having told why, if it has not run."""
+        if not self.stage or not all(group for _, group, _ in self.groups.values()):
+            listener.skipped(_TOO_EARLY)
+            return False
+        with self.stage.device.commands:
             try:
-                if not reason:
-                    writer.dispatched(self._logged(stage.logger))
-            except ShaderError as error:
-                reason = stage.refusal = str(error)
-            except (BindingError, LimitError, LoopCutError) as error:
-                reason = str(error)
-            stage.device.commands.submit()
-            if reason:
-                writer.skipped(reason)
-                self._plain(stage.device.raw)
+                if isinstance(logger := _logger(self.stage), str):
+                    raise ShaderError(logger)
+                dispatch = self._logged(logger)
+            except (ShaderError, BindingError, LimitError, LoopCutError) as error:
+                listener.skipped(str(error))
+                return False
+            finally:
+                self.stage.device.commands.submit()
+        self.series.charge(len(dispatch.log.records))
+        listener.checked(dispatch)
+        return True
 
-    def _logged(self, logger: Logger) -> Dispatch:
+    def _resources(self) -> dict[Slot, Any]:
         resources = {}
         for index, (_, group, offsets) in self.groups.items():
+            assert group
             shifts = dict(zip(group.dynamic, offsets, strict=False))
             for binding, resource in group.resources.items():
                 if binding in shifts:
                     resource = resource._replace(offset=resource.offset + shifts[binding])
                 resources[index, binding] = resource
+        return resources
+
+    def _logged(self, logger: Logger) -> Dispatch:
+        resources = self._resources()
+        bound: list[Bound] = []
+        samplers, padding = {}, list[Finding]()
+        for variable in logger.entry.bindings:
+            resource = resources[slot(variable)]
+            if isinstance(resource, Sampler):
+                samplers[variable.name] = resource.options
+            elif isinstance(resource, View) and texture_dimension(variable.type):
+                bound.append(BoundTexture(variable, 0, shape=resource.shape, place=resource.place))
+            elif is_followed(variable):
+                bound.append(Bound(variable, resource.size, place=resource[:2]))
+                if resource.buffer not in _written_by_kernels:
+                    read = partial(logger.device.transfers.read, resource)
+                    padding += data_in_padding(variable, resource.size, read)
+                if variable.writable:
+                    _written_by_kernels.add(resource.buffer)
         immediates = self.immediates[: logger.immediate_size]
         records, workgroups = logger.run(resources, self.workgroups, immediates)
-        followed = filter(is_followed, logger.entry.bindings)
-        bound = [Bound(each, resources[slot(each)].size) for each in followed]
-        return Dispatch(logger, records, workgroups, bound)
+        return Dispatch(logger.facts, records, workgroups, bound, samplers, padding)
 
-    def _plain(self, raw: Any) -> None:
-        encoder = raw.create_command_encoder(label=OUR_LABEL)
-        compute = encoder.begin_compute_pass()
-        compute.set_pipeline(self.pipeline)
-        for index, (group, _, offsets) in self.groups.items():
-            compute.set_bind_group(index, group, offsets)
-        launch(compute, self.workgroups, self.immediates)
-        compute.end()
-        raw.queue.submit([encoder.finish()])
+
+def replay(raw: Any, jobs: Sequence[Job], listener: Listener) -> Iterator[Any]:
+    """Run those of `jobs` that are due with the log, and yield command buffers for the others.
+
+    Each must be submitted before the next is asked for.
+    """
+    plain: list[Job] = []
+    for job in jobs:
+        if not (job.required or job.series.has_budget):
+            listener.passed_over += 1
+        else:
+            if plain:
+                yield _recorded(raw, plain)
+                plain = []
+            if job.check(listener):
+                continue
+        plain.append(job)
+    if plain:
+        yield _recorded(raw, plain)
+
+
+def _recorded(raw: Any, jobs: Sequence[Job]) -> Any:
+    encoder = raw.create_command_encoder(label=OUR_LABEL)
+    compute, last = encoder.begin_compute_pass(), Job()
+    for job in jobs:
+        if job.pipeline is not last.pipeline:
+            compute.set_pipeline(job.pipeline)
+        if job.groups is not last.groups:
+            for index, (group, _, offsets) in job.groups.items():
+                compute.set_bind_group(index, group, offsets)
+        launch(compute, job.workgroups, job.immediates)
+        last = job
+    compute.end()
+    return encoder.finish()

@@ -1,0 +1,257 @@
+"""Fills each `DeviceArray.empty` with a poison, and follows what kernels make of it.
+
+Reading a cell that nothing wrote is no fault by itself: a padded tile does it, and drops the value.
+So a dispatch that reads one is repeated with other contents there. The cells that then come out
+differently are *tainted*, and are followed through later dispatches in the same way.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.gpu.array import ArrayObserver, DeviceArray, array_observers
+from matrixlog.gpu.commands import Range
+from matrixlog.gpu.driver import device
+from matrixlog.gpu.hooks import Hook
+from matrixlog.gpu.kernel import Call
+from matrixlog.gpu.logging.dispatch import Dispatch
+from matrixlog.gpu.logging.findings import merged
+from matrixlog.gpu.logging.unset_reads import Rerun, unset_reads, written_words
+from matrixlog.gpu.memory import Memory
+from matrixlog.model.findings import Finding
+from matrixlog.model.gpu_errors import BindingError
+from matrixlog.model.recording import Source
+from matrixlog.wgsl.types import round_up
+
+_NAN = 0x7FFF7FFF  # In f16, f32 and f64 alike.
+_ODD_INTEGER = 0xBAD  # Small, since it may become the bound of a loop.
+_OTHER_WORDS = (0, 0x71497149, 0xF149F149)
+"""Zero; then a huge and a hugely negative number in any type, which `max` and `min` do not hide."""
+POISONS = 1 + len(_OTHER_WORDS)
+_SET, _UNSET = 0, -1
+
+Report = Callable[[Source, Finding], None]
+
+
+@dataclass
+class _Shadow:
+    """What is known of the words of one allocation, not all of which are set."""
+
+    nbytes: int
+    known: NDArray[np.int32] | None = None
+    """For each word _SET, _UNSET, or the number of what tainted it. None if all are unset."""
+    other: NDArray[np.uint32] | None = None
+    """What each tainted word would hold if the unset ones had held something else."""
+    writer: tuple[Source, Finding] | None = None
+    """A warning for the unset words, in case they reach the host."""
+
+    @property
+    def state(self) -> NDArray[np.int32]:
+        if self.known is None:
+            self.known = np.full(round_up(self.nbytes, 4) // 4, _UNSET, np.int32)
+        return self.known
+
+    @property
+    def others(self) -> NDArray[np.uint32]:
+        if self.other is None:
+            self.other = np.zeros(len(self.state), np.uint32)
+        return self.other
+
+
+def _words(array: DeviceArray) -> slice:
+    return slice(array.offset // 4, round_up(array.offset + array.nbytes, 4) // 4)
+
+
+class UnsetMemory(ArrayObserver):
+    """Poisons new arrays with poison number `poison`. `report` is told of what reaches the host."""
+
+    def __init__(self, poison: int = 0, report: Report | None = None) -> None:
+        self._poison, self._report = poison, report
+        self._shadows: WeakKeyDictionary[Memory, _Shadow] = WeakKeyDictionary()
+        self._causes: list[tuple[Source, Finding]] = []
+
+    @property
+    def findings(self) -> list[tuple[Source, Finding]]:
+        """The reads of unset cells that changed what a logged kernel stored."""
+        return merged(self._causes)
+
+    def follows_any(self) -> bool:
+        return bool(self._shadows)
+
+    def left_empty(self, array: DeviceArray) -> None:
+        if poisonings.get()[-1] is not self or not array.nbytes:
+            return
+        first = _NAN if array.dtype.kind in "fc" else _ODD_INTEGER
+        word, gpu = (first, *_OTHER_WORDS)[self._poison], device()
+        with gpu.commands:
+            whole = Range(array.memory.buffer, 0, round_up(array.memory.nbytes, 4))
+            gpu.fill(whole, word.to_bytes(4, "little"))
+        self._shadows[array.memory] = _Shadow(array.memory.nbytes)
+
+    def filled(self, array: DeviceArray) -> None:
+        self.assume_written([array])
+
+    def uploaded(self, array: DeviceArray, host: object) -> None:
+        self.assume_written([array])
+
+    def assume_written(self, values: Iterable[object]) -> None:
+        """Take every cell of the DeviceArrays among `values` for set."""
+        for array in values:
+            if isinstance(array, DeviceArray) and (shadow := self._shadows.get(array.memory)):
+                if array.nbytes == shadow.nbytes:
+                    del self._shadows[array.memory]
+                else:
+                    shadow.state[_words(array)] = _SET
+
+    def copied(self, target: DeviceArray, source: DeviceArray) -> None:
+        if not (old := self._shadows.get(source.memory)) or (target.offset - source.offset) % 4:
+            self.assume_written([target])
+            return
+        if not (new := self._shadows.get(target.memory)):
+            new = self._shadows[target.memory] = _Shadow(target.memory.nbytes)
+            new.state[:] = _SET
+        new.state[_words(target)] = old.state[_words(source)]
+        new.writer = old.writer
+        if old.other is not None:
+            new.others[_words(target)] = old.other[_words(source)]
+
+    def downloaded(self, array: DeviceArray, host: object) -> None:
+        if not (self._report and (shadow := self._shadows.get(array.memory))):
+            return
+        state = shadow.state[_words(array)]
+        self._reached_host(state[state > 0])
+        if shadow.writer and (unset := np.flatnonzero(state == _UNSET)).size:
+            source, warning = shadow.writer
+            cells = np.unique(np.minimum(4 * unset // array.dtype.itemsize, array.size - 1))
+            cell = tuple(map(int, np.unravel_index(cells[0], array.shape)))
+            told = f"{len(cells):,} cells that reach the host, the first at {list(cell)}"
+            message = warning.message.replace("{cells}", told)
+            self._report(source, replace(warning, cell=cell, count=len(cells), message=message))
+
+    def _reached_host(self, causes: Iterable[int]) -> None:
+        for cause in np.unique(np.array(causes)).tolist() if self._report else ():
+            assert self._report
+            self._report(*self._causes[cause - 1])
+
+    def follow(self, call: Call, run: Callable[[Call], Dispatch]) -> Dispatch:
+        """Have `run` make the logged dispatch, and work out which words it sets and taints."""
+        self._refuse_unset_counts(call)
+        shadowed = {
+            each.variable.name: (each.value, shadow)
+            for each in call.arguments
+            if isinstance(each.value, DeviceArray)
+            and (shadow := self._shadows.get(each.value.memory))
+        }
+        if not shadowed:
+            return run(call)
+        rerun = Rerun(call, also=shadowed)
+        dispatch = run(call)
+        before = {
+            name: shadow.state[_words(array)].copy() for name, (array, shadow) in shadowed.items()
+        }
+        for name, (array, shadow) in shadowed.items():
+            if dispatch.bound[name].writable:
+                shadow.state[_words(array)][written_words(dispatch, name)] = _SET
+                shadow.writer = _unwritten_warning(dispatch, name)
+        reads = {name: unset_reads(dispatch, name, state != _SET) for name, state in before.items()}
+        suspects = [name for name, read in reads.items() if read]
+        with rerun.keeping_results():
+            for name in suspects:
+                (array, shadow), state, read = shadowed[name], before[name], reads[name]
+                assert read
+                for word in (
+                    _OTHER_WORDS if (state[read.words] == _UNSET).any() else _OTHER_WORDS[:1]
+                ):
+                    values = np.where(state > 0, shadow.others[_words(array)], np.uint32(word))
+                    if changes := rerun.changes(dispatch, name, state != _SET, values):
+                        earlier = state[read.words].max()
+                        if earlier == _UNSET:
+                            self._causes.append((dispatch.source, read.finding))
+                        self._taint(
+                            call, changes, int(earlier) if earlier > 0 else len(self._causes)
+                        )
+                        break
+        for array, shadow in shadowed.values():
+            if not shadow.state.any():
+                self._shadows.pop(array.memory, None)
+        return dispatch
+
+    def _taint(
+        self,
+        call: Call,
+        changes: dict[str, tuple[NDArray[np.intp], NDArray[np.uint32]]],
+        cause: int,
+    ) -> None:
+        for each in call.arguments:
+            if each.variable.name not in changes:
+                continue
+            if not isinstance(array := each.value, DeviceArray):
+                self._reached_host([cause])
+                continue
+            if not (shadow := self._shadows.get(array.memory)):
+                shadow = self._shadows[array.memory] = _Shadow(array.memory.nbytes)
+                shadow.state[:] = _SET
+            words, values = changes[each.variable.name]
+            shadow.state[_words(array)][words], shadow.others[_words(array)][words] = cause, values
+
+    def _refuse_unset_counts(self, call: Call) -> None:
+        """Raise BindingError for an indirect dispatch of billions of workgroups of poison."""
+        if not isinstance(counts := call.workgroups, Range):
+            return
+        for memory, shadow in self._shadows.items():
+            if (
+                memory.buffer is counts.buffer
+                and (shadow.state[counts.offset // 4 :][:3] == _UNSET).any()
+            ):
+                raise BindingError(
+                    f"The `workgroups` of {call.entry.point.label} come from DeviceArray.empty, "
+                    "and nothing has written all three counts."
+                )
+
+
+def _unwritten_warning(dispatch: Dispatch, name: str) -> tuple[Source, Finding] | None:
+    """None where the data decides which cells are written, so that the rest is spare room."""
+    if name in dispatch.facts.scattered:
+        return None
+    message = (
+        f"`{name}` comes from DeviceArray.empty, and `{dispatch.entry}` never writes {{cells}}. "
+        "They hold whatever was in that memory. Write them, start from DeviceArray.zeros, or read "
+        "back only the rows that are written."
+    )
+    lines = dispatch.store_lines(name) or (dispatch.bound[name].line,)
+    return dispatch.source, Finding(
+        kind="uninitialized",
+        severity="warning",
+        array=name,
+        cell=(),
+        lines=lines,
+        count=0,
+        message=message,
+    )
+
+
+poisonings: Hook[UnsetMemory] = Hook("poisonings")
+"""The latest of these poisons new arrays, and follows logged dispatches."""
+
+
+@contextmanager
+def poisoning(poison: int = 0) -> Iterator[UnsetMemory]:
+    """Poison the arrays that this thread leaves empty in the block, with one of POISONS fillings.
+
+    Number 0 is NaN for floats and 0xBAD for integers. The others are zeros, huge numbers and hugely
+    negative ones. Try them in that order: a huge one that becomes a loop's bound runs long.
+    """
+    unset = UnsetMemory(poison)
+    with poisonings.attach(unset), array_observers.attach(unset):
+        yield unset
+
+
+def poison_everywhere(report: Report) -> None:
+    """Poison in all threads from now on, and `report` each use that reaches the host."""
+    unset = UnsetMemory(0, report)
+    poisonings.everywhere.append(unset)
+    array_observers.everywhere.append(unset)

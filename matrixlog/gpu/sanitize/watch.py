@@ -1,0 +1,43 @@
+"""Checks what a stretch of this process does through wgpu-py itself, as `sanitize` does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from matrixlog.gpu.logging.dispatch import Dispatch
+from matrixlog.gpu.logging.findings import merged
+from matrixlog.gpu.sanitize.intercept import intercepting
+from matrixlog.gpu.sanitize.listener import Listener
+from matrixlog.model.findings import Finding
+from matrixlog.model.recording import Source
+
+
+class Watched(Listener):
+    def __init__(self) -> None:
+        super().__init__(sparse=True)
+        self.findings: list[tuple[Source, Finding]] = []
+        self.dispatches = 0
+        """Those that were checked."""
+        self.unchecked: dict[str, None] = {}
+        """Why others could not be."""
+
+    def checked(self, dispatch: Dispatch) -> None:
+        self.dispatches += 1
+        for finding in dispatch.findings:
+            self.found(dispatch.source, finding)
+
+    def found(self, source: Source, finding: Finding) -> None:
+        self.findings = merged([*self.findings, (source, finding)])
+
+    def skipped(self, reason: str) -> None:
+        self.unchecked[reason] = None
+
+
+@contextmanager
+def watching_wgpu() -> Iterator[Watched]:
+    """Log the dispatches that any thread makes through wgpu-py until the block ends.
+
+    Only those whose pipeline and bindings were made inside such a block can be logged.
+    """
+    watched = Watched()
+    with intercepting(watched):
+        yield watched

@@ -1,0 +1,100 @@
+"""Finds code that is right only for one size of subgroup.
+
+A subgroup has from 4 to 128 invocations, as the driver chooses. A sum over it is therefore a part
+of unknown size, and code that stores it must ask which part it has, or add it to a total once for
+each subgroup. An override counts as asking, since the host can set it from the adapter.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from matrixlog.wgsl import syntax as s
+from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.influence import Influence, Operation
+
+SMALLEST = 4
+"""The least size that WGSL allows a subgroup."""
+_COMBINING = tuple(
+    f"subgroup{way}{name}"
+    for way in ("", "Inclusive", "Exclusive")
+    for name in ("Add", "Mul", "Min", "Max", "And", "Or", "Xor", "Ballot")
+)
+_BY_LANE = ("subgroupBroadcast", *(f"subgroupShuffle{way}" for way in ("", "Xor", "Up", "Down")))
+_SIZES = ("subgroup_size", "num_subgroups")
+_SETTLING = ("atomicMin", "atomicMax", "atomicOr", "atomicAnd")
+"""It does not matter how often, or in what parts, these get their operands."""
+
+
+@dataclass(frozen=True)
+class BlindStore:
+    """A store of a subgroup's result that takes no account of the subgroup's size."""
+
+    call: s.Node
+    store: s.Node
+
+
+def _knowing(entry: EntryPoint, graph: Influence) -> list[int]:
+    """The nodes that know the size of a subgroup."""
+    size = entry.function.attribute("workgroup_size")
+    shape = {getattr(each, "target", None) for each in s.walk(size)} if size else set()
+    settable = (node for each, node in graph.overrides.items() if each not in shape)
+    return [*settable, *(graph.inputs.get(name, 0) for name in _SIZES)]
+
+
+def _results(graph: Influence, *starts: str) -> Iterator[int]:
+    return (each.result for each in graph.operations if each.name.startswith(starts))
+
+
+def blind_stores(entry: EntryPoint, graph: Influence) -> Iterator[BlindStore]:
+    """The stores whose value depends on the size of a subgroup, and whose place does not."""
+    placing = [*_knowing(entry, graph), graph.inputs.get("subgroup_id", 0)]
+    placed = graph.reach([*placing, *_results(graph, "atomic")], decisions=True)
+    electing = [graph.inputs.get("subgroup_invocation_id", 0), *_results(graph, "subgroup")]
+    elected = placed | graph.reach(electing, decisions=True)
+
+    def is_blind(store: Operation) -> bool:
+        if store.name in ("atomicAdd", "atomicSub", "atomicXor", "atomicCompareExchangeWeak"):
+            return store.control not in elected
+        parts = (store.control, store.index, *store.operands)
+        return store.name not in _SETTLING and placed.isdisjoint(parts)
+
+    stores = [each for each in graph.operations if each.writes and is_blind(each)]
+    for call in graph.operations if stores else ():
+        if call.name in _COMBINING and call.control not in placed:
+            computed = graph.reach([call.result], decisions=False)
+            first = next((each for each in stores if each.operands[-1] in computed), None)
+            if first:
+                yield BlindStore(call.node, first.node)
+
+
+def blind_shuffles(entry: EntryPoint, graph: Influence) -> set[s.Node]:
+    """The calls that name a lane, or a distance between two, without knowing their number."""
+    known = [
+        *_knowing(entry, graph),
+        *_results(graph, "subgroupBallot", "subgroupMin", "subgroupMax"),
+    ]
+    sized = graph.reach(known, decisions=True)
+    relative = graph.reach([graph.inputs.get("subgroup_invocation_id", 0)], decisions=False)
+    return {
+        each.node
+        for each in graph.operations
+        if each.name in _BY_LANE
+        and sized.isdisjoint((each.control, each.operands[-1]))
+        and each.operands[-1] not in relative
+    }
+
+
+def narrow_ballots(entry: EntryPoint, graph: Influence) -> Iterator[s.Node]:
+    """The ballots of which only the first 32 votes are used, by code that never asks the size."""
+    sized = graph.reach(_knowing(entry, graph), decisions=True)
+    if any(not sized.isdisjoint((e.control, e.index, *e.operands)) for e in graph.operations):
+        return
+    nodes = [node for each in entry.reachable for node in s.walk(each)]
+    first_words = {
+        node.base for node in nodes if isinstance(node, s.Member) and node.name in ("x", "r")
+    }
+    for call in {each.node for each in graph.operations if each.name == "subgroupBallot"}:
+        names = [node for node in nodes if isinstance(node, s.Value) and node.value is call]
+        uses = [node for node in nodes if isinstance(node, s.Name) and node.target in names]
+        if first_words.issuperset(uses or [call]):
+            yield call
