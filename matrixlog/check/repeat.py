@@ -21,8 +21,15 @@ from matrixlog.tracer.shadows import AnyArray
 
 def unrepeatable(given: Arguments, reference: Reference, coverage: Coverage) -> Iterator[Evidence]:
     """An error if two runs of the reference on the same input differ. `coverage` watches one."""
-    with coverage.watching():
-        second = _rerun(given)
+    try:
+        with coverage.watching():
+            second = _rerun(given)
+    except Exception as error:
+        error.add_note(
+            f"{reference.recording.name} raised this only when it was called again on the same "
+            "arguments. A check calls it several times, so it must keep no state outside them."
+        )
+        raise
     if not any(_differences(reference, reference.values, second)):
         return
     # The tracer runs Numba's functions as Python, which may round otherwise. So that is no proof.
