@@ -20,6 +20,8 @@ from mutation_cases import CASES
 from mutation_edits import mutants, with_bounded_loops
 
 import matrixlog as ml
+from matrixlog.check.errors import CheckError
+from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.wgsl.types import DTYPES, leaves
 
 RIGHT_INPUTS = 3
@@ -70,7 +72,7 @@ def outcome(case, text, seed):
     try:
         text = with_bounded_loops(text)
         report = checked(case, text, seed)
-    except (ml.ShaderError, ml.CheckError):  # It does not compile, or no longer has an output.
+    except (ShaderError, CheckError):  # It does not compile, or no longer has an output.
         return "invalid", ""
     if not report.ok:
         return "caught", ""

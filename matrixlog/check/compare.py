@@ -15,7 +15,8 @@ from matrixlog.tracer.shadows import AnyArray
 _FEW = 3  # So many cells may always cancel by chance.
 _COMMON = 16
 """How many times its bound a regrouped formula may cost every cell, as `x * s - mean * s` does."""
-_ZERO = 1e-9  # A value this far below its terms' rounding in float32 is zero, but for float64's.
+ZERO = 1e-9
+"""A value below this share of its tolerance is a zero that float64 did not quite reach."""
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ def _derived(
         return allowed
     wider = allowed + shaped(reference.tolerance.of_regrouping(nodes))
     explained = beyond & ~apart(expected, actual, wider)
-    is_zero = np.abs(expected) <= _ZERO * wider
+    is_zero = np.abs(expected) <= ZERO * wider
     counted = explained & ~is_zero
     with np.errstate(all="ignore"):
         excess = np.sort(np.abs(actual[counted] - expected[counted]) / allowed[counted])[::-1]

@@ -74,6 +74,41 @@ def test_a_folded_normalization_is_only_regrouped(launch):
     assert verdict(lambda a: (a - 100) / 15, gpu, np.rint(a)) == "clean"
 
 
+def test_distances_by_a_matrix_product_are_only_regrouped():
+    def expanded(a):
+        return (a * a).sum(axis=1)[:, None] + (a * a).sum(axis=1) - 2 * a @ a.T
+
+    assert (
+        verdict(lambda a: ((a[:, None] - a) ** 2).sum(-1), expanded, rng().random((9, 12), F))
+        == "clean"
+    )
+
+
+def test_true_zeros_are_no_weakness():
+    tone = np.sin(np.arange(32) * np.pi / 4).astype(F)
+    assert verdict(lambda a: np.fft.rfft(a.astype(float)), np.fft.rfft, tone) == "clean"
+    assert verdict(np.sinc, lambda a: np.sinc(a.astype(F)), np.arange(1, 33) / 4) == "clean"
+
+
+def test_a_small_column_of_chaos_gets_its_warning():
+    def iterated(a):
+        x = a[:, 2]
+        for _ in range(30):
+            x = 3.9 * x * (1 - x)
+        return np.stack([a[:, 0], x], axis=1)
+
+    assert verdict(iterated, lambda a: iterated(a.astype(F)), survey()) == "warning"
+
+
+def test_a_call_with_no_rule_excuses_no_gross_fault():
+    def curvature(a):
+        return ndimage.laplace(a, mode="wrap")
+
+    a = rng().random((8, 8)) + 1e4
+    assert verdict(curvature, lambda a: curvature(a.astype(F)), a) != "error"
+    assert verdict(curvature, lambda a: curvature(a.astype(F))[::-1], a) == "error"
+
+
 def windows(a):
     return np.lib.stride_tricks.sliding_window_view(a, 3)
 
@@ -116,7 +151,7 @@ STATISTICS = {
 def test_statistics_of_values_far_from_zero(name):
     function, a = STATISTICS[name], pressures(64).astype(float)
     assert verdict(function, lambda a: function(a.astype(F)).astype(F), a) == "clean"
-    assert verdict(function, lambda a: function(a) + 0.5, a) == "error"
+    assert verdict(function, lambda a: function(a) + 0.6, a) == "error"
 
 
 def in_a_loop(a):

@@ -15,6 +15,7 @@ from matrixlog.model.recording import Mask, Number
 FALLBACK = 2.0**-15
 """The relative error of a call with no rule: 256 ULP, enough for a small, well-posed solve."""
 _AT_LEAST = 16  # The ULPs that such a call may be off by, however alike its results are.
+_OF_OPERAND = 4  # The ULPs of its largest operand that it may lose: a few terms of that size.
 _RANKS = ("median", "percentile", "quantile")
 _SUMS = ("nansum", "fsum", "nanmean", "nanstd", "nanvar")
 
@@ -128,12 +129,12 @@ def _fallback(nodes: Nodes, math: Arithmetic, totals: Totals, ulp: float) -> Rul
 def cancellation(unruled: Mask, math: Arithmetic, totals: Totals) -> Floats:
     """The error of each result with no rule, should it be a small difference of large terms.
 
-    The terms are not in the trace. They are taken to be as large as the call's largest result or,
-    if it has just one, its largest operand.
+    The terms are not in the trace. They are taken to be as large as the call's largest result, or
+    its largest operand.
     """
     own, nodes = np.zeros(len(math)), np.flatnonzero(unruled)
     call = _calls(nodes, math)
-    operand = totals.peak[math.left[nodes]] * (np.bincount(call)[call] == 1)
+    operand = totals.peak[math.left[nodes]]
     largest = np.minimum(largest_by(call, math.size[nodes]), _range(nodes, math))
-    own[nodes] = np.maximum(FALLBACK * largest, _AT_LEAST * Accuracy.ulp * operand)
+    own[nodes] = np.maximum(FALLBACK * largest, _OF_OPERAND * Accuracy.ulp * operand)
     return own

@@ -25,9 +25,9 @@ from matrixlog.analysis.tolerance.sums import Sums, grain
 from matrixlog.analysis.tolerance.trees import Factors, Totals
 from matrixlog.model.recording import Mask, Number
 
-LINEAR, MIXED, DOT = 0, 1, 2
-"""How a node passes on its operands' errors: times known slopes, times slopes of unknown sign, or
-pair by pair as an inner product.
+LINEAR, PRODUCT, MIXED, DOT = range(4)
+"""How a node passes on its operands' errors: times known slopes, that and times each other,
+times slopes of unknown sign, or pair by pair as an inner product.
 
 Any higher number is a key of `Steps.functions`: the function is evaluated at moved operands.
 """
@@ -75,7 +75,8 @@ class Steps:
         for op, nodes in math.by_op(math.is_computed & ~products & ~math.has("add subtract norm")):
             self._add_calls(op, self._add_elementwise(op, nodes) if op in ULPS else nodes)
         self._add_logistic()
-        self.kind[math.is_complex & (self.kind == LINEAR)] = MIXED
+        self.kind[math.has("multiply") & math.is_computed & (self.kind == LINEAR)] = PRODUCT
+        self.kind[math.is_complex & (self.kind < MIXED)] = MIXED
         self._rounds |= math.half_error > 0
 
         self.inexact = self.downstream(self._rounds | math.is_complex)

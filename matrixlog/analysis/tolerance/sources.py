@@ -41,11 +41,15 @@ def of_regrouping(math: Arithmetic, steps: Steps) -> Sources:
     """What another form of the formula may lose where this one cancels exactly.
 
     `(a - b) * c` is good to its last digit, and `a * c - b * c` only to the last digit of `a * c`.
-    So one value on each path, even an exact input, is moved by a few ULPs.
+    So one value on each path, even an exact input, is moved by a few ULPs. A product of two sums
+    may be multiplied out, as `(a - b)**2` is in distances by a matrix product.
     """
-    own = Accuracy.ulp * math.size * math.is_real
-    whole = np.flatnonzero(math.has("add subtract") & math.is_whole)
-    own[whole] = Accuracy.ulp * np.maximum(*math.size[[math.left[whole], math.right[whole]]])
+    recording, is_sum = math.recording, math.has("add subtract")
+    terms = np.where(is_sum, np.maximum(math.size[recording.left], math.size[recording.right]), 0)
+    is_square = math.has("square") | math.has("power") & (math.value[math.right] == 2)
+    expanded = terms[math.left] * np.where(is_square, terms[math.left], terms[math.right])
+    own = np.where(math.is_real, math.size, terms)
+    own = Accuracy.ulp * np.maximum(own, expanded * (is_square | math.has("multiply")))
     own += cancellation(steps.unruled, math, steps.totals) * SLACK / _REGROUPED
     own[math.is_copy | math.has("norm")] = 0
     return Sources(own, own, own, _REGROUPED, once=True)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats, Nodes
-from matrixlog.analysis.tolerance.rules import DOT, LINEAR, Steps
+from matrixlog.analysis.tolerance.rules import DOT, MIXED, PRODUCT, Steps
 from matrixlog.analysis.tolerance.sources import Sources
 from matrixlog.model.recording import Mask
 
@@ -75,12 +75,18 @@ class Spread:
                 continue
             left, right = self._left[rows], self._right[rows]
             inherited = by_left[rows] * worst[left] + by_right[rows] * worst[right]
-            worst[rows] = self._combine(worst[rows], inherited)
-            passed = a[rows] * samples.take(left, 0)
-            if kind != LINEAR:
+            of_left, of_right = samples.take(left, 0), samples.take(right, 0)
+            passed = a[rows] * of_left
+            if kind == MIXED:
                 passed *= self._signs(passed.shape)
-            passed += b[rows] * samples.take(right, 0)
-            samples[rows] += passed if kind == LINEAR else passed * self._signs(passed.shape)
+            passed += b[rows] * of_right
+            if kind == MIXED:
+                passed *= self._signs(passed.shape)
+            elif kind == PRODUCT:  # This stays where slopes cancel, as at the top of x (1 - x).
+                inherited += worst[left] * worst[right]
+                passed += of_left * of_right
+            worst[rows] = self._combine(worst[rows], inherited)
+            samples[rows] += passed
 
     def _multiply_out(self, rows: slice) -> None:
         """Pass errors through inner products: that of each factor, times the other factor."""

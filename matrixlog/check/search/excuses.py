@@ -9,16 +9,16 @@ import numpy as np
 from matrixlog.analysis.passes import downstream
 from matrixlog.analysis.tolerance import UNRULED_TOLERANCE, Accuracy, Stage
 from matrixlog.check.cells import cell_at
-from matrixlog.check.compare import Compared
+from matrixlog.check.compare import ZERO, Compared
 from matrixlog.check.reference import Reference
 from matrixlog.check.search.trials import Trial
+from matrixlog.check.search.variation import FEW
 from matrixlog.model.recording import Mask
 from matrixlog.render.phrases import cell_name, count
 
 _LOOSE = 0.01
 """A tolerance above this share of the output proves little."""
-_BY_CHANCE = 0.05
-"""The share of cells that may lie so near zero, by chance, that rounding is 1% of their value."""
+_NOISE = 1e-6  # Values this far below their tolerance are the rounding errors of float64.
 _MOST_SITES = 16  # Places with close calls that are tried, to find one behind a given cell.
 _STAGES = {
     Stage.INPUT: "one rounding of its inputs to {}",
@@ -59,7 +59,7 @@ def tolerance_notes(reference: Reference) -> Iterator[str]:
     for name in reference.outputs:
         crossed = (x for x in reference.accuracy.narrowings if np.any(x.cells.get(name, False)))
         if stages := dict.fromkeys(_STAGES[x.stage].format(x.format.name) for x in crossed):
-            yield f"The tolerance of {name} allows for {' and '.join(stages)}."
+            yield f"The tolerance of {name} allows for {', and for '.join(stages)}."
     if unruled := reference.tolerance.unruled:
         yield (
             f"There is no rounding rule for {', '.join(unruled)}: each result may be off by "
@@ -101,8 +101,8 @@ def _culprit(reference: Reference, compared: Compared) -> str:
 def _loose(reference: Reference, compared: Compared) -> Mask:
     """The cells that differ, and pass by a tolerance of over 1%.
 
-    That is 1% of the output's largest value. It is 1% of a cell's own value where the cell is
-    really that far off, and either many are or the bound is only a guess for an unknown function.
+    That is 1% of the output's largest value or, in a table of a few columns, of the column's. Where
+    the bound is only a guess for an unknown function, a cell may not be off by 1% of itself either.
     """
     if not compared.is_derived:
         return np.zeros(compared.wrong.shape, bool)
@@ -113,12 +113,17 @@ def _loose(reference: Reference, compared: Compared) -> Mask:
     differs = (error > Accuracy.least * Accuracy.ulp * size + np.finfo(np.float32).tiny) & (
         ~compared.wrong[..., None]
     )
-    loose = differs & (compared.allowed > _LOOSE * size.max(initial=0))
-    far = differs & (error > _LOOSE * size) & (size > 0)
-    if far.sum() <= max(2, _BY_CHANCE * far.size) and far.any():
+    shape = compared.wrong.shape
+    is_table = len(shape) > 1 and shape[-1] <= FEW < compared.wrong.size // max(1, shape[-1])
+    largest = size.max(axis=tuple(range(len(shape) - is_table)), initial=0)
+    # A column of zeros, such as the imaginary parts of a real signal, has no scale of its own.
+    largest = np.where(largest > _NOISE * compared.allowed, largest, size.max(initial=0))
+    loose = differs & (compared.allowed > _LOOSE * largest)
+    far = differs & (error > _LOOSE * size) & (size > ZERO * compared.allowed)
+    if far.any() and reference.tolerance.unruled:
         guessed = reference.tolerance.rests_on_fallback(reference.nodes(compared.name))
-        far &= guessed.any(axis=-1, keepdims=True)
-    return np.asarray((loose | far).any(axis=-1))
+        loose |= far & guessed.any(axis=-1, keepdims=True)
+    return np.asarray(loose.any(axis=-1))
 
 
 def _wide_bound(compared: Compared, cells: Mask) -> str:
