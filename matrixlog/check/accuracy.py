@@ -7,10 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from matrixlog.analysis.tolerance import Accuracy
+from matrixlog.analysis.tolerance.precision import SUBTEXEL
 from matrixlog.check.logged import Logged
 from matrixlog.check.narrowing import narrowings
 from matrixlog.check.reference import Reference
 from matrixlog.gpu import Kernel
+from matrixlog.wgsl import types as t
 from matrixlog.wgsl.angles import has_wide_angles
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.precision import HALF, builtins_called, narrow_routes
@@ -55,7 +57,7 @@ def _angle_errors() -> tuple[float, ...]:
 
 def accuracy_of(logged: Logged, reference: Reference) -> Accuracy:
     """The accuracy of a logged run, with the narrow formats that each output's values crossed."""
-    entries = {each._logger.entry for each in logged.capture.dispatches}
+    entries = {each.entry_point for each in logged.capture.dispatches}
     accuracy = _of_functions(entries, {site.op for site in reference.recording.sites})
     found = tuple(narrowings(logged, reference))
     return replace(accuracy, accesses=logged.capture.accesses, narrowings=found)
@@ -85,5 +87,10 @@ def _of_functions(entries: Collection[EntryPoint], traced: Collection[str]) -> A
         computes_angles=bool(called & _ANGLES) or not entries,
         least=_COARSE_ULPS if is_coarse else Accuracy.least,
         wide_angles=any(map(has_wide_angles, entries)),
+        position=SUBTEXEL * any(map(_has_sampler, entries)),
         calls_tanh="tanh" in called,
     )
+
+
+def _has_sampler(entry: EntryPoint) -> bool:
+    return any(isinstance(each.type, t.Sampler) for each in entry.bindings)

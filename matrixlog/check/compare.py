@@ -55,7 +55,7 @@ class Compared:
 
 def apart(a: AnyArray, b: AnyArray, allowed: AnyArray | float = 0) -> Mask:
     """Which numbers differ by more than `allowed`. NaN equals NaN, and an infinity only itself."""
-    if a.dtype.kind in "biu" and b.dtype.kind in "biu":
+    if a.dtype.kind in "biu" and b.dtype.kind in "biu" and not np.any(allowed):
         return np.asarray(a != b)
     with np.errstate(all="ignore"):
         distance = np.abs(np.subtract(a, b, dtype=np.result_type(a, b, float)))
@@ -126,8 +126,10 @@ def _cells(
     unset = reference.holds(name, "empty")[..., None]
     wrong = apart(expected, actual) & ~unset
     # A list of floats can come out as integers, such as the zeros of `max(0, x)`.
-    if wrong.any() and {expected.dtype.kind, actual.dtype.kind} & {"f", "c"}:
-        if margin:
+    has_floats = bool({expected.dtype.kind, actual.dtype.kind} & {"f", "c"})
+    has_levels = any(each.format.step for each in reference.accuracy.narrowings)
+    if wrong.any() and (has_floats or has_levels):
+        if margin and has_floats:
             size = np.nan_to_num(np.abs(expected).astype(float), posinf=0)
             is_whole = whole_parts(reference.values[name].dtype)
             allowed = (margin.atol + margin.rtol * size) * ~is_whole
@@ -154,7 +156,8 @@ def _derived(
         return np.zeros(expected.shape) + (bounds if same_parts else bounds.max(-1, keepdims=True))
 
     allowed = shaped(reference.tolerance.of(nodes, name))
-    if not (beyond := differs & apart(expected, actual, allowed)).any():
+    beyond = differs & apart(expected, actual, allowed)
+    if not beyond.any() or expected.dtype.kind == "b":
         return allowed
     wider = allowed + shaped(reference.tolerance.of_regrouping(nodes))
     explained = beyond & ~apart(expected, actual, wider)

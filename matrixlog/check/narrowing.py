@@ -8,31 +8,45 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from matrixlog.analysis.passes import downstream, longest_path
 from matrixlog.analysis.tolerance import HALF, Format, Narrowing, Stage
 from matrixlog.analysis.tolerance.arithmetic import COPIES
+from matrixlog.analysis.tolerance.precision import CONVERSION, filter_error
 from matrixlog.check.cells import as_array, find
 from matrixlog.check.logged import Logged
 from matrixlog.check.reference import Reference
 from matrixlog.gpu import DeviceArray
-from matrixlog.gpu.logging.bound import Bound
+from matrixlog.gpu.logging.bound import Bound, BoundTexture
+from matrixlog.gpu.logging.dispatch import Dispatch
 from matrixlog.model.recording import KERNEL_WRITES, Mask, Source
 from matrixlog.wgsl import precision
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.precision import Route, joined
+from matrixlog.wgsl.precision import Route, Routes, joined
+from matrixlog.wgsl.texels import TexelFormat
 
 _Place = tuple[Source, int]
 """A line of WGSL that stores to a binding."""
+
+
+class _Filter(NamedTuple):
+    """A `Narrowing` by a sampler, less its cells."""
+
+    format: Format
+    stage: Stage
+    source: str | None
+    axes: int
+
 
 _routes = lru_cache(maxsize=64)(precision.narrow_routes)
 
 
 def narrowings(logged: Logged, reference: Reference) -> Iterator[Narrowing]:
     """Each way in which the logged run lost digits that float32 would have kept."""
-    entries = {each._logger.entry for each in logged.capture.dispatches}
+    entries = {each.entry_point for each in logged.capture.dispatches}
     found = [
         narrowing
         for name in sorted({name for entry in entries for name in _routes(entry)})
@@ -59,13 +73,40 @@ class _Paths:
         """By `Narrowing.source`, the stores that its converted values reach."""
         self._decisions: float = 0
         """The most conversions behind a comparison."""
+        self._filters: dict[_Filter, set[_Place]] = defaultdict(set)
+        """For each texture that is filtered, the stores that its samples reach."""
         self._written: set[int] = set()
         for dispatch in logged.capture.dispatches:
-            if routes := _routes(dispatch._logger.entry).get(format_name):
+            routes = _routes(dispatch.entry_point).get(format_name)
+            if routes and format_name == precision.SAMPLED:
+                self._add_samples(dispatch, routes)
+            elif routes:
                 for line, route in routes.stores.items():
                     self._add(dispatch.bound, route, (dispatch.source, line))
                 self._add(dispatch.bound, routes.decisions, None)
             self._written |= {_memory(each) for each in dispatch.bound.values() if each.writable}
+
+    def _add_samples(self, dispatch: Dispatch, routes: Routes) -> None:
+        if not any("linear" in options.values() for options in dispatch.samplers.values()):
+            return
+        for line, route in [*routes.stores.items(), (0, routes.decisions)]:
+            for bound in map(dispatch.bound.get, route.converted):
+                if isinstance(bound, BoundTexture) and bound.format:
+                    self._filters[self._filter(bound, bound.format)].add((dispatch.source, line))
+
+    def _filter(self, bound: BoundTexture, texel: TexelFormat) -> _Filter:
+        stored = HALF if texel.dtype == np.float16 else Format(texel.name, texel.step)
+        # The layers of an array texture come first, and are not filtered. Counting them is safe.
+        axes = bound.shape.axes
+        inputs = [name for name in self._reference.graph.inputs() if self._holds(bound, name)]
+        if inputs and _memory(bound) not in self._written:
+            return _Filter(stored, Stage.FILTER, inputs[0], axes)
+        # Its texels are some intermediate values of the reference, so any may be off by the most.
+        texels = np.asarray(bound.value, float)
+        texels = texels * (texel.step if np.asarray(bound.value).dtype.kind in "iu" else 1)
+        error = filter_error(texels, axes, stored if stored.step or stored == HALF else None)
+        step = max(float(error.max()) / CONVERSION, np.finfo(float).tiny)
+        return _Filter(Format("a filtered texture", step), Stage.BETWEEN, None, 1)
 
     def _add(self, bound: dict[str, Bound], route: Route, place: _Place | None) -> None:
         """Note the route of a store, or with no `place` that of the decisions."""
@@ -102,16 +143,19 @@ class _Paths:
         if bound.value is find(self._logged.roots, name):
             return True
         given = self._reference.values.get(name)
-        if given is None or given.dtype.kind != "f" or bound.nbytes < 2 * given.size:
+        if given is None or bound.nbytes < 2 * given.size or bound.writable:
             return False
-        if bound.writable or (held := as_array(bound.value)) is None:
-            return False
+        if (held := as_array(bound.value)) is None or given.dtype.kind != "f":
+            return held is not None and np.array_equal(held, given)
         held = held.ravel().view(np.float16) if held.dtype == np.uint32 else held.ravel()
         with np.errstate(all="ignore"):
             return held.dtype.kind == "f" and np.array_equal(held, given.ravel().astype(held.dtype))
 
     def narrowings(self) -> Iterator[Narrowing]:
         stores, fmt = self._stores, self._format
+        for each, places in self._filters.items():
+            cells = self._cells(self._reach(places))
+            yield Narrowing(each.format, each.stage, cells, each.source, each.axes)
         for source, places in self._sources.items():
             yield Narrowing(fmt, Stage.INPUT, self._cells(self._reach(places)), source)
         if endless := {place for place, route in stores.items() if route.between == math.inf}:

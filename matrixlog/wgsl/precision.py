@@ -14,17 +14,21 @@ from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.constants import number
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.inference import Inference, pointee, scalar_of
+from matrixlog.wgsl.inference import pointee, scalar_of
 
 HALF = "float16"
+SAMPLED = "sampled"
+"""Stands for the digits that a sampler's filtering may cost, as if it were a format."""
 CONSTANT = ""
 """Stands for the literals and constants, among the names of bindings."""
 STEPS = {"8unorm": 1 / 255, "8snorm": 1 / 127, "16unorm": 1 / 65535, "16snorm": 1 / 32767}
 """The normalized formats, each with the distance between two of its values."""
 
+_SAMPLES = ("textureSampleLevel", "textureSampleGrad", "textureSampleBaseClampToEdge")
 _CONVERSIONS = {
     **dict.fromkeys(("quantizeToF16", "pack2x16float", "unpack2x16float"), HALF),
     **{f"pack{32 // int(name[:-5])}x{name}": name for name in STEPS},
+    **dict.fromkeys(_SAMPLES, SAMPLED),
 }
 _MOVES = (
     *("abs", "min", "max", "clamp", "saturate", "select", "transpose", "bitcast", "array", "pack"),
@@ -98,7 +102,7 @@ class Routes:
 
 
 def narrow_routes(entry: EntryPoint) -> dict[str, Routes]:
-    """By format (`HALF` or a key of `STEPS`), the routes of the values that pass through it."""
+    """By format (`HALF`, `SAMPLED` or a key of `STEPS`), the routes of the values through it."""
     formats = {_CONVERSIONS.get(name) for name in builtins_called(entry)}
     formats |= {texel_format(each.type) for each in entry.bindings}
     for directive in entry.shader.module.directives:
@@ -125,51 +129,11 @@ def texel_format(kind: t.Type | None) -> str | None:
     return HALF if name == "16float" else name if name in STEPS else None
 
 
-class _Types(Inference):
-    """Also knows that a literal with no suffix takes the type f16 from the operands beside it."""
-
-    def __init__(self, entry: EntryPoint) -> None:
-        super().__init__(entry.constants)
-        self._types: dict[s.Node, t.Type | None] = {}
-
-    def type(self, node: s.Expression) -> t.Type | None:
-        if node not in self._types:
-            kind, operands = super().type(node), []
-            if isinstance(node, s.Chain):
-                operands = node.operands
-            elif isinstance(node, s.Call) and not _names_its_type(node.callee):
-                operands = node.arguments
-            if _scalar(kind) in ("f32", "i32") and "f16" in map(self.scalar, operands):
-                kind = _of_halves(kind)
-            self._types[node] = kind
-        return self._types[node]
-
-    def scalar(self, node: s.Expression) -> str:
-        return _scalar(self.type(node))
-
-
-def _names_its_type(callee: s.Name) -> bool:
-    """Whether a call's result has a type of its own, whatever its arguments' types are."""
-    is_shaped = callee.name.startswith(("vec", "mat")) and not callee.name[-1].isdigit()
-    return bool(callee.target or callee.template or is_shaped or callee.name in t.DTYPES)
-
-
-def _scalar(kind: t.Type | None) -> str:
-    scalar = scalar_of(pointee(kind))
-    return scalar.name if scalar else ""
-
-
-def _of_halves(kind: t.Type | None) -> t.Type:
-    if isinstance(kind, t.Indexable):
-        return replace(kind, element=_of_halves(kind.element))  # type: ignore[arg-type]
-    return t.Scalar("f16")
-
-
 class _Run:
     """One pass over an entry point, for one format. A variable keeps all that it was ever given."""
 
     def __init__(self, entry: EntryPoint, format_name: str) -> None:
-        self._entry, self._format, self._types = entry, format_name, _Types(entry)
+        self._entry, self._format, self._types = entry, format_name, entry.inference
         self._held: dict[s.Declaration, Route] = {}
         self._pointers: dict[s.Declaration, s.Value] = {}
         self._stores: dict[int, Route] = {}
@@ -256,8 +220,12 @@ class _Run:
             line = self._entry.shader.source.line((at or target).start)
             self._stores[line] = joined([self._stores.get(line, Route()), route])
 
+    def _scalar(self, node: s.Expression) -> str:
+        scalar = scalar_of(pointee(self._types.type(node)))
+        return scalar.name if scalar else ""
+
     def _is_half(self, node: s.Expression) -> bool:
-        return self._format == HALF and self._types.scalar(node) == "f16"
+        return self._format == HALF and self._scalar(node) == "f16"
 
     def _typed(self, node: s.Expression, route: Route) -> Route:
         return route.narrowed() if self._is_half(node) else route
@@ -315,36 +283,33 @@ class _Run:
             self._run(function.body, function)
             return self._held.get(function, Route())
         arguments = [self._value(each) for each in node.arguments]
-        if name == "select":
-            arguments = arguments[:2]
-        elif name.startswith("texture") and name != "textureStore":
-            arguments = [
-                x
-                for x, each in zip(arguments, node.arguments, strict=True)
-                if self._is_texture(each)
-            ]
-        route = joined(arguments)
-        if function is None and name == "textureStore":
-            narrows = texel_format(self._types.type(node.arguments[0])) == self._format
-            self._store(
-                node.arguments[0], arguments[-1].narrowed() if narrows else arguments[-1], node
-            )
-        elif function is None and name.startswith("atomic") and len(arguments) > 1:
+        if function:  # A struct or an alias.
+            return joined(arguments)
+        if name.startswith("texture"):
+            route = self._texture_call(node, arguments)
+        else:
+            route = joined(arguments[:2] if name == "select" else arguments)
+        if name.startswith("atomic") and len(arguments) > 1:
             self._store(node.arguments[0], arguments[-1], node)
-        if function is None and _CONVERSIONS.get(name) == self._format:
+        if _CONVERSIONS.get(name) == self._format:
             return route.narrowed()
-        if function or name.startswith((*_MOVES, "vec", "mat")) or name in t.DTYPES:
-            is_float = [
-                self._types.scalar(each).startswith("f") for each in (node, *node.arguments)
-            ]
-            if (
-                name != "bitcast"
-                and name.startswith(("u32", "i32", "vec"))
-                and any(is_float[1:]) > is_float[0]
-            ):
-                self._decide(route)
-            return route
-        return self._operate(name, node, arguments)
+        if not name.startswith((*_MOVES, "vec", "mat", *t.DTYPES)):
+            return self._operate(name, node, arguments)
+        takes_float = any(self._scalar(each).startswith("f") for each in node.arguments)
+        if name.startswith(("vec", *t.DTYPES)) and takes_float > self._scalar(node).startswith("f"):
+            self._decide(route)
+        return route
 
-    def _is_texture(self, node: s.Expression) -> bool:
-        return isinstance(self._types.type(node), t.Texture)
+    def _texture_call(self, node: s.Call, arguments: list[Route]) -> Route:
+        """The route of the texels that a built-in function reads, after storing any it writes."""
+        kinds = map(self._types.type, node.arguments)
+        at = next((at for at, kind in enumerate(kinds) if isinstance(kind, t.Texture)), None)
+        if at is None or node.callee.name.startswith(("textureNum", "textureDimensions")):
+            return Route()
+        is_narrow = texel_format(self._types.type(node.arguments[at])) == self._format
+        is_store = node.callee.name == "textureStore"
+        route = arguments[-1 if is_store else at]
+        route = route.narrowed() if is_narrow else route
+        if is_store:
+            self._store(node.arguments[at], route, node)
+        return route

@@ -6,15 +6,28 @@ narrow formats. `spread` carries them forward, and `decisions` finds the compari
 that they could turn, and `replay` those that they probably do.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from matrixlog.analysis.tolerance import replay, sources
-from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats
+from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats, Nodes
 from matrixlog.analysis.tolerance.calls import FALLBACK
-from matrixlog.analysis.tolerance.decisions import Errors, close_calls, hidden_calls
-from matrixlog.analysis.tolerance.precision import HALF, Accuracy, Format, Narrowing, Stage
+from matrixlog.analysis.tolerance.decisions import (
+    Errors,
+    close_calls,
+    hidden_calls,
+    rounding_behind,
+)
+from matrixlog.analysis.tolerance.precision import (
+    CONVERSION,
+    HALF,
+    Accuracy,
+    Format,
+    Narrowing,
+    Stage,
+)
 from matrixlog.analysis.tolerance.rules import Steps
 from matrixlog.analysis.tolerance.spread import Spread
 from matrixlog.model.recording import Ints, Mask, Recording
@@ -55,20 +68,50 @@ class Tolerance:
 
         `nodes` are those of the array `output`, with a last axis of parts.
         """
-        math, accuracy, source = self._math, self._accuracy, self._math.source[nodes]
-        floor = accuracy.least * accuracy.ulp * math.size[source]
-        bound = np.maximum(self._spread.of(source), floor * self._steps.is_worked_out[source])
-        for each in accuracy.narrowings:
-            cells = np.asarray(each.cells.get(output, False))
-            if each.stage != Stage.RESULT:
-                added = self._narrowed[each].of(source)
-            else:
+        math, source = self._math, self._math.source[nodes]
+        with np.errstate(all="ignore"):
+            bound = self._before_result(source, output)
+            of_integers = np.zeros(nodes.shape)
+            for each, cells in self._narrowings(output, nodes.shape, Stage.RESULT):
                 value = math.value[source]
-                with np.errstate(all="ignore"):
-                    added = each.format.error(value) * ((bound > 0) | ~each.format.holds(value))
-            fits = cells.shape == nodes.shape[:-1]
-            bound = bound + np.where(cells[..., None] if fits else cells.any(), added, 0)
-        return np.where(math.is_real[nodes], bound, 0)
+                bound += each.format.error(value) * (
+                    cells & ((bound > 0) | ~each.format.holds(value))
+                )
+                if each.format.step:
+                    of_integers = np.where(cells, self._of_levels(source, output), of_integers)
+        return np.where(math.is_real[nodes], bound, of_integers)
+
+    def _narrowings(
+        self, output: str, shape: tuple[int, ...], *stages: Stage
+    ) -> Iterator[tuple[Narrowing, Mask]]:
+        """Each narrowing at these stages that touches `output`, with the numbers that it does."""
+        for each in self._accuracy.narrowings:
+            cells = np.asarray(each.cells.get(output, False))
+            if each.stage in stages and cells.any():
+                yield each, cells[..., None] if cells.shape == shape[:-1] else np.array(True)
+
+    def _before_result(self, source: Nodes, output: str) -> Floats:
+        """The bound of each value, before it is converted to the output's format."""
+        accuracy, size = self._accuracy, self._math.size[source]
+        floor = accuracy.least * accuracy.ulp * size * self._steps.is_worked_out[source]
+        bound = np.maximum(self._spread.of(source), floor)
+        for each, cells in self._narrowings(output, source.shape, *set(Stage) - {Stage.RESULT}):
+            bound += np.where(cells, self._narrowed[each].of(source), 0)
+        return bound
+
+    def _of_levels(self, source: Nodes, output: str) -> Floats:
+        """By how many levels integers may be off that the GPU got from a normalized format.
+
+        The reference rounds a float to get each. The GPU's float has its error, and a conversion
+        may go the other way near a half.
+        """
+        math = self._math
+        rounding = rounding_behind(math, source)
+        unrounded = math.left[rounding]
+        x = math.value[unrounded] + np.where(math.has("rint")[rounding], 0.5, 0)
+        slack = self._before_result(unrounded, output) + CONVERSION - 0.5
+        levels = np.maximum(np.floor(x + slack) - np.floor(x), np.floor(x) - np.floor(x - slack))
+        return np.where(rounding > 0, np.nan_to_num(levels), 0)
 
     def of_regrouping(self, nodes: Ints) -> Floats:
         """What another form of each value's formula may lose besides, where its terms cancel."""
@@ -89,7 +132,7 @@ class Tolerance:
     def close_calls(self) -> Mask:
         """The comparisons, roundings and orderings that lie within rounding of another outcome."""
         with np.errstate(all="ignore"):
-            return close_calls(self._math, self._errors)
+            return close_calls(self._math, self._errors, self._accuracy.position)
 
     @cached_property
     def hidden_calls(self) -> Mask:
@@ -99,7 +142,8 @@ class Tolerance:
     def turned(self, calls: Mask) -> Mask:
         """Which of these close calls fall the other way in float32 or in exact arithmetic."""
         with np.errstate(all="ignore"):
-            return calls if self._narrowed else replay.turned(self._math, calls)
+            is_coarser = self._narrowed or self._accuracy.position
+            return calls if is_coarser else replay.turned(self._math, calls)
 
     def rests_on_fallback(self, nodes: Ints) -> Mask:
         """Which of these values come from a call that has no rounding rule."""

@@ -56,8 +56,11 @@ class Errors:
         return np.asarray(np.sum([each.worst(nodes) for each in self._spreads], axis=0))
 
 
-def close_calls(math: Arithmetic, errors: Errors) -> Mask:
-    """For each node, whether it is a decision that a correct kernel could make otherwise."""
+def close_calls(math: Arithmetic, errors: Errors, position: float) -> Mask:
+    """For each node, whether it is a decision that a correct kernel could make otherwise.
+
+    `position` is what any number that is rounded to an integer may be off by, on top of its error.
+    """
     close = np.zeros(len(math), bool)
     of_floats = (math.is_real[math.left] | math.is_real[math.right]) & ~math.is_copy
     rounded = of_floats & (errors.inexact[math.left] | errors.inexact[math.right])
@@ -74,11 +77,13 @@ def close_calls(math: Arithmetic, errors: Errors) -> Mask:
     close[nodes] = np.abs(math.value[math.left[nodes]]) < bound - _NOTHING
 
     truncates = math.has(COPIES) & math.is_whole
-    for op, nodes in math.by_op(rounded & (math.has("floor ceil trunc rint") | truncates)):
+    doubted = of_floats if position else rounded
+    for op, nodes in math.by_op(doubted & (math.has("floor ceil trunc rint") | truncates)):
         x = math.value[math.left[nodes]]
         edge = np.floor(x) + 0.5 if op == "rint" else np.rint(x)
         is_edge = (edge != 0) | (op in ("floor", "ceil"))
-        close[nodes] = is_edge & (np.abs(x - edge) < errors.of(math.left[nodes]) - _NOTHING)
+        bound = errors.of(math.left[nodes]) + position
+        close[nodes] = is_edge & (np.abs(x - edge) < bound - _NOTHING)
 
     nodes = np.flatnonzero(of_floats & math.has(_QUOTIENTS))
     left, right = math.left[nodes], math.right[nodes]
@@ -102,6 +107,21 @@ def hidden_calls(math: Arithmetic, errors: Errors, unruled: Mask) -> Mask:
     unknown = math.is_whole & ~math.is_copy & ~math.has(_KNOWN) & ~of_integers
     from_gap = math.is_whole & math.has("gap")[math.left]
     return np.asarray(rounded & (unknown | from_gap | unruled))
+
+
+def rounding_behind(math: Arithmetic, nodes: Nodes) -> Nodes:
+    """For each node, the `rint`, `floor` or `trunc` that made its integer value, or 0.
+
+    Clipping is looked through, and so is converting a float that has been rounded already.
+    """
+    truncates = math.has(COPIES) & math.is_whole & math.is_real[math.left]
+    rounds, clips = math.has("rint floor trunc") | truncates, math.has("minimum maximum")
+    found = np.zeros_like(nodes)
+    while (passes := rounds[nodes] | clips[nodes]).any():
+        found = np.where(rounds[nodes], nodes, found)
+        left, right = math.left[nodes], math.right[nodes]
+        nodes = np.where(clips[nodes] & math.is_leaf[left], right, left) * passes
+    return found
 
 
 def _near(math: Arithmetic, errors: Errors, a: Nodes, b: Nodes) -> Mask:

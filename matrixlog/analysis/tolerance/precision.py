@@ -13,6 +13,8 @@ HALF_ULP = 2.0**-10
 _HALF_NORMAL = 2.0**-14  # The smallest normal float16. A GPU may turn anything smaller into zero.
 CONVERSION = 0.6
 """In steps, how far a conversion to a normalized format may be off. Direct3D allows this much."""
+SUBTEXEL = 2.0**-8
+"""Samplers hold a position between two texels in 8 bits, and may truncate it."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,26 @@ class Format:
     def holds(self, values: Floats) -> Mask:
         """Which values the format holds, so that converting them changes nothing."""
         if self.step:
-            return np.asarray(np.float32(np.rint(values / self.step) * self.step) == values)
+            nearest = np.rint(values / self.step) * self.step
+            return np.asarray(nearest.astype(np.float32) == values.astype(np.float32))
         return fits(values, np.float16)
 
 
 HALF = Format("float16")
+
+
+def filter_error(texels: Floats, axes: int, stored: Format | None) -> Floats:
+    """For each texel, the error of a linear sample near it. The first `axes` are filtered.
+
+    A weight that is off moves the sample toward a neighbour, so the error is a share of the
+    difference from that neighbour. A sampler may also round to the format that is `stored`.
+    """
+    texels = np.nan_to_num(texels, posinf=0, neginf=0)
+    error = stored.error(texels) * axes if stored else np.zeros(texels.shape)
+    for axis in range(axes):
+        steps = (np.abs(texels - np.roll(texels, shift, axis)) for shift in (1, -1))
+        error += SUBTEXEL * np.maximum(*steps)
+    return error
 
 
 class Stage(Enum):
@@ -55,6 +72,7 @@ class Narrowing:
     """One way in which the GPU side loses digits that float32 would have kept."""
 
     format: Format
+    """For FILTER, that of the texture, if that is `HALF` or normalized."""
     stage: Stage
     cells: Mapping[str, Mask | bool]
     """By output, the cells whose values come this way. An output that is left out has none."""
@@ -84,6 +102,8 @@ class Accuracy:
     """Whether the kernel calls tanh, and so may use it for the logistic function."""
     accesses: int = 0
     """How many memory accesses the kernels made. It tells a direct Fourier sum from an FFT."""
+    position: float = 0
+    """How far a position that is rounded to a texel may be off, if the kernel has a sampler."""
     narrowings: tuple[Narrowing, ...] = field(default=(), compare=False)
 
     @property

@@ -6,14 +6,20 @@ import numpy as np
 
 from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats
 from matrixlog.analysis.tolerance.calls import cancellation
-from matrixlog.analysis.tolerance.precision import Accuracy, Narrowing, Stage
+from matrixlog.analysis.tolerance.precision import (
+    HALF,
+    Accuracy,
+    Format,
+    Narrowing,
+    Stage,
+    filter_error,
+)
 from matrixlog.analysis.tolerance.rules import Steps
 
 SLACK = 2
 """On the worst case of arithmetic: the kernel may use a formula with a few more roundings."""
 _REGROUPED = 4  # The roundings by which another form of a formula may move one of its values.
 _TYPICAL = 1 / 3  # Of a conversion's largest error, its standard deviation: 1 / sqrt(12), and more.
-_WEIGHT = 2.0**-8  # Samplers hold a position between two texels in 8 bits, and may truncate it.
 
 
 @dataclass(frozen=True)
@@ -74,25 +80,15 @@ def of_narrowing(math: Arithmetic, steps: Steps, narrowing: Narrowing) -> Source
 
 
 def _filtering(math: Arithmetic, narrowing: Narrowing) -> Floats:
-    """For each texel, the error of a sample near it.
-
-    A weight that is off moves the sample toward a neighbour, so the error is a share of the
-    difference from that neighbour, along each axis. Hardware also filters in the texture's own
-    precision: it may round once for each axis.
-    """
-    recording, own = math.recording, np.zeros(len(math))
+    """The error of sampling an input, charged to its texels."""
+    recording, own, stored = math.recording, np.zeros(len(math)), narrowing.format
     inputs = np.flatnonzero(math.has("input"))
     node_at = np.zeros(len(recording.final), np.intp)
     node_at[recording.address[inputs]] = inputs
     nodes = node_at[recording.arrays[str(narrowing.source)].addresses]
-    texels = np.nan_to_num(math.value[nodes], posinf=0, neginf=0)
-    rank = nodes.ndim - 1
-    for axis in range(min(narrowing.count, rank)):
-        steps = (np.abs(texels - np.roll(texels, shift, axis)) for shift in (1, -1))
-        own[nodes] += _WEIGHT * np.maximum(*steps)
-    if narrowing.format.step:  # The reference may see such texels as integers.
-        own[nodes] += np.where(math.is_whole[nodes], 1, narrowing.format.step)
-    elif narrowing.format.name == "float16":
-        own[nodes] += narrowing.format.error(texels)
+    if stored.step and math.is_whole[nodes].any():  # The reference sees the texels as integers.
+        stored = Format(stored.name, 1)
+    is_narrow = stored.step or stored == HALF
+    own[nodes] = filter_error(math.value[nodes], narrowing.count, stored if is_narrow else None)
     own[0] = 0
     return own

@@ -7,7 +7,7 @@ from pathlib import PurePath
 import numpy as np
 
 from matrixlog.analysis.passes import downstream
-from matrixlog.analysis.tolerance import UNRULED_TOLERANCE, Accuracy, Stage
+from matrixlog.analysis.tolerance import UNRULED_TOLERANCE, Accuracy, Narrowing, Stage
 from matrixlog.check.cells import cell_at
 from matrixlog.check.compare import ZERO, Compared
 from matrixlog.check.reference import Reference
@@ -18,6 +18,7 @@ from matrixlog.render.phrases import cell_name, count
 
 _LOOSE = 0.01
 """A tolerance above this share of the output proves little."""
+_FILTERING = 0.0125  # What any sampler may lose on a noisy 8-bit image. It is no news, so a note.
 _NOISE = 1e-6  # Values this far below their tolerance are the rounding errors of float64.
 _MOST_SITES = 16  # Places with close calls that are tried, to find one behind a given cell.
 _STAGES = {
@@ -57,7 +58,7 @@ def tolerance_notes(reference: Reference) -> Iterator[str]:
     if not reference.used_tolerance:
         return
     for name in reference.outputs:
-        crossed = (x for x in reference.accuracy.narrowings if np.any(x.cells.get(name, False)))
+        crossed = _crossed(reference, name)
         if stages := dict.fromkeys(_STAGES[x.stage].format(x.format.name) for x in crossed):
             yield f"The tolerance of {name} allows for {', and for '.join(stages)}."
     if unruled := reference.tolerance.unruled:
@@ -65,6 +66,10 @@ def tolerance_notes(reference: Reference) -> Iterator[str]:
             f"There is no rounding rule for {', '.join(unruled)}: each result may be off by "
             f"{UNRULED_TOLERANCE:.0e} of itself. Give rtol or atol if that does not suit."
         )
+
+
+def _crossed(reference: Reference, name: str) -> list[Narrowing]:
+    return [each for each in reference.accuracy.narrowings if np.any(each.cells.get(name, False))]
 
 
 def _close_call(reference: Reference, compared: Compared) -> str:
@@ -118,7 +123,8 @@ def _loose(reference: Reference, compared: Compared) -> Mask:
     largest = size.max(axis=tuple(range(len(shape) - is_table)), initial=0)
     # A column of zeros, such as the imaginary parts of a real signal, has no scale of its own.
     largest = np.where(largest > _NOISE * compared.allowed, largest, size.max(initial=0))
-    loose = differs & (compared.allowed > _LOOSE * largest)
+    is_filtered = any(x.stage == Stage.FILTER for x in _crossed(reference, compared.name))
+    loose = differs & (compared.allowed > (_LOOSE + _FILTERING * is_filtered) * largest)
     far = differs & (error > _LOOSE * size) & (size > ZERO * compared.allowed)
     if far.any() and reference.tolerance.unruled:
         guessed = reference.tolerance.rests_on_fallback(reference.nodes(compared.name))
