@@ -13,6 +13,7 @@ from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.shader import Shader
+from matrixlog.wgsl.spirv_faults import faulty_calls
 
 
 @lru_cache(maxsize=256)
@@ -32,6 +33,7 @@ class CompiledModule:
             self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
             if self.shader.move_uniforms():  # Only now, so that WGSL's rules for uniforms hold.
                 self.raw = compile_module(self.device.raw, self.shader.code, path, finite_loops)
+        self.faults = list(faulty_calls(self.shader)) if self.device.backend == "Vulkan" else []
         self.entry = lru_cache(maxsize=256)(self._entry)
 
     def _entry(self, name: str | None, *overrides: tuple[str, object]) -> "CompiledEntry":
@@ -51,6 +53,9 @@ class CompiledEntry:
                     f"`{variable.name}` at line {variable.line} is no binding, so a Kernel cannot "
                     "give it a value. Declare it as a uniform."
                 )
+        for fault in module.faults:
+            if fault.declaration in point.reachable:
+                raise point.shader.source.error(fault.offset, fault.message)
         self.layout = whole_layout(point.bindings)
         module.device.check_entry(point)
         self.needs = frozenset(variable.name for variable in point.bindings)
@@ -67,8 +72,10 @@ class CompiledEntry:
 
     def _pipeline(self, folded: bool) -> tuple[Pipeline, tuple[Range, ...]]:
         module = self._module
+        # wgpu also compiles, and dies on, functions that the entry point never calls.
+        whole = None if module.faults else module.raw
         return self.device.pipeline(
-            self.point, module.raw, module.finite_loops, zeroed=module.zeroed, folded=folded
+            self.point, whole, module.finite_loops, zeroed=module.zeroed, folded=folded
         )
 
     def learn(

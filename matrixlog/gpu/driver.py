@@ -145,6 +145,7 @@ class Device:
                 self.read(self._state.range)
             else:
                 self.commands.submit()
+                self.commands.open_early()
                 wait(self.commands, self._work_done.request)
 
     def defer(self, words: "DeviceArray", check: Callable[[NDArray[Any]], None]) -> None:
@@ -199,15 +200,17 @@ class Device:
     ) -> tuple[Pipeline, tuple[Range, ...]]:
         """The pipeline for plain runs of `entry`, and what to bind after its own bindings.
 
-        If `folded`, a buffer with the three workgroup counts must follow those.
+        If `folded`, a buffer with the three workgroup counts must follow those. With no
+        `module`, one is made of only what the entry point uses.
         """
         mark = 0
         if entry.has_loops and self.cuts_loops:
             mark = self._guarded.setdefault(entry, len(self._guarded) + 1)
         # Whatever `zeroes_workgroups` says: a probe can find zeros by luck.
         zeroed = zeroed and bool(entry.workgroup_bytes)
-        program = adapted(entry, cut_mark=mark, zeroed=zeroed, folded=folded)
-        if program.entry != entry.name:
+        program = unchanged(entry)
+        if mark or zeroed or folded or module is None:
+            program = adapted(entry, cut_mark=mark, zeroed=zeroed, folded=folded)
             module = compile_module(self.raw, program.code, entry.shader.source.path, finite_loops)
         pipeline = self._build(entry, program, module)
         pipeline.may_be_cut = bool(mark)

@@ -145,5 +145,5 @@ class Pool:
     def _constant(self, data: bytes) -> Range:
         """A buffer that holds `data` and is never written again."""
         buffer = self.create(len(data), _USAGE)
-        self._commands.write_fresh(buffer, data)
+        self._commands.write_fresh(buffer, 0, data)
         return Range(buffer, 0, len(data))

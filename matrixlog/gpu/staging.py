@@ -44,10 +44,9 @@ def wait(commands: Commands, request: Callable[..., None], *arguments: int) -> N
         deadline = time.perf_counter() + _poll_seconds(raw)
         while answer.empty():
             native.poll(raw)
-            if time.perf_counter() > deadline:
+            if time.perf_counter() > deadline and answer.empty():
+                tokens.append(native.polling_token(raw))
                 break
-        if answer.empty():
-            tokens.append(native.polling_token(raw))
         failure = answer.get()
     finally:
         native.waiting.pop(ticket, None)

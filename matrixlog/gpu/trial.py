@@ -1,7 +1,8 @@
 """Compiles a pipeline in a child process first, where wgpu may lose the device or abort.
 
-`Kernel` steers around the known cause (see `wgsl/uniform_matrices.py`). A plain wgpu program cannot
-be, since its buffers are made for uniform use, and no simple rule tells which of its shaders die.
+`Kernel` steers around the known causes (`wgsl/uniform_matrices.py`) or refuses them
+(`wgsl/spirv_faults.py`). A plain wgpu program has made its buffers for uniform use, and should run
+if it can, but no simple rule tells which of its shaders will die.
 """
 
 import json
@@ -12,16 +13,22 @@ from typing import Any
 
 from matrixlog.gpu import adapter
 from matrixlog.wgsl.shader import Shader
+from matrixlog.wgsl.spirv_faults import Fault, faulty_calls
 
 _STARTED = "compiling"
+_MATRIX = (
+    "wgpu loses the device or aborts when it compiles this use of the uniform `{}`, which holds a "
+    "matrix of two rows. Declare it `var<storage>`, or hold the matrix as its vec2 columns."
+)
 
 
 def refuse_if_fatal(shader: Shader, entry: str | None, constants: Mapping[Any, float]) -> None:
     """Raise ShaderError, with its line, if making this pipeline would end the device or process.
 
-    Only a module with a two-row matrix in a uniform is tried, which takes about a second.
+    Only a module with one of the known causes is tried, which takes about a second.
     """
-    if not (suspects := shader.two_row_uniforms()):
+    matrices = [Fault(n, n.name_start, _MATRIX.format(n.name)) for n in shader.two_row_uniforms()]
+    if not (suspects := [*faulty_calls(shader), *matrices]):
         return
     job = {
         "code": shader.code,
@@ -33,13 +40,8 @@ def refuse_if_fatal(shader: Shader, entry: str | None, constants: Mapping[Any, f
     )
     if trial.returncode and _STARTED in trial.stdout:
         used = shader.reachable(shader.declarations[shader.entry_name(entry)])
-        node = next((each for each in suspects if each in used), suspects[0])
-        raise shader.source.error(
-            node.name_start,
-            f"wgpu loses the device or aborts when it compiles this use of the uniform "
-            f"`{node.name}`, which holds a matrix of two rows. Declare it `var<storage>`, or hold "
-            "the matrix as its vec2 columns.",
-        )
+        fault = next((each for each in suspects if each.declaration in used), suspects[0])
+        raise shader.source.error(fault.offset, fault.message)
 
 
 def _compile(code: str, entry: str | None, constants: dict[str, float]) -> None:

@@ -179,11 +179,14 @@ class Rewriter:
         """
         if not self.entry.has_loops:
             return ""
-        if (width := self.entry.workgroup_size[0]) % 16:
+        width, height, _ = self.entry.workgroup_size
+        if width % 16:
             # It also runs the spare lanes of its last vector, which read zeros and so can loop
             # until the turns are spent. A branch that they fail keeps them out.
-            x = self._launched_builtin("local_invocation_id")
-            self._gate = f"if {x}.x < {zero} + {width}u "
+            # Their x comes from the index, since in a width of 1 the compiler takes it for 0.
+            at = self._launched_builtin("local_invocation_id")
+            x = f"{self.launched_lane()} - ({at}.z * {height}u + {at}.y) * {width}u"
+            self._gate = f"if {x} < {zero} + {width}u "
         turns = f"{self.prefix}turns"
         return (
             f"var {turns} = 0u; while {turns} < {zero} + 2u {{ {turns}++; }} "
@@ -279,8 +282,6 @@ def adapted(entry: EntryPoint, *, cut_mark: int, zeroed: bool, folded: bool) -> 
     second word must be 0. `zeroed` clears workgroup memory first. If `folded`, an added buffer
     holds the three workgroup counts that the kernel is to see, whichever were launched.
     """
-    if not (cut_mark or zeroed or folded):
-        return unchanged(entry)
     rewriter = Rewriter(entry)
     state, grid = f"{rewriter.prefix}state", f"{rewriter.prefix}grid"
     if cut_mark:

@@ -154,7 +154,7 @@ def test_a_long_loop_is_right_or_an_error():
     assert words.numpy()[0] == 60_000
 
 
-@pytest.mark.parametrize("size", ["3", "2, 2", "3, 1, 2", "12"])
+@pytest.mark.parametrize("size", ["1", "1, 3", "3", "2, 2", "3, 1, 2", "12"])
 @pytest.mark.parametrize("context", [nullcontext, ml.capture])
 def test_a_workgroup_that_fills_no_vector_spends_no_turns(size, context):
     kernel = ml.Kernel(

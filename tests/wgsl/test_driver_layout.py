@@ -120,3 +120,33 @@ def test_a_plain_programs_fatal_shader_is_refused_by_its_line(read, fatal):
     )
     with pytest.raises(ShaderError, match=r"<wgsl>:2:.* `p`") if fatal else nullcontext():
         refuse_if_fatal(shader, None, {})
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("var pair: array<f32, 2>; set_one(&pair[1]);", "pointer to a part"),
+        ("var pair: Pair; let part = &pair.a; set_one((part));", "pointer to a part"),
+        ("out = f32(countOneBits(u64(out) + 1));", "`countOneBits` of a u64"),
+        ("let x = vec2(f64(out)); out = f32(exp(x).y);", "no `exp` of an f64"),
+    ],
+)
+def test_calls_that_wgpu_cannot_compile_are_refused_where_they_are_used(body, message):
+    if (
+        ml.device().backend != "Vulkan"
+        or not {"shader-f64", "shader-int64"} <= ml.device().features
+    ):
+        pytest.skip("the faults are in wgpu's SPIR-V writer")
+    module = ml.Kernel(
+        f"""@group(0) @binding(0) var<storage, read_write> out: f32; struct Pair {{ a: f32 }}
+        fn faulty() {{ {body} }}
+        fn set_one(cell: ptr<function, f32>) {{ *cell = 1.0; }}
+        @compute @workgroup_size(1) fn bad() {{ faulty(); }}
+        @compute @workgroup_size(1)
+        fn good() {{ var x = 0.0; let p = &x; set_one(&*p); out = x; }}"""
+    )
+    out = np.zeros(1)
+    with pytest.raises(ShaderError, match=f"<wgsl>:2:.*{message}"):
+        module.entry("bad")(out=out, workgroups=1)
+    module.entry("good")(out=out, workgroups=1)
+    assert out[0] == 1
