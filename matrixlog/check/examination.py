@@ -14,7 +14,7 @@ from matrixlog.check.inconclusive import (
     untraced,
 )
 from matrixlog.check.logged import Logged
-from matrixlog.check.notes import notes, skipped
+from matrixlog.check.notes import notes
 from matrixlog.check.repeat import unrepeatable
 from matrixlog.check.report import Report, Waiver
 from matrixlog.check.search import describe
@@ -64,12 +64,10 @@ class Examination:
         sizes = (each.log.workgroup_size for each in logged.capture.dispatches)
         report.workgroup_sizes = list(dict.fromkeys(sizes))
         report.entries = list(
-            {id(x._logger.entry): x._logger.entry for x in logged.capture.dispatches}.values()
+            {id(x.entry_point): x.entry_point for x in logged.capture.dispatches}.values()
         )
-        report.skipped += skipped(logged)
-        if not logged.sources:
-            report.choices.append("no access log: not run through ml.Kernel")
-        self._add(logged.findings)
+        found = logged.findings if logged.sources else self._without_kernel()
+        self._add(each for each in found if not reference.computes(each.produces))
 
         coverage = Coverage(reference.recording.sources)
         if found := list(unrepeatable(self._trials.given, reference, coverage)):
@@ -83,8 +81,30 @@ class Examination:
             *coverage.notes(),
         ]
 
+    def _without_kernel(self) -> list[Evidence]:
+        """Say what is left out for a GPU function that uses no `Kernel`, and log any plain wgpu."""
+        report, watched = self._report, Reruns(self._trials).watching_wgpu()
+        by_changes = "Dependencies and unwritten cells are tested by changing inputs instead."
+        if not watched.dispatches and not watched.unchecked:
+            report.choices.append("not WGSL: no access log")
+            report.skipped.append(
+                "races, bounds, barriers, layouts and unset memory: the GPU function ran no WGSL. "
+                + by_changes
+            )
+        else:
+            report.choices.append("plain wgpu-py: dependencies sampled")
+            report.skipped.append(f"the path from arguments to outputs. {by_changes}")
+        return [
+            *(Evidence(**vars(each), source=source) for source, each in watched.findings),
+            *(inconclusive(f"A dispatch was not logged: {why}") for why in watched.unchecked),
+        ]
+
     def _compare(self) -> None:
         reruns = Reruns(self._trials)
+        if not self._has(*_UNSTABLE, "out-of-bounds"):
+            self._add(reruns.in_other_orders())
+        if not self._has(*_UNSTABLE):
+            self._add(reruns.with_other_poisons())
         self._add(self._cells())
         if not self._is_wrong() and not self._has(*_UNSTABLE, "out-of-bounds"):
             self._add(reruns.without_log())

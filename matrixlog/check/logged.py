@@ -18,6 +18,7 @@ from matrixlog.check.reference import Reference, sources
 from matrixlog.check.steps.record import Step, StepTracer
 from matrixlog.gpu.logging.capture import capture
 from matrixlog.gpu.logging.findings import merged
+from matrixlog.gpu.logging.poison import poisoning
 from matrixlog.model.errors import MatrixlogError, TraceError
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.recording import KERNEL_WRITES, Mask, Recording, Source
@@ -47,7 +48,7 @@ class Logged:
             self._run(given, reference, max_accesses)
         except Exception as error:
             # Host code that trips over a kernel's result is the symptom, and this the cause.
-            for found in self.findings if hasattr(self, "capture") else ():
+            for found in [*self.findings, *self.unset_reads] if hasattr(self, "capture") else ():
                 heading = f"{found.severity}: {found.kind}{finding_place(found)}"
                 error.add_note(f"An earlier dispatch had the {heading}\n  {found.message}")
             raise
@@ -56,7 +57,11 @@ class Logged:
         arguments, device_tracer = given.copy(), StepTracer()
         function = gpu_function(arguments, reference.expected)
         try:
-            with arguments.randomness.replayed(), capture(device_tracer) as self.capture:
+            with (
+                arguments.randomness.replayed(),
+                poisoning() as self.unset,
+                capture(device_tracer) as self.capture,
+            ):
                 trace = record(
                     function, arguments.args, arguments.kwargs, max_accesses, device_tracer
                 )
@@ -73,8 +78,8 @@ class Logged:
             return
         # If the error was the function's own, this raises it again.
         arguments = given.copy()
-        with capture() as self.capture:
-            self.roots = run_plainly(arguments, reference.expected)
+        with poisoning() as self.unset, capture() as self.capture:
+            self.roots = arguments.call(gpu_function(arguments, reference.expected))
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -86,6 +91,11 @@ class Logged:
         """The faults that the logs show by themselves, such as races and stray indices."""
         pairs = ((d.source, found) for d in self.capture.dispatches for found in d.findings)
         return [Evidence(**vars(finding), source=source) for source, finding in merged(pairs)]
+
+    @property
+    def unset_reads(self) -> list[Evidence]:
+        """The reads of `DeviceArray.empty` that changed anything that a kernel stored."""
+        return [Evidence(**vars(finding), source=source) for source, finding in self.unset.findings]
 
     def follows(self, name: str, shape: tuple[int, ...]) -> bool:
         """Whether `graph` has an array of this name and shape, so that its cells can be asked
@@ -143,9 +153,13 @@ class Logged:
                     yield recording.sources[place.source], place.line
 
 
-def run_plainly(arguments: Arguments, expected: Expected) -> dict[str, Any]:
-    """Call the GPU function on a private copy, and give its arguments and its result by name."""
-    return arguments.call(gpu_function(arguments, expected))
+def run_plainly(arguments: Arguments, expected: Expected, poison: int = 0) -> dict[str, Any]:
+    """Call the GPU function on a private copy, and give its arguments and its result by name.
+
+    `DeviceArray.empty` is filled with the poison of that number.
+    """
+    with poisoning(poison):
+        return arguments.call(gpu_function(arguments, expected))
 
 
 def _renamed(recording: Recording, arguments: Arguments, function: Function) -> Recording:

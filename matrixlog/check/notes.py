@@ -1,10 +1,9 @@
-"""What a report has to say beside its findings: what was not checked, and what was assumed."""
+"""What a report has to say beside its findings: what was assumed, and what was never reached."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from matrixlog.check.logged import Logged
 from matrixlog.check.reference import Reference
 from matrixlog.check.search.excuses import tolerance_notes
 from matrixlog.check.search.trials import Trials
@@ -12,17 +11,6 @@ from matrixlog.check.search.variation import FEW
 from matrixlog.model.recording import Number
 from matrixlog.render.phrases import note_text
 from matrixlog.render.report import site_text
-
-_BY_CHANGES = "Dependencies and unwritten cells are tested by changing inputs instead."
-
-
-def skipped(logged: Logged) -> Iterator[str]:
-    if not logged.sources:
-        yield (
-            "races, bounds, barriers, layouts and unset workgroup memory: the GPU function ran no "
-            f"WGSL through ml.Kernel. {_BY_CHANGES}"
-        )
-    yield from logged.capture.gaps
 
 
 def notes(trials: Trials, suspicions: int) -> Iterator[str]:

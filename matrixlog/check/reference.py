@@ -108,6 +108,16 @@ class Reference:
         """For each cell, whether the function wrote to it."""
         return ~self.holds(name, "input outside parameter empty")
 
+    def computes(self, what: str) -> bool:
+        """Whether the run met a "nan" or an "inf" of its own making. False for anything else."""
+        if what not in ("nan", "inf"):
+            return False
+        recording = self.recording
+        is_such = (np.isnan if what == "nan" else np.isinf)(recording.value)
+        is_such &= recording.number >= Number.FLOAT
+        is_made = is_such & ~is_such[recording.left] & ~is_such[recording.right]
+        return bool((is_made & (recording.left != 0)).any())
+
     def results(self) -> dict[str, AnyArray]:
         """For each output, the values of the cells that the function wrote or returned, flat."""
         return {

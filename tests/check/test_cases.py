@@ -32,7 +32,8 @@ def test_a_fault_gets_only_its_own_kinds_of_error(path):
     case, found = reports(path, "bad.wgsl")
     for report in found:
         assert not report.ok
-        assert {finding.kind for finding in report.findings} <= set(case["kinds"]), str(report)
+        errors = {finding.kind for finding in report.findings if finding.severity == "error"}
+        assert errors <= set(case["kinds"]), str(report)
         assert any(
             finding.array == case["array"] and set(finding.lines) & set(case["lines"])
             for finding in report.findings

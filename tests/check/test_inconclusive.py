@@ -44,8 +44,7 @@ def test_what_the_user_chose_is_in_the_headline_and_passes_a_strict_check():
     waiver = ml.Waiver("inconclusive", reason="silence is the input")
     report = ml.Checker(strict=True, rtol=0.5, waive=waiver).check(twice, twice, np.zeros(64))
     assert report.ok and report.to_json()["headline"] == (
-        "PASSED twice against twice "
-        "(no access log: not run through ml.Kernel; rtol=0.5, atol=0; 1 finding waived)"
+        "PASSED twice against twice (not WGSL: no access log; rtol=0.5, atol=0; 1 finding waived)"
     )
 
 

@@ -200,7 +200,9 @@ def _drawn(
     low, high = seen[size.argmin()], seen[size.argmax()]
     if how == "nudge" and column.dtype.kind not in "bc":
         # About 0.1%: far more than float32's rounding, and too little to change the input's nature.
-        step = 1 if is_whole else np.abs(column) * rng.uniform(2.0**-11, 2.0**-9, len(column))
+        # Of values far from zero that could be the whole range, and all would land on one end.
+        scale = np.minimum(np.abs(column), 64 * (float(high) - float(low)))
+        step = 1 if is_whole else scale * rng.uniform(2.0**-11, 2.0**-9, len(column))
         up, down = column.astype(float) + step, column.astype(float) - step
         moved = np.where((rng.random(len(column)) < 0.5) & (up <= high) | (down < low), up, down)
         new = np.clip(np.where(finite, moved, low), low, high).astype(column.dtype)
