@@ -175,8 +175,10 @@ class DeviceArray:
             self._scatter(rows, values)
         elif isinstance(values, int | float | complex | np.generic):
             self[rows].fill(values)
-        else:
-            self[rows].write(values)
+        elif _cells(values).shape == (view := self[rows]).shape:
+            view.write(values)
+        else:  # It repeats the values, or says why they do not fit.
+            self._scatter(np.asarray(np.arange(len(self))[rows]), values)
 
     def reshape(self, *shape: Shape) -> "DeviceArray":
         """A view in another shape. One length may be -1."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.gpu import adapter, native
+from matrixlog.gpu import adapter, native, own_kernels
 from matrixlog.gpu.commands import Commands, Range
 from matrixlog.gpu.guards import Guards
 from matrixlog.gpu.memory import Memory, Meter, Pool
@@ -35,43 +35,16 @@ from matrixlog.wgsl.shader import Shader
 if TYPE_CHECKING:
     from matrixlog.gpu.array import DeviceArray
 
-_FILL = """
-struct Job { pattern: vec2u, first: u32 }
-@group(0) @binding(0) var<storage, read_write> words: array<u32>;
-@group(0) @binding(1) var<uniform> job: Job;
-@compute @workgroup_size(256) fn fill(@builtin(global_invocation_id) id: vec3u) {
-    if job.first + id.x < arrayLength(&words) { words[job.first + id.x] = job.pattern[id.x % 2u]; }
-}"""
 _FILL_BYTES = 32 << 20  # A dispatch: under every adapter's limits.
-_LONG_LOOP = """
-@group(0) @binding(0) var<storage, read_write> result: array<u32, 2>;
-@compute @workgroup_size(1) fn long_loop() {
-    while result[0] < result[1] + 70000u { result[0]++; }
-}"""
-_SUBGROUP_SIZE = """
-@group(0) @binding(0) var<storage, read_write> result: array<u32, 2>;
-@compute @workgroup_size(128) fn subgroup(@builtin(subgroup_size) size: u32) { result[0] = size; }
-"""
-_LEFTOVERS = """
-@group(0) @binding(0) var<storage, read_write> result: array<atomic<u32>, 2>;
-var<workgroup> scratch: array<u32, 64>;
-@compute @workgroup_size(64) fn leftovers(@builtin(local_invocation_index) lane: u32) {
-    if scratch[lane] != 0u { atomicStore(&result[0], 1u); }
-    workgroupBarrier();
-    scratch[63u - lane] = 1u + atomicLoad(&result[1]);
-    workgroupBarrier();
-    if scratch[lane] == 0u { atomicStore(&result[1], 1u); } // Never: it keeps the store above.
-}"""
 _opening = threading.Lock()
 _opened: list["Device"] = []
 
 
-def loop_cut(entry: EntryPoint | str) -> LoopCutError:
-    if isinstance(entry, EntryPoint):
-        lines = ",".join(map(str, dict.fromkeys(entry.loop_lines)))
-        entry = f"`{entry.name}` ({entry.shader.source.path}:{lines})"
+def loop_cut(entry: EntryPoint) -> LoopCutError:
+    lines = ",".join(map(str, dict.fromkeys(entry.loop_lines)))
+    where = f"`{entry.name}` ({entry.shader.source.path}:{lines})"
     return LoopCutError(
-        f"The software driver cut a loop short in {entry}, so its results are wrong. Either the "
+        f"The software driver cut a loop short in {where}, so its results are wrong. Either the "
         "loop never ends, or it is too long for this version of lavapipe, which lets the loops of "
         "every 8 invocations turn 65,535 times in all. If it does end, use a smaller input, a GPU, "
         "or a newer Mesa (conda-forge's mesa-lavapipe, chosen with VK_DRIVER_FILES)."
@@ -96,9 +69,7 @@ class Device:
         )
         self.transfers = Transfers(self.commands, self.pool)
         self.running_timer: Timer | None = None
-        self._guarded: dict[
-            EntryPoint, int
-        ] = {}  # The mark that each kernel leaves when it is cut.
+        self._guarded: dict[EntryPoint, int] = {}  # The mark that each leaves when it is cut.
         self._guards = Guards(self.transfers)
         self._work_done = native.WorkDone(raw)
 
@@ -115,20 +86,20 @@ class Device:
             return sizes
         # wgpu does not report them yet. These vendors' drivers use one size for all kernels.
         if self.raw.adapter.info["vendor"].lower().startswith(("nvidia", "llvmpipe")):
-            size = self._probe(_SUBGROUP_SIZE)
+            size = self._probe(own_kernels.SUBGROUP_SIZE)
             return size, size
         return 4, 128
 
     @cached_property
     def cuts_loops(self) -> bool:
         """Whether the driver ends long loops early."""
-        return self.software and self._probe(_LONG_LOOP) != 70000
+        return self.software and self._probe(own_kernels.LONG_LOOP) != 70000
 
     @cached_property
     def zeroes_workgroups(self) -> bool:
         """Whether the driver starts workgroup memory as zeros, as WGSL promises."""
         # More workgroups than run at once, so that some get memory that another has used.
-        return not self._probe(_LEFTOVERS, 256 if self.software else 16384)
+        return not self._probe(own_kernels.LEFTOVERS, 256 if self.software else 16384)
 
     def folded(self, counts: Triple) -> Triple:
         """`counts` if the adapter can launch them, or else at least as many on two axes."""
@@ -287,7 +258,7 @@ class Device:
 
     @cached_property
     def _fill(self) -> Pipeline:
-        return self._own_pipeline(_FILL)
+        return self._own_pipeline(own_kernels.FILL)
 
     def fill(self, target: Range, cell: bytes) -> None:
         """Repeat `cell` over `target`."""

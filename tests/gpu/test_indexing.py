@@ -45,6 +45,7 @@ def test_host_indices_and_values_slices_and_overlap():
         each[[0, -1]] = 7
         each[1:3] = each[np.array([3, 2])]
         each[3] = 9
+        each[:2] = [6]
         each[[]] = 5
     assert array.numpy().tolist() == host.tolist()
     assert array[[]].shape == (0,)
@@ -75,6 +76,7 @@ def test_a_bad_index_is_raised_at_the_next_read_back(bad, dtype):
         (lambda a: a[0, 1], BindingError, "one array of indices"),
         (lambda a: a[:0][[0]], BadIndexError, "no rows"),
         (lambda a: a.__setitem__([0, 1, 2], [1, 2, 3]), BindingError, r"shape \(3, 2\)"),
+        (lambda a: a.__setitem__(slice(3), np.zeros((2, 3))), BindingError, r"shape \(3, 2\)"),
         (lambda a: a.__setitem__([0], ml.DeviceArray([1, 2])), BindingError, "assign int32"),
     ],
 )
