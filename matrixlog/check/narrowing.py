@@ -25,7 +25,7 @@ from matrixlog.gpu.logging.dispatch import Dispatch
 from matrixlog.model.recording import KERNEL_WRITES, Mask, Source
 from matrixlog.wgsl import precision
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.precision import Route, Routes, joined
+from matrixlog.wgsl.routes import Route, Routes, joined
 from matrixlog.wgsl.texels import TexelFormat
 
 _Place = tuple[Source, int]

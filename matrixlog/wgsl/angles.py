@@ -11,8 +11,9 @@ from matrixlog.wgsl.precision import builtin_calls
 
 def has_wide_angles(entry: EntryPoint) -> bool:
     """Whether some argument of sin or cos is a product of two varying numbers, not reduced."""
+    if not (waves := [x for x in builtin_calls(entry) if x.callee.name in ("sin", "cos")]):
+        return False
     degrees = _Degrees(entry)
-    waves = (call for call in builtin_calls(entry) if call.callee.name in ("sin", "cos"))
     return any(degrees.of(argument) > 1 for call in waves for argument in call.arguments)
 
 

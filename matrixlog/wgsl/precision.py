@@ -5,9 +5,9 @@ condition is a constant or an override. Comments, unused helpers and other entry
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.wgsl import syntax as s
@@ -15,6 +15,7 @@ from matrixlog.wgsl import types as t
 from matrixlog.wgsl.constants import number
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.inference import pointee, scalar_of
+from matrixlog.wgsl.routes import Route, Routes, joined
 
 HALF = "float16"
 SAMPLED = "sampled"
@@ -48,57 +49,6 @@ _ROUNDINGS = {
 _COMPARISONS = ("<", ">", "<=", ">=", "==", "!=", "&&", "||")
 _SHORT = 2.0**-4  # Literals such as 0, 2 and 0.25 are multiples of this, and lose nothing in f16.
 _SETTLED = 3  # Passes over a loop, after which a count that still grows is taken to be endless.
-
-
-@dataclass(frozen=True)
-class Route:
-    """What may have happened to a value on any of the paths by which it came."""
-
-    moved: frozenset[str] = frozenset()
-    """The bindings from which it came with no arithmetic."""
-    converted: frozenset[str] = frozenset()
-    """The bindings whose values were narrowed before any arithmetic."""
-    between: float = 0
-    """The most narrowings on one path that had arithmetic both before and after. May be inf."""
-    computed: bool = False
-    """Whether the last thing on some path was arithmetic."""
-    result: bool = False
-    """Whether on some path it was computed and then narrowed, with no arithmetic since."""
-
-    def __bool__(self) -> bool:
-        """Whether anything was narrowed."""
-        return bool(self.converted or self.between or self.result)
-
-    def narrowed(self) -> "Route":
-        converted, result = self.converted | self.moved, self.result or self.computed
-        return replace(self, converted=converted, computed=False, result=result)
-
-    def after_arithmetic(self, roundings: float = 0) -> "Route":
-        return Route(frozenset(), self.converted, self.between + self.result + roundings, True)
-
-
-def joined(routes: Iterable[Route]) -> Route:
-    """The route of a value that may have come by any of `routes`."""
-    routes = list(routes)
-    return Route(
-        frozenset().union(*(each.moved for each in routes)),
-        frozenset().union(*(each.converted for each in routes)),
-        max((each.between for each in routes), default=0),
-        any(each.computed for each in routes),
-        any(each.result for each in routes),
-    )
-
-
-@dataclass(frozen=True)
-class Routes:
-    """How one format touches what an entry point writes and decides."""
-
-    stores: dict[int, Route]
-    """By line, the stores to bindings."""
-    decisions: Route
-    """The operands of all comparisons, roundings and conversions to an integer."""
-    computes: bool
-    """Whether there is arithmetic in the format itself, which only f16 has."""
 
 
 def narrow_routes(entry: EntryPoint) -> dict[str, Routes]:
@@ -215,10 +165,12 @@ class _Run:
     def _store(self, target: s.Expression, route: Route, at: s.Node | None = None) -> None:
         if (root := self._root(target)) is None:
             return
-        self._keep(root, route)
-        if root.attribute("binding"):
-            line = self._entry.shader.source.line((at or target).start)
-            self._stores[line] = joined([self._stores.get(line, Route()), route])
+        if not root.attribute("binding"):
+            self._keep(root, route)
+            return
+        # Whether a binding's cell is read again is left to the access log, which knows the cells.
+        line = self._entry.shader.source.line((at or target).start)
+        self._stores[line] = joined([self._stores.get(line, Route()), route])
 
     def _scalar(self, node: s.Expression) -> str:
         scalar = scalar_of(pointee(self._types.type(node)))
@@ -233,13 +185,7 @@ class _Run:
     def _value(self, node: s.Expression) -> Route:
         match node:
             case s.Name() if root := self._root(node):
-                route = self._held.get(root, Route())
-                if root.attribute("binding"):
-                    route = replace(route, moved=route.moved | {root.name})
-                elif root.keyword == "const" and root.value:
-                    route = self._value(root.value)
-                elif root.keyword == "override":
-                    route = Route(frozenset([CONSTANT]))
+                route = self._variable(root)
             case s.Literal() if not number(node.text) % _SHORT:
                 route = Route()
             case s.Index():
@@ -256,6 +202,15 @@ class _Run:
             case _:
                 route = Route(frozenset([CONSTANT]))
         return self._typed(node, route)
+
+    def _variable(self, variable: s.Value) -> Route:
+        if variable.attribute("binding"):
+            return Route(frozenset([variable.name]))
+        if variable.keyword == "override":
+            return Route(frozenset([CONSTANT]))
+        if variable not in self._held:  # It is declared at module scope.
+            self._bind(variable, variable.value)
+        return self._held[variable]
 
     def _operate(self, name: str, node: s.Expression, operands: list[Route]) -> Route:
         """The route of the result of an operator or a built-in function, of the type of `node`."""

@@ -99,6 +99,32 @@ def test_a_sum_of_halves(module, kind, scale, expected):
     assert verdict(row_sums, text, rng().random((64, 64)).astype(H)) == expected
 
 
+@pytest.mark.parametrize(("factor", "expected"), [(1.7, "clean"), (1.703, "error")])
+def test_halves_changed_in_place_by_a_loop(module, factor, expected):
+    def scale(a):
+        a[:] = affine(a)
+
+    body = f"for (var k = i; k < 256u; k += 64u) {{ a[k] = f16(f32(a[k]) * {factor} + 0.3); }}"
+    assert verdict(scale, module("a:f16!", body), rng().random(256).astype(H)) == expected
+
+
+@pytest.mark.parametrize(("scale", "expected"), [(1, "clean"), (1.005, "error")])
+def test_half_products_with_a_float32_sum(module, scale, expected):
+    body = f"for (var k = 64u * i; k < 64u * i + 64u; k++) {{ s += f32(a[k] * a[k]) * {scale}; }}"
+    text = module("a:f16 out:f32!", f"var s = 0.0; {body} out[i] = s;")
+    a = rng().random((64, 64)).astype(H)
+    assert verdict(lambda a: (a.astype(F) ** 2).sum(axis=1), text, a) == expected
+
+
+@pytest.mark.parametrize(
+    "function", [lambda a: a.sum(axis=0), lambda a: np.median(a, axis=0), lambda a: a.T @ a[:, 0]]
+)
+def test_numpy_calls_on_halves_against_float32(function):
+    a = rng().normal(size=(16, 64)).astype(H)
+    assert verdict(function, lambda a: function(a.astype(F)), a) == "clean"
+    assert verdict(function, lambda a: function(a.astype(F)) * 1.01, a) == "error"
+
+
 def test_half_weights_do_not_loosen_the_other_input(module):
     def product(a, w):
         return a * w.astype(F)

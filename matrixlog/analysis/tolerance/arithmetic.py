@@ -56,7 +56,7 @@ class Arithmetic:
         self.half_error = np.zeros(len(value))
         """What the reference itself lost in each operation, if that was one in float16."""
         self._measure(np.flatnonzero(copies & ~self.is_complex[parent]), value[parent])
-        self.half_error[self.half_error > np.maximum(self.size * _SAME, 2.0**-24)] = 0
+        self.half_error[~same & (self.half_error > 2.0**-24)] = 0  # No conversion is that far off.
         self.is_copy = copies & same & (self.half_error == 0)
         self.source = skip(recording, self.is_copy)
         self.left = self.source[parent]

@@ -20,7 +20,7 @@ from matrixlog.analysis.tolerance.operations import (
     octaves,
     own_error,
 )
-from matrixlog.analysis.tolerance.precision import Accuracy
+from matrixlog.analysis.tolerance.precision import HALF, Accuracy
 from matrixlog.analysis.tolerance.sums import Sums, grain
 from matrixlog.analysis.tolerance.trees import Factors, Totals
 from matrixlog.model.recording import Mask, Number
@@ -204,7 +204,9 @@ class Steps:
 
     def _add_calls(self, op: str, nodes: Nodes) -> None:
         """Set the errors of results whose inner steps are not in the trace."""
-        sites = self._math.recording.site[nodes]
+        recording, value = self._math.recording, self._math.value
+        sites = recording.site[nodes]
+        has_halves = any(each.dtype == "float16" for each in recording.arrays.values())
         for site in np.unique(sites):
             some = nodes[sites == site]
             rule = rule_for(op, some, self._math, self.totals, self._accuracy)
@@ -214,6 +216,9 @@ class Steps:
             self.unruled[some] = rule.is_fallback
             self._rounds[some] = (rule.own > 0) | rule.is_fallback
             self._picks[some] = ~self._rounds[some]
+            # The call's own loss cannot be measured. In float16 it is at least its last rounding.
+            if has_halves and (value[some].astype(np.float16) == value[some]).all():
+                self._math.half_error[some] = HALF.error(value[some]) * self._rounds[some]
 
     def _add_logistic(self) -> None:
         """A kernel may write `x / (1 + exp(t))` as `x (1 - tanh(t / 2)) / 2`, with tanh's error."""
