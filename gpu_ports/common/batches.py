@@ -51,9 +51,13 @@ def for_each(
     The arrays in `rows` have a row an item and are bound a batch at a time, so they may be larger
     than a binding. All other bindings are `whole`.
     """
+    width = kernel.workgroup_size[0]
+    if not rows and 0 < count <= 65535 * width:  # The usual case, in a fraction of the time.
+        whole["batch"] = {"first": 0, "count": count}
+        kernel(whole, workgroups=ceil_div(count, width))
+        return
     rows = rows or {}
     row_bytes = max([4] + [array.nbytes // max(1, len(array)) for array in rows.values()])
-    width = kernel.workgroup_size[0]
     for run in batches(count, row_bytes, 65535 * width):
         size = run.stop - run.start
         bindings = {"batch": {"first": run.start, "count": size}, **whole}

@@ -1,58 +1,50 @@
 """Loading the ports' WGSL, and sizing its dispatches."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import lru_cache
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import matrixlog as ml
+from gpu_ports.common.build import building, cached_per_build, current, is_unrolled
 from gpu_ports.common.unroll import unrolled
 
-_ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parent.parent
 _MAX_WORKGROUPS = 65535  # Along one axis, on any adapter.
-
-Edit = tuple[str, str, str]
-"""A file, text that stands in it once, and what to put there instead."""
-_edit: ContextVar[Edit | None] = ContextVar("edit", default=None)
 
 
 def shader(*files: str, generated: str = "", finite_loops: bool = False) -> ml.Kernel:
-    """The module made of `files`, named like "scan/naive.wgsl", and then of `generated`.
+    """The module made of `files`, named like "scan/ladder.wgsl", and then of `generated`.
 
-    Cached, so call it at each use: a kernel kept elsewhere would escape `edited`.
-    WGSL lets declarations stand in any order. Name the main file first, and its line numbers hold.
-    On a GPU, marked loops are `unrolled`. `finite_loops` is that of `ml.Kernel`.
+    Call it at each use, or from a function that is `cached_per_build`: a kernel kept elsewhere
+    would not follow the current `Build`. WGSL lets declarations stand in any order. Name the main
+    file first, and its line numbers hold. `finite_loops` is that of `ml.Kernel`.
     """
-    edit = _edit.get()
-    return _shader(files, generated, edit if edit and edit[0] in files else None, finite_loops)
+    return _shader(files, generated, finite_loops)
 
 
-@lru_cache(maxsize=128)
-def _shader(
-    files: tuple[str, ...], generated: str, edit: Edit | None, finite_loops: bool
-) -> ml.Kernel:
-    texts = {name: (_ROOT / name).read_text(encoding="utf-8") for name in files}
+@cached_per_build
+def _shader(files: tuple[str, ...], generated: str, finite_loops: bool) -> ml.Kernel:
+    texts = {name: source_of(name) for name in files}
     first = texts[files[0]] if files else None
-    if edit:
+    if (edit := current().edit) and edit[0] in texts:
         name, old, new = edit
         texts[name] = texts[name].replace(old, new)
     text = "\n".join(filter(None, [*texts.values(), generated]))
-    if not ml.device().software:  # Lavapipe takes a minute to compile a long logged kernel.
+    if is_unrolled():
         text = unrolled(text)
-    return ml.Kernel(_ROOT / files[0] if text == first else text, finite_loops=finite_loops)
+    source = ROOT / files[0] if text == first else text
+    # No port reads workgroup memory before writing it, or `verify` would warn.
+    return ml.Kernel(source, finite_loops=finite_loops, zero_workgroups=False)
 
 
-@contextmanager
-def edited(file: str, old: str, new: str) -> Iterator[None]:
+def source_of(file: str) -> str:
+    return (ROOT / file).read_text(encoding="utf-8")
+
+
+def edited(file: str, old: str, new: str) -> AbstractContextManager[None]:
     """Within the block, `shader` reads `file` with its one `old` replaced by `new`."""
-    if (count := (_ROOT / file).read_text(encoding="utf-8").count(old)) != 1:
+    if (count := source_of(file).count(old)) != 1:
         raise ml.MatrixlogError(f"{old!r} must stand once in {file}, not {count} times")
-    token = _edit.set((file, old, new))
-    try:
-        yield
-    finally:
-        _edit.reset(token)
+    return building(edit=(file, old, new))
 
 
 def ceil_div(count: int, step: int) -> int:
@@ -65,5 +57,7 @@ def grid(workgroups: int) -> tuple[int, int]:
     The kernel numbers them `workgroup_id.y * num_workgroups.x + workgroup_id.x`, and must leave
     the few surplus ones idle.
     """
-    rows = max(1, ceil_div(workgroups, _MAX_WORKGROUPS))
+    if workgroups <= _MAX_WORKGROUPS:
+        return workgroups, 1
+    rows = ceil_div(workgroups, _MAX_WORKGROUPS)
     return ceil_div(workgroups, rows), rows

@@ -1,5 +1,6 @@
-"""Prefix sums, minima and maxima."""
+"""Prefix sums, minima and maxima, and scans with your own operator."""
 
 from gpu_ports.scan.gpu import scan
+from gpu_ports.scan.monoid import Operator
 
-__all__ = ["scan"]
+__all__ = ["Operator", "scan"]

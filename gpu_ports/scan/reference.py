@@ -44,6 +44,16 @@ def exclusive_max(a: Array) -> Array:
     return out
 
 
+def recurrence(a: Array) -> Array:
+    """Each row (m, c) is a step `y = m * y + c`. Gives the one step that does all up to each."""
+    out = np.empty_like(a)
+    m, c = 1.0, 0.0
+    for i in range(len(a)):
+        m, c = m * a[i, 0], c * a[i, 0] + a[i, 1]
+        out[i, 0], out[i, 1] = m, c
+    return out
+
+
 def inputs(rng: np.random.Generator, size: int = 8) -> dict[str, Array]:
     """Values whose sum reaches the high bits without wrapping."""
     return {"a": rng.integers(0, 2**32 // size, size, np.uint32)}
@@ -60,3 +70,9 @@ def inputs_inclusive_min(rng: np.random.Generator, size: int = 8) -> dict[str, A
 
 def inputs_exclusive_max(rng: np.random.Generator, size: int = 8) -> dict[str, Array]:
     return {"a": (rng.normal(0, 30, size) + np.arange(size) - size / 2).astype(np.float32)}
+
+
+def inputs_recurrence(rng: np.random.Generator, size: int = 8) -> dict[str, Array]:
+    """Factors near 1, so that the first step still shows in the last."""
+    factors = np.exp(rng.normal(0, 0.01, size))
+    return {"a": np.stack([factors, rng.random(size)], axis=1).astype(np.float32)}

@@ -2,6 +2,8 @@
 // can scan its own tile and add what came before afterwards. Reduce-then-scan gets that from two
 // earlier steps and moves 3n words; the single pass looks back for it and moves 2n.
 override INCLUSIVE = false;
+// Whether `earlier_totals` has been scanned. If not, each tile folds those before it for itself.
+override ARE_SCANNED = true;
 
 const TILE = 4u * ROWS * WORKGROUP;
 
@@ -9,7 +11,7 @@ const TILE = 4u * ROWS * WORKGROUP;
 @group(0) @binding(1) var<storage, read> value_quads: array<vec4u>; // The same, for wide loads.
 @group(0) @binding(2) var<storage, read_write> scanned: array<vec4u>;
 @group(0) @binding(3) var<storage, read_write> tile_totals: array<u32>;
-@group(0) @binding(4) var<storage, read> running_totals: array<u32>; // Through each tile.
+@group(0) @binding(4) var<storage, read> earlier_totals: array<u32>; // One for each tile.
 
 var<private> rows: array<vec4u, ROWS>;
 
@@ -103,8 +105,14 @@ fn scan_tiles(id: Invocation) {
     }
     load_rows(tile);
     var before = 0u;
-    if tile > 0u {
-        before = encode(running_totals[tile - 1u]);
+    if !ARE_SCANNED {
+        for (var other = lane; other < tile; other += WORKGROUP) {
+            before = combine(before, encode(earlier_totals[other]));
+        }
+        before = scan_subgroups(subgroup_fold(before)).y;
+        workgroupBarrier(); // Frees the memory of `scan_subgroups` for its next call.
+    } else if tile > 0u {
+        before = encode(earlier_totals[tile - 1u]);
     }
     store_rows(tile, combine(before, scan_rows().x));
 }

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 import matrixlog as ml
+from gpu_ports.common.build import has_full_tiles
 from gpu_ports.common.kernels import shader
+from gpu_ports.common.word_arrays import WORD
 
-_STATUS_WORDS = 32  # As in look_back.wgsl.
+_STATUS_WORDS = 32  # `STRIDE` in look_back.wgsl.
 
 
 class Tiling(NamedTuple):
@@ -17,20 +17,19 @@ class Tiling(NamedTuple):
     rows: int
     subgroups: bool
 
-    def module(self, *files: str, **constants: int) -> ml.Kernel:
-        """`files`, the subgroup functions, the operators, and `WORKGROUP`, `ROWS`, `constants`."""
+    def constants(self, **more: int) -> str:
+        """WGSL that declares `WORKGROUP`, `ROWS` and further u32 constants."""
+        values = {**more, "WORKGROUP": self.workgroup, "ROWS": self.rows}
+        return "".join(f"const {name} = {value}u;\n" for name, value in values.items())
+
+    def module(self, *files: str, **more: int) -> ml.Kernel:
+        """`files` with the subgroup functions, the operators and the `constants`."""
         collectives = "scan/subgroups.wgsl" if self.subgroups else "scan/no_subgroups.wgsl"
-        constants |= {"WORKGROUP": self.workgroup, "ROWS": self.rows}
-        sizes = "".join(f"const {name} = {value}u;\n" for name, value in constants.items())
-        return shader(*files, collectives, "scan/operators.wgsl", generated=sizes)
+        return shader(*files, collectives, "scan/operators.wgsl", generated=self.constants(**more))
 
     def or_small(self, rows: int) -> "Tiling":
-        """On a software adapter, a small tile instead: a few thousand cells then fill several."""
-        return Tiling(min(self.workgroup, 64), rows, self.subgroups) if is_software() else self
-
-
-def is_software() -> bool:
-    return ml.device().software
+        """This tiling for a GPU. For a software adapter, a small one with so many rows."""
+        return self if has_full_tiles() else Tiling(min(self.workgroup, 64), rows, self.subgroups)
 
 
 def has_subgroups() -> bool:
@@ -39,4 +38,4 @@ def has_subgroups() -> bool:
 
 def blank_statuses(tiles: int) -> ml.DeviceArray:
     """The `statuses` of look_back.wgsl."""
-    return ml.DeviceArray.zeros(_STATUS_WORDS * (tiles + 1), np.uint32)
+    return ml.DeviceArray.zeros(_STATUS_WORDS * (tiles + 1), WORD)

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import matrixlog as ml
 from gpu_ports.common import word_arrays
 from gpu_ports.common.batches import CELLS_WGSL, one_for_each
+from gpu_ports.common.build import cached_per_build
 from gpu_ports.common.kernels import ceil_div, grid, shader
 from gpu_ports.scan.tiling import Tiling, blank_statuses
 
 
 class Job(NamedTuple):
-    """The overrides of operators.wgsl, and how to tile."""
+    """One kind of scan. `type` and `op` are the overrides of operators.wgsl."""
 
     type: int
     op: int
@@ -21,14 +22,21 @@ class Job(NamedTuple):
     def tiles(self, cells: int) -> int:
         return ceil_div(cells, 4 * self.tiling.rows * self.tiling.workgroup)
 
+    def has_few_tiles(self, cells: int) -> bool:
+        """Whether a tile can fold all earlier totals, at two for each of its invocations."""
+        return self.tiles(cells) <= 2 * self.tiling.workgroup
+
     def by_cell(self, file: str, entry: str) -> ml.Kernel:
-        return self._entry(shader(file, CELLS_WGSL, "scan/operators.wgsl"), entry)
-
-    def by_tile(self, entry: str) -> ml.Kernel:
-        return self._entry(self.tiling.module("scan/tiles.wgsl", "scan/look_back.wgsl"), entry)
-
-    def _entry(self, module: ml.Kernel, entry: str) -> ml.Kernel:
+        module = shader(file, CELLS_WGSL, "scan/operators.wgsl")
         return module.entry(entry, TYPE=self.type, OP=self.op, INCLUSIVE=self.inclusive)
+
+
+@cached_per_build
+def _by_tile(job: Job, entry: str, are_scanned: bool) -> ml.Kernel:
+    module = job.tiling.module("scan/tiles.wgsl", "scan/look_back.wgsl")
+    return module.entry(
+        entry, TYPE=job.type, OP=job.op, INCLUSIVE=job.inclusive, ARE_SCANNED=are_scanned
+    )
 
 
 Variant = Callable[[Job, ml.DeviceArray, ml.DeviceArray], None]
@@ -36,7 +44,7 @@ Variant = Callable[[Job, ml.DeviceArray, ml.DeviceArray], None]
 
 
 def room_for(count: int) -> ml.DeviceArray:
-    return word_arrays.empty(4 * ceil_div(count, 4))
+    return ml.DeviceArray.empty((count + 3) // 4 * 4, word_arrays.WORD)
 
 
 def _strides(count: int) -> list[int]:
@@ -80,25 +88,36 @@ def sweep_needed(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
     _sweeps(job, values, out, launch_all=False)
 
 
+@cached_per_build
+def _steps(job: Job, count: int) -> tuple[ml.Kernel, ml.Kernel, int, bool]:
+    """The kernels of `reduce_then_scan`, its tiles, and whether their totals get a scan too."""
+    are_scanned = not job.has_few_tiles(count)
+    kernels = _by_tile(job, "reduce_tiles", False), _by_tile(job, "scan_tiles", are_scanned)
+    return *kernels, job.tiles(count), are_scanned
+
+
 def reduce_then_scan(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
-    tiles = job.tiles(values.size)
-    inputs = {"values": values, "value_quads": word_arrays.quads(values)}
-    running = values  # A lone tile reads none.
+    reduce_tiles, scan_tiles, tiles, are_scanned = _steps(job, values.size)
+    quads, workgroups = word_arrays.quads(values), grid(tiles)
+    totals = values  # A stand-in: a lone tile reads no totals.
     if tiles > 1:
-        totals, running = word_arrays.empty(tiles), room_for(tiles)
-        job.by_tile("reduce_tiles")(inputs, tile_totals=totals, workgroups=grid(tiles))
-        reduce_then_scan(job._replace(inclusive=True), totals, running)
-    job.by_tile("scan_tiles")(
-        inputs, running_totals=running, scanned=word_arrays.quads(out), workgroups=grid(tiles)
+        totals = word_arrays.empty(tiles)
+        reduce_tiles(values=values, value_quads=quads, tile_totals=totals, workgroups=workgroups)
+    if are_scanned:
+        own_totals, totals = totals, room_for(tiles)
+        reduce_then_scan(job._replace(inclusive=True), own_totals, totals)
+        totals = totals[:tiles]
+    scan_tiles(
+        values=values, value_quads=quads, earlier_totals=totals, scanned=out, workgroups=workgroups
     )
 
 
 def single_pass(job: Job, values: ml.DeviceArray, out: ml.DeviceArray) -> None:
     tiles = job.tiles(values.size)
-    job.by_tile("scan_single_pass")(
+    _by_tile(job, "scan_single_pass", False)(
         values=values,
         value_quads=word_arrays.quads(values),
-        scanned=word_arrays.quads(out),
+        scanned=out,
         statuses=blank_statuses(tiles),
         workgroups=grid(tiles),
     )

@@ -1,154 +1,220 @@
 """Stable radix sort on the GPU."""
 
-import operator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import matrixlog as ml
 from gpu_ports.common import word_arrays
-from gpu_ports.common.errors import InputError
-from gpu_ports.common.kernels import ceil_div, grid
-from gpu_ports.scan import scan
-from gpu_ports.scan.tiling import Tiling, is_software
+from gpu_ports.common.batches import CELLS_WGSL, one_for_each
+from gpu_ports.common.build import cached_per_build
+from gpu_ports.common.errors import DTypeError, InputError
+from gpu_ports.common.kernels import shader
+from gpu_ports.common.numbers import kind_of, number_files
+from gpu_ports.common.word_arrays import WORD, Array
+from gpu_ports.compaction.rows import gather_rows, movable, row_words, rows_like
+from gpu_ports.sort.radix import INDICES, NOTHING, PAYLOAD, VARIANTS, Order, sort_words
 
-_Keys = TypeVar("_Keys", word_arrays.Host, ml.DeviceArray)
-_Payload = TypeVar("_Payload", word_arrays.Host, ml.DeviceArray)
-_NOTHING, _PAYLOAD, _INDICES = range(3)  # `cargo` in radix.wgsl.
-_DIGIT_BITS = 8
-_BATCH = 8  # Tiles that one workgroup counts.
+_Count: TypeAlias = int | ml.DeviceArray | None
 
 
-def sort(keys: _Keys, *, bits: int = 32, subgroups: bool = True) -> _Keys:
+class _Options(TypedDict, total=False):
+    descending: bool
+    count: _Count
+    bits: int | None
+    variant: str | None
+    subgroups: bool
+
+
+@overload
+def sort(keys: ml.DeviceArray, **options: Unpack[_Options]) -> ml.DeviceArray: ...
+@overload
+def sort(keys: ArrayLike, **options: Unpack[_Options]) -> Any: ...
+def sort(
+    keys: ArrayLike,
+    *,
+    descending: bool = False,
+    count: _Count = None,
+    bits: int | None = None,
+    variant: str | None = None,
+    subgroups: bool = True,
+) -> Any:
     """The keys in the order of `np.sort(keys, kind="stable")`, on their side, host or device.
 
-    They are one-dimensional, and uint32, int32 or float32. `bits` orders uint32 keys by that many
-    low bits alone, which saves a pass for each 8. With `subgroups=False` none are used.
+    They have one axis, and are integers or floats of up to 64 bits. In `descending` order too,
+    equal keys keep their order and NaNs come last. With `count`, a number or a DeviceArray that
+    holds one, only the first so many are sorted and the others stay where they are.
+
+    `bits` orders unsigned keys by that many low bits alone, which saves a pass for each 8.
+    `variant` is one of `VARIANTS`, by default the faster. With `subgroups=False` none are used.
     """
-    cells = _checked(keys, "keys")
-    ordered, _ = _sort(cells, None, _NOTHING, bits, subgroups)
-    return cast(_Keys, word_arrays.like(ordered, cells.dtype, cells))
+    cells = _keys(keys)
+    order = _order(cells, descending, count, bits, variant, subgroups)
+    return word_arrays.like(_sorted(order, cells, None, NOTHING)[0], cells.dtype, cells)
 
 
-def argsort(keys: _Keys, *, bits: int = 32, subgroups: bool = True) -> _Keys:
+@overload
+def argsort(keys: ml.DeviceArray, **options: Unpack[_Options]) -> ml.DeviceArray: ...
+@overload
+def argsort(keys: ArrayLike, **options: Unpack[_Options]) -> Any: ...
+def argsort(
+    keys: ArrayLike,
+    *,
+    descending: bool = False,
+    count: _Count = None,
+    bits: int | None = None,
+    variant: str | None = None,
+    subgroups: bool = True,
+) -> Any:
     """The indices that `sort` the keys, as uint32. Equal keys keep their order."""
-    cells = _checked(keys, "keys")
-    _, order = _sort(cells, None, _INDICES, bits, subgroups)
-    return cast(_Keys, word_arrays.like(order, np.uint32, cells))
+    cells = _keys(keys)
+    order = _order(cells, descending, count, bits, variant, subgroups)
+    _, indices = _sorted(order, cells, None, INDICES, needs_keys=False)
+    return word_arrays.like(indices, WORD, cells)
 
 
+@overload
 def sort_pairs(
-    keys: _Keys, payload: _Payload, *, bits: int = 32, subgroups: bool = True
-) -> tuple[_Keys, _Payload]:
-    """The keys as `sort` gives them, and the 32-bit payload in the same order."""
-    cells, cargo = _checked(keys, "keys"), _checked(payload, "payload")
-    if cells.size != cargo.size:
-        raise InputError(f"`keys` has {cells.size:,} cells, and `payload` has {cargo.size:,}.")
-    ordered, carried = _sort(cells, cargo, _PAYLOAD, bits, subgroups)
-    return (
-        cast(_Keys, word_arrays.like(ordered, cells.dtype, cells)),
-        cast(_Payload, word_arrays.like(carried, cargo.dtype, cargo)),
-    )
+    keys: ml.DeviceArray, payload: ml.DeviceArray, **options: Unpack[_Options]
+) -> tuple[ml.DeviceArray, ml.DeviceArray]: ...
+@overload
+def sort_pairs(
+    keys: ArrayLike, payload: ArrayLike, **options: Unpack[_Options]
+) -> tuple[Any, Any]: ...
+def sort_pairs(
+    keys: ArrayLike,
+    payload: ArrayLike,
+    *,
+    descending: bool = False,
+    count: _Count = None,
+    bits: int | None = None,
+    variant: str | None = None,
+    subgroups: bool = True,
+) -> tuple[Any, Any]:
+    """The keys as `sort` gives them, and the cells or rows of `payload` in the same order."""
+    cells, rows = _keys(keys), movable(payload, "payload")
+    if rows.shape[:1] != cells.shape:
+        has = f"{len(rows):,}" if rows.ndim else "no axis"
+        raise InputError(f"`keys` has {cells.size:,} cells, and `payload` has {has}.")
+    width = row_words(rows, "payload")
+    _check_length("payload", cells.size, width)
+    order = _order(cells, descending, count, bits, variant, subgroups)
+    words = word_arrays.on_device(rows)
+    if width == 1:
+        ordered, carried = _sorted(order, cells, words, PAYLOAD)
+    else:
+        ordered, indices = _sorted(order, cells, None, INDICES)
+        carried = gather_rows(words, width, indices)
+    return word_arrays.like(ordered, cells.dtype, cells), rows_like(carried, cells.size, rows)
 
 
-def _checked(array: Any, name: str) -> word_arrays.Array:
-    cells = word_arrays.checked(array, name)
-    if cells.ndim != 1:
-        raise InputError(f"`{name}` must have one axis, not shape {cells.shape}.")
-    if cells.size > word_arrays.binding_words():
+def _keys(given: ArrayLike) -> Array:
+    keys = word_arrays.numbers(given, "keys")
+    if keys.ndim != 1:
+        raise InputError(f"`keys` must have one axis, not shape {keys.shape}.")
+    _check_length("keys", keys.size, 2 if keys.dtype.itemsize == 8 else 1)
+    return keys
+
+
+def _check_length(name: str, length: int, words_each: int) -> None:
+    if length * words_each > (limit := word_arrays.binding_words()):
         raise InputError(
-            f"`{name}` has {cells.size:,} cells, and this adapter sorts at most "
-            f"{word_arrays.binding_words():,} (max-storage-buffer-binding-size)."
+            f"`{name}` has length {length:,}, and this adapter sorts at most "
+            f"{limit // words_each:,} such items (max-storage-buffer-binding-size)."
         )
-    return cells
 
 
-def _digits(keys: word_arrays.Array, bits: int) -> list[tuple[int, int]]:
-    """The shift and the mask of each pass."""
-    if not isinstance(bits, int | np.integer) or not 0 <= bits <= 32:
-        raise InputError(f"`bits` must be a whole number from 0 to 32, not {bits!r}.")
-    if bits != 32 and keys.dtype.kind != "u":
-        raise InputError(f"`bits` applies to uint32 keys, not {keys.dtype}.")
-    bits = operator.index(bits)
-    shifts = range(0, max(bits, 1), _DIGIT_BITS)
-    return [(shift, (1 << min(_DIGIT_BITS, bits - shift)) - 1) for shift in shifts]
-
-
-def _sort(
-    keys: word_arrays.Array,
-    payload: word_arrays.Array | None,
-    cargo: int,
-    bits: int,
+def _order(
+    keys: Array,
+    descending: bool,
+    count: _Count,
+    bits: int | None,
+    variant: str | None,
     subgroups: bool,
-) -> tuple[ml.DeviceArray, ml.DeviceArray]:
-    """The keys and their cargo. Where the cargo is indices, the keys are left unfinished."""
-    digits = _digits(keys, bits)
-    if not keys.size:
-        return word_arrays.empty(0), word_arrays.empty(0)
-    module, tile = _module(subgroups)
-    count_digits = module.entry("count_digits", TYPE_OF_KEY=word_arrays.type_code(keys))
-    scatter = count_digits.entry("scatter")
-    tiles = ceil_div(keys.size, tile)
+) -> Order:
+    """Checks the options."""
+    if variant is not None:
+        word_arrays.check_choice("variant", variant, VARIANTS)
+    kind, held_bits = kind_of(keys.dtype), 8 * max(keys.dtype.itemsize, 4)
+    if bits is None:
+        bits = held_bits if kind else 8 * keys.dtype.itemsize
+    elif not isinstance(bits, int | np.integer) or not 0 <= bits <= held_bits:
+        raise InputError(f"`bits` must be a whole number from 0 to {held_bits}, not {bits!r}.")
+    elif bits != held_bits and kind:
+        raise InputError(f"`bits` applies to uint32 and other unsigned keys, not {keys.dtype}.")
+    limit = None if count is None else _count_on_device(count, keys.size)
+    return Order(kind, bool(descending), int(bits), limit, variant, bool(subgroups))
 
-    ordered = word_arrays.on_device(keys)
-    carried = ordered if payload is None else word_arrays.on_device(payload)
-    for shift, mask in digits:
-        write_keys = cargo != _INDICES or shift != digits[-1][0]
-        digit = {
-            "shift": shift,
-            "mask": mask,
-            "cargo": _PAYLOAD if cargo and shift else cargo,
-            "write_keys": int(write_keys),
-        }
-        counts = word_arrays.empty(tiles << _DIGIT_BITS)
-        count_digits(
-            digit=digit, keys=ordered, counts=counts, workgroups=grid(ceil_div(tiles, _BATCH))
-        )
-        next_keys = word_arrays.empty(keys.size if write_keys else 1)
-        next_cargo = word_arrays.empty(keys.size if cargo else 1)
-        scatter(
-            digit=digit,
-            keys=ordered,
-            payload=carried,
-            starts=scan(counts, subgroups=subgroups),
-            sorted_keys=next_keys,
-            sorted_payload=next_cargo,
-            workgroups=grid(tiles),
-        )
-        ordered, carried = next_keys, next_cargo
+
+def _count_on_device(count: int | ml.DeviceArray, length: int) -> ml.DeviceArray:
+    if not isinstance(count, ml.DeviceArray):
+        if not isinstance(count, int | np.integer) or not 0 <= count <= length:
+            raise InputError(f"`count` must be a whole number from 0 to {length:,}, not {count!r}.")
+        return ml.DeviceArray(np.array([count], WORD))
+    if count.size != 1 or count.dtype not in (np.uint32, np.int32):
+        raise DTypeError(f"`count` must hold one uint32 or int32, not be {count!r}.")
+    return word_arrays.on_device(count)
+
+
+def _sorted(
+    order: Order, keys: Array, payload: ml.DeviceArray | None, cargo: int, needs_keys: bool = True
+) -> tuple[ml.DeviceArray, ml.DeviceArray]:
+    """The words of the sorted keys, if it `needs_keys`, and those of their `cargo`."""
+    words = word_arrays.on_device(keys)
+    if not keys.size:
+        return words, words
+    if keys.dtype.itemsize == 8:
+        indices = _wide_indices(order, words)
+        ordered = gather_rows(words, 2, indices) if needs_keys else words
+        return ordered, indices if payload is None else gather_rows(payload, 1, indices)
+    source = words if payload is None else payload
+    ordered, carried = sort_words(order, words, source, cargo, needs_keys)
+    if needs_keys:
+        _copy_rest(order, words, ordered)
+    if cargo:
+        _copy_rest(order, payload, carried)
     return ordered, carried
 
 
-def _bands() -> int:
-    """Subgroups in a workgroup. Twice the tile writes runs twice as long, at 42 KiB.
-
-    On an H100 that takes the scatters from 2.65 to 2.25 ms.
-    """
-    limits = ml.device().limits
-    invocations = min(
-        limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]
+def _wide_indices(order: Order, keys: ml.DeviceArray) -> ml.DeviceArray:
+    """The indices that sort 64-bit keys, given as pairs of words."""
+    low, high = word_arrays.empty(keys.size // 2), word_arrays.empty(keys.size // 2)
+    _split_keys(order.kind, order.descending, order.limit is not None)(
+        keys=keys,
+        count=keys[:1] if order.limit is None else order.limit,  # Or a stand-in.
+        low_words=low,
+        high_words=high,
+        workgroups=one_for_each(low.size),
     )
-    roomy = invocations >= 512 and limits["max-compute-workgroup-storage-size"] >= 42 << 10
-    return 16 if roomy else 8
+    by_low = order._replace(kind=0, descending=False, bits=min(order.bits, 32))
+    _, indices = _sorted(by_low, low, None, INDICES, needs_keys=False)
+    if order.bits <= 32:
+        return indices
+    by_high = by_low._replace(bits=order.bits - 32)
+    return _sorted(by_high, gather_rows(high, 1, indices), indices, PAYLOAD, needs_keys=False)[1]
 
 
-def _module(subgroups: bool) -> tuple[ml.Kernel, int]:
-    """radix.wgsl for this adapter, and the keys in its tile."""
-    least, most = ml.device().subgroup_sizes or (0, 0)
-    if subgroups and 0 < least == most <= 32:
-        ranks, band, tiling, window_rows = "ballots", most, Tiling(_bands() * most, 24, True), 8
-    else:  # Fits the 16 KiB of workgroup memory that every adapter has.
-        ranks, band, tiling, window_rows = "masks", 16, Tiling(128, 24, False), 6
-    if is_software():
-        tiling, window_rows = tiling.or_small(4), 2
-    module = tiling.module(
-        "sort/radix.wgsl",
-        f"sort/rank_{ranks}.wgsl",
-        BAND=band,
-        PAIRS=tiling.workgroup // band // 2,
-        SHARE=ceil_div(1 << _DIGIT_BITS, tiling.workgroup),
-        BATCH=_BATCH,
-        WINDOW_ROWS=window_rows,
-        WINDOWS=tiling.rows // window_rows,
-    )
-    return module, tiling.workgroup * tiling.rows
+def _copy_rest(order: Order, unsorted: ml.DeviceArray | None, result: ml.DeviceArray) -> None:
+    """Fills `result` from the count on with those cells of `unsorted`, or with their indices."""
+    if order.limit is not None:
+        _copy_kernel(unsorted is None)(
+            count=order.limit,
+            unsorted=order.limit if unsorted is None else unsorted,  # Or a stand-in.
+            sorted=result,
+            workgroups=one_for_each(result.size),
+        )
+
+
+def _steps() -> ml.Kernel:
+    return shader("sort/steps.wgsl", CELLS_WGSL, *number_files(np.dtype(np.uint64)))
+
+
+@cached_per_build
+def _split_keys(kind: int, descending: bool, has_count: bool) -> ml.Kernel:
+    return _steps().entry("split_keys", KIND=kind, DESCENDING=descending, HAS_COUNT=has_count)
+
+
+@cached_per_build
+def _copy_kernel(numbers_cells: bool) -> ml.Kernel:
+    return _steps().entry("copy_rest", NUMBERS_CELLS=numbers_cells)

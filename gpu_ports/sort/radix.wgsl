@@ -1,11 +1,16 @@
 // One pass of a radix sort, by 8 bits. The CPU loop carries one counter for each digit, so a key's
 // place is a sum: the keys with a lower digit, and those with the same digit in earlier tiles,
-// earlier bands, earlier rows and earlier lanes. `count_digits` and a scan give the first two.
+// earlier bands, earlier rows and earlier lanes. This file finds the last three.
+//
+// The first two make the start of a digit in a tile. They come from counted.wgsl or look_back.wgsl,
+// as the sum of `start_known_early`, before the tile has counted its keys, and `start_known_late`.
 //
 // The host sets BAND, the lanes that rank their keys together; PAIRS, half the number of bands;
-// SHARE, the digits that one lane looks after; and BATCH, the tiles that one workgroup counts.
-override TYPE_OF_KEY = 0u; // Numbered as TYPE is in scan/operators.wgsl.
+// and SHARE, the digits that one lane looks after.
+override DESCENDING = false;
+override HAS_COUNT = false;
 
+const DIGIT_BITS = 8u;
 const DIGITS = 256u;
 const TILE = ROWS * WORKGROUP;
 const WINDOW = WINDOW_ROWS * WORKGROUP; // WINDOWS of them make a tile.
@@ -24,12 +29,10 @@ struct Digit {
 @group(0) @binding(0) var<uniform> digit: Digit;
 @group(0) @binding(1) var<storage, read> keys: array<u32>;
 @group(0) @binding(2) var<storage, read> payload: array<u32>;
-@group(0) @binding(3) var<storage, read_write> counts: array<u32>; // By digit, then tile.
-@group(0) @binding(4) var<storage, read> starts: array<u32>; // Their exclusive scan.
-@group(0) @binding(5) var<storage, read_write> sorted_keys: array<u32>;
-@group(0) @binding(6) var<storage, read_write> sorted_payload: array<u32>;
+@group(0) @binding(3) var<storage, read> key_limit: array<u32>; // With HAS_COUNT: that count.
+@group(0) @binding(4) var<storage, read_write> sorted_keys: array<u32>;
+@group(0) @binding(5) var<storage, read_write> sorted_payload: array<u32>;
 
-var<workgroup> histogram: array<atomic<u32>, BATCH * DIGITS>;
 // For each band of lanes and each digit, first the keys so far, then their start in the tile. Two
 // bands share a word, since workgroup memory limits how many workgroups run at once.
 var<workgroup> band_counts: array<atomic<u32>, PAIRS * DIGITS>;
@@ -40,23 +43,28 @@ var<workgroup> shifts: array<u32, DIGITS>; // From a place in the tile to one in
 
 var<private> own: array<u32, ROWS>; // This lane's keys.
 var<private> cargo: array<u32, ROWS>;
+var<private> tile_counts: array<u32, SHARE>; // Of this lane's digits.
 
 // Keys keep their bits. Only their digits are taken from a form that orders as NumPy does.
 fn digit_of(key: u32) -> u32 {
-    var ordered = key;
-    if TYPE_OF_KEY == I32 {
-        ordered = key ^ SIGN;
-    } else if TYPE_OF_KEY == F32 {
-        // Negating the magnitude makes both zeros equal. All NaNs are equal too, and last.
-        let magnitude = key & ~SIGN;
-        let number = select(SIGN + magnitude, SIGN - magnitude, key >= SIGN);
-        ordered = select(number, ~0u, magnitude > 0x7f800000u);
+    return (order_key(key, DESCENDING).y >> digit.shift) & digit.mask;
+}
+
+// A key that no other comes after. For floats it is a NaN.
+fn last_key() -> u32 {
+    let greatest = select(~SIGN_BIT, ~0u, KIND == 0u);
+    return select(greatest, ~greatest, DESCENDING && KIND != FLOAT);
+}
+
+fn key_count() -> u32 {
+    if HAS_COUNT {
+        return min(key_limit[0], arrayLength(&keys));
     }
-    return (ordered >> digit.shift) & digit.mask;
+    return arrayLength(&keys);
 }
 
 fn tile_count() -> u32 {
-    return (arrayLength(&keys) + TILE - 1u) / TILE;
+    return (key_count() + TILE - 1u) / TILE;
 }
 
 fn cell_of(tile: u32, row: u32) -> u32 {
@@ -64,7 +72,7 @@ fn cell_of(tile: u32, row: u32) -> u32 {
 }
 
 fn is_whole(tile: u32) -> bool {
-    return (tile + 1u) * TILE <= arrayLength(&keys);
+    return (tile + 1u) * TILE <= key_count();
 }
 
 fn load_keys(tile: u32) {
@@ -74,9 +82,8 @@ fn load_keys(tile: u32) {
         }
     } else {
         for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            // Past the end stands the greatest key, which a stable sort leaves past the end.
-            own[row] = select(~SIGN, ~0u, TYPE_OF_KEY == 0u);
-            if cell_of(tile, row) < arrayLength(&keys) {
+            own[row] = last_key(); // A stable sort leaves this padding past the end.
+            if cell_of(tile, row) < key_count() {
                 own[row] = keys[cell_of(tile, row)];
             }
         }
@@ -91,7 +98,7 @@ fn load_cargo(tile: u32) {
     } else {
         for (var row = 0u; row < ROWS; row++) { // Unrolled.
             cargo[row] = cell_of(tile, row);
-            if digit.cargo == PAYLOAD && cargo[row] < arrayLength(&keys) {
+            if digit.cargo == PAYLOAD && cargo[row] < key_count() {
                 cargo[row] = payload[cargo[row]];
             }
         }
@@ -111,43 +118,22 @@ fn band_count(value: u32) -> u32 {
     return (atomicLoad(&band_counts[count_slot(value)]) >> count_shift()) & 0xffffu;
 }
 
-// A workgroup counts a batch of tiles, so that its counts of one digit are neighbours in memory.
-@compute @workgroup_size(WORKGROUP)
-fn count_digits(id: Invocation) {
-    let first = set_ids(id) * BATCH;
-    for (var slot = lane; slot < BATCH * DIGITS; slot += WORKGROUP) {
-        atomicStore(&histogram[slot], 0u);
-    }
-    workgroupBarrier(); // Publishes the zeros.
-    for (var tile = first; tile < min(first + BATCH, tile_count()); tile++) {
-        load_keys(tile);
-        for (var row = 0u; row < ROWS; row++) { // Unrolled.
-            atomicAdd(&histogram[(tile - first) * DIGITS + digit_of(own[row])], 1u);
-        }
-    }
-    workgroupBarrier(); // Ends the counting.
-    for (var slot = lane; slot < BATCH * DIGITS; slot += WORKGROUP) {
-        let value = slot / BATCH;
-        let tile = first + slot % BATCH;
-        if tile < tile_count() {
-            let count = atomicLoad(&histogram[slot % BATCH * DIGITS + value]);
-            counts[value * tile_count() + tile] = count;
-        }
-    }
-}
-
 // Turns `band_counts` into places in the tile, and takes those off the starts in `shifts`.
-fn place_digits() {
+fn place_digits(tile: u32) {
     var total = 0u;
     for (var share = 0u; share < SHARE; share++) { // Unrolled.
         let value = lane * SHARE + share;
         if value < DIGITS {
+            var both = 0u;
             for (var pair = 0u; pair < PAIRS; pair++) { // Unrolled.
-                total += atomicLoad(&band_counts[pair * DIGITS + value]);
+                both += atomicLoad(&band_counts[pair * DIGITS + value]);
             }
+            tile_counts[share] = (both >> 16u) + (both & 0xffffu);
+            report_count(tile, value, tile_counts[share]);
+            total += tile_counts[share];
         }
     }
-    let in_subgroup = subgroup_scan((total >> 16u) + (total & 0xffffu));
+    let in_subgroup = subgroup_scan(total);
     var place = scan_subgroups(in_subgroup.y).x + in_subgroup.x;
     for (var share = 0u; share < SHARE; share++) { // Unrolled.
         let value = lane * SHARE + share;
@@ -163,13 +149,22 @@ fn place_digits() {
     }
 }
 
+fn finish_shifts(tile: u32) {
+    for (var share = 0u; share < SHARE; share++) { // Unrolled.
+        let value = lane * SHARE + share;
+        if value < DIGITS {
+            shifts[value] += start_known_late(tile, value, tile_counts[share]);
+        }
+    }
+}
+
 @compute @workgroup_size(WORKGROUP)
 fn scatter(id: Invocation) {
-    let tile = set_ids(id);
+    let tile = choose_tile(set_ids(id));
     if tile >= tile_count() {
         return;
     }
-    let filled = min(TILE, arrayLength(&keys) - tile * TILE);
+    let filled = min(TILE, key_count() - tile * TILE);
     load_keys(tile);
     for (var share = 0u; share < SHARE; share++) { // Unrolled.
         let value = lane * SHARE + share;
@@ -177,7 +172,7 @@ fn scatter(id: Invocation) {
             for (var other = 0u; other < PAIRS; other++) { // Unrolled.
                 clear_slot(other * DIGITS + value);
             }
-            shifts[value] = starts[value * tile_count() + tile];
+            shifts[value] = start_known_early(tile, value);
         }
     }
     workgroupBarrier(); // Publishes the zeros.
@@ -188,8 +183,8 @@ fn scatter(id: Invocation) {
     }
     workgroupBarrier(); // Ends the counting.
     load_cargo(tile);
-    place_digits();
-    workgroupBarrier(); // Publishes the places and the shifts.
+    place_digits(tile);
+    workgroupBarrier(); // Publishes the places.
     for (var row = 0u; row < ROWS; row++) { // Unrolled.
         places[row] += band_count(digit_of(own[row]));
     }
@@ -204,7 +199,10 @@ fn scatter(id: Invocation) {
                 staged[slot] = vec2u(own[row], cargo[row]);
             }
         }
-        workgroupBarrier(); // Publishes the window.
+        if window == 0u {
+            finish_shifts(tile); // As late as possible, when earlier tiles have got furthest.
+        }
+        workgroupBarrier(); // Publishes the window and the shifts.
         for (var row = 0u; row < WINDOW_ROWS; row++) { // Unrolled.
             let pair = staged[row * WORKGROUP + lane];
             let place = window * WINDOW + row * WORKGROUP + lane;

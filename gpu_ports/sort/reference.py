@@ -51,6 +51,18 @@ def ordered(key: Any) -> int:
     return 2**31 - magnitude if key < 0 else 2**31 + magnitude
 
 
+def first_descending(keys: Array, count: int) -> Array:
+    """The indices that put the first `count` keys in falling order, by an insertion sort."""
+    order = np.arange(len(keys), dtype=np.uint32)
+    for i in range(count):
+        place = i
+        while place > 0 and keys[order[place - 1]] < keys[i]:
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = i
+    return order
+
+
 def inputs(rng: np.random.Generator, size: int = 8) -> dict[str, Array]:
     """Keys that repeat, since only equal keys can show an unstable sort."""
     distinct = rng.integers(0, 2**32, size // 3 + 1, np.uint32)
@@ -61,3 +73,9 @@ def inputs_argsort(rng: np.random.Generator, size: int = 8) -> dict[str, Array]:
     special = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan]
     distinct = np.append(rng.standard_normal(size // 3), special).astype(np.float32)
     return {"keys": rng.choice(distinct, size)}
+
+
+def inputs_first_descending(rng: np.random.Generator, size: int = 8) -> dict[str, Any]:
+    """int64 keys of both signs, which repeat in each of their words."""
+    high, low = rng.integers(-3, 3, (2, size))
+    return {"keys": high * 2**33 + low * 2**20, "count": size - size // 4}

@@ -25,7 +25,14 @@ class Case:
     options: Mapping[str, Any] = field(default_factory=dict)
     """Keywords for `ml.Checker`."""
     features: Sequence[str] = ()
-    """What the adapter must have, such as "subgroup". Without it the case is listed as skipped."""
+    """What the adapter must have, such as "subgroup". Without it the case is skipped, and fails."""
+    gpu_size: Size = None
+    """A size that fills several of a GPU's tiles, for the run that compares values only.
+
+    By default that run takes the last of `sizes`. The quick tests make it only where this is set.
+    """
+    slow: bool = False
+    """Whether the quick tests leave it out. `verify` runs it all the same."""
     generate: Sequence[str] | None = None
     """Flags for `gen-tests`, or none, if tests/generated/ is to hold this case.
 
@@ -49,3 +56,5 @@ class Fault:
     new: str
     kinds: Sequence[str]
     size: Size = None
+    slow: bool = False
+    """As for a Case."""

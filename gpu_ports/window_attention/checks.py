@@ -107,6 +107,7 @@ _FUSED = Case(
     reference.window_attention,
     port.window_attention,
     sizes=(1, 65),
+    gpu_size=65,
     generate=("--seeds", "1", "--sizes", "1,40"),
 )
 _PARTITION = Case("partition", reference.partition, partition, sizes=(1, 129, 520))

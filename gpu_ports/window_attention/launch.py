@@ -1,5 +1,7 @@
 """Launches of this port's kernels, with one invocation for each item."""
 
+import matrixlog as ml
+from gpu_ports.common.build import cached_per_build
 from gpu_ports.common.kernels import ceil_div, grid, shader
 
 
@@ -8,6 +10,12 @@ def for_each(
 ) -> None:
     """Runs at least `items` invocations in one dispatch, or nothing if there are none."""
     if items:
-        files = f"window_attention/{module}.wgsl", "window_attention/launch.wgsl"
-        kernel = shader(*files, generated=generated).entry(entry)
-        kernel(bindings, workgroups=grid(ceil_div(items, kernel.workgroup_size[0])))
+        kernel, lanes = _kernel(module, entry, generated)
+        kernel(bindings, workgroups=grid(ceil_div(items, lanes)))
+
+
+@cached_per_build
+def _kernel(module: str, entry: str, generated: str) -> tuple[ml.Kernel, int]:
+    files = f"window_attention/{module}.wgsl", "window_attention/launch.wgsl"
+    kernel = shader(*files, generated=generated, finite_loops=True).entry(entry)
+    return kernel, kernel.workgroup_size[0]

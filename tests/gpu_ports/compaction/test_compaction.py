@@ -41,6 +41,32 @@ def test_masks_of_any_numbers_keep_zeros_too(keep):
     assert_array_equal(compact(np.int32([0, 5, -7]), keep), [0, -7])
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "int64", "float64"])
+def test_numpys_other_types(dtype, random_numbers):
+    a = random_numbers(3000, dtype)
+    assert_array_equal(compact(a), a[a.astype(bool)], strict=True)
+    assert_array_equal(compact(a, indices=True), np.flatnonzero(a))
+
+
+@pytest.mark.parametrize(
+    ("row", "dtype"),
+    [((3,), "f4"), ((1,), "i4"), ((2, 2), "f8"), ((3,), "u1"), ((0,), "f4"), ((), "f8,i4")],
+)
+def test_rows(row, dtype, random_bits):
+    for size in (0, 1, 1500):
+        a, keep = (random_bits((size, *row)) % 200).astype(dtype), random_bits(size) % 3 == 1
+        assert_array_equal(compact(a, keep), a[keep], strict=True)
+
+
+def test_a_mask_over_two_axes_keeps_pixels_on_the_device(random_bits):
+    image, keep = random_bits((20, 30)).view(np.uint8).reshape(20, 30, 4), random_bits((20, 30)) % 2
+    resident = ml.DeviceArray(image), ml.DeviceArray(keep)
+    assert_array_equal(compact(*resident).numpy(), image[keep == 1], strict=True)
+    padded, count = compact_padded(*resident)
+    assert padded.shape == (600, 4)
+    assert_array_equal(padded[: count.numpy()[0]], image[keep == 1])
+
+
 def test_the_fallback_counts_a_tile_that_has_not_published(random_bits):
     a = random_bits(20_000) % 3
     with kernels.edited("scan/look_back.wgsl", "spins < MAX_SPINS", "false"):
@@ -60,6 +86,8 @@ def test_past_one_binding(side, small_bindings, random_bits):
     a[small_bindings : 2 * small_bindings] = 0
     assert_same_bits(compact(side(a)), a[a != 0])
     assert_array_equal(compact(side(a), a == 1, indices=True), np.flatnonzero(a == 1))
+    rows = np.stack([a, ~a, a + 5], 1)
+    assert_array_equal(compact(side(rows), a == 1), rows[a == 1])
     with pytest.raises(ml.MatrixlogError, match="`compact` takes longer"):
         compact_padded(side(a))
 
@@ -94,7 +122,10 @@ def test_large_compactions_repeat_exactly(form, on_hardware, random_bits):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"a": np.arange(3)}, "dtype int64.*uint32, int32, float32"),
+        ({"a": np.ones(3, complex)}, "dtype complex128"),
+        ({"a": ["a", "b"], "keep": [1, 0]}, "ask for the indices"),
+        ({"a": np.zeros(2, "u1,u2"), "keep": [1, 0]}, "takes 3 bytes"),
+        ({"a": np.ones((2, 3)), "keep": [1, 0, 1]}, "or of its first axes"),
         ({"keep": [True, False]}, r"shape \(2,\), and `a` has \(3,\)"),
         ({"keep": ["a", "b", "c"]}, "must be bool or hold numbers"),
         ({"variant": "quick"}, "one of flag-scan-scatter, fused"),

@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 
 import matrixlog as ml
 from gpu_ports.common import kernels, word_arrays
-from gpu_ports.scan import scan, tiling
+from gpu_ports.common.build import building
+from gpu_ports.scan import scan
 from gpu_ports.scan.variants import VARIANTS
 
 SIZES = (0, 1, 2, 3, 4, 5, 255, 257, 4096, 8191, 8192, 8193, 16384, 50_001)
@@ -121,9 +122,10 @@ def test_large_scans_repeat_exactly(variant, subgroups, on_hardware, random_bits
         assert np.array_equal(scan(resident, variant=variant, subgroups=subgroups), right)
 
 
-def test_a_gpus_tiles_work_on_any_adapter(monkeypatch, random_bits):
-    monkeypatch.setattr(tiling, "is_software", lambda: False)
-    assert_scans(random_bits(20_001))
+@pytest.mark.parametrize("subgroups", [True, False])
+def test_the_totals_of_many_tiles_are_scanned_in_turn(subgroups, random_bits):
+    with building(full_tiles=False):
+        assert_scans(random_bits(140_001), variant="reduce-then-scan", subgroups=subgroups)
 
 
 def test_awkward_host_arrays(random_bits):
@@ -143,10 +145,9 @@ def test_device_views_stay_on_the_device_and_unchanged(random_bits):
     assert_array_equal(resident.numpy(), a)
 
 
-@pytest.mark.parametrize("dtype", ["int64", "float64", "uint8", "bool", "float16", "object"])
-def test_other_dtypes_are_refused(dtype):
-    with pytest.raises(TypeError, match=f"dtype {dtype}.*uint32, int32, float32"):
-        scan(np.ones(3, dtype))
+def test_small_numbers_on_the_device_are_refused():
+    with pytest.raises(TypeError, match=r"DeviceArray of uint8.*as uint32"):
+        scan(ml.DeviceArray(np.ones(4, np.uint8)))
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,6 @@ from numpy.testing import assert_array_equal
 
 import matrixlog as ml
 from gpu_ports.common import kernels, word_arrays
-from gpu_ports.common.unroll import unrolled
-from gpu_ports.scan import tiling
 from gpu_ports.sort import argsort, reference, sort, sort_pairs
 
 both_rankings = pytest.mark.parametrize("subgroups", [True, False])
@@ -58,13 +56,71 @@ def test_dispatches_spread_over_two_axes(random_bits, monkeypatch):
     assert_array_equal(argsort(keys), stable(keys))
 
 
-def test_the_unrolled_kernels_of_a_gpu_work_on_any_adapter(random_bits, monkeypatch):
-    def shader(*files, **options):
-        return ml.Kernel(unrolled(kernels.shader(*files, **options).source))
+def test_numpys_defaults():
+    assert_array_equal(sort([3, -(2**40), 2]), np.array([-(2**40), 2, 3]), strict=True)
+    close = 1 + np.array([2, 0, 1]) * 2.0**-52  # All the same in float32.
+    assert argsort(close).tolist() == [1, 2, 0]
 
-    monkeypatch.setattr(tiling, "shader", shader)
-    keys = random_bits(1000)
-    assert_array_equal(argsort(keys), stable(keys))
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "float64", "int8", "uint16", "float16", "?"])
+def test_numpys_other_types(dtype, random_numbers):
+    for size in (0, 1, 3001):
+        keys = random_numbers(size, dtype)
+        assert_array_equal(argsort(keys), stable(keys), strict=True)
+        assert_array_equal(sort(keys), keys[stable(keys)], strict=True)
+
+
+@pytest.mark.parametrize("dtype", [*word_arrays.TYPES, "float64", "int64"])
+def test_descending_is_stable_with_nans_last(dtype, random_numbers):
+    keys = random_numbers(3001, dtype)
+    expected = stable(-keys if keys.dtype.kind == "f" else ~keys)
+    assert_array_equal(argsort(keys, descending=True), expected)
+
+
+@pytest.mark.parametrize("bits", [0, 32, 41])
+def test_bits_of_64_bit_keys(bits, random_numbers):
+    keys = random_numbers(700, "uint64")
+    assert_array_equal(argsort(keys, bits=bits), stable(keys & (1 << bits) - 1))
+
+
+@pytest.mark.parametrize(("row", "dtype"), [((3,), "f4"), ((), "i8"), ((2, 2), "?"), ((1,), "u1")])
+@pytest.mark.parametrize("key_type", ["uint32", "int64"])
+def test_rows_as_payload(row, dtype, key_type, random_numbers, random_bits):
+    keys, rows = random_numbers(700, key_type), (random_bits((700, *row)) % 5).astype(dtype)
+    for got, source in zip(sort_pairs(keys, rows), (keys, rows), strict=True):
+        assert_array_equal(got, source[stable(keys)], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "variant"), [("uint32", "counted"), ("uint32", "look-back"), ("int64", None)]
+)
+def test_a_count_on_the_device_leaves_the_rest_in_place(dtype, variant, random_numbers):
+    keys = random_numbers(13_000, dtype)
+    for count in (0, 1, 256, 12_289, 13_000, 99_999):
+        order = np.append(stable(keys[:count]), np.arange(count, keys.size))
+        options = {"count": ml.DeviceArray([7, count], np.uint32)[1], "variant": variant}
+        assert_array_equal(argsort(keys, **options), order)
+        ordered, carried = sort_pairs(keys, -np.arange(keys.size, dtype=np.int32), **options)
+        assert_array_equal(ordered, keys[order])
+        assert_array_equal(carried, -order)
+    assert sort([3, 1, 0], count=2).tolist() == [1, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("spins >= MAX_SPINS", "spins >= MAX_SPINS"),
+        ("spins >= MAX_SPINS", "true"),
+        ("prefix_kind(this_turn()), start + count)", "aggregate_kind(this_turn()), count)"),
+    ],
+    ids=["as it is", "falling back", "only aggregates"],
+)
+def test_look_back_is_right_whatever_it_finds(old, new, random_bits):
+    keys = random_bits(5000 if ml.device().software else 300_000)
+    with kernels.edited("sort/look_back.wgsl", old, new):
+        for bits in (0, 13) if "aggregate" in new else (0, 13, 32):
+            got = argsort(keys, bits=bits, variant="look-back")
+            assert_array_equal(got, stable(keys & (1 << bits) - 1))
 
 
 def test_awkward_host_arrays(random_bits):
@@ -97,8 +153,11 @@ def test_large_sorts_are_stable_every_time(subgroups, on_hardware, random_bits):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"keys": np.ones(3)}, "`keys` has dtype float64.*uint32, int32, float32"),
-        ({"payload": np.arange(3)}, "`payload` has dtype int64"),
+        ({"keys": np.ones(3, complex)}, "`keys` has dtype complex128"),
+        ({"payload": ["a", "b", "c"]}, "`payload` has dtype <U1"),
+        ({"payload": 1}, "has no axis"),
+        ({"count": 4}, "from 0 to 3"),
+        ({"variant": "quick"}, "one of counted, look-back"),
         ({"payload": np.ones(4, np.int32)}, "3 cells, and `payload` has 4"),
         ({"keys": np.ones((3, 1), np.int32)}, "one axis"),
         ({"bits": 33}, "from 0 to 32"),
