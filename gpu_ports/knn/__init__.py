@@ -1,4 +1,4 @@
-"""Exact k nearest neighbours in three dimensions."""
+"""Exact k nearest neighbours in two or three dimensions."""
 
 from gpu_ports.knn.gpu import knn
 

@@ -98,7 +98,7 @@ def _benchmark(cloud: Callable[[np.random.Generator, int], Floats]) -> Benchmark
         name=f"knn-{cloud.__name__}",
         description=f"build and query: the {K} nearest of each of {cloud.__name__} points",
         unit="points",
-        sizes=(62_500, 500_000, 4_000_000),
+        sizes=(100_000, 500_000, 4_000_000),
         quick_sizes=(2_000, 50_000),
         make=make,
         check=_is_right,

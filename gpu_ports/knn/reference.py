@@ -81,6 +81,18 @@ def knn(points: Floats, k: int, queries: Floats | None = None) -> tuple[Indices,
     return indices, distances
 
 
+def by_brute_force(points: NDArray[np.float64], k: int) -> tuple[Indices, NDArray[np.float64]]:
+    """`knn` of the points themselves, in their own precision and any number of dimensions."""
+    indices = np.empty((len(points), k), np.uint32)
+    distances = np.empty((len(points), k))
+    for q in range(len(points)):
+        squared = ((points - points[q]) ** 2).sum(axis=1)
+        squared[q] = np.inf
+        indices[q] = np.argsort(squared, kind="stable")[:k]
+        distances[q] = squared[indices[q]]
+    return indices, distances
+
+
 def precedes(d: np.float32, i: np.uint32, other_d: np.float32, other_i: np.uint32) -> bool:
     return bool(d < other_d or (d == other_d and i < other_i))
 

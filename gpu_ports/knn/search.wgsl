@@ -5,6 +5,10 @@ const WIDTH = 64u;
 const NONE = 0xffffffffu;
 override LEAF = 8u;
 override WITH_DISTANCES = true;
+// A float64 coordinate comes as two floats: its rounded value, on which the tree is built, and a
+// residual. Each is subtracted from its like, so an offset is accurate however far out it is taken.
+override HAS_RESIDUALS = false;
+const LARGEST_RESIDUAL = 0x1p-24f; // As a share of the rounded value.
 
 struct Search {
     first_leaf: u32,
@@ -20,6 +24,10 @@ struct Search {
 @group(0) @binding(5) var<storage, read_write> indices: array<u32>;
 @group(0) @binding(6) var<storage, read_write> distances: array<f32>;
 @group(0) @binding(7) var<storage, read_write> homes: array<u32>;
+@group(0) @binding(8) var<storage, read> residuals: array<f32>; // By the index of the point.
+@group(0) @binding(9) var<storage, read> query_residuals: array<f32>;
+
+var<private> query_residual: vec3f;
 
 // The bits of a squared distance, which order as the distance does, and an index for ties.
 alias Rank = vec2u;
@@ -39,7 +47,16 @@ fn rank(offset: vec3f, index: u32) -> Rank {
 fn bound(node: u32, query: vec3f) -> Rank {
     let low = boxes[2u * node];
     let high = boxes[2u * node + 1u];
-    let gap = max(bitcast<vec3f>(low.xyz) - query, query - bitcast<vec3f>(high.xyz));
+    let least = bitcast<vec3f>(low.xyz);
+    let greatest = bitcast<vec3f>(high.xyz);
+    var below = least - query;
+    var above = query - greatest;
+    if HAS_RESIDUALS {
+        let slack = max(abs(least), abs(greatest)) * LARGEST_RESIDUAL;
+        below -= slack + query_residual;
+        above -= slack - query_residual;
+    }
+    let gap = max(below, above);
     return select(rank(max(gap, vec3(0.0)), low.w), Rank(NONE), low.w == NONE);
 }
 
@@ -89,7 +106,12 @@ fn insert(candidate: Rank) {
 fn visit(leaf: u32, query: vec3f, skipped: u32) {
     for (var at = leaf * LEAF; at < min(leaf * LEAF + LEAF, arrayLength(&leaves)); at++) {
         let point = leaves[at];
-        let candidate = rank(bitcast<vec3f>(point.xyz) - query, point.w);
+        var offset = bitcast<vec3f>(point.xyz) - query;
+        if HAS_RESIDUALS {
+            let x = 3u * point.w;
+            offset += vec3(residuals[x], residuals[x + 1u], residuals[x + 2u]) - query_residual;
+        }
+        let candidate = rank(offset, point.w);
         if precedes(candidate, worst()) & (point.w != skipped) { insert(candidate); }
     }
 }
@@ -104,6 +126,10 @@ fn find_nearest(@builtin(global_invocation_id) id: vec3u) {
     if id.x >= batch.count { return; }
     let row = order[id.x];
     let query = query_at(row);
+    if HAS_RESIDUALS {
+        let x = 3u * row;
+        query_residual = vec3(query_residuals[x], query_residuals[x + 1u], query_residuals[x + 2u]);
+    }
     let skipped = select(search.first_self + row, NONE, search.first_self == NONE);
     for (var four = 0u; four < FOURS; four++) { // Unrolled.
         best_distances[four] = vec4(NONE);

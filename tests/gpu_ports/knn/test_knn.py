@@ -134,10 +134,43 @@ def test_strided_read_only_and_other_types(rng):
         assert_exact(knn(given, 2), points, 2)
 
 
-def test_rounding_to_float32_is_not_silent(rng):
-    points = rng.random((40, 3))
-    with pytest.warns(UserWarning, match="float64 were rounded to float32"):
-        assert_exact(knn(points, 2), points.astype(np.float32), 2)
+def assert_as_in_float64(found, points, k, queries=None):
+    asked = points if queries is None else np.asarray(queries)
+    squared = ((asked[:, None].astype(float) - np.asarray(points)) ** 2).sum(axis=2)
+    if queries is None:
+        np.fill_diagonal(squared, np.inf)
+    indices, distances = map(np.asarray, found)
+    np.testing.assert_array_equal(indices, np.argsort(squared, axis=1, kind="stable")[:, :k])
+    np.testing.assert_allclose(distances, np.take_along_axis(squared, indices, 1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [2, 3])
+def test_map_coordinates_keep_their_precision(columns, rng):
+    points = (rng.random((900, 3)) * (20, 20, 2) + (500_000, 5_400_000, 300))[:, :columns]
+    assert_as_in_float64(knn(points, 7), points, 7)
+    assert_as_in_float64(knn(points[50:], 7, points[:50]), points[50:], 7, points[:50])
+
+
+def test_float64_sites_too_far_apart_for_any_one_origin(rng):
+    sites = rng.uniform(-1e6, 1e6, (3, 3))
+    points = sites[rng.integers(0, 3, 900)] + rng.random((900, 3))
+    assert_as_in_float64(knn(points, 7), points, 7)
+
+
+def test_float64_on_the_host_against_float32_on_the_device(rng):
+    precise, rounded = rng.random((300, 3)) + 1e3, ml.DeviceArray(uniform(rng, 300) + 1e3)
+    assert_as_in_float64(knn(precise, 7, rounded), precise, 7, rounded)
+    assert_as_in_float64(knn(rounded, 7, precise), rounded, 7, precise)
+
+
+@pytest.mark.parametrize("place", [np.asarray, ml.DeviceArray])
+def test_two_columns_and_a_fourth_that_is_ignored(place, rng):
+    points = uniform(rng, 500)
+    assert_exact(knn(place(points[:, :2]), 7), points * np.float32([1, 1, 0]), 7)
+    padded = place(np.insert(points, 3, np.nan, axis=1))
+    assert_exact(knn(padded, 7, points[:9]), points, 7, points[:9])
+    with pytest.raises(InputError, match="both be 2D or both 3D"):
+        knn(padded, 7, points[:, :2])
 
 
 def test_no_queries(rng):
@@ -163,7 +196,7 @@ def test_non_finite_coordinates_are_refused_by_row(value, place, rng):
         (np.zeros((99, 3)), 65, InputError, "from 1 to 64, not 65"),
         (np.zeros((99, 3)), 2.0, InputError, "integer"),
         (np.zeros((4, 3)), 4, InputError, "only 3 points besides itself"),
-        (np.zeros((9, 2)), 1, InputError, r"shape \(n, 3\), not \(9, 2\)"),
+        (np.zeros((9, 5)), 1, InputError, r"or \(n, 4\), not \(9, 5\)"),
         (np.ma.masked_all((9, 3)), 1, InputError, "masked array"),
         (np.zeros((9, 3), complex), 1, DTypeError, "not complex128"),
         (np.full((9, 3), 1e300), 1, InputError, "row 0 of points is not finite in float32"),
