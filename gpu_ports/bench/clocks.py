@@ -36,6 +36,18 @@ def torch_clock(work: Work) -> tuple[float, Any]:
     return start.elapsed_time(end) / 1e3, result
 
 
+def wait_of(clock: Clock) -> Callable[[], object] | None:
+    """What waits for all queued work on the device that `clock` reads, if it is one of ours."""
+    if clock is wgpu_clock:
+        return ml.device().synchronize
+    wait: Callable[[], object] | None = None
+    if clock is cupy_clock:
+        wait = importlib.import_module("cupy").cuda.get_current_stream().synchronize
+    elif clock is torch_clock:
+        wait = importlib.import_module("torch").cuda.synchronize
+    return wait
+
+
 def _between_events(event: Callable[[], Any], work: Work) -> tuple[Any, Any, Any]:
     start, end = event(), event()
     start.record()

@@ -1,8 +1,9 @@
 """Time each port beside its peers, and check the results that are timed.
 
-Device time runs from data on the device to a result left there. Host-to-host
-time runs from NumPy to NumPy, transfers included. Both are medians after a
-warm-up. Peers that are not installed are listed as such.
+Device time runs from data on the device to a result left there. Wall time is
+the same call and the wait for it, Python included. Host-to-host time runs from
+NumPy to NumPy, transfers included. All are medians after a warm-up.
+Peers that are not installed are listed as such.
 """
 
 import argparse

@@ -6,14 +6,15 @@ import shutil
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal
 
 import matrixlog as ml
-from gpu_ports.bench.clocks import Clock, Work, wall_clock, wgpu_clock
+from gpu_ports.bench.clocks import Clock, Work, wait_of, wall_clock, wgpu_clock
 from gpu_ports.bench.plan import Benchmark, Contender
 
 _MOST_RUNS = 15
+_WALL_FACTOR = 10  # Times as many runs by the wall clock, which is noisier on short calls.
 _ENOUGH_SECONDS = 0.25  # Of wall time, after which three runs will do.
 _SLOW_SECONDS = 2.0  # A run this long is repeated only once.
 
@@ -26,8 +27,10 @@ class Result:
     size: int
     status: Literal["right", "wrong", "failed"] = "right"
     device: float | None = None
+    wall: float | None = None
     host: float | None = None
     device_ratio: float | None = None
+    wall_ratio: float | None = None
     host_ratio: float | None = None
     notes: dict[str, float | str] = field(default_factory=dict)
     profile: dict[str, float] = field(default_factory=dict)
@@ -70,8 +73,8 @@ def measure(
 ) -> Result:
     result = Result(contender.name, size)
 
-    def timed(clock: Clock, work: Work, fetch: Callable[[Any], Any]) -> float:
-        seconds, last = _median(clock, work)
+    def timed(clock: Clock, work: Work, fetch: Callable[[Any], Any], factor: int = 1) -> float:
+        seconds, last = _median(clock, work, factor * _MOST_RUNS)
         if not benchmark.check(problem, fetch(last)):
             result.status = "wrong"
         return seconds
@@ -80,6 +83,9 @@ def measure(
         run = contender.prepare(problem)
         if run.device:
             result.device = timed(run.clock, run.device, run.fetch)
+            if wait := wait_of(run.clock):
+                waited = partial(_then_wait, run.device, wait)
+                result.wall = timed(wall_clock, waited, run.fetch, _WALL_FACTOR)
             if profile and run.clock is wgpu_clock:
                 result.profile = _by_entry_point(run.device)
         if run.host:
@@ -90,7 +96,13 @@ def measure(
     return result
 
 
-def _median(clock: Clock, work: Work) -> tuple[float, Any]:
+def _then_wait(work: Work, wait: Callable[[], object]) -> Any:
+    result = work()
+    wait()
+    return result
+
+
+def _median(clock: Clock, work: Work, most_runs: int) -> tuple[float, Any]:
     """The median time after a warm-up, and the result of the last timed run."""
     clock(work)
     times: list[float] = []
@@ -100,7 +112,7 @@ def _median(clock: Clock, work: Work) -> tuple[float, Any]:
         times.append(seconds)
         spent += elapsed
         enough = len(times) >= 3 and spent > _ENOUGH_SECONDS
-        if enough or len(times) == _MOST_RUNS or spent > _SLOW_SECONDS:
+        if enough or len(times) == most_runs or spent > _SLOW_SECONDS:
             return statistics.median(times), last
         del last  # Lets the next run reuse its memory.
 

@@ -16,7 +16,10 @@ class Run:
     host: Work | None = None
     """From host arrays to a result on the host, transfers included. Timed by the wall clock."""
     device: Work | None = None
-    """From arrays already on the device to a result left there. Timed by `clock`."""
+    """From arrays already on the device to a result left there.
+
+    Timed by `clock`, and by the wall clock together with the wait for it.
+    """
     clock: Clock = wgpu_clock
     fetch: Callable[[Any], Any] = np.asarray
     """Turns what `device` returned into what `host` returns."""

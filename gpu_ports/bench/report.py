@@ -13,7 +13,7 @@ from gpu_ports.bench.plan import Benchmark
 from gpu_ports.common.errors import require
 from gpu_ports.common.terminal import print_table
 
-_TIMES = {"device": "device", "host": "host to host"}
+_TIMES = {"device": "device", "wall": "wall", "host": "host to host"}
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Report:
     """The contenders that could not run here, and why."""
 
     def baseline(self, time: str) -> str | None:
-        """The contender to whose "device" or "host" time the ratios are."""
+        """The contender to whose "device", "wall" or "host" time the ratios are."""
         having = {each.contender for each in self.results if _valid(each, time)}
         return next((name for name in self.benchmark.baselines if name in having), None)
 
@@ -65,6 +65,7 @@ class Report:
         table.add_column("result")
         for each in self.results:
             figures = [_ms(each.device), _figure(each.device_ratio)]
+            figures += [_ms(each.wall), _figure(each.wall_ratio)]
             figures += [_ms(each.host), _figure(each.host_ratio)]
             remarks = [
                 each.status,
@@ -78,11 +79,13 @@ class Report:
         return table
 
     def plot(self, path: Path, adapter: str) -> None:
-        """Time against size, on the device and host to host. Wrong results are left out."""
-        figure = require("matplotlib.figure", "bench").Figure((11, 4.5), layout="constrained")
+        """Each of the three times against size. Wrong results are left out."""
+        figure = require("matplotlib.figure", "bench").Figure((14, 4.5), layout="constrained")
         figure.suptitle(f"{self.benchmark.name} on {adapter}", parse_math=False)
         lines = {}
-        for axes, (time, title) in zip(figure.subplots(1, 2), _TIMES.items(), strict=True):
+        for axes, (time, title) in zip(
+            figure.subplots(1, len(_TIMES)), _TIMES.items(), strict=True
+        ):
             axes.set(title=title, xlabel=self.benchmark.unit, ylabel="ms")
             for index, contender in enumerate(self.benchmark.contenders):
                 points = [

@@ -1,4 +1,4 @@
-"""Compaction beside CUB and NumPy."""
+"""Compaction beside CUB, CuPy and NumPy."""
 
 from functools import partial
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 import matrixlog as ml
 from gpu_ports.bench import Contender, Run, cub
-from gpu_ports.bench.arrays import Problem, benchmark, numpy_peer, random_words
+from gpu_ports.bench.arrays import Problem, benchmark, cupy_peer, numpy_peer, port, random_words
 from gpu_ports.compaction import compact, compact_padded
 
 
@@ -43,10 +43,12 @@ BENCHMARKS = [
         description="the non-zero cells of uint32, a random half of which are zero",
         make=_make,
         contenders=[
+            port("compact", compact),  # It waits for the count, as CuPy does.
             Contender("fused", _port),
             Contender("fused, no subgroups", partial(_port, subgroups=False)),
             Contender("flag-scan-scatter", partial(_port, variant="flag-scan-scatter")),
             Contender("CUB", _cub, cub.NEEDS),
+            cupy_peer(lambda values: values[values != 0]),
             numpy_peer(lambda values: values.compress(values != 0)),
         ],
     )

@@ -1,13 +1,14 @@
-"""The scan's variants beside CUB and NumPy, and the transfers that host-to-host times include."""
+"""The scan's variants beside CUB, CuPy and NumPy, and the transfers in host-to-host times."""
 
 import statistics
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 import matrixlog as ml
 from gpu_ports.bench import Contender, Run, cub
-from gpu_ports.bench.arrays import Problem, benchmark, numpy_peer, port, random_words
+from gpu_ports.bench.arrays import Problem, benchmark, cupy_peer, numpy_peer, port, random_words
 from gpu_ports.bench.clocks import Work, wall_clock
 from gpu_ports.common.word_arrays import Host
 from gpu_ports.scan import scan
@@ -23,6 +24,15 @@ def _exclusive_sum(values: Host) -> Host:
 def _make(rng: np.random.Generator, size: int) -> Problem:
     values = random_words(rng, size)
     return Problem((values,), _exclusive_sum(values))
+
+
+def _make_inclusive(rng: np.random.Generator, size: int) -> Problem:
+    values = random_words(rng, size)
+    return Problem((values,), _cumsum(values))
+
+
+def _cumsum(values: Any) -> Any:
+    return values.cumsum(dtype=np.uint32)
 
 
 def _cub(problem: Problem) -> Run:
@@ -72,6 +82,12 @@ BENCHMARKS = [
             Contender("CUB", _cub, cub.NEEDS),
             numpy_peer(_exclusive_sum),
         ],
+    ),
+    benchmark(
+        name="cumsum",
+        description="inclusive sum of uint32 over their full range",
+        make=_make_inclusive,
+        contenders=[port("scan", scan, inclusive=True), cupy_peer(_cumsum), numpy_peer(_cumsum)],
     ),
     benchmark(
         name="transfer",

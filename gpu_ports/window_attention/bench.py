@@ -2,8 +2,6 @@
 
 import importlib
 import math
-import statistics
-import timeit
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -86,11 +84,6 @@ def _is_right(problem: Problem, result: Array) -> bool:
     return _error(result, problem.expected) < 1e-4
 
 
-def _wall_ms(work: Callable[[], Any], wait: Callable[[], object]) -> float:
-    """What a caller with arrays on the device waits: the device's clock leaves out some of it."""
-    return 1e3 * statistics.median(timeit.repeat(lambda: (work(), wait()), number=1, repeat=7))
-
-
 def _ours(problem: Problem, work: Callable[..., Any], partitioned: bool = False) -> Run:
     coords, *rest = map(ml.DeviceArray, problem.arrays)
     first = Windows(coords, _WINDOW, _SHIFT) if partitioned else coords
@@ -99,7 +92,6 @@ def _ours(problem: Problem, work: Callable[..., Any], partitioned: bool = False)
         with ml.device().memory_meter() as meter:
             result = work(first, *rest)
         return {
-            "wall ms": _wall_ms(lambda: work(first, *rest), ml.device().synchronize),
             "peak MB": meter.peak_bytes / 1e6,
             "off float64 by": _error(result.numpy(), problem.expected),
         }
@@ -133,7 +125,6 @@ def _theirs(
     def notes() -> dict[str, float]:
         peak_bytes, result = _peer().metered(work)
         return {
-            "wall ms": _wall_ms(work, _peer().torch.cuda.synchronize),
             "peak MB": peak_bytes / 1e6,
             "off the port by": _error(ours(*problem.arrays), fetch(result)),
         }
