@@ -11,7 +11,7 @@ from gpu_ports.decimate import matching, reference
 from gpu_ports.decimate.gpu import GpuScene
 from gpu_ports.decimate.reference import Rows
 from gpu_ports.edge_cost.columns import Columns
-from gpu_ports.edge_cost.reference import Splats
+from gpu_ports.edge_cost.reference import Splats, mass_of, random_splats
 from gpu_ports.verify import Case, Fault
 
 
@@ -26,10 +26,30 @@ def greedy_pairs(
     return matching.greedy_pairs(*resident, count, most)
 
 
-def merge(splats: Splats, i: Rows, j: Rows) -> Splats:
-    columns = Columns(splats)
+def _scene(columns: Columns, splats: Splats) -> GpuScene:
     scene = GpuScene(columns, len(splats))
     scene.write(slice(0, len(splats)), splats)
+    return scene
+
+
+def total_mass(splats: Splats) -> float:
+    total = 0.0
+    for row in range(len(splats)):
+        total += mass_of(splats, row)
+    return total
+
+
+def _mass(splats: Splats) -> float:
+    return _scene(Columns(splats), splats).mass()
+
+
+def _splats(rng: np.random.Generator, size: int) -> dict[str, Splats]:
+    return {"splats": random_splats(rng, size, degree=0)}
+
+
+def merge(splats: Splats, i: Rows, j: Rows) -> Splats:
+    columns = Columns(splats)
+    scene = _scene(columns, splats)
     scene.merge(ml.DeviceArray(i), ml.DeviceArray(j))
     cells, heirs = scene.read(slice(0, len(scene)))
     return columns.rows(cells, splats, heirs)
@@ -40,7 +60,12 @@ _PAIRS = Case(
 )
 # A bound on rounding that is carried through Jacobi's rotations grows until it allows anything.
 _MERGE = Case("merge", reference.merge, merge, sizes=(1, 65), options={"rtol": 1e-4, "atol": 1e-4})
-CASES = [Case("edges", reference.edges, edges, sizes=(53,)), _PAIRS, _MERGE]
+CASES = [
+    Case("edges", reference.edges, edges, sizes=(53,)),
+    _PAIRS,
+    _MERGE,
+    Case("mass", total_mass, _mass, sizes=(1, 70), inputs=_splats),
+]
 
 FAULTS = [
     Fault(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_ports.forest import Features, Forest, reference
+from gpu_ports.forest import Features, Forest, reference, volume_checks
 from gpu_ports.forest.gpu import Form
 from gpu_ports.forest.reference import Node, Split
 from gpu_ports.forest.saved import Model
@@ -93,7 +93,7 @@ _PREDICT = Case(
     (1, 63, 257),
     generate=("--seeds", "2", "--sizes", "1,65,257"),
 )
-_SHARES = Case("probabilities", reference.predict_proba, predict_proba, (1, 257))
+_SHARES = Case("probabilities", reference.predict_proba, predict_proba, (1, 257), gpu_size=257)
 CASES = [
     _SMOOTH,
     _TILED,
@@ -103,6 +103,7 @@ CASES = [
     Case("probabilities, many features", reference.predict_proba, predict_proba_wide, (257,)),
     Case("probabilities, generated code", reference.predict_proba, predict_proba_code, (257,)),
     Case("image to labels", reference.classify, classify, ((9, 9),)),
+    *volume_checks.CASES,
 ]
 
 FAULTS = [
@@ -142,4 +143,5 @@ FAULTS = [
         kinds=("race",),
         size=40,
     ),
+    *volume_checks.FAULTS,
 ]

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from gpu_ports.cli import COMMANDS
-from gpu_ports.verify import command
+from gpu_ports.verify import tasks
 
 PROGRAM = [sys.executable, "-m", "gpu_ports"]
 
@@ -33,6 +33,7 @@ def test_each_command_has_help_with_an_example(gpu_ports, name):
         ("verfy", "no command named 'verfy'; did you mean 'verify'?"),
         ("verify scna", "no port named 'scna'; did you mean 'scan'? Choose from: scan, "),
         ("verify --seed -1", "not a whole number"),
+        ("verify --jobs 0", "from 1 up"),
         ("bench scna", "no port or benchmark named 'scna'"),
         ("bench scan --only cube", "no contender named 'cube'"),
         ("bench --sizes 10,many", "'many' is not a whole number"),
@@ -50,7 +51,7 @@ def test_ctrl_c_leaves_no_traceback(gpu_ports, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(command, "run_case", interrupt)
+    monkeypatch.setattr(tasks, "run_case", interrupt)
     status, _, err = gpu_ports("verify", "scan")
     assert (status, err.strip()) == (130, "gpu-ports: interrupted")
 

@@ -8,31 +8,47 @@ import pytest
 
 from gpu_ports import PORTS
 from gpu_ports.common.selection import module_of
-from gpu_ports.verify.runner import run_case, run_fault
+from gpu_ports.verify.coverage import shipped
+from gpu_ports.verify.runner import run_case, run_fault, run_gpu_form
 
 ROOT = Path(__file__).parents[3]
 
 
-def declared(name):
+def declared(name, is_slow):
     return [
-        pytest.param(each, id=f"{port}: {each.name}")
+        pytest.param(each, id=f"{port}: {each.name}", marks=[pytest.mark.sweep] * is_slow(each))
         for port in PORTS
         for each in getattr(module_of(port, "checks"), name)
     ]
 
 
 def assert_ok(outcome):
-    if outcome.status == "skipped":
-        pytest.skip(outcome.remark)
-    assert outcome.ok, outcome.details or outcome.remark
+    assert outcome.ok, f"{outcome.name}: {outcome.details or outcome.remark}"
 
 
-@pytest.mark.parametrize("case", declared("CASES"))
-def test_the_shipped_kernels_match_their_loop(case):
+@pytest.mark.parametrize("port", PORTS)
+def test_every_shipped_entry_point_matches_its_loop(port):
+    never_run = set(shipped(port))
+    assert never_run
+    for case in module_of(port, "checks").CASES:
+        if not case.slow:
+            outcome = run_case(case)
+            assert_ok(outcome)
+            never_run -= set(outcome.entry_points)
+    assert not never_run
+
+
+@pytest.mark.parametrize("case", [p for p in declared("CASES", lambda c: c.slow) if p.marks])
+def test_the_slow_cases(case):
     assert_ok(run_case(case))
 
 
-@pytest.mark.parametrize("fault", declared("FAULTS"))
+@pytest.mark.parametrize("case", declared("CASES", lambda case: case.gpu_size is None))
+def test_a_gpus_full_tiles_and_unrolled_loops_give_the_same_values(case):
+    assert_ok(run_gpu_form(case))
+
+
+@pytest.mark.parametrize("fault", declared("FAULTS", lambda fault: fault.slow))
 def test_a_planted_fault_is_caught(fault):
     assert_ok(run_fault(fault))
 
