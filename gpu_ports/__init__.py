@@ -3,8 +3,12 @@
 # Each has `checks.py` for `gpu-ports verify` and `bench.py` for `gpu-ports bench`.
 PORTS = (
     "scan",
+    "reduce",
+    "segmented",
+    "histogram",
     "compaction",
     "sort",
+    "gather",
     "knn",
     "edge_cost",
     "decimate",
