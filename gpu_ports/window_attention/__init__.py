@@ -1,5 +1,6 @@
-"""Sparse Swin attention: among the occupied voxels of each 3D window. Inference only."""
+"""Sparse Swin attention: among the occupied voxels of each 3D window."""
 
+from gpu_ports.window_attention.backward import window_attention_backward
 from gpu_ports.window_attention.block import SwinBlock
 from gpu_ports.window_attention.gpu import (
     block_logits,
@@ -19,4 +20,5 @@ __all__ = [
     "block_values",
     "segmented_softmax",
     "window_attention",
+    "window_attention_backward",
 ]

@@ -14,6 +14,7 @@ from gpu_ports.bench import Benchmark, Contender, Run, torch_clock
 from gpu_ports.window_attention import (
     SwinBlock,
     Windows,
+    backward_bench,
     block_logits,
     block_values,
     segmented_softmax,
@@ -210,4 +211,5 @@ BENCHMARKS = [
         make=_block_problem,
         needs=("scipy",),
     ),
+    *backward_bench.BENCHMARKS,
 ]

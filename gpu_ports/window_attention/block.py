@@ -1,5 +1,8 @@
 """A Swin transformer block, for inference."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpu_ports.common.batches import ROW_ALIGNMENT
 from gpu_ports.common.errors import InputError
 from gpu_ports.window_attention.arrays import Array, Like, delivered, floats
@@ -15,7 +18,19 @@ from gpu_ports.window_attention.windows import (
 )
 from matrixlog import DeviceArray
 
+_TABLE = "attn.relative_position_bias_table"
 _HIDDEN_CELLS = 1 << 25  # 128 MiB, which every adapter can bind.
+
+
+def _bias_table(weights: Weights, rows: int, heads: int | None) -> NDArray[np.float32]:
+    """The table of `weights`, or zeros for a block that has none."""
+    if heads is not None and not (isinstance(heads, int | np.integer) and heads > 0):
+        raise InputError(f"heads must be a positive whole number, not {heads!r}")
+    if _TABLE in weights:
+        return named(weights, _TABLE, (rows, "H" if heads is None else int(heads)))
+    if heads is None:
+        raise InputError(f"the weights lack {_TABLE!r}. For a block without one, give `heads`")
+    return np.zeros((rows, heads), np.float32)
 
 
 class SwinBlock:
@@ -24,27 +39,34 @@ class SwinBlock:
     `weights` has NumPy arrays under the names, and in the shapes, of a PyTorch Swin block's state:
     `.weight` and `.bias` of `norm1`, `attn.qkv`, `attn.proj`, `norm2`, `mlp.fc1` and `mlp.fc2`,
     and `attn.relative_position_bias_table`. They go to the device once. Other entries are ignored.
+    The MLP's layers may be `mlp.linear1` and `mlp.linear2`. `attn.qkv.bias` may be missing, and so
+    may the table if `heads` gives their number.
     """
 
-    def __init__(self, weights: Weights, window: PerAxis = 7, shift: PerAxis = 0) -> None:
+    def __init__(
+        self, weights: Weights, window: PerAxis = 7, shift: PerAxis = 0, *, heads: int | None = None
+    ) -> None:
         self._window, self._shift = window_widths(window), per_axis("shift", shift)
-        table = named(weights, "attn.relative_position_bias_table", (bias_rows(self._window), "H"))
+        table = _bias_table(weights, bias_rows(self._window), heads)
         width, heads = len(named(weights, "norm1.weight", ("C",))), table.shape[1]
         if width % heads:
             raise InputError(f"{width} features cannot be split among {heads} heads")
-        hidden = len(named(weights, "mlp.fc1.weight", ("hidden", width)))
+        mlp = "mlp.linear" if "mlp.linear1.weight" in weights else "mlp.fc"
+        hidden = len(named(weights, f"{mlp}1.weight", ("hidden", width)))
 
         def linear(name: str, outputs: int, inputs: int) -> Linear:
             weight = named(weights, f"{name}.weight", (outputs, inputs))
             return Linear(weight, named(weights, f"{name}.bias", (outputs,)))
 
         qkv = named(weights, "attn.qkv.weight", (3 * width, width)).reshape(3, width, width)
-        qkv_bias = named(weights, "attn.qkv.bias", (3 * width,)).reshape(3, width)
+        qkv_bias = named(
+            {"attn.qkv.bias": np.zeros(3 * width), **weights}, "attn.qkv.bias", (3 * width,)
+        ).reshape(3, width)
         self._qkv = [Linear(qkv[part], qkv_bias[part]) for part in range(3)]
         self._table = DeviceArray(table)
         self._project = linear("attn.proj", width, width)
-        self._widen = linear("mlp.fc1", hidden, width)
-        self._narrow = linear("mlp.fc2", width, hidden)
+        self._widen = linear(f"{mlp}1", hidden, width)
+        self._narrow = linear(f"{mlp}2", width, hidden)
         self._norm1 = LayerNorm(weights, "norm1", width)
         self._norm2 = LayerNorm(weights, "norm2", width)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import gpu_ports.window_attention as port
 from gpu_ports.verify import Case, Fault
-from gpu_ports.window_attention import reference
+from gpu_ports.window_attention import backward_checks, reference
 from gpu_ports.window_attention.layers import Linear
 from gpu_ports.window_attention.reference import Array
 from gpu_ports.window_attention.samples import random_block
@@ -123,6 +123,7 @@ CASES = [
     Case("block", reference.swin_block, swin_block, sizes=(18,), inputs=_block_inputs),
     Case("merging", reference.merge_patches, merge_patches, sizes=(40,), inputs=_merge_inputs),
     Case("expansion", reference.expand_patches, expand_patches, sizes=(26,), inputs=_expand_inputs),
+    *backward_checks.CASES,
 ]
 
 FAULTS = [
@@ -144,4 +145,5 @@ FAULTS = [
         kinds=("value",),
         size=129,
     ),
+    *backward_checks.FAULTS,
 ]

@@ -1,4 +1,4 @@
-"""Attention within windows: fused, and as three steps on stored blocks. Inference only."""
+"""Attention within windows: fused, and as three steps on stored blocks."""
 
 import math
 
@@ -10,7 +10,7 @@ from gpu_ports.window_attention.layers import resized
 from gpu_ports.window_attention.windows import PerAxis, Windows, bias_rows, windows_of
 from matrixlog import DeviceArray, device
 
-_MAX_DEPTH = 128
+MAX_DEPTH = 128
 _BAND = 16  # As in fused.wgsl.
 
 
@@ -19,23 +19,23 @@ def window_attention(
     q: Like,
     k: Array,
     v: Array,
-    bias: Array,
+    bias: Array | None = None,
     window: PerAxis = 7,
     shift: PerAxis = 0,
 ) -> Like:
     """For each token, the mean of `v` over its window, weighted by `softmax(q.k / sqrt(D) + bias)`.
 
     `coords` is `[N, 4]`, distinct rows `(batch, c0, c1, c2)`, or their `Windows` for this `window`
-    and `shift`. `q`, `k`, `v` and the result are `[N, H, D]`, and `bias` is `[(2w - 1)**3, H]`.
-    The result is float32, and a DeviceArray if `q` is one. The logits are never stored.
+    and `shift`. `q`, `k`, `v` and the result are `[N, H, D]`, and `bias` is `[(2w - 1)**3, H]`
+    or None. The result is float32, and a DeviceArray if `q` is one. The logits are never stored.
     """
     windows = windows_of(coords, window, shift)
-    queries, keys, table = _operands(windows, q, k, bias)
+    queries, keys, table = operands(windows, q, k, bias)
     values = floats("v", v, queries.shape)
     count, heads, depth = queries.shape
-    if depth > _MAX_DEPTH:
+    if depth > MAX_DEPTH:
         raise InputError(
-            f"the fused kernel takes heads of up to {_MAX_DEPTH} features, not {depth}: "
+            f"the fused kernel takes heads of up to {MAX_DEPTH} features, not {depth}: "
             "use block_logits, segmented_softmax and block_values"
         )
     quads = ceil_div(depth, 4)
@@ -45,26 +45,26 @@ def window_attention(
         "fused",
         "attend",
         f"const QUADS = {quads}u;",
-        sizes=_sizes(windows, heads, depth),
+        sizes=sizes_of(windows, heads, depth),
         slots=windows._slots,
-        q=_padded(queries),
-        k=_padded(keys),
-        v=_padded(values),
+        q=padded(queries),
+        k=padded(keys),
+        v=padded(values),
         bias=table,
         out=out,
     )
     return delivered(resized(out, depth), q)
 
 
-def block_logits(windows: Windows, q: Like, k: Array, bias: Array) -> Like:
+def block_logits(windows: Windows, q: Like, k: Array, bias: Array | None = None) -> Like:
     """`q.k / sqrt(D) + bias` for all pairs within windows, as `[windows.pairs, H]`.
 
     A window of n tokens has n * n consecutive pairs: query by query, in `windows.order`.
     """
-    queries, keys, table = _operands(_partition(windows), q, k, bias)
+    queries, keys, table = operands(_partition(windows), q, k, bias)
     count, heads, depth = queries.shape
     out = _blocks(windows, heads)
-    arrays = {"q": _padded(queries), "k": _padded(keys), "bias": table, "out": out}
+    arrays = {"q": padded(queries), "k": padded(keys), "bias": table, "out": out}
     _step("block_logits", count * heads, windows, heads, depth, **arrays)
     return delivered(out, q)
 
@@ -85,9 +85,9 @@ def block_values(windows: Windows, weights: Like, v: Array) -> Like:
     values = _heads("v", v, _partition(windows))
     _, heads, depth = values.shape
     blocks = floats("weights", weights, (windows.pairs, heads))
-    padded = _padded(values)
-    out = DeviceArray.empty(padded.shape)
-    _step("block_values", out.size // 4, windows, heads, depth, blocks=blocks, v=padded, mixed=out)
+    quads = padded(values)
+    out = DeviceArray.empty(quads.shape)
+    _step("block_values", out.size // 4, windows, heads, depth, blocks=blocks, v=quads, mixed=out)
     return delivered(resized(out, depth), weights)
 
 
@@ -104,21 +104,25 @@ def _heads(name: str, array: Array, windows: Windows) -> DeviceArray:
     return features
 
 
-def _operands(
-    windows: Windows, q: Array, k: Array, bias: Array
+def operands(
+    windows: Windows, q: Array, k: Array, bias: Array | None
 ) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
+    """`q`, `k` and the bias table on the device, checked. No bias is a table of zeros."""
     queries = _heads("q", q, windows)
     keys = floats("k", k, queries.shape)
     shape = bias_rows(windows.window), queries.shape[1]
+    if bias is None:
+        return queries, keys, DeviceArray.zeros(shape)
     return queries, keys, floats(f"bias, for a window of {windows.window},", bias, shape)
 
 
-def _padded(features: DeviceArray) -> DeviceArray:
+def padded(features: DeviceArray) -> DeviceArray:
     """With whole quads in each head, as the kernels load them."""
     return resized(features, 4 * ceil_div(features.shape[2], 4))
 
 
-def _sizes(windows: Windows, heads: int, depth: int) -> dict[str, float]:
+def sizes_of(windows: Windows, heads: int, depth: int) -> dict[str, float]:
+    """The kernels' struct `Sizes`."""
     quads, centre = ceil_div(depth, 4), bias_rows(windows.window) // 2
     return {"heads": heads, "quads": quads, "centre": centre, "scale": 1 / math.sqrt(depth)}
 
@@ -136,5 +140,5 @@ def _blocks(windows: Windows, heads: int) -> DeviceArray:
 def _step(
     entry: str, items: int, windows: Windows, heads: int, depth: int, **arrays: DeviceArray
 ) -> None:
-    sizes = _sizes(windows, heads, depth)
+    sizes = sizes_of(windows, heads, depth)
     for_each(items, "steps", entry, sizes=sizes, slots=windows._slots, rows=windows._rows, **arrays)

@@ -4,6 +4,7 @@ Either is one matrix product with all eight corners side by side, and a gather.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpu_ports.common.errors import InputError
 from gpu_ports.compaction import compact
@@ -15,17 +16,28 @@ from matrixlog import DeviceArray
 
 _CORNERS = 8
 _MATRICES = (2, 2, 2, "outputs", "inputs")
+_SPCONV_EXPANSION = "expansion.weight"
 _INT32 = np.iinfo(np.int32)
+
+
+def _corner_matrices(weights: Weights, name: str) -> NDArray[np.float32]:
+    """W as `[2, 2, 2, out, in]`, also from spconv's `[out, 2, 2, 2, in]`."""
+    shape = np.shape(weights.get(name, ()))
+    # With two outputs the shapes are alike, and only spconv's own name for the layer tells.
+    if shape[1:4] == (2, 2, 2) and (shape[0] != 2 or name == _SPCONV_EXPANSION):
+        return np.moveaxis(named(weights, name, ("outputs", 2, 2, 2, "inputs")), 0, 3)
+    return named(weights, name, _MATRICES)
 
 
 class PatchMerging:
     """Parent `c // 2` gets the sum of `W[c % 2] @ norm(x)` over its children. Inference only.
 
-    `weights` has `norm.weight`, `norm.bias`, and W as `reduction.weight`, `[2, 2, 2, out, in]`.
+    `weights` has `norm.weight`, `norm.bias`, and W as `reduction.weight`, `[2, 2, 2, out, in]`
+    or, as in spconv, `[out, 2, 2, 2, in]`.
     """
 
     def __init__(self, weights: Weights) -> None:
-        matrices = named(weights, "reduction.weight", _MATRICES)
+        matrices = _corner_matrices(weights, "reduction.weight")
         outputs, self._inputs = matrices.shape[3:]
         self._reduce = Linear(np.moveaxis(matrices, 3, 0).reshape(outputs, -1), None)
         self._norm = LayerNorm(weights, "norm", self._inputs)
@@ -55,11 +67,13 @@ class PatchMerging:
 class PatchExpansion:
     """Child `c` gets `norm(W[c % 2] @ x)` from its parent `c // 2`. Inference only.
 
-    `weights` has W as `expand.weight`, `[2, 2, 2, out, in]`, `norm.weight` and `norm.bias`.
+    `weights` has `norm.weight`, `norm.bias`, and W as `expand.weight` or `expansion.weight`, in
+    either shape that `PatchMerging` takes.
     """
 
     def __init__(self, weights: Weights) -> None:
-        matrices = named(weights, "expand.weight", _MATRICES)
+        name = _SPCONV_EXPANSION if _SPCONV_EXPANSION in weights else "expand.weight"
+        matrices = _corner_matrices(weights, name)
         self._outputs, inputs = matrices.shape[3:]
         self._expand = Linear(matrices.reshape(-1, inputs), None)
         self._norm = LayerNorm(weights, "norm", self._outputs)
