@@ -13,5 +13,9 @@ class TooLargeError(TraceError):
     """A run makes more accesses than the limit of its trace."""
 
 
+class DraftError(MatrixlogError):
+    """A function could not be drafted, or an assumption of a draft does not hold for a call."""
+
+
 class FileError(MatrixlogError, OSError):
     """A file could not be read or written."""

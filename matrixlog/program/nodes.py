@@ -144,6 +144,8 @@ class For:
     at: Place
     is_implicit: bool = False
     """Whether it spells out a whole-array operation, and is no loop in the source."""
+    is_spread: bool = False
+    """Whether a plan gives each iteration an invocation of its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,6 +276,8 @@ class Function:
     parameters: tuple[Var, ...]
     body: Block
     at: Place
+    site: tuple[int, ...]
+    """Names this call, for `lower` to be asked to inline it."""
 
 
 @dataclass(frozen=True)
@@ -293,6 +297,8 @@ class Program:
     """The arguments and constants, with their shapes in the example."""
     fixed: dict[str, object]
     """Arguments that are not numbers, such as a string or None. It holds for these values only."""
+    holders: dict[str, tuple[type, int]]
+    """The class and the number of fields of each object, dict or tuple among the arguments."""
     overlapping: frozenset[frozenset[str]]
     """The pairs of arrays, by source, that share memory in the example."""
     body: Block

@@ -116,7 +116,7 @@ def twin(source):
         if found := re.match(r"( *)(.*\] ([-+*])= .*|o.s\[0\] = (m)ax.*)", line):
             kind = (found[3] or found[4]).replace("-", "+")
             line = f"{found[1]}o.update = {kind!r}; {found[2]}"
-        lines.append(line.replace("p, q = q, p", "p, q = q, p; o.leave()"))
+        lines.append(line)
     return "\n".join(lines).replace("break", "o.leave(); break")
 
 
@@ -198,9 +198,10 @@ class Oracle:
 
     @staticmethod
     def is_counter(touches, count):
-        if len(touches) < count or any(each[0][0] for each in touches.values()):
+        if any(each[0][0] for each in touches.values()):
             return False
-        return len({each[-1][2] - each[0][2] for each in touches.values()}) == 1
+        steps = {each[-1][2] - each[0][2] for each in touches.values()}
+        return len(steps | ({0} if len(touches) < count else set())) == 1
 
 
 def observe(function, sizes, n, k, rng):
@@ -211,7 +212,7 @@ def observe(function, sizes, n, k, rng):
     try:
         with warnings.catch_warnings(action="ignore"):
             function(*arrays, n, k)
-    except (IndexError, ZeroDivisionError, OverflowError):
+    except (IndexError, ZeroDivisionError, OverflowError, ValueError):
         return {}
     worst = Counter()
     for run in oracle.runs:

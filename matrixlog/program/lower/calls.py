@@ -211,7 +211,7 @@ def _helper(
         return Scope(key, function, definition, namespace, sites_of(definition.node))
 
     _refuse_recursion(ctx, function, function.__name__)
-    if _may_stay_a_function(ctx, definition.node, values):
+    if ("inline", key) not in ctx.lessons and _may_stay_a_function(ctx, definition.node, values):
         roll_back = ctx.checkpoint()
         try:
             if (result := _as_function(ctx, scope(), values)) is not None:
@@ -293,9 +293,8 @@ def _as_function(ctx: Context, scope: Scope, values: dict[str, Value]) -> Call |
     if falls_off or has_effects or not results or len(results) < len(scope.results):
         return None
     name = node.name if isinstance(node, ast.FunctionDef) else "function"
-    function = Function(
-        name, tuple(own), tuple(body), Place(scope.definition.source.path, node.lineno)
-    )
+    place = Place(scope.definition.source.path, node.lineno)
+    function = Function(name, tuple(own), tuple(body), place, scope.key)
     return Call(function, tuple(args), Type(frozenset().union(*(r.type.kinds for r in results))))
 
 

@@ -128,6 +128,7 @@ class Context:
         self.inputs: dict[str, Input] = {}
         self.arrays: dict[Array, tuple[int, ...]] = {}
         self.fixed: dict[str, object] = {}
+        self.holders: dict[str, tuple[type, int]] = {}
         self.sources: dict[str, list[str]] = {}
         self.constants: list[Array] = []
         self.objects_changed = False

@@ -1,7 +1,7 @@
 """Lowers a whole function, starting again for as long as each attempt learns something."""
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from matrixlog.program.lower import calls, given, names, statements
@@ -15,13 +15,16 @@ _MAX_ATTEMPTS = 100
 """Each attempt learns about one variable, so this is far more than a function needs."""
 
 
-def lower(subject: Subject) -> Program:
-    """The program for this call's types. Raises Refusal only if none of it can be lowered."""
+def lower(subject: Subject, inline: Iterable[tuple[int, ...]] = ()) -> Program:
+    """The program for this call's types. Raises Refusal only if none of it can be lowered.
+
+    `inline` has the sites of calls that must not stay calls.
+    """
     if subject.function is None:
         raise Refusal(subject.problem)
     definition = calls.definition_of(None, subject.function)
     at = Place(definition.source.path, definition.node.lineno)
-    lessons: dict[Hashable, Any] = {}
+    lessons: dict[Hashable, Any] = {("inline", site): True for site in inline}
     for _ in range(_MAX_ATTEMPTS):
         try:
             return _attempt(subject, definition, lessons, at)
@@ -67,6 +70,7 @@ def _attempt(
         scalars=tuple(ctx.inputs.values()),
         arrays=ctx.arrays,
         fixed=ctx.fixed,
+        holders=ctx.holders,
         overlapping=subject.overlapping | shared,
         body=tuple(ctx.block),
         sources=ctx.sources,

@@ -30,6 +30,8 @@ LIBRARIES = ("numpy", "math", "cmath", "itertools", "builtins")
 def given(ctx: Context, description: Description, source: str) -> Value:
     """The value of an argument, or of a part of one."""
     is_parameter = source.isidentifier()
+    if isinstance(description, Record):
+        ctx.holders[source] = description.kind, len(description.fields)
     match description:
         case Number(value):
             if source not in ctx.inputs:

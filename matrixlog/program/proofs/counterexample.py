@@ -7,7 +7,7 @@ import z3
 from matrixlog.program.nodes import Dim, Expr, For
 from matrixlog.program.proofs.arithmetic import as_int
 from matrixlog.program.proofs.conflicts import Question, TwoIterations
-from matrixlog.program.proofs.execution import Access, Execution, Run
+from matrixlog.program.proofs.execution import Access, Execution
 from matrixlog.program.proofs.solver import Symbols, Term, number_in, replaced
 from matrixlog.program.text import text
 
@@ -95,10 +95,7 @@ def _repair(execution: Execution, chosen: list[Term]) -> Term:
     """A test that rules out one way in which a call with these inputs raises, if it can."""
     symbols = execution.symbols
     fixed = symbols.behind(chosen)
-    everything = [
-        a for e in execution.events for a in (e.accesses() if isinstance(e, Run) else [e])
-    ]
-    for access in everything:
+    for access in execution.accesses():
         if access.node is None or not _is_certain(symbols, access.when, *access.cell):
             continue
         for at, length in zip(access.cell, access.lengths, strict=True):

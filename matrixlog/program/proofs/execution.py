@@ -5,6 +5,7 @@ assigns begins that iteration as an unknown, and afterwards gets whatever facts 
 What is listed includes all that any real run does, so what is impossible here is impossible.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import z3
@@ -72,8 +73,7 @@ class Run:
     """One appearance of a loop."""
 
     loop: Loop
-    when: Term
-    """The condition for reaching the loop."""
+    entry: "State"
     iteration: Term
     """Counted from 0."""
     index: Term
@@ -91,6 +91,11 @@ class Run:
     assumed: list[nodes.Require] = field(default_factory=list)
     """What the program assumed up to the end of the loop."""
 
+    @property
+    def when(self) -> Term:
+        """The condition for reaching the loop."""
+        return self.entry.when
+
     def accesses(self) -> list[Access]:
         return [a for e in self.events for a in (e.accesses() if isinstance(e, Run) else [e])]
 
@@ -106,14 +111,20 @@ class State:
 
 
 class Execution:
-    def __init__(self, program: Program, max_length: int = _MAX_LENGTH) -> None:
+    def __init__(
+        self,
+        program: Program,
+        max_length: int = _MAX_LENGTH,
+        limits: Mapping[str, int] | None = None,
+    ) -> None:
+        """`limits` has the greatest magnitude of each integer input for which that is known."""
         self.program, self.symbols, self._max_length = program, Symbols(), max_length
         self.inputs: dict[Expr, Term] = {}
         self.runs: list[Run] = []
         self.events: list[Access | Run] = []
-        self.values: dict[int, list[tuple[Term, Term]]] = {}
-        """By the id of each integral expression: each condition under which it is evaluated, and
-        its value then. An operation's value is the exact one, before any overflow."""
+        self.values: dict[int, list[tuple[Term, Term, Term]]] = {}
+        """By the id of each integral expression: each condition under which it is evaluated, its
+        value if integers had no limits, and its real value."""
         self.checks: list[tuple[nodes.Require, Term, Term]] = []
         """Each requirement, the condition for reaching it, and its test."""
         self._continues: list[State] = []
@@ -129,12 +140,17 @@ class Execution:
             if symbol is not None:
                 self.symbols.define(symbol, role="input")
                 self.inputs[each.variable] = symbol
+                if limit := (limits or {}).get(each.variable.name):
+                    self.symbols.define(symbol, -limit <= symbol, symbol <= limit)
         for array, shape in program.arrays.items():
             state.lengths[array] = tuple(
                 self._given_length(array, k, n) for k, n in enumerate(shape)
             )
         self._start = dict(state.values)
         self._block(program.body)
+
+    def accesses(self) -> list[Access]:
+        return [a for e in self.events for a in (e.accesses() if isinstance(e, Run) else [e])]
 
     def _given_length(self, array: Array, axis: int, example: int) -> Term:
         if array.origin == "constant":
@@ -158,10 +174,10 @@ class Execution:
     def value(self, expr: Expr) -> Term:
         result = self._exact(expr)
         if result is not None:
-            result = as_bool(result) if expr.type.family == "bool" else as_int(result)
-            self.values.setdefault(id(expr), []).append((self.state.when, result))
+            exact = result = as_bool(result) if expr.type.family == "bool" else as_int(result)
             if isinstance(expr, Op):
-                return arithmetic.with_overflow(self.symbols, expr, result)
+                result = arithmetic.with_overflow(self.symbols, expr, exact)
+            self.values.setdefault(id(expr), []).append((self.state.when, exact, result))
         return result
 
     def _exact(self, expr: Expr) -> Term:
@@ -396,7 +412,7 @@ class Execution:
 
         iteration = symbols.new("index")
         index = bounds[0] + iteration * bounds[2] if bounds else iteration
-        run = Run(loop, before.when, iteration, z3.simplify(index), trips)
+        run = Run(loop, before, iteration, z3.simplify(index), trips)
         # A `while` loop evaluates its test once more than it runs its body.
         is_running = iteration < trips if isinstance(loop, For) else iteration <= trips
         self.state = before.under(symbols.both(before.when, iteration >= 0, is_running))

@@ -115,7 +115,7 @@ class Judge:
                     yield from self._overlaps(result, aliases, first, second)
                 if aliases.may_be_one(first, second):
                     found = list(self._conflicts(result, earlier, later))
-                    if found and first is second and self._is_scratch(run, first):
+                    if found and first is second and self.is_scratch(run, first):
                         result.scratch.add(first)
                     else:
                         yield from found
@@ -194,7 +194,7 @@ class Judge:
         result.conditions += [each for each, _ in needed if each not in result.conditions]
         return True
 
-    def _is_scratch(self, run: Run, array: Array) -> bool:
+    def is_scratch(self, run: Run, array: Array) -> bool:
         return not self.is_used_outside(run.loop, array) and is_written_first(
             self.symbols, run, array
         )
