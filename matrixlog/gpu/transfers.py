@@ -48,6 +48,10 @@ class Transfers:
         self._commands = commands
         self._pool = pool
         self._staging: dict[tuple[int, int], Staging] = {}
+        # wgpu takes staging memory from blocks of 64 MiB, one of which two chunks would fill. Each
+        # small write would then allocate and free a further block, in 4 ms on an H100. This buffer
+        # keeps the chunks apart, and so room in the first block.
+        self._spacer = pool.create(_SMALL, _WRITE)
 
     def _buffer(self, usage: int, turn: int, size: int) -> Staging:
         staging = self._staging.get((usage, turn))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 _THREADS = min(8, os.cpu_count() or 1)
 _PART_BYTES = 2 << 20  # The least that is worth a thread.
-_BLOCK_CELLS = 1 << 17  # So many 64-bit cells stay in a core's cache from one pass to the next.
+_BLOCK_CELLS = 1 << 18  # So many 64-bit cells stay in a core's cache from one pass to the next.
 
 
 @cache
@@ -68,9 +68,13 @@ def _narrow_floats(target: NDArray[Any], source: NDArray[Any]) -> bool:
 
 def _narrow_ints(target: NDArray[Any], source: NDArray[Any]) -> bool:
     limits = np.iinfo(target.dtype)
+    # Seen as unsigned, a negative number is huge, so one pass clears a block that has none.
+    unsigned = np.dtype(source.dtype.str.replace("i", "u"))
+    both_ends = source.itemsize <= target.itemsize
     for start in range(0, len(source), _BLOCK_CELLS):
         block = source[start : start + _BLOCK_CELLS]
-        if int(block.min()) < limits.min or int(block.max()) > limits.max:
+        both_ends = both_ends or int(block.view(unsigned).max()) > limits.max
+        if both_ends and (int(block.min()) < limits.min or int(block.max()) > limits.max):
             return False
         target[start : start + _BLOCK_CELLS] = block
     return True
