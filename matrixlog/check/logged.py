@@ -116,6 +116,7 @@ class Logged:
         in_place = recording.address[first] == self.graph.array(name).addresses
         masks = {op: recording.nodes_with([op])[first] for op in ("input", "empty", "constant")}
         masks["input"] &= in_place
+        masks["constant"] |= recording.nodes_with(["outside"])[first]  # As a Launch's zeros are.
         return {op: np.asarray(mask.all(axis=-1)) for op, mask in masks.items()}
 
     def stores(self, name: str, cells: Mask) -> tuple[Source | None, tuple[int, ...]]:

@@ -33,9 +33,11 @@ STEPS = [
 @pytest.mark.parametrize(
     ("step", "old", "new", "stage"),
     [
+        (0, "(src[i] +", "-(src[(i + 30u) % 64u] * 9 +", "smooth"),
         (0, "/ 3.0", "/ 4.0", "smooth"),
         (0, " + src[(i + 2u) % 64u]", "", "smooth"),
         (0, "dst[i] =", "if i >= 48u { return; } dst[i] =", "smooth"),
+        (1, "src[(i + 1u) % 64u] - src[i]", "src[(i + 9u) % 64u]", "slope"),
         (1, "(i + 1u) % 64u", "min(i + 1u, 63u)", "slope"),
         (2, "+ 1.0", "+ 2.0", "return"),
     ],

@@ -43,7 +43,13 @@ def _causes(shape: tuple[int, ...], cpu: Longs, gpu: Longs, everywhere: bool) ->
         if not len(odd) or (len(missing) and not is_short):
             continue
         for axis, end in _faces(shape, odd, whole):
-            if is_short and not everywhere and _is_window(shape, cpu):
+            if not everywhere and _wraps(shape, whole):
+                yield (
+                    "no wrap-around: at an edge, the cells from the opposite side are not read"
+                    if is_short
+                    else "wraps around: at an edge, the kernel reads from the opposite side"
+                )
+            elif is_short and not everywhere and _is_window(shape, cpu):
                 yield "short halo: at the edge of a tile, the outermost neighbours are not read"
             elif not (is_short and len(extra)):
                 slip = f"leaves out the {end} cell" if is_short else f"has an extra {end} cell"
@@ -83,6 +89,12 @@ def _faces(shape: tuple[int, ...], odd: Longs, whole: Longs) -> Iterator[tuple[s
         for end, edge in (("last", every.max()), ("first", every.min())):
             if np.ptp(every) and (some == edge).all():
                 yield _axis_name(shape, axis), end
+
+
+def _wraps(shape: tuple[int, ...], cells: Longs) -> bool:
+    """Whether, along some axis, the cells lie at both ends and not in the middle."""
+    axes = zip(np.unravel_index(cells, shape), shape, strict=True)
+    return any(np.ptp(axis) == n - 1 and 2 * len(np.unique(axis)) <= n for axis, n in axes)
 
 
 def _is_window(shape: tuple[int, ...], cells: Longs) -> bool:

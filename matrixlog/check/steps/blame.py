@@ -20,6 +20,8 @@ from matrixlog.render.phrases import cell_name, count
 from matrixlog.render.report import site_text
 from matrixlog.tracer.shadows import AnyArray
 
+_OR_LATER = " If it is meant to hold something else, the fault is in a later step."
+
 
 class Blame:
     """Explains the failures of one trial. `logged` is the GPU's run on that trial's input."""
@@ -66,8 +68,11 @@ class Blame:
                 graph.final_nodes(compared.name).ravel()
             )
         # A step can also act through a dispatch size, which the graph does not show.
-        named = (each for each in matching.differing(self._steps) if each.by_name)
-        return next(matching.differing(suspects), None) or next(named, None)
+        named = (each for each in matching.differing(self._steps) if each.basis == "name")
+        match = next(matching.differing(suspects), None) or next(named, None)
+        if not match and is_followed and (held := self._holding(compared.actual)):
+            match = matching.as_output(*held, compared.name)
+        return match and (matching.by_elimination(suspects, match) or match)
 
     def _step(self, step: Step) -> str:
         """Such as "step 2 of 3 (`scan` of sum.wgsl, dispatched at app.py:40)"."""
@@ -83,16 +88,15 @@ class Blame:
         expected = recording.value[stage.nodes[flat : flat + 1]]
         if values.dtype.kind == "f":
             expected = expected.astype(np.result_type(values.dtype, np.float32))
-        basis = "name" if match.by_name else "shape and values"
         cell = cell_name(stage.name, cell_at(stage.shape, flat)[:-1])
         place = site_text(recording, recording.site_of(stage.nodes[flat]))
         return (
-            f"The first step that went wrong is {self._step(match.step)}. Going by {basis}, its "
-            f"`{match.written.binding}` is the reference's `{stage.name}`, and it differs in "
+            f"The first step that went wrong is {self._step(match.step)}. Going by {match.basis}, "
+            f"its `{match.written.binding}` is the reference's `{stage.name}`, and it differs in "
             f"{match.wrong.sum():,} of {count(match.wrong.size, 'number')}: {cell} is "
             f"{number_text(expected)} after {place}, and {number_text(values[flat : flat + 1])} "
             "on the GPU."
-        ) + self._before(match.step)
+        ) + (_OR_LATER if match.basis == "shape alone" else self._before(match.step))
 
     def _before(self, step: Step) -> str:
         """A sentence on how sure it is that the steps before this one are right."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Match:
     written: Written
     stage: Stage
     wrong: Mask
-    by_name: bool = False
+    basis: Literal["name", "shape and values", "shape alone", "the result"] = "shape and values"
 
 
 class Matching:
@@ -51,7 +52,7 @@ class Matching:
                     self.right[each] = Match(step, each, stages[at], wrong[at])
         # A buffer that is named after a stage should be that, and not a part of its formula.
         for each, match in list(self.right.items()):
-            if (meant := self.meant(match)) and meant.by_name:
+            if (meant := self.meant(match)) and meant.basis == "name":
                 del self.right[each]
 
     def meant(self, match: Match) -> Match | None:
@@ -154,22 +155,12 @@ class Matching:
         stages, wrong = self._compare(written)
         if not stages or self._is_cleared(step, written):
             return None
-        reached: dict[str, int] = {}
-        for each in self.right.values():
-            for twin in self.stages.of_size(len(each.stage.nodes)):
-                if twin.time == each.stage.time and each.step.number < step.number:
-                    reached[twin.name] = max(reached.get(twin.name, 0), twin.time)
-        taken = {each.stage.time for each in self.right.values()}
-        free = [
-            at
-            for at, each in enumerate(stages)
-            if each.name and each.time > reached.get(each.name, 0) and each.time not in taken
-        ]
+        free = self._free(step, stages)
         # A binding may be called `out` whatever it holds, so it names only local variables.
         names = written.variables | {written.binding} - set(self._reference.outputs)
         for at in free:
             if stages[at].name in names:
-                return Match(step, written, stages[at], wrong[at], by_name=True)
+                return Match(step, written, stages[at], wrong[at], "name")
         expected = self.table(wrong.shape[1])[0]
         scores = {at: _likeness(expected[at], written.values, wrong[at]) for at in free}
         best = max(scores, key=lambda at: sum(scores[at]), default=None)
@@ -177,6 +168,59 @@ class Matching:
             return None
         at = next(at for at in free if stages[at].name == stages[best].name)
         return Match(step, written, stages[at], wrong[at])
+
+    def _free(self, step: Step, stages: list[Stage]) -> list[int]:
+        """The positions of the named stages that no step equals, and that no earlier one passed."""
+        reached: dict[str, int] = {}
+        for each in self.right.values():
+            for twin in self.stages.of_size(len(each.stage.nodes)):
+                if twin.time == each.stage.time and each.step.number < step.number:
+                    reached[twin.name] = max(reached.get(twin.name, 0), twin.time)
+        taken = {each.stage.time for each in self.right.values()}
+        return [
+            at
+            for at, each in enumerate(stages)
+            if each.name and each.time > reached.get(each.name, 0) and each.time not in taken
+        ]
+
+    def as_output(self, step: Step, written: Written, name: str) -> Match | None:
+        """Pair a buffer that became the output `name` with that output's last stage."""
+        stages, wrong = self._compare(written)
+        at = max((at for at, each in enumerate(stages) if each.name == name), default=None)
+        if at is None or written in self.right:
+            return None
+        return Match(step, written, stages[at], wrong[at], "the result")
+
+    def by_elimination(self, steps: list[Step], later: Match) -> Match | None:
+        """Pair the first unexplained buffer before `later` with the first stage that is left.
+
+        A badly wrong buffer does not resemble its stage. So this goes by order, if just as many
+        stages as buffers are left. One with the stage's values in another order has another layout.
+        """
+        unknown = [
+            (step, each)
+            for step in steps
+            if step.number < later.step.number
+            for each in step.written
+            if each not in self.right and not self._is_cleared(step, each)
+        ]
+        if len({len(x.values) for _, x in unknown}) != 1 or self._counterpart(*unknown[0]):
+            return None
+        step, written = unknown[0]
+        stages, wrong = self._compare(written)
+        left = {
+            stages[at].time: at
+            for at in self._free(step, stages)
+            if stages[at].time < later.stage.time and len(stages[at].nodes) > 1
+        }
+        if len(left) != len(unknown):
+            return None
+        at = left[min(left)]
+        expected, allowed = (each[at] for each in self.table(wrong.shape[1]))
+        values = np.sort(written.values[: len(expected)].astype(float))
+        if not apart(np.sort(expected), values, allowed.max()).any():
+            return None
+        return Match(step, written, stages[at], wrong[at], "shape alone")
 
     def _is_cleared(self, step: Step, written: Written) -> bool:
         """Whether the step only filled the buffer with a constant."""
