@@ -31,6 +31,8 @@ class DeviceTracer(Observer):
 
     def __init__(self) -> None:
         self._call: Call | None = None
+        self._has_read = False
+        """Whether the present call has read from the device."""
         self._words: WeakKeyDictionary[Any, Ints] = WeakKeyDictionary()
 
     def __call__(self, call: Call) -> Tagged | None:
@@ -38,7 +40,7 @@ class DeviceTracer(Observer):
 
         The transfers and dispatches that it causes are recorded at the line of the call.
         """
-        self._call = call
+        self._call, self._has_read = call, False
         function = call.function
         involved = [function, getattr(function, "__self__", None), *call.args[:1]]
         homes = (getattr(each, "__module__", None) or type(each).__module__ for each in involved)
@@ -47,7 +49,13 @@ class DeviceTracer(Observer):
         for value, _ in call.pairs():
             if isinstance(value, np.ndarray):
                 call.rt.memory.shadow(value, call.site)
-        return call.run(), 0
+        result = call.run()
+        # `float(d)` and `d.item()` read the one cell of a DeviceArray.
+        cell = next((x for x in involved if isinstance(x, DeviceArray) and x.size == 1), None)
+        if cell is None or type(result) not in NUMBERS or not self._has_read:
+            return result, 0
+        node = int(self._joined(self.cells(cell))[0])
+        return result, call.rt.tape.derive(call.site, "copy", result, node)
 
     @property
     def _place(self) -> tuple[Runtime, int]:
@@ -147,6 +155,7 @@ class DeviceTracer(Observer):
             self._scatter(self._memory(array), places, nodes)
 
     def downloaded(self, array: DeviceArray, host: object) -> None:
+        self._has_read = True
         if self._call and isinstance(host, np.ndarray):
             rt, site = self._place
             rt.contents.fill(

@@ -104,7 +104,10 @@ class Examination:
         if not self._has(*_UNSTABLE, "out-of-bounds"):
             self._add(reruns.in_other_orders())
         if not self._has(*_UNSTABLE):
+            # These go first: a stray index can be only a symptom of the poison.
+            earlier, self._report.findings = self._report.findings, []
             self._add(reruns.with_other_poisons())
+            self._report.findings += earlier
         self._add(self._cells())
         if not self._is_wrong() and not self._has(*_UNSTABLE, "out-of-bounds"):
             self._add(reruns.without_log())

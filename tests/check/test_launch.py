@@ -53,6 +53,18 @@ def test_a_sampler_takes_a_dict(kinds):
         ml.check(halfway, ml.Launch(kernel, 1), IMAGE)
 
 
+def test_a_number_that_is_read_from_the_device_keeps_its_dependencies(kernel):
+    double = kernel("a:f out:f!", "out[i] = 2 * a[i];")
+
+    def gpu(a):
+        out = ml.DeviceArray.empty(64)
+        double(a=a, out=out, workgroups=1)
+        return out[3].item()
+
+    report = ml.check(lambda a: 2 * a[3], gpu, IMAGE.ravel())
+    assert (report.findings, report.suspicions, report.reruns) == ([], 0, 0)
+
+
 def test_invocations_in_place_of_workgroups(kernel, kinds):
     double, a = kernel("a:f out:f!", "if i < 200u { out[i] = 2 * a[i]; }"), np.arange(1.0, 201)
     assert kinds(lambda a: 2 * a, ml.Launch(double, invocations=200), a) == []
