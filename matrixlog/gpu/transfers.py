@@ -87,6 +87,7 @@ class Transfers:
             spans.append(slice(start + inside.start, start + inside.stop))
             start += cover.size
         self._commands.submit()
+        self._commands.open_early()
         mapped = staging.map(max(total, 4))
         found = [mapped[span].copy() for span in spans]
         staging.unmap()
