@@ -13,8 +13,8 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from matrixlog.analysis.accesses.summary import Summary
 from matrixlog.cli.output import Output
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.evidence import Evidence
@@ -23,9 +23,6 @@ from matrixlog.model.recording import Source
 from matrixlog.render.phrases import count, paragraph
 from matrixlog.render.report import statement
 from matrixlog.support.process import CLEAN, COULD_NOT_RUN, FOUND_ERRORS
-
-if TYPE_CHECKING:
-    from matrixlog.gpu.sanitize.summary import Summary
 
 EXAMPLE = "matrixlog sanitize simulate.py --steps 3"
 _GLANCE = 0.02  # Seconds between looks at the script's report, and so the most that its end waits.
@@ -66,7 +63,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
     return FOUND_ERRORS if fails else COULD_NOT_RUN if problem else CLEAN
 
 
-def _follow(args: argparse.Namespace, output: Output) -> tuple["Summary", int]:
+def _follow(args: argparse.Namespace, output: Output) -> tuple[Summary, int]:
     """Run the script, showing each new finding, and return all that it reported and its status."""
     with tempfile.TemporaryDirectory(prefix="matrixlog-") as folder:
         path = Path(folder) / "report.jsonl"
@@ -79,9 +76,6 @@ def _follow(args: argparse.Namespace, output: Output) -> tuple["Summary", int]:
             subprocess.Popen(command, stdout=2 if args.json else None) as child,
             path.open("rb") as events,
         ):
-            # This import takes a fifth of a second, which passes while the script starts.
-            from matrixlog.gpu.sanitize.summary import Summary
-
             summary = Summary()
 
             def until_it_ends() -> None:
@@ -112,7 +106,7 @@ def _show(source: Source, finding: Finding, output: Output, beside_json: bool) -
         sys.stdout.flush()
 
 
-def _problem(summary: "Summary", status: int) -> str:
+def _problem(summary: Summary, status: int) -> str:
     if status < 0:
         return f"the script was ended by a signal: {signal.strsignal(-status)}"
     if status:
@@ -124,7 +118,7 @@ def _problem(summary: "Summary", status: int) -> str:
     return "" if summary.dispatches else "the script submitted no compute dispatch"
 
 
-def _print_totals(summary: "Summary", errors: int, output: Output) -> None:
+def _print_totals(summary: Summary, errors: int, output: Output) -> None:
     output.print(
         f"{count(errors, 'error')} and {count(len(summary.findings) - errors, 'warning')} "
         f"in {count(summary.dispatches, 'dispatch')}; accesses checked: {summary.accesses:,}"

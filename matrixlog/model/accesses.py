@@ -124,7 +124,7 @@ class LoadUse:
     decides: tuple[int, ...]
     """The results that are written or not, depending on it."""
     stored_back: tuple[int, ...]
-    """The `atomicStore`s to the same variable whose value is computed from it."""
+    """The stores to the same variable, and unchecked exchanges, whose value is computed from it."""
     claims: tuple[int, ...]
     """The `atomicStore`s to the same variable that it alone guards, along with an `atomicAdd`."""
 

@@ -43,9 +43,10 @@ def find_uses(
         results = [each for each in writes if each.variable and each.variable.space != "workgroup"]
         own_stores = [each for each in own if each.name in ("atomicStore", "atomicExchange")]
         counted = {each.control for each in writes if each.name in ("atomicAdd", "atomicSub")}
+        polled = any(each.control in decided for each in these)
         return LoadUse(
             tested=not decided.isdisjoint(graph.conditions),
-            polled=any(each.control in decided for each in these),
+            polled=polled,
             confirmed=these[0].name == _COMPARE
             or any(e.name == _COMPARE and not computed.isdisjoint(e.operands) for e in own),
             signalled=any(
@@ -68,7 +69,16 @@ def find_uses(
                 if each.variable is not variable
                 and not decided.isdisjoint((each.control, each.index, *each.operands))
             ),
-            stored_back=sites(each for each in own_stores if each.operands[0] in computed),
+            stored_back=sites(
+                each
+                for each in own
+                if each.operands[-1] in computed
+                # An exchange that nobody looks at or repeats drops its value if it fails.
+                and (
+                    each in own_stores
+                    or (each.name == _COMPARE and each.node not in loads and not polled)
+                )
+            ),
             claims=sites(
                 each
                 for each in own_stores

@@ -28,6 +28,7 @@ LARGEST_ANGLE = 100_000
 """WGSL's promise ends at pi, but drivers agree well beyond. Here an f32 has steps of 0.008."""
 _INFINITY = "0x7f800000u"  # The bits of an f32. Those of a NaN, without the sign, are greater.
 _MOST_PARTS = 16  # The vectors of one loaded struct or matrix that are tested for infinities.
+_LETS_FOLLOWED = 3  # From a `select` to its input. Without a bound, unrolled code takes long.
 _GROWING = frozenset(
     ("exp", "exp2", "sinh", "cosh", "pow", "ldexp", "fma", "dot", "length", "distance", "f16")
 )
@@ -72,6 +73,7 @@ class Hazards:
         self._out, self._inference = rewriter, rewriter.entry.inference
         self._shuffles, self._enabled = shuffles, enabled
         self._kinds: set[str] = set()
+        self._constant: set[s.Node] = set()  # What must stay a constant expression.
         self._inner: set[s.Node] = set()  # Sums and products whose infinity reaches an outer one.
         self._tested: set[s.Node] = set()  # Values that a `select` drops after testing their input.
         for declaration in rewriter.entry.reachable if enabled else ():
@@ -79,7 +81,9 @@ class Hazards:
 
     def _survey(self, declaration: s.Declaration) -> None:
         for node in s.walk(declaration):
-            if isinstance(node, s.Chain) and set(node.operators) <= set("+-*"):
+            if isinstance(node, s.Value) and node.keyword == "const":
+                self._constant.update(s.walk(node))
+            elif isinstance(node, s.Chain) and set(node.operators) <= set("+-*"):
                 self._inner.update(map(s.bare, node.operands))
             elif isinstance(node, s.Call) and builtin_name(node) == "select":
                 tested = {getattr(each, "target", None) for each in _spelled_out(node.arguments[2])}
@@ -163,6 +167,9 @@ class Hazards:
             and (not isinstance(each, s.Index) or is_constant(each.index))
             for each in s.walk(node.target)
         )
+        # A function of the module could change the target between its read and its write.
+        calls = (each for each in s.walk(node.value) if isinstance(each, s.Call))
+        fixed &= not any(isinstance(each.callee.target, s.Function) for each in calls)
         scalar = _scalar(pointee(self._inference.type(node.target)))
         return fixed and (scalar == "i32" if node.operator == "%=" else scalar in TANH_LIMITS)
 
@@ -205,7 +212,7 @@ class Hazards:
         if (
             not kind
             or _scalar(kind) not in TANH_LIMITS
-            or (name != "bitcast" and is_constant(node))
+            or (node in self._constant if name == "bitcast" else is_constant(node))
         ):
             return text or out.spliced(node, {})
         if name in _TESTS and node not in self._tested:
@@ -236,16 +243,10 @@ _TESTS = {
 """For a function, its hazard and the test on its arguments."""
 
 
-def _spelled_out(node: s.Node) -> set[s.Node]:
+def _spelled_out(node: s.Node, depth: int = _LETS_FOLLOWED) -> set[s.Node]:
     """The nodes of an expression, and of the `let`s that it uses."""
-    found, pending = set(), [node]
-    while pending:
-        for each in s.walk(pending.pop()):
-            found.add(each)
-            target = each.target if isinstance(each, s.Name) else None
-            value = (
-                target.value if isinstance(target, s.Value) and target.keyword == "let" else None
-            )
-            if value and value not in found:
-                pending.append(value)
+    found = set(s.walk(node))
+    for target in {each.target for each in found if isinstance(each, s.Name)} if depth else ():
+        if isinstance(target, s.Value) and target.keyword == "let" and target.value:
+            found |= _spelled_out(target.value, depth - 1)
     return found

@@ -141,6 +141,7 @@ def test_what_cannot_be_logged_still_runs_and_is_not_clean(sanitize):
     status, report, errors = sanitize(GLSL)
     assert (status, report["ok"], report["dispatches"]) == (2, False, 1)
     assert "is not WGSL" in report["gaps"][0]
+    assert [each["kind"] for each in report["findings"]] == ["inconclusive"]
     assert "[8]" in errors
 
 
@@ -152,6 +153,46 @@ def test_nothing_checked_is_not_clean(sanitize, body, message):
     assert (status, report["ok"]) == (2, False)
     assert message in errors
     assert "runpy" not in errors
+
+
+SIMULATION = """
+import matrixlog as ml
+kernel, cells = ml.Kernel(SHIFT), ml.DeviceArray.zeros(8, np.uint32)
+for _ in range(300):
+    kernel(cells=cells, workgroups=1)
+print(cells.numpy()[0])
+half = ml.DeviceArray.empty(16, np.uint32)
+half[:8].fill(0)
+kernel(cells=half, workgroups=1)
+half.numpy()
+"""
+
+
+def test_repeats_are_counted_and_strict_fails_on_a_warning(sanitize):
+    status, report, errors = sanitize(SIMULATION, options=("--json", "--strict"))
+    assert [(each["kind"], each["severity"]) for each in report["findings"]] == [
+        ("uninitialized", "warning")
+    ]
+    assert (status, report["ok"]) == (1, False)
+    assert report["dispatches"] + report["unchecked_repeats"] == 301
+    assert 60 < report["dispatches"] < 80
+    assert "300" in errors
+
+
+@pytest.mark.sweep
+def test_all_repeats_can_be_checked_and_a_warning_alone_passes(sanitize):
+    status, report, _ = sanitize(SIMULATION, options=("--json", "--all-repeats"))
+    assert (status, report["dispatches"], report["unchecked_repeats"]) == (0, 301, 0)
+
+
+def test_a_finding_is_printed_while_the_script_still_runs(tmp_path):
+    script = tmp_path / "program.py"
+    script.write_text(PRELUDE + "run(pipeline(SHIFT), words(4)); input()")
+    command = [sys.executable, "-m", "matrixlog", "sanitize", script]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        assert run.stdout.readline().startswith("error: out-of-bounds in cells")
+        rest, _ = run.communicate("\n")
+    assert "error:" not in rest
 
 
 def test_a_missing_script(cli):

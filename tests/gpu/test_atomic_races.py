@@ -45,6 +45,8 @@ def findings(body):
 
 CLEAN = {
     "compare and exchange": EXCHANGE.replace("DONE", "r.exchanged") + "out[g] = plus(0u, a[g]);",
+    "exchange, then look": """while load(0u) < a[g] { let old = load(0u);
+        atomicCompareExchangeWeak(&cells[0], old, max(old, a[g])); }""",
     "test, then max": "if a[g] > load(0u) { atomicMax(&cells[0], a[g]); }",
     "max of the old value": "atomicMax(&cells[0], max(load(0u), a[g]));",
     "append": "if a[g] > 9u { out[atomicAdd(&count, 1u)] = g; }",
@@ -131,6 +133,20 @@ FAULTY = {
         "atomicStore(&cells[g], a[g]);\nout[g] = atomicLoad(&cells[g ^ 1u]);",
         *("cells", (1, 2), "Put storageBarrier()"),
     ),
+    "one try": (
+        "let old = atomicLoad(&count);\natomicCompareExchangeWeak(&count, old, old + 1u);",
+        *("count", (1, 2), "is lost"),
+    ),
+    "a verdict too soon": (
+        "if a[g] > 9u { atomicOr(&count, 1u); } storageBarrier();\n"
+        "if g == 0u && atomicLoad(&count) == 0u { out[0] = 1u; } else if g == 0u { out[0] = 2u; }",
+        *("count", (1, 2), "later dispatch"),
+    ),
+    "a vote without a barrier": (
+        f"{ZERO_TOTAL} if a[g] > 9u {{ atomicOr(&total, 1u); }}\n"
+        "out[g] = select(0u, 1u, atomicLoad(&total) > 0u);",
+        *("total", (1, 2), "Put workgroupBarrier()"),
+    ),
     "a late reset": (
         "if g == 0u { atomicStore(&count, a[1]); }\n"
         "loop { let old = atomicLoad(&count); "
@@ -183,6 +199,13 @@ def test_only_a_proper_loop_survives_spurious_failures():
     with ml.capture() as captured:
         run(hopeful)
     assert SCHEDULES[2].lines(captured.dispatches[0]) == (2,)
+
+
+@pytest.mark.parametrize(("second", "lines"), [("atomicSub", ()), ("atomicMax", (1, 2))])
+def test_only_updates_that_do_not_commute_need_other_orders(second, lines):
+    with ml.capture() as captured:
+        run(f"atomicAdd(&count, 2u);\n{second}(&count, a[g]);")
+    assert SCHEDULES[0].lines(captured.dispatches[0]) == lines
 
 
 def test_waiting_for_a_workgroup_stalls_unless_tickets_order_them():

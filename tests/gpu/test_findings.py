@@ -140,7 +140,7 @@ FAULTY = {
     ),
     "behind a flag": (
         "if g == 0u { out[0] = 1u; atomicStore(&flags[0], 1u); }\nstorageBarrier();\n"
-        "if g == 16u { out[1] = select(0u, out[0], atomicLoad(&flags[0]) == 1u); }",
+        "let up = atomicLoad(&flags[0]); if g == 16u { out[1] = select(0u, out[0], up == 1u); }",
         *("race", "out", (0, 0), (1, 3), "No barrier reaches another workgroup"),
     ),
     "the wrong barrier": (

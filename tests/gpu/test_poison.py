@@ -15,6 +15,7 @@ BODIES = {
     "doubled": "out[t] = 2.0 * source[t];",
     "masked": "out[t] = select(0.0, source[t], t < 6u);",
     "scaled_away": "out[t] = 0.5 * out[t] + 1.0;",
+    "added": "out[t] += source[t];",
     "greatest": "out[t] = max(out[t], 5.0);",
     "set_first": "out[t] = 1.0; out[t] += 2.0;",
     "counted": "atomicAdd(&bins[t % 2u], 1u);",
@@ -62,6 +63,11 @@ def test_a_result_that_depends_on_empty_memory(reported, name):
     assert reported == []
     out.numpy()
     assert reported == [("error", "out", name)]
+
+
+def test_one_poisoned_array_does_not_hide_another(reported):
+    step("added", source=empty(), out=empty()).numpy()
+    assert reported == [("error", "source", "added")]
 
 
 def test_adding_into_empty_memory_leaves_the_first_runs_results(reported):

@@ -136,7 +136,8 @@ class _Atomics:
 
     def lost_updates(self) -> Iterator[Race]:
         """A load and a store of one cell that belong together, and others may come between."""
-        if not (self._stores.any() and self._loads.any()):
+        exchanges = self._rows(lambda site: "Exchange" in site.operation)
+        if not ((self._stores | exchanges).any() and self._loads.any()):
             return
         writer = self._rival(self._stores | self._updates)
         own_cell, bound = group_ids(self._invocation, self._offset)
@@ -178,7 +179,7 @@ class _Atomics:
         for site, use in self._uses.items():
             if use.confirmed or not (loads := self._loads & (self._site == site)).any():
                 continue
-            for results, changes in self._dangers(use):
+            for results, changes in self._dangers(use, loads):
                 racing = loads & self._writes_at(results, use.passed_on)
                 if not (results and racing.any()):
                     continue
@@ -191,8 +192,8 @@ class _Atomics:
                     yield from self._races("still changing", racing, rival)
                     break
 
-    def _dangers(self, use: LoadUse) -> Iterator[tuple[tuple[int, ...], Mask]]:
-        """The results that a load reaches, each with the writes that must not be unordered."""
+    def _dangers(self, use: LoadUse, loads: Mask) -> Iterator[tuple[tuple[int, ...], Mask]]:
+        """The results that `loads` reach, each with the writes that must not be unordered."""
         counting = self._updates & self._rows(lambda site: site.operation in _COUNTING)
         if use.polled:  # It waits for what one invocation publishes. A sum of many is never that.
             yield use.computes, counting & (self._rival(counting) >= 0)
@@ -202,8 +203,16 @@ class _Atomics:
         flags |= self._rows(lambda site: site.constant) & ~counting
         accumulating = self._updates & ~flags
         yield use.computes, accumulating if use.tested else self._stores | self._updates
-        if not use.guards_update:
+        if use.guards_update:
+            return
+        if use.computes:
             yield use.decides, accumulating
+            return
+        # A flag that saves work is a constant in storage, and the workgroups that raise it heed it.
+        workgroup = self._ordering.workgroup[self._records]
+        saves_work = self._rows(lambda site: site.constant) & np.isin(workgroup, workgroup[loads])
+        saves_work &= self._log.regions[self._variables[0]].space != "workgroup"
+        yield use.decides, accumulating | (flags & ~saves_work)
 
     def _writes_at(self, sites: tuple[int, ...], whole_workgroup: bool) -> Mask:
         """Which rows' invocations, or workgroups, wrote at one of `sites` and so can use a load."""

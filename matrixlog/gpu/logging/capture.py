@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from matrixlog.analysis.accesses.merging import merged
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.gpu.logging.dispatch import Dispatch
-from matrixlog.gpu.logging.findings import merged
 from matrixlog.gpu.logging.observer import Observer, observing
 from matrixlog.gpu.logging.whole_run import Event, Transfer, join_events
 from matrixlog.model.findings import Finding

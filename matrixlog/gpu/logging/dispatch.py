@@ -42,7 +42,7 @@ class Dispatch:
         known: Sequence[Finding] = (),
     ) -> None:
         entry = self.entry_point = facts.entry
-        self.facts = self._logger = facts
+        self.facts = facts
         self.entry = entry.name
         self.source = Source(entry.shader.source.path, entry.shader.source.text)
         self.workgroups = workgroups

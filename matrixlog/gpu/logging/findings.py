@@ -1,10 +1,10 @@
-"""Collects the findings of one dispatch, and combines those of several."""
+"""Collects the findings of one dispatch."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 
 from matrixlog.analysis.accesses.atomics import find_atomic_races
 from matrixlog.analysis.accesses.barriers import Divergence, Ordering
+from matrixlog.analysis.accesses.merging import inconclusive, merged
 from matrixlog.analysis.accesses.races import find_races, find_unset_reads
 from matrixlog.analysis.columns import Positions, distinct
 from matrixlog.gpu.logging.access_text import VERBS, LogDescriber, sentence
@@ -14,7 +14,8 @@ from matrixlog.gpu.logging.race_findings import RaceFindings
 from matrixlog.gpu.logging.source_facts import SourceFacts
 from matrixlog.model.accesses import Act
 from matrixlog.model.findings import Finding
-from matrixlog.model.recording import Source
+
+__all__ = ["find_all", "merged"]
 
 
 def find_all(describer: LogDescriber, facts: SourceFacts) -> list[Finding]:
@@ -36,43 +37,6 @@ def find_all(describer: LogDescriber, facts: SourceFacts) -> list[Finding]:
             inconclusive(f"In {facts.entry.label}, {gap.text}.", (gap.line,), gap.variable)
         )
     return findings
-
-
-def inconclusive(message: str, lines: tuple[int, ...] = (), array: str = "") -> Finding:
-    """The warning that something was not checked."""
-    return Finding(
-        kind="inconclusive",
-        severity="warning",
-        array=array,
-        cell=(),
-        lines=lines,
-        count=1,
-        message=message,
-    )
-
-
-def merged(findings: Iterable[tuple[Source, Finding]]) -> list[tuple[Source, Finding]]:
-    """Combine the findings of several dispatches, each given with its WGSL module.
-
-    Those of one module, kind and array that share a line are one fault: their counts add up.
-    """
-    result: list[tuple[Source, Finding]] = []
-    for module, new in findings:
-        for index, (known_module, old) in enumerate(result):
-            if known_module.text == module.text and same_fault(old, new):
-                lines = tuple(sorted({*old.lines, *new.lines}))
-                result[index] = known_module, replace(old, lines=lines, count=old.count + new.count)
-                break
-        else:
-            result.append((module, new))
-    return result
-
-
-def same_fault(one: Finding, other: Finding) -> bool:
-    """Whether two findings in one module are the same fault."""
-    alike = [(each.kind, each.severity, each.array, each.produces) for each in (one, other)]
-    overlap = set(one.lines) & set(other.lines) if one.lines else one.message == other.message
-    return alike[0] == alike[1] and bool(overlap)
 
 
 def _barrier(describer: LogDescriber, divergence: Divergence, workgroups: int) -> Finding:

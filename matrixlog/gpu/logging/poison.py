@@ -13,14 +13,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixlog.analysis.accesses.merging import merged
 from matrixlog.gpu.array import ArrayObserver, DeviceArray, array_observers
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.driver import device
 from matrixlog.gpu.hooks import Hook
 from matrixlog.gpu.kernel import Call
 from matrixlog.gpu.logging.dispatch import Dispatch
-from matrixlog.gpu.logging.findings import merged
-from matrixlog.gpu.logging.unset_reads import Rerun, unset_reads, written_words
+from matrixlog.gpu.logging.unset_reads import Changes, Rerun, UnsetReads, unset_reads, written_words
 from matrixlog.gpu.memory import Memory
 from matrixlog.model.findings import Finding
 from matrixlog.model.gpu_errors import BindingError
@@ -60,6 +60,24 @@ class _Shadow:
         if self.other is None:
             self.other = np.zeros(len(self.state), np.uint32)
         return self.other
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    """A binding of which a dispatch read words that are not set, as it was before the dispatch."""
+
+    reads: UnsetReads
+    state: NDArray[np.int32]
+    others: NDArray[np.uint32]
+
+    @property
+    def cause(self) -> int:
+        """What tainted the words that were read, or _UNSET if none is tainted."""
+        return int(self.state[self.reads.words].max())
+
+    def planted(self, word: int) -> tuple[NDArray[np.bool_], NDArray[np.uint32]]:
+        """Which words would differ if the unset ones had held `word`, and what they would hold."""
+        return self.state != _SET, np.where(self.state > 0, self.others, np.uint32(word))
 
 
 def _words(array: DeviceArray) -> slice:
@@ -150,42 +168,43 @@ class UnsetMemory(ArrayObserver):
             return run(call)
         rerun = Rerun(call, also=shadowed)
         dispatch = run(call)
-        before = {
-            name: shadow.state[_words(array)].copy() for name, (array, shadow) in shadowed.items()
-        }
+        suspects = {}
         for name, (array, shadow) in shadowed.items():
+            state = shadow.state[_words(array)]
+            if reads := unset_reads(dispatch, name, state != _SET):
+                suspects[name] = _Suspect(reads, state.copy(), shadow.others[_words(array)].copy())
             if dispatch.bound[name].writable:
-                shadow.state[_words(array)][written_words(dispatch, name)] = _SET
+                state[written_words(dispatch, name)] = _SET
                 shadow.writer = _unwritten_warning(dispatch, name)
-        reads = {name: unset_reads(dispatch, name, state != _SET) for name, state in before.items()}
-        suspects = [name for name, read in reads.items() if read]
-        with rerun.keeping_results():
-            for name in suspects:
-                (array, shadow), state, read = shadowed[name], before[name], reads[name]
-                assert read
-                for word in (
-                    _OTHER_WORDS if (state[read.words] == _UNSET).any() else _OTHER_WORDS[:1]
-                ):
-                    values = np.where(state > 0, shadow.others[_words(array)], np.uint32(word))
-                    if changes := rerun.changes(dispatch, name, state != _SET, values):
-                        earlier = state[read.words].max()
-                        if earlier == _UNSET:
-                            self._causes.append((dispatch.source, read.finding))
-                        self._taint(
-                            call, changes, int(earlier) if earlier > 0 else len(self._causes)
-                        )
-                        break
+        if suspects:
+            with rerun.keeping_results():
+                self._try_other_contents(call, dispatch, rerun, suspects)
         for array, shadow in shadowed.values():
             if not shadow.state.any():
                 self._shadows.pop(array.memory, None)
         return dispatch
 
-    def _taint(
-        self,
-        call: Call,
-        changes: dict[str, tuple[NDArray[np.intp], NDArray[np.uint32]]],
-        cause: int,
+    def _try_other_contents(
+        self, call: Call, dispatch: Dispatch, rerun: Rerun, suspects: dict[str, _Suspect]
     ) -> None:
+        """Taint what other contents change. All change at once, since one NaN can hide another."""
+        reads_unset = any(each.cause == _UNSET for each in suspects.values())
+        for word in _OTHER_WORDS if reads_unset else _OTHER_WORDS[:1]:
+            planted = {name: each.planted(word) for name, each in suspects.items()}
+            if not (changes := rerun.changes(dispatch, planted)):
+                continue
+            *others, last = suspects
+            culprit = suspects[
+                next((n for n in others if rerun.changes(dispatch, planted, n)), last)
+            ]
+            if (cause := culprit.cause) == _UNSET:
+                self._causes.append((dispatch.source, culprit.reads.finding))
+                cause = len(self._causes)
+            self._taint(call, changes, cause)
+            return
+
+    def _taint(self, call: Call, changes: Changes, cause: int) -> None:
+        """Mark the words in `changes`. Those of a host value have reached the host."""
         for each in call.arguments:
             if each.variable.name not in changes:
                 continue

@@ -84,9 +84,12 @@ class RaceFindings:
                 f"that axis of its workgroup or global id, so they all do the same work. Use "
                 f"`.{name}` in the index, or dispatch 1 along {name}."
             )
-        # Where only the local id is ignored along x, one invocation is meant to act for all.
-        if axis == 0:
-            return ""
+        if len(unread.of_workgroup) == 3:
+            return (
+                f"The kernel never reads the local or the global id, so all {log.lanes:,} "
+                "invocations of a workgroup do the same work. Share it out by one of those ids, or "
+                "use @workgroup_size(1)."
+            )
         return (
             f"A workgroup has {count:,} invocations along {name}, and the kernel never reads that "
             f"axis of their ids, so they all do the same work. Use `.{name}` in the index, or make "

@@ -19,7 +19,7 @@ from matrixlog.gpu.kernel import Call, runners
 from matrixlog.gpu.logging.dispatch import Dispatch
 from matrixlog.gpu.logging.logger import direct_counts
 from matrixlog.gpu.pipeline import Pipeline, compile_module, slot
-from matrixlog.model.accesses import AccessSite, Act
+from matrixlog.model.accesses import Act
 from matrixlog.model.findings import Finding
 from matrixlog.model.gpu_errors import LoopCutError
 from matrixlog.model.recording import Source
@@ -32,6 +32,7 @@ _MOST_LAUNCHES = 512
 _FAILURES = 64
 """Spurious ones, for each compare-exchange of an invocation. A bound lets every retry loop end."""
 _WEAK = "atomicCompareExchangeWeak"
+_SEEING_ORDER = (Act.ATOMIC_READ, Act.ATOMIC_WRITE, Act.RESULT)
 _pipelines: WeakKeyDictionary[CompiledEntry, Pipeline] = WeakKeyDictionary()
 
 
@@ -74,12 +75,15 @@ class Schedule:
         """The lines of the atomics in `dispatch` whose outcome this schedule can change."""
         log = dispatch.log
         ran = [log.sites[site] for site in np.flatnonzero(log.counts).tolist()]
-        return tuple(sorted({each.line for each in ran if self._affects(each)}))
-
-    def _affects(self, site: AccessSite) -> bool:
-        if site.operation == _WEAK or self.spurious:
-            return site.operation == _WEAK
-        return site.act in (Act.ATOMIC_READ, Act.ATOMIC_WRITE, Act.RESULT)
+        affected = [each for each in ran if each.operation == _WEAK]
+        if not self.spurious:
+            affected += (each for each in ran if each.act in _SEEING_ORDER)
+            updates = [each for each in ran if each.act == Act.UPDATE]
+            # Updates of one kind commute. An add and a max of the same variable do not.
+            kinds = {(each.variable, each.operation.replace("Sub", "Add")) for each in updates}
+            variables = [variable for variable, _ in kinds]
+            affected += (each for each in updates if variables.count(each.variable) > 1)
+        return tuple(sorted({each.line for each in affected}))
 
     def wants(self, entry: CompiledEntry, values: Mapping[str, object], counts: object) -> bool:
         return has_atomics(entry.point)

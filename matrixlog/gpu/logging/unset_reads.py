@@ -1,6 +1,6 @@
 """Finds a dispatch's reads of cells that nothing has written, and tries whether they matter."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -25,6 +25,8 @@ from matrixlog.wgsl.types import round_up
 Mask = NDArray[np.bool_]
 Changes = dict[str, tuple[Positions, Words]]
 """For each binding, the words that came out differently, and what they then held."""
+Planted = Mapping[str, tuple[Mask, Words]]
+"""For each binding, which words are to hold something else, and what."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,6 @@ class Rerun:
         self._outputs = [name for name, each in self._arguments.items() if each.variable.written]
         self._saved = [self._whole(self._arguments[name]) for name in {*self._outputs, *also}]
         self._restores = [self._device.snapshot(each) for each in self._saved]
-        self._results: list[object] = []
-        self._usual: dict[str, Words] | None = None
 
     @staticmethod
     def _whole(argument: Argument) -> Range | Texture:
@@ -118,39 +118,44 @@ class Rerun:
             for restore in restores:
                 restore()
 
-    def _run(self, dispatch: Dispatch, name: str, where: Mask, values: Words) -> dict[str, Words]:
-        """The outputs when the binding `name` holds `values` at the words `where`."""
+    def _run(self, dispatch: Dispatch, planted: Planted) -> dict[str, Words]:
+        """The outputs of a run from the saved bindings, with `planted` put into them."""
         for restore in self._restores:
             restore()
-        if where.any():
+        for name, (where, values) in planted.items():
             target = self._whole(self._arguments[name])
             assert isinstance(target, Range)
-            planted = np.where(where, values, self._read(name))
-            self._device.transfers.write(target, planted.view(np.uint8))
+            words = np.where(where, values, self._read(name))
+            self._device.transfers.write(target, words.view(np.uint8))
         if has_atomics(self._call.entry.point):
             IN_ORDER.launch(self._call)  # So that tickets come out the same each time.
         else:
             logger_of(self._call.entry).launch(resources_of(self._call), dispatch.workgroups)
         return {each: self._read(each) for each in self._outputs}
 
-    def changes(self, dispatch: Dispatch, name: str, where: Mask, values: Words) -> Changes:
-        """The words of the outputs that change when `name` holds `values` at the words `where`."""
-        nowhere, found = np.zeros_like(where), {}
+    def changes(self, dispatch: Dispatch, planted: Planted, spared: str = "") -> Changes:
+        """The words of the outputs that `planted` changes.
+
+        With `spared`, the comparison is with a run in which all bindings but that one are planted.
+        """
+        base = {name: each for name, each in planted.items() if spared and name != spared}
+        found = {}
         try:
-            usual = self._usual = self._usual or self._run(dispatch, name, nowhere, values)
-            other = self._run(dispatch, name, where, values)
+            usual, other = self._run(dispatch, base), self._run(dispatch, planted)
             for output in self._outputs:
                 differs = usual[output] != other[output]
-                if output == name:  # What was planted and left alone is no change.
-                    untouched = where & (other[name] == values)
-                    untouched[written_words(dispatch, name)] = False
+                if output in planted:  # What was planted and left alone is no change.
+                    where, values = planted[output]
+                    untouched = where & (other[output] == values)
+                    untouched[written_words(dispatch, output)] = False
                     differs &= ~untouched
                 if differs.any():
                     found[output] = np.flatnonzero(differs), other[output][differs]
             if found and has_atomics(self._call.entry.point):
                 # On a GPU, the subgroups of one workgroup still reach an atomic in any order.
-                again = self._run(dispatch, name, nowhere, values)
-                found = {n: each for n, each in found.items() if (again[n] == usual[n]).all()}
+                for given, first in ((base, usual), (planted, other)):
+                    again = self._run(dispatch, given)
+                    found = {n: each for n, each in found.items() if (again[n] == first[n]).all()}
         except LoopCutError:  # The other contents made a loop endless, so they matter to all.
             found = {each: (np.arange(len(own := self._read(each))), own) for each in self._outputs}
         return found

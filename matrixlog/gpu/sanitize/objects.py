@@ -85,8 +85,10 @@ def _widen_requests(patches: Patches) -> None:
     ) -> Any:
         usage = native.str_flag_to_int(Usage, usage) if isinstance(usage, str) else usage
         bindable = usage & (Usage.STORAGE | Usage.UNIFORM | Usage.INDIRECT)
-        copied = (Usage.COPY_SRC | Usage.COPY_DST) * bool(bindable)
-        buffer = original(device, label, size, usage | copied, mapped)
+        added = (Usage.COPY_SRC | Usage.COPY_DST) * bool(bindable)
+        # The logged copy declares a uniform with a matrix of two rows as storage.
+        added |= Usage.STORAGE * bool(usage & Usage.UNIFORM)
+        buffer = original(device, label, size, usage | added, mapped)
         buffer._usage, made_from[buffer] = usage, True
         return buffer
 

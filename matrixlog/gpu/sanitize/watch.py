@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from matrixlog.analysis.accesses.merging import merged
 from matrixlog.gpu.logging.dispatch import Dispatch
-from matrixlog.gpu.logging.findings import merged
 from matrixlog.gpu.sanitize.intercept import intercepting
 from matrixlog.gpu.sanitize.listener import Listener
 from matrixlog.model.findings import Finding

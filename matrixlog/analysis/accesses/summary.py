@@ -1,10 +1,14 @@
-"""Adds up the events that `report.Writer` sends, while the sanitized process still runs."""
+"""Adds up the events that a sanitized process reports, while it still runs.
+
+`gpu/sanitize/report.py` writes them. This side stays out of `gpu`, so that the command need not
+load wgpu, which takes as long as a small simulation.
+"""
 
 import json
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from matrixlog.gpu.logging.findings import inconclusive, merged
+from matrixlog.analysis.accesses.merging import inconclusive, merged
 from matrixlog.model.findings import Finding
 from matrixlog.model.recording import Source
 
