@@ -99,7 +99,7 @@ def all_zeros(reference: Reference) -> Iterator[Evidence]:
                 f"Every cell that {recording.name} computes for {name} is zero, as it would be "
                 "with any wrong factor. Check it on inputs and settings that are not zero.",
                 name,
-                written,
+                number=int(written.sum()),
             )
 
 

@@ -1,6 +1,7 @@
 """Warns of the suspicions that no changed input could put to the test."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def untried(trials: Trials, suspicions: Suspicions) -> Iterator[Evidence]:
                     f"{name}, such as {cell_name(name, suspects[0])}, and the CPU does not. That "
                     f"could not be tried: {_obstacle(trials, name, is_uniform)}"
                 )
-                yield inconclusive(message, name, cells.reshape(shape))
+                yield replace(inconclusive(message, name, number=len(suspects)), cell=suspects[0])
                 break
 
 
