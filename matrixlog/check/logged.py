@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from matrixlog.analysis.accesses.merging import merged
 from matrixlog.analysis.graph import Graph, TooManyPairs
 from matrixlog.analysis.walk import Paths
 from matrixlog.check.arguments import Arguments, Function
@@ -17,7 +18,6 @@ from matrixlog.check.launch import Expected, gpu_function
 from matrixlog.check.reference import Reference, sources
 from matrixlog.check.steps.record import Step, StepTracer
 from matrixlog.gpu.logging.capture import capture
-from matrixlog.gpu.logging.findings import merged
 from matrixlog.gpu.logging.poison import poisoning
 from matrixlog.model.errors import MatrixlogError, TraceError
 from matrixlog.model.evidence import Evidence

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from matrixlog.check.reference import Reference
+from matrixlog.check.search.borders import COMPARISONS
 from matrixlog.check.search.excuses import tolerance_notes
 from matrixlog.check.search.trials import Trials
 from matrixlog.check.search.variation import FEW
-from matrixlog.model.recording import Number
 from matrixlog.render.phrases import note_text
 from matrixlog.render.report import site_text
 
@@ -30,8 +30,8 @@ def _one_sided(reference: Reference) -> Iterator[str]:
     recording = reference.recording
     tests = np.unique(recording.control[recording.nodes_with(["select"])])
     tests = np.where(recording.nodes_with(["branch"])[tests], recording.left[tests], tests)
-    tests = tests[reference.graph.from_data[tests] & (recording.number[tests] == Number.BOOL)]
-    tests = tests[~recording.nodes_with(["input", "outside"])[tests]]
+    compares = recording.nodes_with([*COMPARISONS, "logical_and", "logical_or"])
+    tests = tests[reference.graph.from_data[tests] & compares[tests]]
     for site in np.unique(recording.site[tests]).tolist():
         outcomes = recording.value[recording.site == site]
         if len(outcomes) > FEW and (outcomes == outcomes[0]).all():

@@ -131,7 +131,9 @@ class Report:
     def summary(self) -> str:
         """What was checked, as one sentence."""
         parts = [f"{count(self.cells, 'cell')} compared"]
-        if self.dispatches:
+        if self.dispatches and "values only" in self.choices:
+            parts[0] += f" in {count(self.dispatches, 'dispatch')}"
+        elif self.dispatches:
             logged = count(self.accesses, "access")
             parts.append(f"{logged} logged in {count(self.dispatches, 'dispatch')}")
         if self.reruns:

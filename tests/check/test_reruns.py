@@ -80,6 +80,12 @@ def test_an_append_counter_is_clean_unless_its_order_is_compared(
     assert kinds(lambda a: tidy(a[a > 0.5]), gpu, A[: 64 * groups]) == found
 
 
+def test_updates_that_do_not_commute(launch, kinds):
+    body = "if i < 64u { atomicAdd(&out[0], keys[i]); } else { atomicMax(&out[0], 700u); }"
+    gpu = launch("keys:u out:atomic<u32>!", body, groups=2)
+    assert kinds(lambda keys: max(keys[:64].sum(), 700), gpu, KEYS) == ["race"]
+
+
 def deposit(keys, a, sums):
     for key, x in zip(keys, a, strict=True):
         sums[key] += x

@@ -171,6 +171,19 @@ def test_the_fields_of_a_record_in_turn(kernel):
     assert "wrong is step 1" in only(ml.check(move, gpu, particles)).message
 
 
+def test_a_last_step_that_spoils_right_values_is_not_laid_at_the_host(kernel):
+    double, clamp = (kernel("a:f out:f!", f"out[i] = {x};") for x in ("2 * a[i]", "min(a[i], 1)"))
+
+    def gpu(a):
+        made, result = np.zeros((2, 64), F)
+        double(a=a, out=made, workgroups=1)
+        clamp(a=made, out=result, workgroups=1)
+        return result
+
+    finding = only(ml.check(lambda a: np.minimum(2 * a, 10), gpu, A))
+    assert "wrong is step 2" in finding.message and finding.source.text == clamp.source
+
+
 def rebinding(ring):
     for _ in range(4):
         ring = 0.5 * (ring + np.roll(ring, -1))

@@ -21,7 +21,7 @@ from matrixlog.check.search.variation import FEW, Room
 from matrixlog.model.evidence import Changes
 from matrixlog.model.recording import Ints, Number, Site
 
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _SEARCHES = ("searchsorted", "digitize")
 _CONTESTS = ("argmax", "argmin")
 _STEPS = ("rint", "ceil", "sign", "heaviside")
@@ -81,7 +81,7 @@ class Borders:
 
     def _ties(self) -> Iterator[Tie]:
         recording = self._recording
-        decides = recording.nodes_with([*_COMPARISONS, *_SEARCHES, *_CONTESTS, *_STEPS])
+        decides = recording.nodes_with([*COMPARISONS, *_SEARCHES, *_CONTESTS, *_STEPS])
         # `if x:` compares a number with zero.
         is_number = recording.number[recording.left] > Number.BOOL
         decides |= recording.nodes_with(["branch", "truth", "logical_not"]) & is_number
@@ -107,7 +107,7 @@ class Borders:
     @cached_property
     def _times_compared(self) -> NDArray[np.intp]:
         recording = self._recording
-        nodes = recording.nodes_with(_COMPARISONS)
+        nodes = recording.nodes_with(COMPARISONS)
         operands = np.concatenate([recording.left[nodes], recording.right[nodes]])
         return np.bincount(self._source[operands], minlength=len(recording))
 
@@ -134,7 +134,7 @@ class Borders:
         gaps = np.abs(
             recording.value[recording.left[nodes]] - recording.value[recording.right[nodes]]
         )
-        if recording.site_of(nodes[0]).op in _COMPARISONS:
+        if recording.site_of(nodes[0]).op in COMPARISONS:
             nodes, gaps = nodes[gaps != 0], gaps[gaps != 0]
         if not len(nodes):
             return []
@@ -158,7 +158,7 @@ class Borders:
         if op in _CONTESTS:
             trees = ("maximum", "minimum")
             return self._leaf(left, trees, recording.value[left]), self._leaf(left, trees, None), 0
-        return int(left), int(right) * (op in _COMPARISONS), 0
+        return int(left), int(right) * (op in COMPARISONS), 0
 
     def _leaf(self, node: int, ops: tuple[str, ...], value: float | None) -> int:
         """A leaf of the tree of `ops` under `node`: one that has `value`, or any for None."""

@@ -56,7 +56,10 @@ class Reruns:
     def watching_wgpu(self) -> Watched:
         """Log what a GPU function that does not use `Kernel` dispatches through wgpu-py itself."""
         with watching_wgpu() as watched:
-            self._run()
+            try:
+                self._run()
+            except Exception as error:  # The first call went well, so its values can be compared.
+                watched.skipped(f"the GPU function raised {type(error).__name__} in a second call.")
         return watched
 
     def in_other_orders(self) -> Iterator[Evidence]:

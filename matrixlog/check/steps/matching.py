@@ -1,7 +1,8 @@
 """Pairs the buffers that the GPU's steps wrote with the stages of the reference."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from matrixlog.check.reference import Reference
 from matrixlog.check.steps.record import Step, Written
 from matrixlog.check.steps.stages import Stage, Stages
 from matrixlog.model.recording import Ints, Mask
+from matrixlog.render.report import site_text
 from matrixlog.tracer.shadows import AnyArray
 
 _ALIKE = 0.5
@@ -99,6 +101,25 @@ class Matching:
         expected, allowed = self.table(size)
         wrong = apart(expected, written.values[None, :size].astype(float), allowed)
         return stages, wrong & (allowed >= 0) & (self._stored[written] | ~ever)[:size]
+
+    def name(self, step: Step) -> str:
+        """Such as "step 2 of 3 (`scan` of sum.wgsl, dispatched at app.py:40)"."""
+        assert self._logged.graph
+        recording, dispatch = self._logged.graph.recording, step.dispatch
+        call = site_text(recording, replace(recording.sites[step.site], text=""))
+        kernel = f"`{dispatch.entry}` of {PurePath(dispatch.source.path).name}"
+        return f"step {step.number} of {len(self.steps)} ({kernel}, dispatched at {call})"
+
+    def holding(
+        self, values: AnyArray, allowed: AnyArray | float = 0
+    ) -> tuple[Step, Written] | None:
+        """The last step that left these values in a buffer."""
+        for step in reversed(self.steps):
+            for each in step.written:
+                fits = each.values.size == values.size
+                if fits and not apart(values, each.values.reshape(values.shape), allowed).any():
+                    return step, each
+        return None
 
     def is_right(self, step: Step) -> bool:
         return bool(step.written) and all(each in self.right for each in step.written)
