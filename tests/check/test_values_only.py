@@ -121,6 +121,33 @@ def test_roundings_that_all_lean_one_way():
     assert found(check(looped_sum, port, np.full(20_000, 0.1))) == []
 
 
+def test_other_constants_lean_one_way_through_many_steps(rng):
+    def heat(u):
+        for _ in range(300):
+            u[1:-1] += 0.2 * (u[2:] - 2 * u[1:-1] + u[:-2])
+
+    def port(rate):
+        def weighted(u):
+            v = u.astype(F32)
+            for _ in range(300):
+                v[1:-1] = F32(1 - 2 * rate) * v[1:-1] + F32(rate) * (v[2:] + v[:-2])
+            u[:] = v
+
+        return weighted
+
+    u = rng.standard_normal(16)
+    assert found(check(heat, port(0.2), u)) == []
+    assert found(check(heat, port(0.2005), u)) == WRONG
+
+
+def test_a_kernel_with_its_size_built_in_gets_no_smaller_size(launch, rng):
+    def flip(a):
+        return a[::-1].copy()
+
+    gpu = launch("a:f out:f!", "out[i] = a[63 - i] * f32(i != 60);")
+    assert "No smaller size" in check(flip, gpu, rng.random(64, F32)).findings[0].message
+
+
 def test_work_on_loop_indices_alone_has_its_rounding():
     def wave(n):
         return [math.sin(i * 0.37) for i in range(n)]
@@ -146,6 +173,14 @@ def test_a_close_call_is_a_warning_and_a_lost_count_an_error(rng):
     assert found(report) == EXCUSED and report.undecided == 2
     lossy = check(histogram, lambda a, counts: port(a[1:], counts), a[:500], np.zeros(10, int))
     assert found(lossy) == WRONG
+
+
+def test_bins_stay_when_the_samples_are_cut_short(rng):
+    def bins(a, counts):
+        np.add.at(counts, (a * 100).astype(int), 1)
+
+    report = check(bins, lambda a, counts: bins(a[:300], counts), rng.random(999), np.zeros(100))
+    assert "shows it is a[:301]." in report.findings[0].message
 
 
 def test_an_exact_tie_is_no_close_call():

@@ -208,6 +208,14 @@ def _terms_of_vectors(noise: Any, x: Any, count: Any) -> Any:
     return (lambda noise, x, count: terms(noise, x, count)) if is_vector else None
 
 
+@overload(arithmetic.for_total, strict=False)
+def _for_total(noise: Any, total: Any) -> Any:
+    upward = arithmetic.UPWARD
+    if isinstance(total, nb.types.Array):
+        return lambda noise, total: noise
+    return lambda noise, total: (noise[0] * (noise[1] != upward), noise[1], noise[2])
+
+
 @overload(updated, strict=False)
 def _updated(target: Any, value: Any) -> Any:
     def in_place(target: Any, value: Any) -> Any:

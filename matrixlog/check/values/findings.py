@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from matrixlog.check.arguments import Arguments
 from matrixlog.check.cells import cell_at
 from matrixlog.check.compare import Margin
 from matrixlog.check.inconclusive import inconclusive, nothing_shown
+from matrixlog.check.launch import Launch
 from matrixlog.check.report import Report
 from matrixlog.check.values.comparison import Comparison, CpuSide
 from matrixlog.check.values.reference import PATIENCE, quietly
@@ -24,6 +26,8 @@ from matrixlog.model.findings import Kind
 from matrixlog.model.gpu_errors import LayoutError
 from matrixlog.model.recording import Mask
 from matrixlog.render.phrases import cell_name, count
+from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.precision import builtins_called
 
 _SEARCH_SECONDS = 5.0
 """Of CPU time, to look for a smaller size that fails. Most are found in a tenth of that."""
@@ -42,10 +46,12 @@ def compare_values(
     cpu = CpuSide(given, resize)
     try:
         compared = Comparison(given, cpu, cpu.run, margin)
-        smallest, advice = _smallest(given, cpu, margin) if compared.fails else (given, "")
+        smallest, advice = (
+            _smallest(given, cpu, margin, compared) if compared.fails else (given, "")
+        )
         if compared.fails and cpu.is_numba_wrong(smallest):
             compared = Comparison(given, cpu, cpu.run, margin)
-            advice = _smallest(given, cpu, margin)[1] if compared.fails else ""
+            advice = _smallest(given, cpu, margin, compared)[1] if compared.fails else ""
     except LayoutError as error:
         report.findings = [Evidence(**vars(each), source=error.source) for each in error.findings]
         report.skipped.append("the values: the kernel cannot run on data that does not fit.")
@@ -108,11 +114,14 @@ def _difference(kind: Kind, array: Differences, wrong: Mask, cause: str) -> Evid
 
 
 def _values(array: Differences, at: int) -> str:
-    flat = array.at[at]
-    cell = cell_at(array.shape, flat // array.expected.shape[-1])
-    cpu, gpu = (side.flat[flat].item() for side in (array.expected, array.actual))
-    cpu, gpu = (x if isinstance(x, int) else f"{x:.8g}" for x in (cpu, gpu))
+    cell = cell_at(array.shape, array.at[at] // array.expected.shape[-1])
+    cpu, gpu = (_cell_text(side[cell].tolist()) for side in (array.expected, array.actual))
     return f"{cell_name(array.name, cell)} is {cpu} on the CPU and {gpu} on the GPU"
+
+
+def _cell_text(parts: list[Any]) -> str:
+    text = ", ".join(str(x) if isinstance(x, int) else f"{x:.8g}" for x in parts)
+    return text if len(parts) == 1 else f"({text})"
 
 
 def _extent(name: str, cells: Mask, verb: str) -> str:
@@ -132,10 +141,10 @@ def _extent(name: str, cells: Mask, verb: str) -> str:
 
 def _excuses(compared: Comparison) -> Iterator[Evidence]:
     for name, each in compared.arrays.items():
-        if (excused := each.excused).any():
+        if (excused := each.excused).any() and not each.unexplained.any():
             cells = each.cells(excused)
             message = (
-                f"{_values(each, int(excused.argmax()))}.{_extent(name, cells, 'differ so')} "
+                f"{_values(each, int(excused.argmax()))}.{_extent(name, cells, 'are like that')} "
                 "Rounding alone changes the reference's result that much, as it does after a close "
                 "call, so the kernel may be right, and these cells prove nothing."
             )
@@ -143,17 +152,21 @@ def _excuses(compared: Comparison) -> Iterator[Evidence]:
             yield inconclusive(message, name, cells, severity="error" if is_all else "warning")
 
 
-def _smallest(given: Arguments, cpu: CpuSide, margin: Margin | None) -> tuple[Arguments, str]:
+def _smallest(
+    given: Arguments, cpu: CpuSide, margin: Margin | None, whole: Comparison
+) -> tuple[Arguments, str]:
     """The smallest arguments found that fail too, and a sentence that says how to get them."""
     if cpu.resize is None:
         return given, "No smaller inputs could be made from these."
     resize = with_launch_values(given, cpu.resize)
+    follows_size = not isinstance(given.gpu, Launch) or all(map(_is_sized, whole.device.entries))
 
     def fails(size: Lengths) -> bool:
         try:
             with quietly():
                 call = resize.make(size)
-                return Comparison(call, cpu, cpu.again(call), margin).fails
+                smaller = Comparison(call, cpu, cpu.again(call), margin)
+                return smaller.fails and (follows_size or _fails_alike(smaller, whole))
         except (Exception, SystemExit):
             return False  # One side does not take this size.
 
@@ -164,6 +177,21 @@ def _smallest(given: Arguments, cpu: CpuSide, margin: Margin | None) -> tuple[Ar
         f"The smallest size found that shows it is {resize.describe(size)}. A full check at that "
         "size can name the lines at fault."
     )
+
+
+def _is_sized(entry: EntryPoint) -> bool:
+    """Whether a kernel can learn the size of its arguments, rather than having it built in."""
+    asks = builtins_called(entry) & {"arrayLength", "textureDimensions"}
+    return bool(asks or entry.overrides or any(x.space == "uniform" for x in entry.bindings))
+
+
+def _fails_alike(smaller: Comparison, whole: Comparison) -> bool:
+    """Whether each cell that is wrong at a smaller size is wrong at the whole size too."""
+    for name, each in smaller.arrays.items():
+        cells, other = each.cells(each.unexplained), whole.arrays[name]
+        if (cells & ~other.cells(other.unexplained)[tuple(map(slice, cells.shape))]).any():
+            return False
+    return not smaller.misfits
 
 
 def _times(cpu: CpuSide, compared: Comparison) -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matrixlog.analysis.tolerance import Accuracy
-from matrixlog.check.values.noise import OPERATORS, Noise, jitter, marked, terms
+from matrixlog.check.values.noise import OPERATORS, Noise, for_total, jitter, marked, terms
 
 Function = Callable[..., Any]
 
@@ -133,7 +133,9 @@ def _per_cell(values: Any, target: Any) -> int:
 
 
 def _running_sum(noise: Noise, items: Any, /, start: Any = 0) -> Any:
-    return functools.reduce(functools.partial(OPERATORS["add"], noise), items, start)
+    return functools.reduce(
+        functools.partial(OPERATORS["add"], for_total(noise, start)), items, start
+    )
 
 
 def _finished(noise: Noise, result: Any, rule: Rule, is_in_place: bool) -> Any:

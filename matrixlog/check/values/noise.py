@@ -38,6 +38,8 @@ def splitter(bits: int) -> float:
 
 _SINGLE, _SHORT = splitter(24), splitter(12)
 EXACT: Noise = (0.0, 0.0, splitter(53))
+UPWARD = 0.499
+"""A salt so small that `moved` always moves up by half the width, like rounding toward infinity."""
 
 
 def rounded(x: Number, factor: float) -> Number:
@@ -63,7 +65,7 @@ def moved(noise: Noise, x: Number, error: Number) -> Number:
     """
     mixed = x * (math.pi / 4) + error  # Has a full mantissa, whatever `x` has.
     digits = (mixed - rounded(mixed, _SINGLE)) / (abs(mixed) + 1e-300)
-    return rounded(x + noise[0] * error * fraction(digits * noise[1]), noise[2])
+    return rounded(x + noise[0] * error * fraction(digits * noise[1] + noise[1]), noise[2])
 
 
 # The error of each operation on `a` and `b` with result `r`, in units of one relative rounding.
@@ -169,6 +171,12 @@ def dividend(noise: Noise, a: Any, b: Any) -> Any:
     if second.ndim:
         return jitter(noise, a, 2, 0)
     return _like(a, noise, first, quotient_error(first, second, 1.0) * np.abs(first))
+
+
+def for_total(noise: Noise, total: Any) -> Noise:
+    """The noise of `total += term`. Moves that are all `UPWARD` would swamp a long sum."""
+    is_spared = noise[1] == UPWARD and not isinstance(total, np.ndarray)
+    return (0.0, noise[1], noise[2]) if is_spared else noise
 
 
 def term_error(x: Number, count: float) -> Number:

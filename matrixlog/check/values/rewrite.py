@@ -190,6 +190,9 @@ class Rewriter(ast.NodeTransformer):
         old.ctx = ast.Load()
         first = self.temporary(old, hoisted)
         result = self._operation(first, node.op, self.visit(node.value), False)
+        if isinstance(target, ast.Name) and isinstance(node.op, _ADDITIVE):
+            assert isinstance(result, ast.Call)
+            result.args[0] = self.call(arithmetic.for_total, first)
         value = ast.Call(self.refer(arithmetic.updated), [first, result], [])
         return [ast.copy_location(x, node) for x in (*hoisted, ast.Assign([target], value))]
 

@@ -43,22 +43,29 @@ class Resize:
 
 def usable_resize(given: Arguments, resize: Resize | None) -> Resize | None:
     """The first way to make small arguments on which the reference runs: `resize`, or cropping."""
-    for each in (resize, by_cropping(given, wraps=False), by_cropping(given, wraps=True)):
+    ways = itertools.product((False, True), repeat=2)
+    for each in (
+        resize,
+        *(by_cropping(given, only_largest, wraps) for only_largest, wraps in ways),
+    ):
         with suppress(Exception, SystemExit), quietly():
             if each and each.size and run_within(PATIENCE, each.small()):
                 return each
     return None
 
 
-def by_cropping(given: Arguments, wraps: bool) -> Resize:
+def by_cropping(given: Arguments, only_largest: bool, wraps: bool) -> Resize:
     """Resize arguments that came without a recipe: cut arrays short, and lower numbers to match.
 
+    With `only_largest`, lengths that the largest array lacks stay, as a histogram's bins must.
     With `wraps`, integers that look like indices are also brought into the shortened range.
     It is a guess at what the arguments mean. Callers must expect either function to raise.
     """
     values = [*given.args, *given.kwargs.values()]
     numbers = [int(x) for x in values if _is_count(x) and x > _FIXED]
-    lengths = [n for x in values for n in _shape(x) if n > _FIXED] or numbers
+    shapes = [_shape(x) for x in values]
+    shapes = sorted(shapes, key=math.prod)[-1:] if only_largest else shapes
+    lengths = [n for shape in shapes for n in shape if n > _FIXED] or numbers
     pairs = itertools.combinations_with_replacement(dict.fromkeys([*numbers, *lengths]), 2)
     products = {a * b: (a, b) for a, b in pairs if a * b in lengths}
     axes: list[int] = []

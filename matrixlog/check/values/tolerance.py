@@ -14,7 +14,7 @@ import numpy as np
 from matrixlog.analysis.tolerance import Accuracy
 from matrixlog.check.cells import parts_of, whole_parts
 from matrixlog.check.compare import Margin, apart
-from matrixlog.check.values.noise import Noise, splitter
+from matrixlog.check.values.noise import UPWARD, Noise, splitter
 from matrixlog.check.values.outputs import UNSET, numbers_at
 from matrixlog.check.values.precision import Precision
 from matrixlog.check.values.reference import Roots
@@ -91,8 +91,11 @@ class Differences:
                 self._typical = float(np.abs(finite).mean(dtype=float))
                 self._low, self._high = float(finite.min()), float(finite.max())
 
-    def explain(self, noisy: AnyArray | None, given_up: int, slack: float) -> None:
-        """Accept the differences that are no larger than those of this noisy run's result."""
+    def explain(self, noisy: AnyArray | None, given_up: int, slack: float, is_capped: bool) -> None:
+        """Accept the differences that are no larger than those of this noisy run's result.
+
+        A run that `is_capped` explains no difference that is `VISIBLE`.
+        """
         if noisy is None or noisy.shape != self.shape or not self.unexplained.any():
             return
         other = _wide(parts_of(noisy).ravel()[self.at])
@@ -100,6 +103,8 @@ class Differences:
         distance, move = np.abs(self.gpu - self.cpu), np.abs(other - self.cpu)
         # A mark may also be what an iteration that was given up left behind.
         move[is_marked | ~np.isfinite(move)] = 0
+        if is_capped:
+            move = np.minimum(move, VISIBLE * np.abs(self.cpu) / _SAME_JUMP / slack)
         self.unset |= is_marked & (given_up == 0)
         reach = np.maximum(self.allowed, self._first + slack * _SAME_JUMP * move)
         self.allowed = np.where(self.unexplained, reach, self.allowed)
@@ -155,7 +160,7 @@ def explain_by_noise(arrays: Mapping[str, Differences], run: NoisyRun, accuracy:
         runs, seconds = runs + 1, time.process_time() - start
         with np.errstate(all="ignore"):
             for name, each in arrays.items() if roots else ():
-                each.explain(numbers_at(roots, name), given_up, slack)
+                each.explain(numbers_at(roots, name), given_up, slack, noise[1] == UPWARD)
 
     for width, salt, factor in _noises(accuracy):
         enough = _FRUITLESS_SLOW_PAIRS if seconds > _SLOW_RUN else _FRUITLESS_PAIRS
@@ -170,6 +175,10 @@ def explain_by_noise(arrays: Mapping[str, Differences], run: NoisyRun, accuracy:
             fruitless += 1
             if fruitless == 1:
                 attempt((0.0, 0.0, factor), _NEAREST_SLACK)
+            elif fruitless == 2:
+                # Another form of a formula has other constants, whose roundings lean the same way
+                # at every step of an iteration.
+                attempt((2 * accuracy.ulp, UPWARD, factor))
     return runs
 
 
