@@ -39,7 +39,7 @@ def main():
                 path = FOLDER / f"test_{port}_{re.sub('[^a-z0-9]+', '_', case.name.lower())}.py"
                 left_over.discard(path)
                 pair = target(case.reference), target(case.port)
-                flags = [*case.generate, "--strict", *["--check"] * args.check]
+                flags = [*case.generate, *["--check"] * args.check]
                 status = max(status, matrixlog(["gen-tests", *pair, "-o", str(path), *flags]))
         for path in sorted(left_over):
             print(f"{path} belongs to no case.")

@@ -1,19 +1,16 @@
 """Tells the user early that a trace will be long, and what to do instead."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from matrixlog.render.phrases import count
 from matrixlog.tracer.budget import BYTES_AN_ACCESS, Tracing, watcher
 
-_MANY_CELLS = 500_000
-"""At the usual ten or so accesses a cell, such arguments take many seconds and half a gigabyte."""
+_MANY_CELLS = 250_000
+"""At the usual ten or so accesses a cell, such arguments take many seconds."""
 _MANY_ACCESSES = 1_200_000
 """A check of such a trace takes over ten seconds. It is above what gen-tests tries for itself."""
-_FEW_ACCESSES = 100_000
-"""Below this a trace is slow for some other reason, and smaller inputs may not help."""
 _PATIENCE = 1.5
 """Seconds. With Python's start, the note is out within three."""
 _POLL = 0.25
@@ -35,7 +32,6 @@ def warning_of_large_runs(note: Callable[[str], None], instead: str) -> Iterator
     `instead` is the sentence that says what to do.
     """
     current: Tracing | None = None
-    since = 0.0
     said, ended = threading.Lock(), threading.Event()
 
     def say(run: Tracing, size: str) -> None:
@@ -48,16 +44,15 @@ def warning_of_large_runs(note: Callable[[str], None], instead: str) -> Iterator
             )
 
     def started(run: Tracing | None) -> None:
-        nonlocal current, since
-        current, since = run, time.process_time()
+        nonlocal current
+        current = run
         if run and run.cells >= _MANY_CELLS:
             say(run, f"its arguments hold {count(run.cells, 'cell')}")
 
     def poll() -> None:
         wait = _PATIENCE
         while not ended.wait(wait):
-            least = _FEW_ACCESSES if time.process_time() - since > _PATIENCE else _MANY_ACCESSES
-            if (run := current) and (spent := run.tape.spent) >= least:
+            if (run := current) and (spent := run.tape.spent) >= _MANY_ACCESSES:
                 cells = f" to {count(run.cells, 'cell')} of arguments" if run.cells else ""
                 say(run, f"it needs at least {spent:,} accesses{cells}")
             wait = _POLL

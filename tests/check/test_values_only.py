@@ -183,6 +183,10 @@ def test_bins_stay_when_the_samples_are_cut_short(rng):
     assert "shows it is a[:301]." in report.findings[0].message
 
 
+def test_integers_beyond_a_double_are_exact():
+    assert found(check(lambda a: a + 2, lambda a: a + 1, np.full(3, 2**62))) == WRONG
+
+
 def test_an_exact_tie_is_no_close_call():
     def above(a):
         return [x * 0.5 + 1 > 2 for x in a]
@@ -258,6 +262,7 @@ def test_runs_that_prove_nothing(rng):
     a = rng.random(20)
     assert found(check(double, double, np.full(9, np.nan), np.zeros(9))) == nothing
     assert found(check(double, double, np.zeros(0), np.zeros(0))) == nothing
+    assert found(check(lambda a: a, lambda a: a, a)) == nothing
     assert found(check(noisy, noisy, a)) == nothing
     assert found(check(seeded, seeded, a)) == []
 

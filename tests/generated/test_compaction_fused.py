@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/compaction/reference.py:non_zero",
     "../../gpu_ports/compaction/checks.py:non_zero",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0, 1]
 SIZES = [1, 65, 257]

@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/decimate/reference.py:greedy_pairs",
     "../../gpu_ports/decimate/checks.py:greedy_pairs",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0, 1, 2]
 SIZES = [1, 24]

@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/edge_cost/reference.py:edge_cost",
     "../../gpu_ports/edge_cost/gpu.py:edge_cost",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0, 1, 2]
 SIZES = [1, 12]

@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/forest/reference.py:predict",
     "../../gpu_ports/forest/checks.py:predict",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0, 1]
 SIZES = [1, 65, 257]

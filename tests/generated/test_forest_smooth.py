@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/forest/reference.py:smooth",
     "../../gpu_ports/forest/checks.py:smooth",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0]
 SIZES = [(1, 9), (9, 1), (4, 65), (33, 3)]

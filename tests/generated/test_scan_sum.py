@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/scan/reference.py:exclusive_sum",
     "../../gpu_ports/scan/checks.py:exclusive_sum",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0, 1]
 SIZES = [1, 257, 1025]

@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/sort/reference.py:sort_pairs",
     "../../gpu_ports/sort/checks.py:pairs",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0]
 SIZES = [1, 33]

@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/window_attention/reference.py:window_attention",
     "../../gpu_ports/window_attention/gpu.py:window_attention",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0]
 SIZES = [1, 40]

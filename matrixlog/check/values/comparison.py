@@ -144,6 +144,8 @@ class Comparison:
         self.written = _written(given, after)
         changed = [name for name in self.written if not name.startswith("return")]
         self._expected = expected = expected_of(given.cpu, run.roots, changed)
+        # An argument that is also returned counts as the argument.
+        self.written = {name: self.written[name] for name in (*changed, *expected.returned)}
         self.cells = sum(after[name].size for name in (*changed, *expected.returned))
         self.device = run_on_device(given, expected)
         self.precision = precision_of(self.device.entries)

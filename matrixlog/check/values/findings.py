@@ -157,7 +157,7 @@ def _smallest(
 ) -> tuple[Arguments, str]:
     """The smallest arguments found that fail too, and a sentence that says how to get them."""
     if cpu.resize is None:
-        return given, "No smaller inputs could be made from these."
+        return given, "No smaller size was found that shows it."
     resize = with_launch_values(given, cpu.resize)
     follows_size = not isinstance(given.gpu, Launch) or all(map(_is_sized, whole.device.entries))
 
@@ -231,6 +231,11 @@ def _tolerance(compared: Comparison, margin: Margin | None) -> Iterator[str]:
         f"reference with up to {noise_ulps(accuracy):g} ULP of noise in {where}. That explains "
         f"{count(explained, 'cell')}."
     )
+    if precision.is_sampled and compared.fails:
+        yield (
+            "A sampler's linear filter may be off by 1/256 of the difference between neighbouring "
+            "texels, which is not allowed for. If the differences are that small, give atol."
+        )
     if compared.noisy.only_arguments and compared.fails:
         yield (
             "The reference does not run with noise in its operations, so their rounding is not "

@@ -10,7 +10,7 @@ from matrixlog.check.accuracy import accuracy_of_entries
 from matrixlog.check.compare import Margin
 from matrixlog.tracer.shadows import AnyArray
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.precision import HALF, STEPS, narrow_routes
+from matrixlog.wgsl.precision import HALF, SAMPLED, STEPS, narrow_routes
 
 HALF_ULP = float(np.finfo(np.float16).eps)
 _FLUSHED, _HALF_FLUSHED = (float(np.finfo(x).smallest_normal) for x in (np.float32, np.float16))
@@ -25,11 +25,13 @@ class Precision:
     half_results: bool = False
     step: float = 0
     """The distance between two values of the coarsest normalized format that a result is in."""
+    is_sampled: bool = False
+    """Whether a result comes through a sampler, whose filter has an error of its own."""
 
     def first_tolerance(self, values: AnyArray, is_half: bool, margin: Margin | None) -> AnyArray:
         """What each float may be off by before any noisy run: a few ULP, or the user's margin.
 
-        `is_half` says that the GPU's result came as an array of float16.
+        `is_half` says that either side's result is an array of float16.
         """
         size = np.nan_to_num(np.abs(values).astype(float), posinf=0)
         if margin:
@@ -53,14 +55,17 @@ def precision_of(dispatched: Sequence[EntryPoint]) -> Precision:
         if route
     ]
     halves = [route for name, route in stores if name == HALF]
-    # What one dispatch stores, the next may compute with.
-    if any(route.between or (route.result and len(dispatched) > 1) for route in halves):
+    writable = {each.name for entry in entries for each in entry.bindings if each.writable}
+    # What is stored may be computed with again, by the next dispatch or in a loop.
+    is_reread = len(dispatched) > 1 or any(route.converted & writable for route in halves)
+    if any(route.between or (route.result and is_reread) for route in halves):
         accuracy = accuracy.in_half_precision()
     return Precision(
         accuracy,
+        is_sampled=any(name == SAMPLED for name, _ in stores),
         half_inputs=any(route.converted for route in halves),
         half_results=any(route.result for route in halves),
         step=max(
-            (STEPS[name] for name, route in stores if name != HALF and route.result), default=0
+            (STEPS[name] for name, route in stores if name in STEPS and route.result), default=0
         ),
     )

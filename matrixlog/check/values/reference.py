@@ -1,5 +1,6 @@
 """Runs the reference without a trace: plainly, through Numba, or with noise in its arithmetic."""
 
+import dis
 import importlib.util
 import signal
 import threading
@@ -51,7 +52,7 @@ def _interrupted_after(seconds: float) -> Iterator[None]:
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, handler)
+        signal.signal(signal.SIGVTALRM, handler or signal.SIG_DFL)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def timed(arguments: Arguments, function: Function | None = None) -> Run:
 
 def run_if_quick(given: Arguments) -> Run | None:
     """The plain run, unless it is slow and Numba may be able to do better."""
-    if not is_users(given.cpu) or not _has_numba():
+    if not _has_loops(given.cpu) or not _has_numba():
         return timed(given)
     return run_within(PATIENCE, given)
 
@@ -85,6 +86,17 @@ def run_within(seconds: float, given: Arguments) -> Run | None:
             return timed(given)
     except _Slow:
         return None
+
+
+def _has_loops(function: Any, seen: tuple[Any, ...] = ()) -> bool:
+    """Whether a function, or a helper that it names, has a Python loop for Numba to speed up."""
+    if not is_users(function) or function in seen:
+        return False
+    code = function.__code__
+    if any("BACKWARD" in step.opname for step in dis.get_instructions(code)):
+        return True
+    helpers = map(function.__globals__.get, code.co_names)
+    return any(_has_loops(each, (*seen, function)) for each in helpers)
 
 
 def _has_numba() -> bool:

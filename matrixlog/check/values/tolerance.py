@@ -65,7 +65,9 @@ class Differences:
         ours, theirs = self.expected.reshape(-1, parts), self.actual.reshape(-1, parts)
         is_float = ~whole_parts(expected.dtype)
         first = partial(
-            precision.first_tolerance, is_half=actual.dtype == np.float16, margin=margin
+            precision.first_tolerance,
+            is_half=np.float16 in (expected.dtype, actual.dtype),
+            margin=margin,
         )
         found = [np.zeros(0, np.intp)]
         for start in range(0, len(ours), _BLOCK):
@@ -113,7 +115,9 @@ class Differences:
         is_unstable = move > _UNSTABLE * np.maximum(np.abs(self.cpu), self._typical)
         is_lost = np.isnan(other) & np.isnan(self.gpu)
         fits = ~(np.abs(self.cpu) > _LARGEST)
-        explained = (distance <= self.allowed) | is_unstable & is_possible | is_lost
+        # Without the second test, integers too large for a double could count as equal.
+        is_near = (distance <= self.allowed) & (self.allowed > 0)
+        explained = is_near | is_unstable & is_possible | is_lost
         self.unexplained &= ~(explained & fits | self.unset)
 
     def is_repeated(self, again: AnyArray | None) -> bool:
