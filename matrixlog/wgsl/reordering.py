@@ -33,6 +33,14 @@ def is_atomic_call(node: s.Node) -> bool:
     return isinstance(node, s.Call) and builtin_name(node).startswith("atomic")
 
 
+def _is_look(node: s.Node) -> bool:
+    """Whether `node` is an atomic on which a loop could wait. One that takes a ticket moves on."""
+    if not (isinstance(node, s.Call) and is_atomic_call(node)):
+        return False
+    adds_nothing = getattr(node.arguments[-1], "text", "") in ("0", "0u", "0i")
+    return adds_nothing or builtin_name(node) not in ("atomicAdd", "atomicSub")
+
+
 def reordered(entry: EntryPoint, cuts_loops: bool) -> Program:
     """`entry`, with one added buffer of the words PLAN."""
     return _Reorderer(entry, cuts_loops).finish()
@@ -61,7 +69,7 @@ class _Reorderer(Rewriter):
         called = {getattr(node, "target", None) for node in s.walk(loop)}
         functions = (each for each in called if isinstance(each, s.Function))
         inside = [loop, *(used for each in functions for used in self.entry.shader.reachable(each))]
-        return any(is_atomic_call(n) and n not in unused for each in inside for n in s.walk(each))
+        return any(_is_look(n) and n not in unused for each in inside for n in s.walk(each))
 
     def text(self, node: s.Node) -> str:
         p = self.prefix
