@@ -1,10 +1,11 @@
 """Trace: the public face of a recording."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from matrixlog.analysis.cells.hidden import HiddenWrites
 from matrixlog.analysis.graph import KINDS, Graph
 from matrixlog.analysis.loops.explain import Explanation, explain_graph
 from matrixlog.model import saved
@@ -16,6 +17,27 @@ from matrixlog.render.html.verdicts import explanation_page
 from matrixlog.render.show import Selection, show, whole_map
 from matrixlog.render.window import Room
 from matrixlog.support.files import StrPath
+
+
+class Sources(dict[str, set[Cell]]):
+    """What `Trace.sources` gives: by the name of an argument, a set of its cells."""
+
+    def __init__(self, cells: dict[str, set[Cell]], doubts: Callable[[], tuple[str, ...]]) -> None:
+        super().__init__(cells)
+        self._doubts = doubts
+
+    @property
+    def incomplete(self) -> tuple[str, ...]:
+        """Why the cell may depend on further cells; empty if these are all."""
+        return self._doubts()
+
+    def __repr__(self) -> str:
+        reasons = "; ".join(self.incomplete)
+        return super().__repr__() + f" (may be incomplete: {reasons})" * bool(reasons)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is a plain dict, which does not drag the trace along."""
+        return dict, (dict(self),)
 
 
 class Trace:
@@ -33,12 +55,18 @@ class Trace:
 
     def sources(
         self, array: str, cell: int | Sequence[int], kinds: str | Collection[str] = KINDS
-    ) -> dict[str, set[Cell]]:
+    ) -> Sources:
         """The cells of the arguments, as they were on entry, behind a cell's final value.
 
-        `kinds` narrows the dependence to some of "data", "index" and "control".
+        `kinds` narrows the dependence to some of "data", "index" and "control". Where a write that
+        other data would have made could hide a dependency, the result's `incomplete` says so.
         """
-        return self.graph.sources(array, cell, kinds)
+        nodes = self.graph.final_nodes(array)[self.graph.cell(array, cell)]
+        return Sources(self.graph.sources(array, cell, kinds), lambda: self._hidden.behind(nodes))
+
+    @cached_property
+    def _hidden(self) -> HiddenWrites:
+        return HiddenWrites(self.graph)
 
     def map(self, of: str, source: str, at: int | Sequence[int] | None = None) -> str:
         """What each cell of `of`, or the cell `at`, needs of `source`, as `MatrixLog` draws it."""

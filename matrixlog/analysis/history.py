@@ -1,6 +1,7 @@
 """What happened to each variable and cell over a whole run."""
 
 import re
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +22,8 @@ NEVER = np.iinfo(np.int32).max
 """Stands for a node later than all: a write that never came, or a read by the caller."""
 NOWHERE = -1
 """The place of an intermediate result, which no variable or cell holds."""
+_UNNAMED = "the result"
+"""What to call the list that a comprehension builds."""
 
 
 class History:
@@ -30,7 +33,9 @@ class History:
     have no address, so they are numbered downwards from -2.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, ordered: Collection[int] = ()) -> None:
+        """`ordered` are the `order` sites of the loops to which the order of a dict matters."""
+        self._ordered = list(ordered)
         self.graph, self.recording = graph, graph.recording
         recording = self.recording
         self.columns = (recording.left, recording.right, recording.control)
@@ -84,6 +89,9 @@ class History:
         # Naming the local arrays at the end makes nodes too, which are no uses.
         at_end = np.array([site.scope == 0 for site in recording.sites])[recording.site]
         reads_left = ~self.is_merge & ~(at_end & recording.nodes_with(["join"]))
+        is_idle = recording.sites_with(["order"])
+        is_idle[self._ordered] = False
+        reads_left &= ~is_idle[recording.site]
         for column, reads in zip(self.columns, (reads_left, ~at_end, ~at_end), strict=True):
             np.maximum.at(last, self.origin(column), readers * reads)
         for array in recording.arrays.values():
@@ -111,9 +119,12 @@ class History:
         if site.variable == LENGTH:
             return f"len({_container(site)})", None
         if address >= 0 and (located := self.graph.locate(address)):
-            return located[0], located[1] or None
+            # A returned list or dict has no other array name than `return`.
+            is_result = located[0].startswith("return") and _container(site) != _UNNAMED
+            return (_container(site), None) if is_result else (located[0], located[1] or None)
         if site.variable.startswith("."):
-            return site.text.partition(site.variable)[0] + site.variable, None
+            owner = re.search(rf"([\w.]+){re.escape(site.variable)}\b", site.text)
+            return owner[1] + site.variable if owner else f"the attribute {site.variable[1:]}", None
         if address >= 0 and site.op == "store":
             return _container(site), None
         if site.op in KERNEL_WRITES:  # In the trace of its host code, it has no address.
@@ -126,5 +137,5 @@ def _container(site: Site) -> str:
 
     That is `x` in `x.append(v)`, `x[k] = v` and `x += v`. A comprehension's has no name.
     """
-    match = re.match(r"([\w.]+)\.\w+(?:\(|$)|([\w.]+)(?:\[| *\S?=)", site.text)
-    return (match[1] or match[2]) if match else "the result"
+    match = re.match(r"(?:del )?(?:([\w.]+)\.\w+(?:\(|$)|([\w.]+)(?:\[| *\S?=))", site.text)
+    return (match[1] or match[2]) if match else _UNNAMED

@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixlog.analysis.history import History
-from matrixlog.model.recording import Ints, Loop, Mask
+from matrixlog.model.recording import KERNEL_WRITES, Ints, Loop, Mask
 
 LEFT, RIGHT, CONTROL = range(3)
+_EFFECTS = ("store", "merge", "branch", "gap", "contains", *KERNEL_WRITES)
+"""The operations that matter even if no node reads them."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,37 @@ class Iterations(Schedule):
         is_given = self.history.is_given
         return [(parent >= self.begin) & ~is_given[parent] for parent in self.parents]
 
+    @cached_property
+    def is_unused(self) -> Mask:
+        """Whether each node is a by-product that leads to nothing.
+
+        `np.where(keep, total + row, total)` adds in every cell, also where the sum is dropped. Such
+        a read of `total` is no dependence. A new array that nothing reads at all counts as used,
+        since it may be kept for someone whom the trace does not see.
+        """
+        recording, last_use = self.recording, self.history.last_use[self.part]
+        is_dropped = recording.sites_with(["load", "join"])
+        is_dropped[self.site[(last_use > 0) & (last_use < self.stop)]] = True
+        is_dropped &= ~recording.sites_with(_EFFECTS)
+        is_dropped &= np.array([not site.variable for site in recording.sites])
+        may_go = is_dropped[self.site] & (last_use < self.stop)
+        unused: Mask = may_go & (last_use == 0)
+        if not unused.any():
+            return unused
+        parents = [
+            np.where(parent >= self.start, self.index_of(np.maximum(parent, self.start)), -1)
+            for parent in self.parents
+        ]
+        readers = np.bincount(np.concatenate(parents) + 1, minlength=len(self.nodes) + 1)[1:]
+        gone = np.flatnonzero(unused)
+        while len(gone):
+            freed = np.concatenate([parent[gone] for parent in parents])
+            freed = freed[freed >= 0]
+            np.subtract.at(readers, freed, 1)
+            gone = np.unique(freed[(readers[freed] == 0) & may_go[freed]])
+            unused[gone] = True
+        return unused
+
     def index_of(self, nodes: Ints) -> Ints:
         """The position in `self.nodes` of each of `nodes`, which the loop must contain."""
         if isinstance(self.part, slice):
@@ -162,4 +195,5 @@ class Iterations(Schedule):
             origins = map(self.history.origin, self.parents)
             masks = [(origin < self.start) & (origin >= self.begin) for origin in origins]
         edges = self.edges(masks)
-        return edges[self.reads(edges) & ~self.history.is_given[edges.origin]]
+        edges = edges[self.reads(edges) & ~self.history.is_given[edges.origin]]
+        return edges[~self.is_unused[self.index_of(edges.reader)]] if len(edges) else edges

@@ -15,7 +15,7 @@ from matrixlog.cli.targets import add_target, cell, traced
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.recording import Cell
 from matrixlog.render.maps import marked_cells
-from matrixlog.render.phrases import cell_name, notes
+from matrixlog.render.phrases import cell_name, notes, paragraph
 from matrixlog.render.why import cells_text, steps_text
 from matrixlog.support.process import CLEAN
 
@@ -54,6 +54,8 @@ def run(args: argparse.Namespace, output: Output) -> int:
             _forward(trace.graph, name, at, output)
         else:
             _back(trace.graph, name, at, args.steps, output)
+            if reasons := "; ".join(trace.sources(name, at).incomplete):
+                output.print(paragraph(f"That may be incomplete: {reasons}.", output.width))
         if remarks := notes(trace.recording, output.width):
             output.print()
             output.print(remarks)

@@ -17,7 +17,8 @@ def check_consistency(recording: Recording) -> None:
         _require(addresses.ndim >= 1 and addresses.shape[-1] >= 1, f"array {name} has no cells")
         _within(addresses, NO_ADDRESS, len(recording.final), f"an address of {name}")
     files = max(1, len(recording.sources))
-    for places in (recording.sites, recording.loops, recording.notes):
+    unrun = [write for loop in recording.loops for write in loop.unrun]
+    for places in (recording.sites, recording.loops, recording.notes, unrun):
         _require(
             all(0 <= place.source < files and place.line >= 0 for place in places),
             "a source file or line is out of range",
@@ -25,6 +26,11 @@ def check_consistency(recording: Recording) -> None:
     for loop in recording.loops:
         _check_loop(loop, len(recording))
     _check_blocks(recording.blocks)
+    hidden = recording.hidden_writes
+    _require(hidden.ndim == 2 and hidden.shape[1] == 4, "the skipped writes do not add up")
+    _within(hidden[:, 0], 0, len(recording.sites), "the site of a skipped write")
+    _within(hidden[:, 3], 0, len(recording), "the branch of a skipped write")
+    _within(hidden[:, 1:3], 0, len(recording.final) + 1, "an address of a skipped write")
 
 
 def _check_nodes(recording: Recording) -> None:

@@ -22,6 +22,7 @@ A node's site gives its line and its operation, which says what the parents mean
     join       depends on both parents and has no value of its own
     norm       the Euclidean length of its parents: a row or column, shared between products
     dot        the inner product of the two `norm` trees in `left` and `right`
+    order      marks that a loop took a dict's next key, whose place among them is `left`
     gap        the outcome of a call that could not be followed; the site's variable names it
 
 Any other operation is arithmetic on `left` and `right`, under NumPy's ufunc name where there is
@@ -45,6 +46,8 @@ NO_ADDRESS = -1
 SHARED_SCOPE = 2**30
 LENGTH = "len()"
 """The `Site.variable` of a change to a list's or dict's length."""
+POSITION = "the position in "
+"""Starts the `Site.variable` of a step of an iterator."""
 INDEXED_OPS = ("load", "store", "merge")
 """The operations whose `right` parent is an index rather than data."""
 KERNEL_WRITES = ("write", "atomic")
@@ -104,6 +107,16 @@ class Array:
         return self.addresses.shape[:-1]
 
 
+@dataclass(frozen=True)
+class Unrun:
+    """A write that never ran, because a branch always went the other way or a loop was empty."""
+
+    source: int
+    line: int
+    target: str = ""
+    """Such as `out[i]`, if any other assignment to the same shows what this one would do."""
+
+
 @dataclass(frozen=True, eq=False)
 class Loop:
     """Executions of one loop that do not overlap in time.
@@ -124,6 +137,8 @@ class Loop:
     """For each execution, the node after its last."""
     ranges: NDArray[np.int64]
     """For each execution, the start and step of its `range`; the step is 0 for other loops."""
+    unrun: tuple[Unrun, ...] = ()
+    """The writes in the body, or in a helper that it calls, which this run says nothing about."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +187,11 @@ class Recording:
     loops: tuple[Loop, ...] = ()
     blocks: Blocks = field(default_factory=Blocks)
     notes: tuple[Note, ...] = ()
+    hidden_writes: Ints = field(default_factory=lambda: np.zeros((0, 4), np.int32))
+    """Writes that a branch kept from being made, and for which no cell could be given a merge.
+
+    A row has the site, the array's first address and the one after its last, and the latest branch.
+    """
 
     def __len__(self) -> int:
         return len(self.site)

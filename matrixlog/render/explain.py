@@ -7,7 +7,8 @@ from pathlib import PurePath
 
 from rich.text import Text
 
-from matrixlog.analysis.loops.explain import Explanation, LoopVerdict
+from matrixlog.analysis.loops.explain import Explanation
+from matrixlog.analysis.loops.judging import LoopVerdict
 from matrixlog.analysis.loops.verdicts import Dependence
 from matrixlog.model.recording import Source
 from matrixlog.render.phrases import cell_name, count, notes, paragraph
@@ -44,8 +45,8 @@ def explanation_text(explanation: Explanation, width: int) -> Text:
 
 
 def verdict_label(loop: LoopVerdict) -> str:
-    if loop.iterations < 2:
-        return f"{loop.verdict} (ran only once)"
+    if loop.unseen:
+        return f"{loop.verdict} ({loop.unseen.removeprefix('it ')})"
     return loop.verdict + " for this input" * (loop.for_this_input and loop.verdict != "unknown")
 
 

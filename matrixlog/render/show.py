@@ -161,7 +161,8 @@ def _summary(
                 remarks.append(f"{of} <- {source}: nothing, in a sample of {sample}.")
             continue
         found_any = True
-        if selection.source is None and (remark := _in_a_word(relation, len(cells))):
+        dtype = graph.array(source).dtype
+        if selection.source is None and (remark := _in_a_word(relation, len(cells), dtype)):
             remarks.append(f"{of} <- {source}: {remark}.")
         else:
             yield from _patterns(relation, len(cells), is_steered, room)
@@ -178,7 +179,7 @@ def _summary(
         yield Text("\n").join(paragraph(remark, room.width) for remark in remarks)
 
 
-def _in_a_word(relation: Relation, total: int) -> str | None:
+def _in_a_word(relation: Relation, total: int, dtype: str) -> str | None:
     """Says a relation whose map would tell nothing more."""
     needing = relation.cells[relation.counts > 0]
     every = len(needing) == total
@@ -186,6 +187,8 @@ def _in_a_word(relation: Relation, total: int) -> str | None:
         return (
             "every cell needs this scalar" if every else f"a scalar, for {_share(relation, total)}"
         )
+    if dtype == "str" and (relation.counts[relation.counts > 0] == relation.source_shape[0]).all():
+        return f"the whole string, for {_share(relation, total)}"
     if relation.of == relation.source and np.array_equal(needing, relation.needed):
         own = "needs its own value on entry"
         return f"each cell {own}" if every else f"each of {_share(relation, total)} {own}"

@@ -8,7 +8,7 @@ import numpy as np
 from matrixlog.model.recording import LENGTH
 from matrixlog.tracer import items
 from matrixlog.tracer.contents import ATOMS
-from matrixlog.tracer.keyed import KEYED
+from matrixlog.tracer.keyed import KEYED, grown
 from matrixlog.tracer.linker import is_users, users_method
 from matrixlog.tracer.memory import SEQUENCES
 from matrixlog.tracer.shadows import is_plain_array
@@ -27,7 +27,8 @@ def get_attribute(
     kind = type(target)
     if kind is types.ModuleType:
         tags = rt.linker.global_tags.get(id(target.__dict__))
-        return getattr(target, name), tags.get(name, 0) if tags else 0
+        value, own = getattr(target, name), tags.get(name, 0) if tags else 0
+        return value, rt.contents.load(site, value, own, tag) if tag else own
     if is_plain_array(target) or isinstance(target, np.void):
         return _of_array(rt, site, target, tag, name)
     described = getattr(kind, name, None)
@@ -43,9 +44,19 @@ def get_attribute(
     ):
         return rt.call(site, getattr, 0, [target, name], [tag, 0], control, follow=False)
 
-    value = getattr(target, name)
-    if isinstance(value, _METHODS):
+    try:
+        value = getattr(target, name)
+    except AttributeError:
+        rt.reveal(site, presence(rt, site, target, name), tag)
+        raise
+    if name == "__dict__" and type(value) is dict:
+        _share_with_dict(rt, target, value)
         return value, tag
+    if isinstance(value, _METHODS):
+        # Only a function that the run has put there can differ from one read to the next.
+        stored = rt.memory.objects.get(id(owner))
+        if not (stored and name in stored.addresses):
+            return value, tag
     if owner is not None:
         at = rt.memory.member(rt.memory.members(owner), name, site, "parameter", value)
         return value, rt.contents.load(site, value, int(rt.tape.held(at)), tag)
@@ -55,6 +66,30 @@ def get_attribute(
     return value, rt.tape.derive(
         site, name, value, rt.tape.join(site, tag, rt.memory.extent(target))
     )
+
+
+def presence(rt: "Runtime", site: int, target: Any, name: str) -> int:
+    """The node that says whether an object has an attribute: its own, or its absence's."""
+    if isinstance(target, (*SEQUENCES, *KEYED, tuple, np.ndarray)) or (
+        isinstance(target, ATOMS) and not isinstance(target, type)
+    ):
+        return 0
+    owner = _owner(target, name)
+    if owner is None and hasattr(type(target), name):
+        return 0  # A method or a property.
+    value = getattr(target, name, None) if owner is not None else None
+    members = rt.memory.members(target if owner is None else owner)
+    op = "empty" if owner is None else "parameter"
+    return int(rt.tape.held(rt.memory.member(members, name, site, op, value)))
+
+
+def _share_with_dict(rt: "Runtime", target: Any, names: dict[str, Any]) -> None:
+    """Give an object's attributes and the entries of its `__dict__` the same addresses."""
+    members, view = rt.memory.members(target), rt.memory.members(names)
+    if members.view is not view:
+        members.addresses.update(view.addresses)
+        members.view, view.addresses = view, members.addresses
+        view.keys = dict.fromkeys(names, 0) | view.keys
 
 
 def _owner(target: Any, name: str) -> Any:
@@ -134,12 +169,32 @@ def store_attribute(
     if name not in addresses:
         addresses[name] = tape.allocate(1)
     at = addresses[name]
+    if (view := rt.memory.members(target).view) and name not in view.keys:
+        view.keys[name] = index
+        grown(rt, site, view, name, 1, control, index)
     if isinstance(value, np.ndarray) and not (tag or index or control):
         tape.holder[at] = 0  # Or every later access would get a node for depending on it.
     else:
         tape.holder[at] = tape.node(
             tape.variant(site, "store", f".{name}"), tag, index, control, at, value
         )
+
+
+def delete_attribute(
+    rt: "Runtime", site: int, target: Any, tag: int, name: str, control: int
+) -> None:
+    """`del target.name`."""
+    found = presence(rt, site, target, name)
+    try:
+        delattr(target, name)
+    except AttributeError:
+        rt.reveal(site, found, tag)
+        raise
+    view = rt.memory.members(target).view
+    store_attribute(rt, site, target, name, None, 0, rt.tape.join(site, tag, found), control)
+    if view:
+        del view.keys[name]
+        grown(rt, site, view, name, -1, control, tag)
 
 
 def peek_attribute(target: Any, name: str) -> Any:

@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import inspect
 import types
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from matrixlog.tracer.attributes import store_attribute
+from matrixlog.tracer.cursors import Cursor
 from matrixlog.tracer.linker import (
     Frame,
     is_users,
@@ -20,6 +22,7 @@ from matrixlog.tracer.linker import (
 from matrixlog.tracer.rewrite import FRAME
 from matrixlog.tracer.rules import Call, find_rule, opaque
 from matrixlog.tracer.source import NoSource
+from matrixlog.tracer.streams import Items
 from matrixlog.tracer.tape import NUMBERS, Tagged
 
 if TYPE_CHECKING:
@@ -54,9 +57,9 @@ def call(
             return opaque(made)
         return _enter(made, tag)
     if rule := find_rule(made, tag):
-        return rule(made)
+        return _by_rule(rule, made, 0 if made.is_method else tag)
     if isinstance(function, type):
-        return _construct(made)
+        return _by_rule(_construct, made, tag)
     if isinstance(function, functools.partial):
         link = rt.memory.links.get(id(function))
         first: list[int] = link.to[0] if link else [0] * len(function.args)
@@ -70,6 +73,22 @@ def call(
         return call(rt, site, method, 0, [function, *args], [tag, *tags], control, keywords)
     made.chooser = tag
     return opaque(made)
+
+
+def _by_rule(rule: Callable[[Call], Tagged], call: Call, chooser: int) -> Tagged:
+    """Make a call by its rule. `chooser` is the tag of which function it is."""
+    rt, site, raised = call.rt, call.site, call.rt.raised
+    if chooser:
+        call.control = rt.tape.join(site, call.control, chooser)
+    try:
+        value, tag = rule(call)
+    except Exception:
+        if rt.raised == raised:  # The rule has not said which argument is to blame.
+            rt.reveal(site, rt.tape.join(site, *(rt.contents.deep(site, *x) for x in call.pairs())))
+        raise
+    if type(value) is Items and not any(value is given for given in call.args):
+        value.cursor.made_at = site
+    return value, rt.contents.load(site, value, tag, chooser) if chooser else tag
 
 
 def _enter(call: Call, tag: int) -> Tagged:
@@ -91,6 +110,7 @@ def _enter(call: Call, tag: int) -> Tagged:
     keywords = {name: value for name, (value, _) in call.keywords.items()}
     value = linked(*call.args, **keywords, **{FRAME: frame})
     if routine.is_generator:
+        frame.cursor = Cursor(call.site)
         rt.memory.link(value, frame)
         return value, tag
     return value, rt.contents.load(call.site, value, frame.result[1], tag)

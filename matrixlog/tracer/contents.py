@@ -192,13 +192,15 @@ class Contents:
         first = self.tape.allocate(missing)
         slots.addresses += range(first, first + missing)
 
-    def recount(self, site: int, record: Slots | Members, change: int, control: int) -> None:
-        """Record that a container's length has changed by `change`."""
+    def recount(self, site: int, record: Slots | Members, change: int, *causes: int) -> None:
+        """Record that a container's length has changed by `change`, because of `causes`."""
         tape, size = self.tape, len(record.target)
         if not record.counter:
             record.counter = tape.allocate(1)
         before, step = record.extent or tape.constant(size - change), tape.constant(change)
         site = tape.variant(site, "add", LENGTH)
+        # Joined at this site: one shared with a read of the length would look like a cycle.
+        control = tape.join(site, *causes)
         record.extent = tape.node(site, before, step, control, record.counter, size)
 
     def rewrite(

@@ -44,16 +44,26 @@ def get_item(
         return rt.call(site, method, 0, [target, key], [tag, key_tag], control)
     if isinstance(target, dict):
         size, at = len(target), keyed.address(rt, site, target, key)
-        value = target[key]
+        try:
+            value = target[key]
+        except KeyError:
+            rt.reveal(
+                site, int(tape.held(at)), tape.join(site, tag, contents.deep(site, key, key_tag))
+            )
+            raise
         if len(target) != size:  # A defaultdict has made the value.
             members, index = rt.memory.members(target), contents.deep(site, key, key_tag)
             members.keys[key] = tape.derive(site, "copy", key, index)
-            contents.recount(site, members, 1, tape.join(site, control, tag, index))
+            keyed.grown(rt, site, members, key, 1, control, tag, index)
         return value, keyed.read(
             rt, site, at, value, tape.join(site, tag, contents.deep(site, key, key_tag))
         )
     if isinstance(target, (*SEQUENCES, tuple, str, bytes)):
-        value = target[key]
+        try:
+            value = target[key]
+        except IndexError:
+            rt.reveal(site, rt.memory.extent(target), tape.join(site, tag, key_tag))
+            raise
         if isinstance(key, slice):
             return value, _get_slice(rt, site, target, tag, key, key_tag, value)
         position, index = _position(rt, site, target, key, key_tag)
@@ -110,12 +120,14 @@ def set_item(
     elif isinstance(target, dict):
         keyed.put(rt, site, target, tag, (key, key_tag), (value, value_tag), control)
     elif isinstance(target, list) and isinstance(key, slice):
-        values, new, _ = collect(rt, site, value, value_tag)
+        values, new, count = collect(rt, site, value, value_tag)
         slots, tags, size = contents.slots(site, target), contents.tags(site, target), len(target)
         target[key], tags[key] = values, new
         control = tape.join(site, control, rt.memory.extent(key))
         contents.rewrite(site, slots, tags, tape.join(site, tag, key_tag), control)
-        if len(target) != size:
+        if key == slice(None) and (slots.extent or len(target) != size):
+            slots.extent = tape.derive(site, "select", len(target), count, 0, control)
+        elif len(target) != size:
             contents.recount(site, slots, len(target) - size, control)
     elif isinstance(target, SEQUENCES):
         slots = contents.slots(site, target)
@@ -133,8 +145,11 @@ def delete_item(
     if method := users_method(target, "__delitem__"):
         rt.call(site, method, 0, [target, key], [tag, key_tag], control)
     elif isinstance(target, dict):
+        found = keyed.presence(rt, site, target, key, rt.contents.deep(site, key, key_tag))
+        if key not in target:
+            rt.reveal(site, found, tag)
         del target[key]
-        keyed.changed(rt, site, target, tag, (key, key_tag), (None, 0), -1, control)
+        keyed.changed(rt, site, target, tag, (key, found), (None, 0), -1, control)
     elif isinstance(target, SEQUENCES):
         slots, size = rt.contents.slots(site, target), len(target)
         first = min(range(size)[key], default=size) if isinstance(key, slice) else key
@@ -142,7 +157,10 @@ def delete_item(
         del slots.addresses[key]
         cause = rt.tape.join(site, control, tag, rt.contents.deep(site, key, key_tag))
         shifted(rt, site, target, operator.index(first) % (size + 1), cause)
-        rt.contents.recount(site, slots, len(target) - size, cause)
+        if key == slice(None):  # The new length does not depend on the old.
+            slots.extent = rt.tape.derive(site, "select", 0, 0, 0, cause)
+        else:
+            rt.contents.recount(site, slots, len(target) - size, cause)
     else:
         rt.call(site, operator.delitem, 0, [target, key], [tag, key_tag], control)
 
@@ -187,6 +205,13 @@ def peek_item(target: Any, key: Any) -> Any:
     elif not (_is_array(target) or type(target) in (list, tuple, str)):
         raise TypeError(type(target))
     return target[key]
+
+
+def peek_length(target: Any) -> int:
+    """`len(target)` where that runs no code of the user's; raises otherwise."""
+    if not (is_plain_array(target) or type(target) in (list, tuple, str)):
+        raise TypeError(type(target))
+    return len(target)
 
 
 def skip_item(rt: "Runtime", site: int, target: Any, key: Any, control: int) -> None:

@@ -1,9 +1,9 @@
 """Follows dicts and sets. Each key has an address of its own, even while it is absent."""
 
-from collections.abc import ItemsView, Iterator, KeysView, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, KeysView, ValuesView
 from typing import TYPE_CHECKING, Any
 
-from matrixlog.tracer.memory import first_sight_op
+from matrixlog.tracer.memory import Members, first_sight_op
 from matrixlog.tracer.tape import Tagged
 
 if TYPE_CHECKING:
@@ -17,7 +17,11 @@ def address(rt: "Runtime", site: int, table: Any, key: Any) -> int:
     if key in members.addresses:
         return members.addresses[key]
     if key not in table:
-        return rt.memory.member(members, key, site, "empty", None)
+        at = rt.memory.member(members, key, site, "empty", None)
+        if members.cleared:
+            merge = rt.tape.variant(site, "merge")
+            rt.tape.holder[at] = rt.tape.node(merge, 0, 0, members.cleared, at, None)
+        return at
     value = dict.get(table, key) if isinstance(table, dict) else True
     return rt.memory.member(members, key, site, first_sight_op(table), value)
 
@@ -57,19 +61,50 @@ def changed(
     tape.holder[at] = tape.node(tape.variant(site, "store"), item[1], index, control, at, item[0])
     if growth:
         members.keys[key[0]] = tape.derive(site, "copy", key[0], key_tag)
-        rt.contents.recount(site, members, growth, tape.join(site, control, index))
+        grown(rt, site, members, key[0], growth, control, index)
 
 
-def pairs(rt: "Runtime", site: int, source: Any, tag: int) -> Iterator[Tagged] | None:
-    """The tagged items of a dict, a set or a dict's view; None for anything else."""
+def grown(rt: "Runtime", site: int, members: Members, key: Any, growth: int, *causes: int) -> None:
+    """Record that a key has come, gone, or with no `growth` moved to the end of the order."""
+    if growth < 0:
+        members.ranks.pop(key, None)
+    else:
+        members.ranks[key] = members.extent
+    rt.contents.recount(site, members, growth, *causes)
+
+
+def clear(rt: "Runtime", site: int, table: Any, control: int) -> None:
+    """`table.clear()`. It reads nothing, and what is put in afterwards gets new addresses."""
+    tape, members = rt.tape, rt.memory.members(table)
+    for at in [members.addresses[key] for key in table if key in members.addresses]:
+        tape.holder[at] = tape.node(tape.variant(site, "store"), 0, 0, control, at, None)
+    for record in (table, members.addresses, members.keys, members.ranks):
+        record.clear()
+    members.extent = members.cleared = tape.derive(site, "select", 0, 0, 0, control)
+
+
+def presence(rt: "Runtime", site: int, table: Any, key: Any, index: int) -> int:
+    """The tag of `key in table`, where `index` is the tag of the key and the table."""
+    node = int(rt.tape.held(address(rt, site, table, key)))
+    return rt.tape.derive(site, "contains", key in table, node, index)
+
+
+def entries(
+    rt: "Runtime", site: int, source: Any, tag: int
+) -> tuple[Iterator[Tagged], Callable[[], int] | None] | None:
+    """The tagged items of a dict, a set or a dict's view, and their `Items.rank`; or else None."""
     link = rt.memory.links.get(id(source))
     table = link.to if link and isinstance(source, KeysView | ValuesView | ItemsView) else source
     if not isinstance(table, KEYED):
         return None
     contents, members = rt.contents, rt.memory.members(table)
 
+    rank = 0
+
     def each() -> Iterator[Tagged]:
+        nonlocal rank
         for key in table:
+            rank = members.ranks.get(key, 0)
             key_tag = contents.load(site, key, members.keys.get(key, 0), tag)
             if not isinstance(source, ValuesView | ItemsView):
                 yield key, key_tag
@@ -81,4 +116,4 @@ def pairs(rt: "Runtime", site: int, source: Any, tag: int) -> Iterator[Tagged] |
             else:
                 yield rt.built(site, (key, item), [key_tag, item_tag]), 0
 
-    return each()
+    return each(), (lambda: rank) if isinstance(table, dict) else None

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from matrixlog.tracer.cursors import Cursor
 from matrixlog.tracer.rewrite import FRAME, PREFIX, Program, Routine, rewrite, tag_name
 from matrixlog.tracer.source import find_definition
 from matrixlog.tracer.tape import Tagged, Tape
@@ -71,6 +72,8 @@ class Frame:
     position: int = 0
     """In a generator, the tag of the number of items so far."""
     sent: int = 0
+    cursor: Cursor | None = None
+    """For a generator, how far it has got."""
 
 
 @dataclass
@@ -80,6 +83,8 @@ class Context:
     routine: Routine
     base: int
     caller: "Context | None"
+    site: int
+    """The site of the call."""
     deeper: "Context | None" = None
 
 
@@ -200,7 +205,7 @@ class Linker:
         is_library = routine.source.path.startswith(_standard_library()) and bool(
             caller and "-packages" not in routine.source.path
         )
-        context = Context(routine, len(tape.sites), caller)
+        context = Context(routine, len(tape.sites), caller, site)
         if ancestor:
             ancestor.deeper = context
         scope = len(self.contexts) + 1

@@ -34,6 +34,8 @@ class LoopLog:
         self.control = 0
         self.extent: Callable[[], int] | None = None
         """Gives the tag of the number of items, where that is only known at the end."""
+        self.on_leaving: Callable[[int], None] | None = None
+        """Is told the branch on which the loop was left early, with items still to come."""
         self.items: Iterable[Any] = ()
         self.tag = 0
         """The tag of the latest of `items`."""
@@ -118,6 +120,9 @@ class LoopLog:
             self.marked.append(self._tape.size)
         self.marked.append(END)
         self.busy = False
+        on_leaving, self.on_leaving = self.on_leaving, None
+        if on_leaving and control and not finished:
+            on_leaving(control)
         if self.extent:
             extent, self.extent, self.items = self.extent(), None, ()
             if extent:

@@ -53,6 +53,12 @@ class Members:
     extent: int = 0
     """The tag of the length, or of the hidden state of an object that is not followed."""
     counter: int = 0
+    ranks: dict[Any, int] = field(default_factory=dict)
+    """For each key of a dict, the tag of the length when it was added, which fixed its place."""
+    cleared: int = 0
+    """The tag of the branch under which the table was last cleared."""
+    view: "Members | None" = None
+    """For an object whose `__dict__` has been asked for, the record of that dict."""
 
 
 @dataclass(slots=True)

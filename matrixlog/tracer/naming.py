@@ -359,6 +359,8 @@ def _suffix(owner: Any, key: Any) -> str:
 def _dtype(value: Any) -> str:
     if isinstance(value, np.ndarray | np.generic):
         return str(value.dtype)
+    if isinstance(value, str):
+        return "str"
     kinds, stack = set(), [value]
     for _ in range(1 << 20):
         if not stack:

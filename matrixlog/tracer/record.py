@@ -49,7 +49,7 @@ def record(
     if not callable(function):
         raise TraceError(f"Only a function can be traced, not {type(function).__name__}.")
     name = getattr(function, "__name__", type(function).__name__)
-    rt = Runtime(budget_of(max_accesses, MAX_ACCESSES), extension, *[True] * every_float)
+    rt = Runtime(budget_of(max_accesses, MAX_ACCESSES), extension, every_float)
     try:
         with admitted(name, [*args, *kwargs.values()], rt.tape), _deeper_stack():
             return _run(rt, name, function, args, kwargs)
@@ -95,6 +95,7 @@ def _finish(rt: Runtime, name: str, namer: Namer, result: Tagged | None, *notes:
         loops=loops,
         blocks=rt.memory.blocks(),
         notes=(*made, *notes),
+        hidden_writes=rt.coverage.hidden_writes(),
     )
 
 

@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import dataclasses
 import itertools
 import sys
 import types
@@ -13,10 +14,11 @@ import numpy as np
 from matrixlog.model.recording import NO_ADDRESS, Ints, Loop, Number
 from matrixlog.tracer import attributes, calls, items, keyed, operators, streams
 from matrixlog.tracer.contents import ATOMS, Contents
+from matrixlog.tracer.coverage import Coverage
 from matrixlog.tracer.linker import Frame, Linker, users_method
 from matrixlog.tracer.loops import BATCH, LoopLog
 from matrixlog.tracer.memory import FAST_RANK, SEQUENCES, Memory
-from matrixlog.tracer.rewrite import PREFIX, Routine
+from matrixlog.tracer.rewrite import PREFIX, LoopFacts, Routine
 from matrixlog.tracer.rules import SCALAR_FUNCTIONS, Call, applied
 from matrixlog.tracer.tape import INTEGERS, NUMBERS, Tagged, Tape
 
@@ -37,9 +39,11 @@ class Runtime:
     delete_item = items.delete_item
     skip_item = items.skip_item
     peek_item = staticmethod(items.peek_item)
+    peek_length = staticmethod(items.peek_length)
     contains = items.contains
     get_attribute = attributes.get_attribute
     set_attribute = attributes.set_attribute
+    delete_attribute = attributes.delete_attribute
     skip_attribute = attributes.skip_attribute
     peek_attribute = staticmethod(attributes.peek_attribute)
     operate = operators.operate
@@ -53,11 +57,12 @@ class Runtime:
         self.tape = tape = Tape(budget)
         self.memory = Memory(tape)
         self.contents = Contents(tape, self.memory)
+        self.coverage = Coverage(self.memory)
         self.extension = extension
         self.locals: dict[tuple[int, str], Tagged] = {}
         """By scope and name, the array or list that each variable last held."""
         self.raised = 0
-        """The branch under which the user's code last raised."""
+        """The tag of what the exception under way reveals, such as the branch that raised it."""
         self.callbacks: list[tuple[int, int, list[Frame]]] = []
         """For each unfollowed call under way: its site, its inputs' tag, and who it called back."""
         self.in_compiled = False
@@ -74,10 +79,11 @@ class Runtime:
             **{"lefts": tape.new_lefts, "rights": tape.new_rights, "extras": tape.new_extras},
             **{"pure": SCALAR_FUNCTIONS, "numbers": NUMBERS, "integers": INTEGERS},
             "floats": {kind for kind in NUMBERS if every_float and NUMBERS[kind] >= Number.FLOAT},
+            "ran": self.coverage.ran.add,
             **{"unbound": NameError, "exception": Exception},
             **{
                 n: getattr(builtins, n)
-                for n in ("type", "id", "len", "slice", "tuple", "set", "locals")
+                for n in ("type", "id", "len", "slice", "tuple", "set", "locals", "range")
             },
             **{f"grid{rank}": self.memory.grids[rank].get for rank in range(1, FAST_RANK + 1)},
         }
@@ -138,6 +144,10 @@ class Runtime:
                 self.locals[place.scope, place.variable] = value, tag
         return tag
 
+    def reveal(self, site: int, state: int, key: int = 0) -> None:
+        """Record that the exception being raised shows something of `state`, looked up by `key`."""
+        self.raised = self.tape.derive(site, "contains", False, state, key, self.raised)
+
     def caught(self, site: int, causes: Sequence[int], control: int) -> int:
         """The branch that an exception handler runs under."""
         cause, self.raised = self.tape.join(site, *set(causes), self.raised), 0
@@ -181,33 +191,39 @@ class Runtime:
                 items = log.batched(source)
             log.open(source if kind is range else None, items, True, control)
             return log
-        stream = streams.stream(self, site, source, tag)
+        stream = streams.stream(self, site, source, tag, control)
         log = self._free_log(site)
-        if stream is source or kind is types.GeneratorType:
-            log.extent = stream.position
+        if kind is streams.Items or kind is types.GeneratorType:
+            log.extent, log.on_leaving = stream.position, stream.on_leaving
         elif extent := stream.position():
             control = self.tape.node(site, extent, 0, control, NO_ADDRESS, None)
-        log.open(source if kind is range else None, log.marking(stream.pairs), False, control)
+        pairs = streams.in_order(self, site, stream) if stream.rank else stream.pairs
+        log.open(source if kind is range else None, log.marking(pairs), False, control)
         return log
 
     def _free_log(self, site: int) -> LoopLog:
         if site not in self._logs:
-            self._logs[site] = LoopLog(self.tape, site, self._loop_facts(site)[2])
+            self._logs[site] = LoopLog(self.tape, site, self._loop_facts(site).may_leave)
         return self._logs[site].free()
 
-    def _loop_facts(self, site: int) -> tuple[int, str, bool]:
+    def _loop_facts(self, site: int) -> LoopFacts:
         context = self.linker.context_of(site)
         return context.routine.loops[site - context.base]
 
     def loops(self) -> tuple[Loop, ...]:
         """Every loop of the user's that has run, once the run is over."""
-        found = []
+        found: list[tuple[int, Loop]] = []
         for site, first in self._logs.items():
             log: LoopLog | None = first
             while log and site not in self.tape.muted:
-                found.append(log.finish(*self._loop_facts(site)[:2]))
+                if loop := log.finish(*self._loop_facts(site)[:2]):
+                    found.append((site, loop))
                 log = log.inner
-        return tuple(loop for loop in found if loop)
+        unrun = self.coverage.unrun(self.linker, set(self._logs).difference(dict(found)))
+        return tuple(
+            dataclasses.replace(loop, unrun=tuple(dict.fromkeys(unrun.get(site, ()))))
+            for site, loop in found
+        )
 
     # Tuples, lists and arguments
 
@@ -280,12 +296,22 @@ class Runtime:
         self.tape.note("gap", site, name, message)
         return self.tape.node(self.tape.variant(site, "gap", name), inputs, 0, 0, NO_ADDRESS, None)
 
+    @staticmethod
+    def users_names(names: Any) -> Any:
+        """What `locals()` or `dir()` gave, less the variables that the rewriter added."""
+        if isinstance(names, list):
+            return [name for name in names if not name.startswith(PREFIX)]
+        return {name: value for name, value in names.items() if not name.startswith(PREFIX)}
+
     def unseen(self, site: int, name: str, value: Any, variables: Mapping[str, Any]) -> Tagged:
         """`value`, from code that could see all of a function's `variables`."""
         visible = [item for key, item in variables.items() if not key.startswith(PREFIX)]
         tags = [item for key, item in variables.items() if key.startswith(PREFIX + "t_")]
         inputs = self.tape.join(site, self.contents.deep(site, tuple(visible)), *tags)
-        return value, self.contents.adopt(site, "copy", value, self.gap(site, name, inputs))
+        gap = self.gap(site, name, inputs)
+        # The variables that `locals` or `globals` lists are not new, and keep their own nodes.
+        is_listing = name in ("locals", "vars", "globals")
+        return value, gap if is_listing else self.contents.adopt(site, "copy", value, gap)
 
     def called_back(self, routine: Routine) -> Frame:
         """The frame for a rewritten function that was called by code that is not followed."""

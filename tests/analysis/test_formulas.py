@@ -113,3 +113,31 @@ def test_relations_too_large_to_list(tmp_path):
     )
     found = formulas("return m @ big", tmp_path, m=np.ones((90, 70)), big=np.ones((70, 80)))
     assert found == ["return[y, x] <- m[y, 0 .. 69]", "return[y, x] <- big[0 .. 69, x]"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in range(3): out[i] = a[i * i]",
+        "for i in (0, 4): out[i] = long[i * i]",
+        "for i in range(4): out[i] = a[(0, 2, 1, 3)[i]]",
+        "for i in range(12):\n        if a[i] > 0.9: return a[i] + 1",
+        "return sum(a[i] for i in range(12) if index[i] == index[3] and i < 5)",
+    ],
+)
+def test_no_formula_from_a_coincidence(body, tmp_path):
+    found = formulas(body, tmp_path, index=np.arange(12))
+    assert any(text.startswith("none:") for text in found)
+    assert not any("<- a[" in text or "<- long[" in text for text in found)
+
+
+def test_a_string_is_an_array_only_where_its_letters_are_told_apart(tmp_path):
+    mode = f"{ROW} out[i] = a[i] if mode.lower() in ('copy', 'same') else 0"
+    assert formulas(mode, tmp_path, mode="Copy") == ["out[i] <- a[i]"]
+    letters = f"{ROW} out[i] = text[i] == 'a'"
+    assert formulas(letters, tmp_path, text="abracadabra!") == ["out[i] <- text[i]"]
+
+
+def test_channels_from_a_global_array_are_no_data(tmp_path):
+    body = "for c in CHANNELS: u[:, :, c] = np.roll(u[:, :, c], 1, 1)\nCHANNELS = np.arange(2)"
+    assert formulas(body, tmp_path, u=np.ones((6, 8, 2))) == ["u[y, x, c] <- u[y, wrap(x-1), c]"]

@@ -11,15 +11,18 @@ import matrixlog as ml
 HERE = Path(__file__).parent
 BASIC = runpy.run_path(str(HERE / "loops_basic.py"))
 VARIED = runpy.run_path(str(HERE / "loops_varied.py"))
+HIDDEN = runpy.run_path(str(HERE / "loops_hidden.py"))
+HELPERS = ("inputs", "dataclass")
 
 
 def cases():
     for name, make in BASIC.items():
         if name.startswith("inputs_"):
             yield pytest.param(BASIC[name.removeprefix("inputs_")], make, id=name[7:])
-    for name, function in VARIED.items():
-        if inspect.isfunction(function) and name[0] != "_" and name not in ("inputs", "dataclass"):
-            yield pytest.param(function, VARIED["inputs"], id=name)
+    for loops in (VARIED, HIDDEN):
+        for name, function in loops.items():
+            if inspect.isfunction(function) and name[0] != "_" and name not in HELPERS:
+                yield pytest.param(function, loops["inputs"], id=name)
 
 
 def explained(function, make=VARIED["inputs"], seed=0):

@@ -34,7 +34,7 @@ def test_explain_marks_loops_that_show_nothing_and_keeps_text_as_text(cli, tmp_p
     )
     _, out, _ = cli("explain", f"{path}:f", "--arg", "a=f32[3]")
     assert "<- not run" in out
-    assert "<- parallel (ran only once)" in out
+    assert "<- unknown (ran only once)" in out
     assert "[bold]x[/]" in out
     assert "index -1 wraps around to 2" in words(out)
 

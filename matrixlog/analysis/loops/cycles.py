@@ -6,6 +6,7 @@ so it can run as a tree. The operations on the cycle suggest which it is, and th
 then have to bear that out.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,13 +14,11 @@ from typing import Literal
 import numpy as np
 
 from matrixlog.analysis.columns import distinct
-from matrixlog.analysis.history import NOWHERE
 from matrixlog.analysis.iterations import CONTROL, LEFT, RIGHT, Edges
-from matrixlog.analysis.loops.site_graph import SiteGraph
-from matrixlog.model.recording import INDEXED_OPS, Ints, Mask
+from matrixlog.analysis.loops.extremes import ORDERINGS, Extreme
+from matrixlog.analysis.loops.site_graph import PASSING, SiteGraph
+from matrixlog.model.recording import INDEXED_OPS, LENGTH, Mask
 
-_PASSING = frozenset(("copy", "cast", "load", "store", "merge", "select", "positive"))
-"""The operations that hand a value on without computing anything."""
 _FAMILIES = {
     "a sum": {"add", "subtract"},
     "a product": {"multiply", "divide"},
@@ -36,13 +35,10 @@ _FAMILIES = {
 """The operations that may be mixed in one fold, by what the fold is called in messages."""
 _LEFT_ONLY = ("subtract", "divide", "remainder")
 """These make a fold only with the running value on the left: `s - x` does, and `x - s` does not."""
-_ORDERINGS = frozenset(("less", "less_equal", "greater", "greater_equal"))
-_TESTS = frozenset(("logical_and", "logical_or", "logical_not", "equal", "not_equal", "is"))
-"""The operations that may combine with a comparison in the condition of a running extreme."""
 _PRESENCE = frozenset(("contains", "logical_not", "branch"))
 """The operations of `if key not in table`."""
-_FLOAT32_ROUNDING = 1e-6
-"""A few units in the last place of a float32, in which an extreme may have been stored."""
+_ADDS_AN_ITEM = re.compile(r"\.(append|extend|add)\(")
+"""Finds the code that puts an item into a group."""
 _FLOAT64_ROUNDING = 1e-12
 """Allows for adding up the same float steps in another order."""
 
@@ -77,18 +73,18 @@ class Cycle:
 
     def classify(self) -> Recurrence:
         """Decide what the cycle computes. Whatever is not shown to be more regular is `other`."""
-        if _ORDERINGS & set(self.op.values()):
+        if ORDERINGS & set(self.op.values()):
             return self._as_running_extreme()
         # `if key in table` only tells a fold's first step from the others.
         guards = {site for site, op in self.op.items() if op in _PRESENCE}
         if "contains" not in self.op.values():
             guards = set()
         steps = {
-            site: op for site, op in self.op.items() if op not in _PASSING and site not in guards
+            site: op for site, op in self.op.items() if op not in PASSING and site not in guards
         }
         ops = set(steps.values())
         if not ops:
-            return self._as_last_write() if not guards else Recurrence("other")
+            return self._as_last_write() if not guards else self._as_first_write(guards)
         for site, slot in self.operands:
             op = self.op[site]
             if slot == CONTROL and self.graph.feeds[site, slot] & self.sites <= guards:
@@ -109,8 +105,8 @@ class Cycle:
             is_linear = ops <= _FAMILIES["a sum"] | _FAMILIES["a product"]
             return Recurrence("linear" if is_linear else "other")
         if family == "a sum" and self._is_counter(steps):
-            return Recurrence("counter")
-        return self._fold(family, self._is_read_in_loop(guards))
+            return Recurrence("counter", partials_used=self._is_read_in_loop(guards))
+        return self._fold(family, self._is_read_in_loop(guards) or self._is_guard_used(guards))
 
     def _fold(self, operator: str, is_read: bool, may_stay: bool = False) -> Recurrence:
         """Describe the cycle as a fold, working out whether its partial results are used.
@@ -163,7 +159,7 @@ class Cycle:
         are left out.
         """
         loop, history = self.loop, self.history
-        own = self._nodes_of(self.sites - guards)
+        own = self._nodes_of(self.sites - guards) & ~loop.is_unused
         masks = [
             own & inside & self.is_member[self.recording.site[parent]] & (slot != CONTROL)
             for slot, (parent, inside) in enumerate(zip(loop.parents, loop.inside, strict=True))
@@ -243,87 +239,38 @@ class Cycle:
         shift is not.
         """
         chooses = {"select", "merge"} & set(self.op.values())
+        sites = distinct(self.recording.site[self.carried.origin]).tolist()
+        if len({self.recording.sites[site].variable for site in sites} - {""}) > 1:
+            return Recurrence("other")
         if chooses and all(slot == LEFT for _, slot in self.operands) and self._is_chain(set()):
             return self._fold("the last value written", self._is_read_in_loop(set()))
         return Recurrence("other")
 
-    def _as_running_extreme(self) -> Recurrence:
-        """Classify a cycle with a comparison in it, such as `if x > best: best = x`.
-
-        Each comparison is between the *incumbent*, which is the best so far, and a *candidate*. The
-        cycle is a maximum or minimum if the better of the two is always the next comparison's
-        incumbent.
-        """
-        loop, recording = self.loop, self.recording
-        slots = {
-            s: slot for s, slot in self.operands if self.op[s] in _ORDERINGS and slot != CONTROL
-        }
-        # Where it is the winner's index that is kept, its value is worked out anew each time.
-        by_index = any(slot == RIGHT and self.op[s] in INDEXED_OPS for s, slot in self.operands)
-        computes = set(self.op.values()) - _PASSING - _ORDERINGS - _TESTS - {"branch"}
-        if (
-            not slots
-            or (computes and not by_index)
-            or any((s, 1 - slot) in self.operands for s, slot in slots.items())
-        ):
+    def _as_first_write(self, guards: set[int]) -> Recurrence:
+        """Classify `if key not in groups: groups[key] = []`, which only makes room for a group."""
+        stores = self._nodes_of({site for site, op in self.op.items() if op == "store"})
+        holds_numbers = self.recording.number[self.loop.nodes[stores]].any()
+        is_once = len(distinct(self.loop.place_keys(stores))) == stores.sum()
+        if holds_numbers or not is_once or self._is_guard_used(guards):
             return Recurrence("other")
-        first = min(slots)  # Any other comparison breaks ties, and has its own incumbent.
-        at = np.flatnonzero(loop.site == first)
-        incumbent, candidate = loop.parents[slots[first]][at], loop.parents[1 - slots[first]][at]
-        group = loop.begin[at].astype(np.int64) << 32
-        by_place = group | self._places_read(incumbent).view(np.uint32)
-        # Either each cell has an extreme of its own, or one extreme moves from cell to cell.
-        stays = len(distinct(by_place)) < len(at)
-        group = by_place if stays and not by_index else group
-        order = np.argsort(group, kind="stable")
-        held, offered = recording.value[incumbent[order]], recording.value[candidate[order]]
-        follows = np.flatnonzero(np.diff(group[order]) == 0)
-        for operator, better in (("a maximum", np.fmax), ("a minimum", np.fmin)):
-            # The winner may be stored in a narrower type, and a further test may turn it down.
-            kept, won = (
-                np.isclose(
-                    held[follows + 1], x[follows], rtol=_FLOAT32_ROUNDING, atol=0, equal_nan=True
-                )
-                for x in (held, better(held, offered))
-            )
-            if won.all() or ((kept | won).all() and self._is_filtered()):
-                is_read = self._is_extreme_read(len(distinct(group)))
-                return self._fold(operator, is_read, stays or by_index)
-        return Recurrence("other")
+        return self._fold("the first value written", False, may_stay=True)
 
-    def _is_filtered(self) -> bool:
-        """Whether a further condition can keep a better candidate from replacing the incumbent."""
-        tests = [site for site, op in self.op.items() if op in ("logical_and", "branch")]
-        return len(tests) > 1 or any(
-            self.graph.feeds[site, CONTROL] - self.sites for site in self.sites
+    def _is_guard_used(self, guards: set[int]) -> bool:
+        """Whether `if key in table` decides more than how a fold or a group starts."""
+        sites, graph = self.recording.sites, self.graph
+        feeding = set().union(*(of for (s, _), of in graph.feeds.items() if s in graph.cyclic))
+        return any(
+            sites[site].op not in ("merge", "join")
+            and sites[site].variable != LENGTH
+            and site not in feeding | graph.cyclic
+            and not _ADDS_AN_ITEM.search(sites[site].text)
+            for site in self._outside_readers(self.sites - guards)
         )
 
-    def _places_read(self, nodes: Ints) -> Ints:
-        """The variable or cell that each node is a read of."""
-        is_load = self.recording.sites_with(["load"])
-        nodes = np.where(is_load[self.recording.site[nodes]], self.recording.left[nodes], nodes)
-        return self.history.place[nodes]
-
-    def _is_extreme_read(self, extremes: int) -> bool:
-        """Whether the best so far is used for more than remembering something about the winner.
-
-        Keeping the winner's index or colour is part of the fold. `extremes` is how many separate
-        extremes the loop keeps: code that writes more places than that under the comparison records
-        the steps on the way.
-        """
-        sites, graph = self.recording.sites, self.graph
-        branches = {site for site, op in self.op.items() if op == "branch"}
-        if self._is_read_in_loop(branches):
-            return True
-        for site in self._outside_readers(self.sites - branches):
-            computes = any(
-                sites[other].op not in _PASSING for other in graph.components[graph.component[site]]
-            )
-            is_stored = (
-                self.history.place[self.loop.nodes[self.loop.site == site]] != NOWHERE
-            ).any()
-            if (site in graph.cyclic and computes) or (
-                is_stored and self._places_of(site) > extremes
-            ):
-                return True
-        return False
+    def _as_running_extreme(self) -> Recurrence:
+        """Classify a cycle with a comparison in it, such as `if x > best: best = x`."""
+        extreme = Extreme(self.graph, self.sites, self.operands)
+        if not extreme.operator:
+            return Recurrence("other")
+        is_read = self._is_read_in_loop(extreme.decisions) or extreme.steers()
+        return self._fold(extreme.operator, is_read, extreme.stays)

@@ -1,17 +1,15 @@
 """What keeps each loop of a run off the GPU, and whether moving it would pay."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from matrixlog.analysis.graph import Graph
-from matrixlog.analysis.history import History
 from matrixlog.analysis.loops.formulas import Formula, FormulaFinder
-from matrixlog.analysis.loops.verdicts import Dependence, LoopJudge, Verdict, worst_by_variable
+from matrixlog.analysis.loops.judging import LoopVerdict, judge_loops
 from matrixlog.analysis.passes import longest_path
-from matrixlog.model.recording import NOT_WRITES, Loop, Note, Recording, Source
+from matrixlog.model.recording import NOT_WRITES, Note, Recording, Source
 
 _FREE = (
     *NOT_WRITES,
@@ -24,33 +22,9 @@ _FREE = (
     "join",
     "range",
     "size",
+    "order",
 )
 """The operations that count as no work."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class LoopVerdict:
-    """The verdict on one `for`, `while` or comprehension, over all its executions."""
-
-    path: str
-    line: int
-    column: int
-    verdict: Verdict
-    for_this_input: bool
-    """Whether an index or a branch depended on the data, so that other data may give another."""
-    iterations: int
-    """The most that one execution had."""
-    dependences: tuple[Dependence, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "path": self.path,
-            "line": self.line,
-            "verdict": self.verdict,
-            "for_this_input": self.for_this_input,
-            "iterations": self.iterations,
-            "dependences": [dependence.to_json() for dependence in self.dependences],
-        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,31 +74,9 @@ class Explanation:
 
 def explain_graph(graph: Graph) -> Explanation:
     """Judge every loop of a recording, find its gather formulas, and measure its work."""
-    recording, history = graph.recording, History(graph)
-    by_place: dict[tuple[int, int, int], list[Loop]] = defaultdict(list)
-    for loop in recording.loops:
-        by_place[loop.source, loop.line, loop.column].append(loop)
-    is_counter, is_fold = np.zeros((2, len(recording.sites)), bool)
-    loops = []
-    for (source, line, column), logs in sorted(by_place.items()):
-        found, is_steered = list[Dependence](), False
-        for log in logs:
-            judge = LoopJudge(history, log)
-            found += judge.dependences()
-            is_steered |= judge.is_steered()
-            is_counter[list(judge.counters)] = is_fold[list(judge.folds)] = True
-        dependences = worst_by_variable(found)
-        verdict = LoopVerdict(
-            path=recording.sources[source].path,
-            line=line,
-            column=column,
-            verdict=dependences[0].verdict if dependences else "parallel",
-            for_this_input=is_steered,
-            iterations=max(int(log.counts.max()) for log in logs),
-            dependences=dependences,
-        )
-        loops.append(verdict)
-    del history
+    recording = graph.recording
+    judged = judge_loops(graph)
+    loops, is_counter, is_fold = judged.verdicts, judged.is_counter, judged.is_fold
 
     # A kernel works a counter out from its index, so it is no work and ties nothing together.
     is_counter &= ~is_fold

@@ -13,6 +13,8 @@ import numpy as np
 
 from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.walk import Longs
+from matrixlog.model.planes import is_channel_last
+from matrixlog.model.recording import Mask
 
 _SAMPLE = 400
 """How many cells guesses are made from: enough for the interior to outvote the borders."""
@@ -35,10 +37,13 @@ _BORDERS: dict[str, Callable[[Longs, int], Longs]] = {
 """What an index outside the array stands for. `mirror` does not repeat the edge; `reflect` does."""
 
 
-def axis_names(rank: int) -> list[str]:
+def axis_names(shape: tuple[int, ...]) -> list[str]:
     """The letters that stand for the indices of an output's cell in a formula."""
+    rank = len(shape)
     if rank == 1:
         return ["i"]
+    if rank <= 4 and is_channel_last(shape):
+        return ["z", "y", "x", "c"][4 - rank :]
     return ["z", "y", "x"][3 - rank :] if rank <= 3 else [f"i{axis}" for axis in range(rank)]
 
 
@@ -83,7 +88,7 @@ class Domain:
 
     def __init__(self, cells: Longs, shape: tuple[int, ...]) -> None:
         self.cells, self.shape = cells, shape
-        self.axes, self.names = coordinates(cells, shape), axis_names(len(shape))
+        self.axes, self.names = coordinates(cells, shape), axis_names(shape)
 
     def __str__(self) -> str:
         """Say which cells these are, such as `for y = 1 .. 6`; the empty string if they are all."""
@@ -92,13 +97,17 @@ class Domain:
             return ""
         spans = [(int(axis.min()), int(axis.max())) for axis in self.axes]
         if math.prod(high - low + 1 for low, high in spans) != len(self.cells):
-            return f"for {len(self.cells):,} of {size:,} cells"
+            return self.share()
         limits = zip(self.names, spans, self.shape, strict=True)
         return "for " + ", ".join(
             f"{name} = {low}" + f" .. {high}" * (high > low)
             for name, (low, high), extent in limits
             if high - low + 1 < extent
         )
+
+    def share(self) -> str:
+        """Say how many cells these are, and not which."""
+        return f"for {len(self.cells):,} of {math.prod(self.shape):,} cells"
 
     @cached_property
     def _sample(self) -> Longs:
@@ -134,6 +143,26 @@ class Domain:
         breaks = np.flatnonzero(steps != steps[:1])
         return int(self.axes[axis][line[breaks[0] + 1]]) if len(breaks) else 0
 
+    def bears_out(self, guess: Affine, unbent: Mask, is_span: bool) -> bool:
+        """Whether there are enough cells to tell this expression from a coincidence.
+
+        Any two points lie on a line, and a few more on a broken one. `unbent` marks the cells whose
+        index no border rule has changed. `is_span` says that the index is one end of a range.
+        """
+        factors = dict(zip(guess.names, guess.factors, strict=True))
+        for name, axis in zip(self.names, self.axes, strict=True):
+            own = {
+                key: factor for key, factor in factors.items() if _axis_of(key) == name and factor
+            }
+            periods = [int(key.lstrip(name + "/%")) for key in own if key != name]
+            if periods:
+                needed = max(2 * periods[0], len(own) + 3)
+            else:
+                needed = 3 if abs(own.get(name, 0)) > 1 and not (is_span and unbent.all()) else 0
+            if needed and np.count_nonzero(np.bincount(axis[unbent])) < needed:
+                return False
+        return True
+
     def guesses(self, values: Longs, split: bool = False) -> Iterator[Affine]:
         """Index expressions that are likely to give `values`, which has one entry for each cell.
 
@@ -154,6 +183,11 @@ class Domain:
                 yield Affine(tuple(names), factors, constant, line + constant)
 
 
+def _axis_of(feature: str) -> str:
+    """`i` for `i`, `i//8` and `i%8`."""
+    return feature.replace("%", "/").partition("/")[0]
+
+
 def _commonest(values: Longs, count: int) -> list[int]:
     """The `count` most frequent values, the most frequent first."""
     found, counts = np.unique(values, return_counts=True)
@@ -165,14 +199,17 @@ def _bordered(border: str, text: str) -> str:
     return f"{border}({text})" if border else text
 
 
-def _fit(domain: Domain, values: Longs, size: int, split: bool, border: str) -> Affine | None:
+def _fit(
+    domain: Domain, values: Longs, size: int, split: bool, border: str, is_span: bool
+) -> Affine | None:
     """An expression that gives exactly `values` under the rule `border` on an axis of `size`, if
     any.
     """
     for guess in domain.guesses(values, split):
         # An index far outside the array is no border case, whatever it comes out as.
         is_near = not border or (-size <= guess.values.min() and guess.values.max() < 2 * size)
-        if is_near and np.array_equal(_BORDERS[border](guess.values, size), values):
+        is_exact = is_near and np.array_equal(_BORDERS[border](guess.values, size), values)
+        if is_exact and domain.bears_out(guess, guess.values == values, is_span):
             return guess
     return None
 
@@ -185,7 +222,9 @@ def fit_span(domain: Domain, low: Longs, high: Longs, size: int, step: int = 1) 
     """
     is_point = np.array_equal(low, high)
     for split, border in itertools.product((False, True), _BORDERS if is_point else ("", "clamp")):
-        ends = [_fit(domain, end, size, split, border) for end in (low, high)[is_point:]]
+        ends = [
+            _fit(domain, end, size, split, border, not is_point) for end in (low, high)[is_point:]
+        ]
         if all(ends):
             return _bordered(border, " .. ".join(map(str, ends)) + f" step {step}" * (step > 1))
     return None
@@ -264,7 +303,11 @@ class CellPairs:
             int(np.lexsort((sign * spread, -self.counts))[0]) for sign in (1, -1)
         )
         choices = [
-            {guess.factors: guess for guess in self.domain.guesses(low)}.values()
+            {
+                guess.factors: guess
+                for guess in self.domain.guesses(low)
+                if self.domain.bears_out(guess, np.ones(len(low), bool), self.counts.max() > 1)
+            }.values()
             for low in self.lows
         ]
         tries = itertools.product(

@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from matrixlog.analysis.loops.boxes import boxes_behind
 from matrixlog.analysis.loops.fitting import CellPairs, Domain, axis_names, coordinates, fit_boxes
 from matrixlog.analysis.passes import downstream
 from matrixlog.analysis.walk import Longs, Paths, TooManyPairs
-from matrixlog.model.recording import NOT_WRITES, Ints
+from matrixlog.model.recording import NOT_WRITES, Ints, Mask
 
 _MAX_GROUPS = 12
 """The most separate reads of one array that get a term each; more are unreadable."""
@@ -28,6 +29,11 @@ _STEPS_PER_NODE, _LEAST_STEPS = 3, 500_000
 """The budget for listing an output's reads: each parent of each node once, and a second's work."""
 _PROBES = 16
 """How many paths are walked first, to estimate the cost of all."""
+_SMALL_TABLE = 32
+"""A global array of up to this many cells is taken as constants, such as a list of channels."""
+_LEAST_EVIDENCE = 4
+"""Where the data chooses what is read, fewer output cells than this can agree by chance."""
+_BY_CHANCE = "the data chooses which cells are read"
 _IRREGULAR = "the cells follow no pattern that could be found"
 _INDIRECT = "it is read at indices that are computed from the data"
 _SCATTERED = "it is written at indices that come from the data"
@@ -60,6 +66,18 @@ def _subscript(name: str, axes: list[str]) -> str:
     return f"{name}[{', '.join(axes)}]" if axes else name
 
 
+def _from_data(graph: Graph) -> Mask:
+    """As `Graph.from_data`, but with small global arrays counted as constants."""
+    recording = graph.recording
+    is_outside = recording.sites_with(["outside"])
+    if not is_outside.any():
+        return graph.from_data
+    is_outside &= np.bincount(recording.site, minlength=len(is_outside)) > _SMALL_TABLE
+    return downstream(
+        recording, (is_outside | recording.sites_with(["input", "gap"]))[recording.site]
+    )
+
+
 class FormulaFinder:
     """The tables that the formulas of all outputs share.
 
@@ -79,12 +97,23 @@ class FormulaFinder:
         """For each node, the first array of `names` that holds it, or -1."""
         visible = sum(array.role != "local" for array in arrays.values())
         self.is_cell = (self.array_of >= 0) & (self.array_of < visible)
+        self.from_data = _from_data(graph)
         self.is_lookup = (
-            recording.nodes_with(["load"]) & graph.from_data[recording.right] & ~self.is_cell
+            recording.nodes_with(["load"]) & self.from_data[recording.right] & ~self.is_cell
         )
         self.stop = self.is_cell | self.is_lookup
-        self.alive = downstream(recording, self.is_cell | graph.from_data)
+        self.alive = downstream(recording, self.is_cell | self.from_data)
         self.limit = _STEPS_PER_NODE * len(recording) + _LEAST_STEPS
+
+    @cached_property
+    def behind_branch(self) -> Mask:
+        """For each node, whether a branch on the data lies between it and the cells read."""
+        recording = self.recording
+        seeds = self.from_data[recording.control]
+        if not seeds.any():
+            return seeds
+        columns = (column * ~self.is_cell[column] for column in (recording.left, recording.right))
+        return downstream(recording, seeds, *columns)
 
     def formulas(self) -> Iterator[Formula]:
         """The formulas of every output, each array once."""
@@ -93,7 +122,13 @@ class FormulaFinder:
             addresses = self.graph.array(name).addresses
             if not any(np.array_equal(addresses, other) for other in seen):  # Returned argument.
                 seen.append(addresses)
-                yield from _Output(self, name).formulas()
+                yield from filter(self._is_telling, _Output(self, name).formulas())
+
+    def _is_telling(self, formula: Formula) -> bool:
+        """False for a string that all cells read alike: that is a setting, such as a mode."""
+        source = self.recording.arrays.get(formula.source)
+        index = formula.text.partition(" <- ")[2].replace(f"{formula.source}[", "")
+        return not (source and source.dtype == "str") or any(map(str.isalpha, index))
 
     def shown(self, name: str) -> str:
         """The name to print for an array. A result goes by the variable that held it, if any."""
@@ -141,19 +176,22 @@ class _Output:
         self.finder, self.name = finder, name
         self.graph, self.recording = finder.graph, finder.recording
         self.shape = self.graph.array(name).shape
-        self.target = _subscript(finder.shown(name), axis_names(len(self.shape)))
+        self.target = _subscript(finder.shown(name), axis_names(self.shape))
         self.position = self.graph.positions(name)
+        self.is_steered = False
+        """Whether a branch on the data has a say in which cells are read or written."""
 
     def formulas(self) -> Iterator[Formula]:
         """At least one `Formula` for each array that the output's writes read."""
         finder, recording = self.finder, self.recording
         is_change = ~recording.nodes_with(set(NOT_WRITES) - {"merge"})
         nodes = np.flatnonzero((self.position >= 0)[recording.address] & is_change)
-        site, steered = recording.site[nodes], self.graph.from_data[recording.right[nodes]]
+        site, steered = recording.site[nodes], finder.from_data[recording.right[nodes]]
         if (recording.sites_with(["store"])[site] & steered).any():
             yield Formula(self.name, "", "", _SCATTERED)
             return
         owners = finder.cells(self.name, nodes)
+        self.is_steered = bool(finder.behind_branch[nodes].any())
         gathers = recording.sites_with(["load"])[site] & steered  # `return table[index]`
         reads_left = ~recording.sites_with(["merge"])[site] & ~gathers
         starts = Paths.joined(
@@ -195,7 +233,16 @@ class _Output:
         reads = ", ".join(
             dict.fromkeys(_subscript(self.finder.shown(source), term) for term in terms)
         )
-        return Formula(self.name, source, f"{self.target} <- {reads}", str(domain))
+        note = str(domain)
+        if self.is_steered and len(domain.cells) < _LEAST_EVIDENCE:
+            # All of an axis, or the output's own index, is no accident.
+            sizes = self.graph.array(source).shape
+            plain = [{f"0 .. {size - 1}", *domain.names, "0" * (size == 1)} for size in sizes]
+            if any(text not in ok for term in terms for text, ok in zip(term, plain, strict=True)):
+                return Formula(self.name, source, "", _BY_CHANCE)
+        if self.is_steered and note and len(domain.cells) < _LEAST_EVIDENCE:
+            note = domain.share()
+        return Formula(self.name, source, f"{self.target} <- {reads}", note)
 
     def _relation(self, source: str, owners: Longs, nodes: Longs) -> CellPairs:
         """Pair each output cell in `owners` with the cell of `source` that holds the node beside
@@ -278,7 +325,7 @@ class _Output:
             if number >= 0 and (text := self._looked_up(owners, nodes, 0)):
                 found[finder.names[number], str(Domain(distinct(owners), self.shape))].append(text)
             elif not self._is_among(owners, recording.left[nodes], direct):
-                source = finder.names[number] if number >= 0 else "a table"
+                source = finder.names[number] if number >= 0 else "a local or global table"
                 yield Formula(self.name, source, "", _INDIRECT)
         for (source, note), texts in found.items():
             yield Formula(
@@ -349,7 +396,7 @@ class _Output:
                 recording.sites[site].op
                 for site in distinct(recording.site[nodes].astype(np.int64))
             }
-            if not self.graph.from_data[nodes].any():
+            if not finder.from_data[nodes].any():
                 return
             if finder.stop[nodes].any() or not (
                 op == {"join"} or op <= {"copy", "cast", "trunc", "load"}

@@ -9,6 +9,8 @@ from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.iterations import Edges, Iterations
 from matrixlog.model.recording import Ints, Recording
 
+PASSING = frozenset(("copy", "cast", "load", "store", "merge", "select", "positive"))
+"""The operations that hand a value on without computing anything."""
 _CARRYING = {"copy", "cast", "load", "store"}
 """The operations that move a value between a cell and the arithmetic on it."""
 _FEW_SITES = 512
@@ -36,7 +38,7 @@ class SiteGraph:
         for slot, (parent, inside) in enumerate(zip(loop.parents, loop.inside, strict=True)):
             producer = recording.site[parent]
             # That an earlier iteration did not leave the loop is judged apart.
-            keep = inside & ~(is_branch[producer] & (parent < loop.start))
+            keep = inside & ~(is_branch[producer] & (parent < loop.start)) & ~loop.is_unused
             self._add(loop.site[keep], slot, producer[keep])
 
         # What was read from an earlier iteration might as well have come from the site that

@@ -12,7 +12,7 @@ from matrixlog.analysis.history import NOWHERE, History
 from matrixlog.analysis.iterations import CONTROL, LEFT, RIGHT, Edges, Iterations, Schedule
 from matrixlog.analysis.loops.cycles import Cycle, Recurrence
 from matrixlog.analysis.loops.site_graph import SiteGraph
-from matrixlog.model.recording import LENGTH, Cell, Ints, Loop
+from matrixlog.model.recording import LENGTH, Cell, Ints, Loop, Unrun
 
 Verdict = Literal[
     "parallel", "double-buffer", "reduction", "scatter", "scan", "sequential", "unknown"
@@ -20,7 +20,7 @@ Verdict = Literal[
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """From the easiest to port to the hardest. A loop gets the last that any of its variables has."""
 
-_ADVICE: dict[Verdict, str] = {
+ADVICE: dict[Verdict, str] = {
     "double-buffer": "Read from one array and write to a second.",
     "reduction": "Give each output cell an invocation that gathers its terms, or use a tree.",
     "scatter": "Use atomics, or sort by the index and reduce each segment.",
@@ -44,6 +44,10 @@ _SPLIT = (
 _EXIT = (
     "If the test does not depend on earlier steps, run them all and take the first that passes "
     "with a minimum. Or else run one dispatch for each step, and read the test back."
+)
+_GROUP = (
+    "To group items, sort them by their group with gpu_ports.sort, and find where each group "
+    "starts with gpu_ports.scan."
 )
 _MAX_SKEW = 4
 """The steepest wavefront worth advising; steeper ones hold too few iterations each."""
@@ -94,6 +98,8 @@ class LoopJudge:
         self.counters: set[int] = set()
         self.folds: set[int] = set()
         """The sites of folds. This and `counters` are filled in as `dependences` is run through."""
+        self.is_ordered = False
+        """Whether it matters in which order the loop gets its items. It is set likewise."""
         carried = self.loop.carried
         by_branch = self.recording.sites_with(["branch"])[self.recording.site[carried.origin]]
         self._flow, self._exits = carried[~by_branch], carried[by_branch]
@@ -108,6 +114,26 @@ class LoopJudge:
 
     def dependences(self) -> Iterator[Dependence]:
         """Every way in which two iterations interacted. One variable may come up several times."""
+        for dependence in self._dependences():
+            self.is_ordered |= dependence.verdict not in ("reduction", "scatter")
+            self.is_ordered |= dependence.advice.startswith(_LAST)
+            yield dependence
+
+    def unrun(self) -> list[Unrun]:
+        """The writes that never ran, less those to a target that another statement did write."""
+        sites = self.recording.sites
+        if not (unrun := self.loop.loop.unrun):
+            return []
+        ran = [sites[site] for site in np.flatnonzero(np.bincount(self.loop.site)).tolist()]
+        stores = ["".join(site.text.split()) for site in ran if site.op == "store"]
+        return [
+            write
+            for write in unrun
+            if not write.target
+            or not any(text.startswith("".join(write.target.split()) + "=") for text in stores)
+        ]
+
+    def _dependences(self) -> Iterator[Dependence]:
         yield from self._gaps()
         if len(self._flow):
             yield from self._cycles()
@@ -130,7 +156,7 @@ class LoopJudge:
                 accesses=(self._access("calls", node),),
                 distance=None,
                 reason=f"{name} could not be followed, so it may tie iterations together",
-                advice=_ADVICE["unknown"],
+                advice=ADVICE["unknown"],
             )
 
     def _cycles(self) -> Iterator[Dependence]:
@@ -143,6 +169,7 @@ class LoopJudge:
             if recurrence.kind == "counter":
                 graph.induction |= sites
                 self.counters |= sites
+                self.is_ordered |= recurrence.partials_used
             elif not self._is_idle_length(recurrence, edges):
                 self.folds |= sites if recurrence.kind == "fold" else set()
                 for origin, reader in self._by_site(edges.origin, edges.reader):
@@ -166,6 +193,10 @@ class LoopJudge:
         if recurrence.kind != "fold":
             verdict, reason = "sequential", "is computed from its own earlier value"
             advice = _LINEAR if recurrence.kind == "linear" else self._wavefront()
+        elif recurrence.partials_used and self.recording.site_of(origin[0]).variable == LENGTH:
+            verdict, reason = "scan", "is a running count, which places items or is read"
+            executions = len(self.loop.loop.counts)
+            advice = _GROUP * (len(distinct(self.recording.address[origin])) > executions)
         elif recurrence.partials_used:
             verdict, reason = "scan", f"is {operator} whose partial results are used"
         elif recurrence.by_data_index:
@@ -191,7 +222,10 @@ class LoopJudge:
             skips = len(distinct(self.loop.iteration[at].astype(np.int64))) < len(
                 self.loop.execution
             )
-            if is_variable and skips:
+            made = self.recording.site_of(origin[0])
+            if ".setdefault(" in made.text and not self.recording.number[origin].any():
+                yield self._conflict("scatter", *writes, "gets a group when its first item comes")
+            elif is_variable and skips:
                 yield self._conflict(
                     "scan", *writes, "holds the last value written, which later iterations use"
                 )
@@ -342,7 +376,7 @@ class LoopJudge:
             accesses=tuple(self._access(*witness) for witness in witnesses),
             distance=(int(distance.min()), int(distance.max())),
             reason=f"{name} {reason}",
-            advice=advice or _ADVICE[verdict],
+            advice=advice or ADVICE[verdict],
         )
 
 

@@ -1,7 +1,8 @@
 """What goes on the page for an explanation."""
 
 from matrixlog.analysis.graph import Graph
-from matrixlog.analysis.loops.explain import Explanation, LoopVerdict
+from matrixlog.analysis.loops.explain import Explanation
+from matrixlog.analysis.loops.judging import LoopVerdict
 from matrixlog.render.explain import formulas_text, payoff_text, reasons_text, verdict_label
 from matrixlog.render.html.page import Item, Page, Side, Tone
 from matrixlog.render.html.pages import drawn_arrays, starting_cell

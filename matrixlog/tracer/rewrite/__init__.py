@@ -11,6 +11,6 @@ left to `tracer.runtime`. Every generated line keeps the position of the code th
 """
 
 from matrixlog.tracer.rewrite.functions import Program, rewrite
-from matrixlog.tracer.rewrite.writer import FRAME, PREFIX, Routine, tag_name
+from matrixlog.tracer.rewrite.writer import FRAME, PREFIX, LoopFacts, Routine, tag_name
 
-__all__ = ["FRAME", "PREFIX", "Program", "Routine", "rewrite", "tag_name"]
+__all__ = ["FRAME", "PREFIX", "LoopFacts", "Program", "Routine", "rewrite", "tag_name"]

@@ -9,16 +9,26 @@ without running that arm.
 
 import ast
 from abc import ABC
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 
-from matrixlog.tracer.rewrite.liveness import YIELDED, Names, assigned, own_nodes, read
+from matrixlog.tracer.rewrite.liveness import YIELDED, Names
 from matrixlog.tracer.rewrite.places import PlaceWriter
+from matrixlog.tracer.rewrite.skipped import (
+    Target,
+    changed_in_calls,
+    sweep_of,
+    whole_object,
+    written,
+)
 from matrixlog.tracer.rewrite.writer import Value, tag_name, tuple_code
 
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//", ast.Mod: "%"}
 """The operators that may be evaluated to find the index of a skipped write."""
-_RESIZING = ("append", "appendleft", "extend", "insert", "pop", "popleft", "add")
-"""The methods whose skipped call makes a container's length depend on the branch."""
+_COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.NotEq: "!="}
+"""The same for the bounds of an index."""
+_LONGEST_SWEEP = 64
+"""How many unreached cells get a merge when a loop stops early: enough for a 7x7 window."""
 
 
 def shown(variable: str) -> str:
@@ -30,6 +40,9 @@ def shown(variable: str) -> str:
 
 class ControlWriter(PlaceWriter, ABC):
     """The layer of the writer that emits branches and merges."""
+
+    _renamed: Mapping[str, str] = MappingProxyType({})
+    """Variables for which `_peek` reads another."""
 
     def save_control(self) -> str:
         """Emit a copy of `$c`, to restore when a branch ends, and return the copy's name."""
@@ -68,34 +81,101 @@ class ControlWriter(PlaceWriter, ABC):
                 self.emit(f"{tag} = $rt.merge({site}, {name}, {tag}, $c)")
             self.emit("except $unbound: pass")
 
-    def merge_cells(self, skipped: Sequence[ast.stmt], instead: Sequence[ast.stmt] = ()) -> None:
+    def merge_cells(
+        self,
+        skipped: Sequence[ast.stmt],
+        instead: Sequence[ast.stmt] = (),
+        swept: Collection[Target] = (),
+    ) -> None:
         """Emit code that makes the cells that `skipped` would have written depend on the branch
         `$c`.
 
-        `instead` is the arm that does run. A cell that it is sure to write needs no merge.
+        `instead` is the arm that does run. A cell that it is sure to write needs no merge, nor do
+        the targets in `swept`. Where the cell cannot be worked out, its array is noted instead.
         """
         done = {
             ast.unparse(target)
             for statement in instead
             if isinstance(statement, ast.Assign | ast.AugAssign)
-            for target in _written([statement])
+            for target, changed in written([statement])
+            if not changed
         }
-        for target in _written(skipped):
-            if (text := ast.unparse(target)) in done:
+        unknown = list(changed_in_calls(skipped))
+        for target, changed in written(skipped):
+            if (text := ast.unparse(target)) in done or target in swept:
                 continue
-            done.add(text)
-            owner = self._peek(target.value)
-            if isinstance(target, ast.Subscript):
-                method, key = "skip_item", self._peek(target.slice)
-            else:
-                method, key = "skip_attribute", self.literal(target.attr).code
-            if owner and key:
-                with self.block("try"):
-                    self.emit(
-                        f"$rt.{method}({self.site('merge', node=target)}, {owner}, {key}, $c)"
-                    )
-                # The branch may well be there because this index is out of range.
+            if not changed and (code := self._skip(target)):
+                done.add(text)
+                self._attempt(code)
+            elif isinstance(target, ast.Subscript):
+                unknown.append(target)
+        self._hide(unknown)
+
+    def merge_unreached(
+        self, loop: ast.For | ast.While, items: str, finished: str, after: Sequence[ast.stmt]
+    ) -> None:
+        """Emit code that makes what further iterations would have written depend on `$c`.
+
+        In an insertion sort, the cells below the one where the shifting stopped depend on the item
+        that stopped it. `items` and `finished` name the loop's iterable and whether it ran out.
+        `after` are the statements that follow the loop.
+        """
+        sweep, index = sweep_of(loop), self.temporary("index")
+        swept: dict[Target, str] = {}
+        if sweep:
+            self._renamed = {sweep.variable: index}
+            swept = {
+                target: code
+                for target, changed in written([loop])
+                if changed == {sweep.variable} and (code := self._skip(target))
+            }
+            bounds = " and ".join(filter(None, map(self._peek, sweep.bounds))) or "True"
+            self._renamed = {}
+        if sweep and swept:
+            # A store after the loop, of the item that was inserted, reaches one cell further.
+            trailing = {ast.unparse(target) for target, _ in written(after)}
+            step = sweep.step or f"{items}.step"
+            stop = f"{sweep.variable} + {(_LONGEST_SWEEP + 1) * sweep.step}"
+            indices = f"$range({sweep.variable}, {stop if sweep.step else f'{items}.stop'}, {step})"
+            each = f"for {index} in {indices}[:{_LONGEST_SWEEP + 1}]"
+            with self.block(f"if {bool(sweep.step)} or not {finished}"):
+                with self.block("try"), self.block(each):
+                    for is_trailing in (True, False):
+                        for target, code in swept.items():
+                            if (ast.unparse(target) in trailing) == is_trailing:
+                                self.emit(code)
+                        if is_trailing:
+                            self.emit(f"if not ({bounds}): break")
+                    with self.block(f"if {index} == {sweep.variable} + {_LONGEST_SWEEP} * {step}"):
+                        self._hide(swept)
                 self.emit("except $exception: pass")
+            if not sweep.step:
+                with self.block("else"):
+                    self._hide(swept)
+        self.merge_cells([loop], swept=swept)
+
+    def _skip(self, target: Target) -> str | None:
+        """Code that gives the target a merge on `$c`; None if finding it could have effects."""
+        owner = self._peek(target.value)
+        if isinstance(target, ast.Subscript):
+            method, key = "skip_item", self._peek(target.slice)
+        else:
+            method, key = "skip_attribute", self.literal(target.attr).code
+        if not (owner and key):
+            return None
+        return f"$rt.{method}({self.site('merge', node=target)}, {owner}, {key}, $c)"
+
+    def _hide(self, targets: Iterable[ast.expr]) -> None:
+        """Emit code that notes a skipped write to an unknown cell of each target's array."""
+        for whole in {ast.unparse(x): x for x in map(whole_object, targets)}.values():
+            if isinstance(whole, ast.Name | ast.Attribute) and (code := self._peek(whole)):
+                self._attempt(f"$rt.coverage.hide({self.site('merge', node=whole)}, {code}, $c)")
+
+    def _attempt(self, code: str) -> None:
+        """Emit code about a skipped write. It may fail: the branch may be there to prevent that."""
+        with self.block("try"):
+            self.emit(code)
+        self.emit("except $exception: pass")
 
     def _peek(self, node: ast.expr | None) -> str | None:
         """Code that evaluates an expression of a skipped arm, recording and changing nothing.
@@ -109,7 +189,12 @@ class ControlWriter(PlaceWriter, ABC):
             case ast.Constant() | ast.UnaryOp(operand=ast.Constant()):
                 return self.unchanged(node)
             case ast.Name():
-                return node.id
+                return self._renamed.get(node.id, node.id)
+            case ast.Call(ast.Name("len"), [ast.Name(name)]) if "len" in self.unit.builtins:
+                return f"$rt.peek_length({name})"
+            case ast.Compare(ops=ops) if all(type(op) in _COMPARISONS for op in ops):
+                parts = [node.left, *node.comparators]
+                template = "({}" + "".join(f" {_COMPARISONS[type(op)]} {{}}" for op in ops) + ")"
             case ast.BinOp(op=op) if type(op) in _ARITHMETIC:
                 parts, template = [node.left, node.right], f"({{}} {_ARITHMETIC[type(op)]} {{}})"
             case ast.Tuple():
@@ -125,19 +210,3 @@ class ControlWriter(PlaceWriter, ABC):
                 return None
         codes = [self._peek(part) for part in parts]
         return template.format(*codes) if all(codes) else None
-
-
-def _written(body: Sequence[ast.stmt]) -> Iterator[ast.Subscript | ast.Attribute]:
-    """The subscripts and attributes that `body` assigns, and the resizing methods that it calls.
-
-    One that uses a variable which `body` has assigned by then is left out: without running `body`,
-    it is not known what it refers to.
-    """
-    changed: Names = frozenset()
-    for node in own_nodes(body):
-        if isinstance(node, ast.Name | ast.For | ast.While):
-            changed |= assigned([node])
-        elif isinstance(node, ast.Subscript | ast.Attribute):
-            resizes = isinstance(node, ast.Attribute) and node.attr in _RESIZING
-            if (resizes or isinstance(node.ctx, ast.Store)) and not read(node) & changed:
-                yield node

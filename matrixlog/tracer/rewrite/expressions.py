@@ -13,6 +13,7 @@ from matrixlog.tracer.rewrite.desugar import (
     is_plain,
 )
 from matrixlog.tracer.rewrite.liveness import YIELDED, Names, assigned, is_integer
+from matrixlog.tracer.rewrite.skipped import MESSAGES
 from matrixlog.tracer.rewrite.writer import Value, any_tag, are_numbers, tag_name, tuple_code
 
 OPERATORS: dict[type, tuple[str, str]] = {
@@ -42,8 +43,6 @@ OPERATORS: dict[type, tuple[str, str]] = {
 """For each operator, the operation that its nodes get and a template for its code."""
 _INTROSPECTION = ("locals", "globals", "vars", "dir", "eval", "exec")
 """Built-ins that look at their caller's frame, so the call cannot be handed to the runtime."""
-_MESSAGES = ("print", "debug", "info", "warning", "warn", "error", "set_description")
-"""The names of functions whose arguments are only shown to a person."""
 
 
 class ExpressionWriter(ControlWriter, ABC):
@@ -340,9 +339,12 @@ class ExpressionWriter(ControlWriter, ABC):
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
         looks_around = isinstance(node.func, ast.Name) and name in _INTROSPECTION
         if looks_around and name not in self.tagged and (name in ("eval", "exec") or not node.args):
-            return self.unfollowed(name, self._untagged(self.unchanged(node)))
+            code = self.unchanged(node)
+            if name in ("locals", "vars", "dir"):
+                code = f"$rt.users_names({code})"
+            return self.unfollowed(name, self._untagged(code))
         function = self.value(node.func)
-        evaluate = self.message if name in _MESSAGES else self.value
+        evaluate = self.message if name in MESSAGES else self.value
         if any(isinstance(argument, ast.Starred) for argument in node.args):
             values, tags = self._sequence(node.args)
         elif node.keywords:
@@ -368,6 +370,8 @@ class ExpressionWriter(ControlWriter, ABC):
         is_pure = are_numbers(*arguments)
         if function.kind is not type:  # Only `range` is known in advance.
             is_pure = f"$id({function.code}) in $pure and {is_pure}"
+        if function.tag != "0":  # Which function it is may depend on something.
+            is_pure = f"not {function.tag} and {is_pure}"
         with self.block(f"if {is_pure if arguments else False}"):
             self.emit(f"{result.code} = {function.code}({values[1:-1]})")
             record = f"$rt.applied({site}, {function.code}, {result.code}, {values}, {tags})"

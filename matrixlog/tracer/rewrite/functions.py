@@ -40,6 +40,7 @@ HELPERS = (
     *("logs", "known", "tape", "sites", "lefts", "rights", "values", "extras"),
     *("numbers", "integers", "type", "id", "len", "slice", "tuple", "set", "locals"),
     *("floats", "unbound", "exception", *(f"grid{rank}" for rank in range(1, FAST_RANK + 1))),
+    *("range", "ran"),
 )
 """What generated code takes from its closure, so that no name of the user's can hide it."""
 _MAX_NESTING = 90
@@ -87,6 +88,11 @@ class FunctionWriter(StatementWriter):
         )
         others = [node for node in own_nodes(node.body) if not isinstance(node, ast.Name)]
         self.cacheable = (self.locals - unit.volatile).difference(*map(bound_by, others))
+        self.stored = [
+            part
+            for part in own_nodes(node.body)
+            if isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store)
+        ]
         self.carried = self.liveness.carried() | (self.locals & unit.volatile)
 
     def define(self, defaults: Sequence[str], keyword_defaults: Sequence[str | None]) -> str:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from matrixlog.tracer.loops import BATCH, END
 from matrixlog.tracer.rewrite.control import shown
 from matrixlog.tracer.rewrite.expressions import ExpressionWriter
-from matrixlog.tracer.rewrite.liveness import Liveness, Names, assigned, jumps, read
-from matrixlog.tracer.rewrite.writer import Value, tag_name, tuple_code
+from matrixlog.tracer.rewrite.liveness import Liveness, Names, assigned, jumps, own_nodes, read
+from matrixlog.tracer.rewrite.skipped import cell_writes, reads_memory
+from matrixlog.tracer.rewrite.writer import Arm, LoopFacts, Value, Write, tag_name, tuple_code
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class _OpenLoop:
     """A loop whose body is being written."""
 
     node: ast.For | ast.While
+    site: int
     reached: str
     """The name of the generated variable for the branch that lets the next iteration run."""
     entry: str
@@ -42,6 +44,8 @@ class StatementWriter(ExpressionWriter, ABC):
     """
     logs: list[str]
     """The names of the generated variables that hold a `LoopLog` while its loop runs."""
+    stored: Sequence[ast.expr]
+    """All the subscripts that the function assigns."""
     _loops: tuple[_OpenLoop, ...] = ()
     _following: tuple[Sequence[ast.stmt], ...] = ()
     """For each open block, the statements after the current one."""
@@ -60,6 +64,10 @@ class StatementWriter(ExpressionWriter, ABC):
     def _statement(self, node: ast.stmt) -> None:
         """Hand a statement to the method for its kind. Imports and classes are kept as they are."""
         match node:
+            case ast.Expr(ast.Subscript() | ast.Attribute() | ast.Name()):
+                # It is only evaluated to see whether it raises.
+                tag = self.value(node.value).tag
+                self.emit(f"if {tag}: $node({self.site('contains')}, {tag}, 0, 0, -1, True)")
             case ast.Expr():
                 self.emit(self.value(node.value).code)
             case ast.Assign(targets=[target]) | ast.AnnAssign(target=target, value=ast.expr()):
@@ -82,13 +90,17 @@ class StatementWriter(ExpressionWriter, ABC):
             case ast.Return():
                 value = self.value(node.value) if node.value else Value("None")
                 self.hand_back(value)
+                with self.block("if $c != $frame.control"):
+                    self.merge_cells([*(loop.node for loop in self._loops[:1]), *self._rest(0)])
                 self.emit(f"return {value.code}")
             case ast.Raise():
                 parts = [self.message(part).code for part in (node.exc, node.cause) if part]
                 self.emit("$rt.raised = $c")
                 self.emit("raise " + " from ".join(parts))
             case ast.Assert():
-                with self.block(f"if not {self.value(node.test).code}"):
+                test = self.value(node.test)
+                with self.block(f"if not {test.code}"):
+                    self.emit(f"$rt.raised = $join({self.site('join')}, $c, {test.tag})")
                     self.emit(
                         "assert False" + (f", {self.message(node.msg).code}" if node.msg else "")
                     )
@@ -219,7 +231,9 @@ class StatementWriter(ExpressionWriter, ABC):
                     place = self.place(target)
                     self.emit(f"$rt.delete_item({self.operands(self.site('store'), place)}, $c)")
                 case ast.Attribute():
-                    self.emit(f"del {self.value(target.value).code}.{target.attr}")
+                    owner, name = self.value(target.value), self.literal(target.attr).code
+                    operands = f"{self.site('store')}, {owner.code}, {owner.tag}, {name}"
+                    self.emit(f"$rt.delete_attribute({operands}, $c)")
                 case ast.Tuple(elements) | ast.List(elements):
                     self._delete(elements)
                 case ast.Name(name):
@@ -234,13 +248,56 @@ class StatementWriter(ExpressionWriter, ABC):
         with self.at(node.test):
             self.branch(test, decider)
         arms = (f"if {test.code}", node.body, node.orelse), ("else", node.orelse, node.body)
-        for header, taken, other in arms:
+        # An arm that does not jump away is the only way to the code after one that does.
+        blocks = [
+            [*taken, *(self._rest(self._jump_depth(other)) if _ends_in_jump(other) else ())]
+            for _, taken, other in arms
+        ]
+        for (header, taken, other), mark in zip(arms, self._watch(blocks, node.test), strict=True):
             with self.block(header):
+                self.emit(mark)
                 with self.block(f"if {decider}"):
                     self.merge_cells(other, instead=taken)
                 self.statements(taken)
         body = [*node.body, *node.orelse]
         self._rejoin(saved, assigned(body) & self.liveness.after[node], bool(jumps(body)))
+
+    def _rest(self, depth: int) -> list[ast.stmt]:
+        """The statements after the current one, in the open blocks from number `depth` inwards."""
+        return [node for block in reversed(self._following[depth:]) for node in block]
+
+    def _jump_depth(self, block: Sequence[ast.stmt]) -> int:
+        """The outermost of the open blocks whose rest is skipped by the jump that ends `block`."""
+        return 0 if isinstance(block[-1], ast.Return) else self._loops[-1].depth
+
+    def _watch(self, blocks: Sequence[Sequence[ast.stmt]], test: ast.expr | None) -> list[str]:
+        """Have the run note which of two alternative blocks it enters, if they write anything.
+
+        Returns the code to start each block with. `test` is what chooses between them.
+        """
+        writes = [self._writes(block, test) for block in blocks]
+        if not any(writes):
+            return ["pass"] * len(blocks)
+        first = len(self.routine.sites)
+        marks = [f"$ran({self.site('branch')})" for _ in blocks]
+        self.routine.arms += [Arm(first + k, first + 1 - k, own) for k, own in enumerate(writes)]
+        return marks
+
+    def _writes(self, block: Sequence[ast.stmt], test: ast.expr | None) -> tuple[Write, ...]:
+        """The writes in a block that could tie together the iterations of a loop around it.
+
+        A loop is left out if `test`, which guards the block, is the same in all its iterations.
+        """
+        always = test is None or reads_memory(test)
+        loops = [x for x in self._loops if always or read(test) & assigned([x.node])]
+        outside = always or bool(read(test) & (self.tagged | self.unit.changing_globals))
+        sites = tuple(loop.site for loop in loops)
+        writes = [Write(*write, sites, outside) for write in cell_writes(block, self.stored)]
+        for node in own_nodes(block):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                live = [x.site for x in loops if node.id in self.liveness.at_head[x.node]]
+                writes.append(Write(node.lineno, "", tuple(live), node.id in self.shared))
+        return tuple(write for write in writes if write.loops or write.is_seen_outside)
 
     def _rejoin(self, saved: str, changed: Names, may_have_left: bool) -> None:
         """Emit the end of a branch: merge the `changed` variables, and restore `$c` from `saved`.
@@ -260,16 +317,13 @@ class StatementWriter(ExpressionWriter, ABC):
         Both become a `for` over the log's items; those of a `while` are endless.
         """
         log, finished = self.temporary("loop"), self.temporary("finished")
-        loop = _OpenLoop(node, self.temporary("c"), self.temporary("c"), len(self._following))
+        number, depth = len(self.routine.sites), len(self._following)
+        loop = _OpenLoop(node, number, self.temporary("c"), self.temporary("c"), depth)
         self.logs.append(log)
         leaves = jumps(node.body)
         site = self.site("branch")
         variable = ast.unparse(node.target) if isinstance(node, ast.For) else ""
-        self.routine.loops[len(self.routine.sites) - 1] = (
-            node.col_offset,
-            variable,
-            bool(leaves - {ast.Continue}),
-        )
+        self.routine.arms.append(Arm(number, number, self._writes(node.body, None)))
         saved = self.save_control()
         item, marked, items = self.result(), self.temporary("marked"), self.temporary()
         source = self.value(node.iter) if isinstance(node, ast.For) else Value("None")
@@ -287,6 +341,7 @@ class StatementWriter(ExpressionWriter, ABC):
             self.emit(f"{items} = {log}.items; {loop.reached} = {log}.control")
         self.emit(f"{item.tag} = 0; {finished} = False")
         outer, self._loops = self._loops, (*self._loops, loop)
+        first_inside = len(self.routine.sites)
         with self.block(f"for {item.code} in {items}"):
             self.emit(f"$c = {loop.reached}")
             if isinstance(node, ast.For):
@@ -308,9 +363,13 @@ class StatementWriter(ExpressionWriter, ABC):
         with self.block("else"):
             self.emit(f"$c = {loop.reached}; {finished} = True")
         self._loops = outer
+        inside, may_leave = range(first_inside, len(self.routine.sites)), leaves - {ast.Continue}
+        self.routine.loops[number] = LoopFacts(node.col_offset, variable, bool(may_leave), inside)
         self.emit(f"if {marked} is None: $c = {log}.close({finished}, $c)")
         self.emit(f"else: {marked}.append($tape.size); {marked}.append({END}); {log}.busy = False")
         self.emit(f"{log} = None")
+        with self.block(f"if $c != {saved}"):
+            self.merge_unreached(node, source.code, finished, self._following[-1])
         if node.orelse:
             with self.block(f"if {finished}"):
                 self.statements(node.orelse)
@@ -338,9 +397,8 @@ class StatementWriter(ExpressionWriter, ABC):
         """Emit a `continue`. What the rest of the body would have written depends on the branch to
         it.
         """
-        skipped = [node for block in reversed(self._following[loop.depth :]) for node in block]
         with self.block(f"if $c != {loop.entry}"):
-            self.merge_cells(skipped)
+            self.merge_cells(self._rest(loop.depth))
             self._merge_continued(loop)
             if jumps(self._after_first_continue(loop)) - {ast.Continue}:
                 self.emit(f"{loop.reached} = $c")
@@ -364,17 +422,20 @@ class StatementWriter(ExpressionWriter, ABC):
         saved, first_tag, first_log = self.save_control(), len(self.made_tags), len(self.logs)
         made: list[str] = []
         self.emit_reset(lambda: made, "0")
+        marks = [self._watch([[], handler.body], None) for handler in node.handlers]
+        self.emit("; ".join(["$rt.raised = 0", *(reached for reached, _ in marks)]))
         with self.block("try"):
             self.statements(node.body)
         # Whatever the body had evaluated may be why it raised.
         made += self.made_tags[first_tag:]
         logs = self.logs[first_log:]
         causes = made + [tag_name(name) for name in sorted(read(*node.body) & self.tagged)]
-        for handler in node.handlers:
+        for handler, (_, mark) in zip(node.handlers, marks, strict=True):
             header = "except*" if isinstance(node, ast.TryStar) else "except"
             header += f" {self.unchanged(handler.type)}" if handler.type else ""
             header += f" as {handler.name}" if handler.name else ""
             with self.at(handler), self.block(header):
+                self.emit(mark)
                 self.close_loops(logs)
                 self.emit(f"$c = $rt.caught({self.site('branch')}, {tuple_code(causes)}, $c)")
                 self.merge_cells(node.body, instead=handler.body)
@@ -409,3 +470,7 @@ class StatementWriter(ExpressionWriter, ABC):
                 self.assign(target, Value(f"{entered}[0]", f"{entered}[1]"))
             self._with(items[1:], body)
         self.close_loops(self.logs[first_log:])
+
+
+def _ends_in_jump(block: Sequence[ast.stmt]) -> bool:
+    return bool(block) and isinstance(block[-1], ast.Break | ast.Continue | ast.Return)

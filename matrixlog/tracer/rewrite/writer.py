@@ -43,6 +43,38 @@ class Value(NamedTuple):
     """For a `range`, code that is true if a bound may have a tag."""
 
 
+class LoopFacts(NamedTuple):
+    """What the syntax says about a loop."""
+
+    column: int
+    variable: str
+    may_leave: bool
+    """Whether it has a `break` or a `return`."""
+    body: range
+    """The sites of its body."""
+
+
+class Write(NamedTuple):
+    """An assignment, or a call made for its effect, in an `Arm`."""
+
+    line: int
+    target: str
+    """As in `Unrun`."""
+    loops: tuple[int, ...]
+    """The sites of the loops around it whose iterations it could tie together."""
+    is_seen_outside: bool
+    """Whether it could do so for a loop of the function's caller."""
+
+
+class Arm(NamedTuple):
+    """A block with writes in it that a run may never enter: of an `if`, a `try` or a loop."""
+
+    site: int
+    other: int
+    """The site that is marked as run if the block was reached and passed by."""
+    writes: tuple[Write, ...]
+
+
 @dataclass(eq=False)
 class Routine:
     """What the runtime needs to know of one rewritten function."""
@@ -50,8 +82,9 @@ class Routine:
     name: str
     source: Source
     sites: list[Site] = field(default_factory=list)
-    loops: dict[int, tuple[int, str, bool]] = field(default_factory=dict)
-    """By site: the loop's column, its variable, and whether it can be left early."""
+    loops: dict[int, LoopFacts] = field(default_factory=dict)
+    """By site."""
+    arms: list[Arm] = field(default_factory=list)
     parameters: tuple[str, ...] = ()
     """In the order of the code object: positional, keyword-only, `*args`, `**kwargs`."""
     is_generator: bool = False

@@ -48,7 +48,7 @@ def _add(call: Call, position: int, item: Tagged, index: int = 0) -> None:
     tape.holder[at] = tape.node(
         tape.variant(site, "store"), item[1], index, call.control, at, item[0]
     )
-    rt.contents.recount(site, slots, growth, tape.join(site, call.control, call.tags[0]))
+    rt.contents.recount(site, slots, growth, call.control, call.tags[0])
 
 
 @instead((list, "append"), (deque, "append appendleft"))
@@ -145,13 +145,29 @@ def _from_all(call: Call) -> Tagged:
     return opaque(call, is_gap=False)
 
 
-@instead((dict, "clear popitem"), (set, "clear pop difference_update intersection_update"))
-@instead((OrderedDict, "move_to_end"))
+@instead((dict, "popitem"), (set, "pop difference_update intersection_update"))
 def _change_all(call: Call) -> Tagged:
     return opaque(call, is_gap=False, may_change=True)
 
 
 # Dicts and sets
+
+
+@instead((dict, "clear"), (set, "clear"))
+def _clear(call: Call) -> Tagged:
+    if len(call.pairs()) != 1:
+        call.run()
+    control = call.rt.tape.join(call.site, call.control, call.tags[0])
+    keyed.clear(call.rt, call.site, call.args[0], control)
+    return None, 0
+
+
+@instead((OrderedDict, "move_to_end"))
+def _move_key(call: Call) -> Tagged:
+    call.run()
+    members, key = call.rt.memory.members(call.take(0)[0]), call.get(1, "key")
+    keyed.grown(call.rt, call.site, members, key, 0, call.control, call.tags[0], call.rest())
+    return None, 0
 
 
 @instead(dict, set, OrderedDict, defaultdict, Counter, (dict, "copy"))
@@ -219,13 +235,19 @@ def _look_up(call: Call) -> Tagged:
         call.run()
     key, size, present = call.take(1), len(table), call.args[1] in table
     at = keyed.address(rt, site, table, key[0])
-    value = call.run()
     index = rt.tape.join(site, call.tags[0], rt.contents.deep(site, *key))
+    try:
+        value = call.run()
+    except KeyError:
+        rt.reveal(site, int(rt.tape.held(at)), index)
+        raise
     if present:
         tag = keyed.read(rt, site, at, value, index)
     else:
         absent = rt.tape.derive(site, "contains", False, int(rt.tape.held(at)), index)
         tag = rt.tape.derive(site, "select", value, call.take(2, "default")[1], 0, absent)
+    if call.name == "remove":  # That it did not raise shows that the key was there.
+        key = key[0], rt.tape.derive(site, "contains", True, int(rt.tape.held(at)), index)
     if len(table) != size:
         item = (value, call.take(2, "default")[1]) if len(table) > size else (None, 0)
         keyed.changed(rt, site, table, call.tags[0], key, item, len(table) - size, call.control)

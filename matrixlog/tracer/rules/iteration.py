@@ -14,14 +14,14 @@ from matrixlog.model.recording import NO_ADDRESS
 from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.rules.opaque import opaque
 from matrixlog.tracer.rules.table import instead
-from matrixlog.tracer.streams import Items, collect, frame_of, size_tag, stream
+from matrixlog.tracer.streams import Items, collect, cursor_of, frame_of, place_of, size_tag, stream
 from matrixlog.tracer.tape import NUMBERS, Tagged
 
 
 def _stream(call: Call, position: int = 0) -> Items:
     if position >= len(call.args):
         call.run()  # Raises Python's own error for a missing argument.
-    return stream(call.rt, call.site, call.args[position], call.tags[position])
+    return stream(call.rt, call.site, call.args[position], call.tags[position], call.control)
 
 
 def _tuple(call: Call, pairs: Any) -> Tagged:
@@ -44,6 +44,12 @@ def _positions(call: Call, streams: list[Items]) -> Callable[[], int]:
     return lambda: call.rt.tape.join(call.site, *(items.position() for items in streams))
 
 
+def _rank(call: Call, streams: list[Items]) -> Callable[[], int] | None:
+    """The `Items.rank` of an iterator that is made from `streams`."""
+    ranks = [items.rank for items in streams if items.rank]
+    return (lambda: call.rt.tape.join(call.site, *(rank() for rank in ranks))) if ranks else None
+
+
 def _skips(value: Any) -> bool:
     """Whether an iterable may leave items out as it goes, so that their count varies."""
     return isinstance(value, types.GeneratorType | Items)
@@ -56,7 +62,9 @@ def _skips(value: Any) -> bool:
 def _iter(call: Call) -> Tagged:
     if len(call.args) != 1:
         return opaque(call)
-    return call.args[0] if frame_of(call.rt, call.args[0]) else _stream(call), 0
+    if cursor_of(call.rt, call.args[0]):
+        return call.args[0], call.tags[0]
+    return _stream(call), 0
 
 
 @instead(next, (types.GeneratorType, "send __next__"), (Items, "__next__"))
@@ -64,6 +72,8 @@ def _next(call: Call) -> Tagged:
     rt, site, source = call.rt, call.site, call.get(0)
     if not hasattr(source, "__next__"):
         return call.run(), 0
+    if cursor := cursor_of(rt, source):
+        cursor.made_at = 0  # Whoever takes one item leaves the rest to others.
     items = _stream(call)
     try:
         if call.name == "send" and (frame := frame_of(rt, source)):
@@ -75,10 +85,12 @@ def _next(call: Call) -> Tagged:
         else:
             value, tag = next(items.pairs)
     except StopIteration:
+        taken = cursor.node if cursor else 0
         if call.is_method or len(call.args) < 2:
+            rt.reveal(site, taken, items.position())
             raise
-        value, tag = call.args[1], call.tags[1]
-    return value, rt.contents.load(site, value, tag, items.position())
+        value, tag = call.args[1], rt.contents.load(site, call.args[1], call.tags[1], taken)
+    return value, rt.contents.load(site, value, tag, place_of(rt, site, items))
 
 
 @instead(enumerate)
@@ -91,7 +103,8 @@ def _enumerate(call: Call) -> Tagged:
 
     def pairs() -> Iterator[Tagged]:
         for number, pair in numbered:
-            tag = tape.derive(site, "range", number, first_tag, items.position() if skips else 0)
+            place = place_of(call.rt, site, items, skips) if skips or items.rank else 0
+            tag = tape.derive(site, "range", number, first_tag, place)
             yield _tuple(call, ((number, tag), pair))
 
     return Items(pairs(), items.position), 0
@@ -103,13 +116,17 @@ def _zip(call: Call) -> Tagged:
     rows = zip(*(items.pairs for items in streams), strict=call.get(None, "strict", False))
     position = _positions(call, streams)
     skips, load = any(map(_skips, call.args)), call.rt.contents.load
+    # A dict's keys and values line up with each other in whatever order they are.
+    rank = None if all(items.rank for items in streams) else _rank(call, streams)
+    places = Items(iter(()), position, rank)
 
     def pairs() -> Iterator[Tagged]:
         for row in rows:
             value, _ = _tuple(call, row)
-            yield value, load(call.site, value, 0, position()) if skips else 0
+            place = place_of(call.rt, call.site, places, skips) if skips or rank else 0
+            yield value, load(call.site, value, 0, place)
 
-    return Items(pairs(), position), 0
+    return Items(pairs(), position, _rank(call, streams)), 0
 
 
 @instead(reversed)
@@ -124,14 +141,16 @@ def _reversed(call: Call) -> Tagged:
         positions = reversed(range(len(source)))
         pairs = (rt.get_item(site, source, tag, i, extent, call.control) for i in positions)
         return Items(pairs, lambda: extent), 0
-    return Items(reversed(list(_stream(call).pairs)), lambda: extent), 0
+    values, tags, _ = collect(rt, site, source, tag)
+    return Items(zip(values[::-1], tags[::-1], strict=True), lambda: extent), 0
 
 
 @instead(map)
 def _map(call: Call) -> Tagged:
     streams = [_stream(call, position) for position in range(1, max(2, len(call.args)))]
     rows = zip(*(items.pairs for items in streams), strict=call.get(None, "strict", False))
-    return Items((_apply(call, call.take(0), *row) for row in rows), _positions(call, streams)), 0
+    pairs = (_apply(call, call.take(0), *row) for row in rows)
+    return Items(pairs, _positions(call, streams), _rank(call, streams)), 0
 
 
 @instead(filter)
@@ -150,7 +169,7 @@ def _filter(call: Call) -> Tagged:
             if test[0]:
                 yield value, rt.tape.derive(site, "select", value, tag, 0, truth)
 
-    return Items(pairs(), lambda: rt.tape.join(site, decided, items.position())), 0
+    return Items(pairs(), lambda: rt.tape.join(site, decided, items.position()), items.rank), 0
 
 
 _TAKES_ITERABLES = {
@@ -165,6 +184,8 @@ _TAKES_ITERABLES = {
 def _rearrange(call: Call) -> Tagged:
     """These never look at the items, so they can be run on (value, tag) pairs."""
     count = len(call.args[: _TAKES_ITERABLES[call.name]])
+    # The bounds of `islice` decide how many items are taken.
+    call.control = call.rt.tape.join(call.site, call.control, *call.tags[count:])
     streams = [_stream(call, position) for position in range(count)]
     keywords = {name: value for name, (value, _) in call.keywords.items()}
     if call.name == "zip_longest":
@@ -174,7 +195,7 @@ def _rearrange(call: Call) -> Tagged:
         rows = (_tuple(call, row) for row in rows)
     index, load = call.rt.tape.join(call.site, *call.tags[count:]), call.rt.contents.load
     pairs = ((value, load(call.site, value, tag, index)) for value, tag in rows)
-    return Items(pairs, _positions(call, streams)), 0
+    return Items(pairs, _positions(call, streams), _rank(call, streams)), 0
 
 
 @instead((itertools.chain, "from_iterable"))
@@ -317,7 +338,7 @@ def _sorted(call: Call) -> Tagged:
     rt, site = call.rt, call.site
     if len(call.args) != 1:
         call.run()
-    values, tags, extent = collect(rt, site, call.args[0], call.tags[0])
+    values, tags, extent = collect(rt, site, call.args[0], call.tags[0], ordered=False)
     values, tags, order = sort_items(call, values, tags)
     order = rt.tape.join(site, order, extent)
     tags = [

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from matrixlog.model.recording import NO_ADDRESS, Number
+from matrixlog.tracer.attributes import presence
 from matrixlog.tracer.linker import users_method
 from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.rules.opaque import opaque
@@ -125,7 +126,7 @@ def _convert_scalar(call: Call) -> Tagged:
     )
 
 
-@instead(print, isinstance, issubclass, type, hasattr, callable, id, super, object, open)
+@instead(print, isinstance, issubclass, type, callable, id, super, object, open)
 @instead(contextlib.suppress, contextlib.nullcontext, contextlib.redirect_stdout)
 @instead(functools.wraps, functools.update_wrapper, operator.itemgetter, operator.attrgetter)
 @instead(np.errstate, np.seterr, np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type)
@@ -157,18 +158,42 @@ def _operator(call: Call) -> Tagged:
 @instead(getattr)
 def _get_attribute(call: Call) -> Tagged:
     (target, name, *_), tags = call.args, call.tags
+    rt, raised = call.rt, call.rt.raised
+    chooser = rt.tape.join(call.site, tags[0], tags[1])
     try:
-        return call.rt.get_attribute(call.site, target, tags[0], name, call.control)
+        return rt.get_attribute(call.site, target, chooser, name, call.control)
     except AttributeError:
         if len(tags) < 3:
             raise
-        return call.args[2], tags[2]
+    absence, rt.raised = rt.raised, raised
+    return call.args[2], rt.tape.derive(call.site, "select", call.args[2], tags[2], 0, absence)
+
+
+@instead(hasattr)
+def _has_attribute(call: Call) -> Tagged:
+    rt, site, found = call.rt, call.site, call.run()
+    state = presence(rt, site, *call.args)
+    return found, rt.tape.derive(site, "contains", found, state, rt.tape.join(site, *call.tags))
+
+
+@instead(vars)
+def _attribute_dict(call: Call) -> Tagged:
+    call.run()
+    return call.rt.get_attribute(call.site, *call.take(0), "__dict__", call.control)
+
+
+@instead(delattr)
+def _delete_attribute(call: Call) -> Tagged:
+    (target, name), chooser = call.args, call.rt.tape.join(call.site, *call.tags)
+    call.rt.delete_attribute(call.site, target, chooser, name, call.control)
+    return None, 0
 
 
 @instead(setattr)
 def _set_attribute(call: Call) -> Tagged:
     (target, name, value), tags = call.args, call.tags
-    call.rt.set_attribute(call.site, target, tags[0], name, value, tags[2], call.control)
+    chooser = call.rt.tape.join(call.site, tags[0], tags[1])
+    call.rt.set_attribute(call.site, target, chooser, name, value, tags[2], call.control)
     return None, 0
 
 
