@@ -11,6 +11,7 @@ from matrixlog.analysis.loops.explain import Explanation, explain_graph
 from matrixlog.model import saved
 from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.recording import Cell, Recording
+from matrixlog.program import Proofs, Subject, prove
 from matrixlog.render.explain import explanation_text
 from matrixlog.render.html.pages import trace_page
 from matrixlog.render.html.verdicts import explanation_page
@@ -47,11 +48,19 @@ class Trace:
         self.recording = recording
         self.result = result
         """What the function returned."""
+        self._subject: Subject | None = None
+        self._proofs = Proofs(reason="this trace was not made by calling the function")
 
     @cached_property
     def graph(self) -> Graph:
         """The queries that matrixlog's own modules use. Not part of the public interface."""
         return Graph(self.recording)
+
+    def _proved(self) -> Proofs:
+        """What holds of the function at every size. The first call runs the prover."""
+        if self._subject:
+            self._proofs, self._subject = prove(self._subject), None
+        return self._proofs
 
     def sources(
         self, array: str, cell: int | Sequence[int], kinds: str | Collection[str] = KINDS
@@ -86,9 +95,16 @@ class Trace:
         """Writes the trace for `load`, all or nothing.
 
         The result is kept as far as it is made of arrays, numbers, strings, lists, tuples and
-        dicts. The text of the traced source files is kept too.
+        dicts. The text of the traced source files is kept too, and so are the proofs for `explain`,
+        which are worked out now since they need the live function.
         """
-        saved.save(path, self.recording, self.result)
+        saved.save(path, self.recording, self.result, self._proved().to_json())
+
+
+def provable(trace: Trace, subject: Subject) -> Trace:
+    """Tell a new trace which call it is of, so that `explain` can prove its verdicts."""
+    trace._subject = subject
+    return trace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,14 +125,23 @@ class _ShownExplanation(Explanation):
 
 
 def explain(trace: Trace) -> Explanation:
-    """A verdict on each loop, the gather formula of each output, and the work and critical path."""
+    """A verdict on each loop and array statement, the gather formulas, the work, and a plan."""
     if not isinstance(trace, Trace):
         raise MatrixlogError(f"explain takes a Trace, not {type(trace).__name__}: use trace first")
     if trace.recording.device != "cpu":
         raise MatrixlogError("explain is about Python loops; for a kernel use show or why")
-    return _ShownExplanation(**vars(explain_graph(trace.graph)), _graph=trace.graph)
+    return _ShownExplanation(
+        **vars(explain_graph(trace.graph, trace._proved())), _graph=trace.graph
+    )
 
 
 def load(path: StrPath) -> Trace:
     """Reads a trace that `Trace.save` or `matrixlog trace -o` wrote."""
-    return Trace(*saved.load(path))
+    recording, result, proofs = saved.load(path)
+    trace = Trace(recording, result)
+    try:
+        unproved = Proofs(reason="the trace was saved without proofs: trace the function again")
+        trace._proofs = unproved if proofs is None else Proofs.from_json(proofs)
+    except (KeyError, TypeError, ValueError) as error:
+        raise saved.FormatError(f"{path} is damaged: its proofs cannot be read") from error
+    return trace

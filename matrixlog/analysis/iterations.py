@@ -5,6 +5,7 @@ outer. Iterations are numbered straight through all executions. A *slot* is one 
 parents: `LEFT`, `RIGHT` or `CONTROL`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -82,6 +83,17 @@ class Schedule:
         if step and self.loop.variable.isidentifier() and self.loop.variable != "_":
             return f"{self.loop.variable}={start + step * ordinal}"
         return f"iteration {ordinal}"
+
+
+def iterations_at(schedules: Sequence[Schedule], node: int) -> tuple[str, ...]:
+    """The labels of the iterations in which a node was made, the outermost first."""
+    at, found = np.array([node], np.int32), []
+    for schedule in schedules:
+        if schedule.contains(at)[0]:
+            iteration = int(schedule.iteration_of(at)[0])
+            span = int(schedule.loop.starts[iteration]), -int(schedule.stops[iteration])
+            found.append((span, schedule.loop.line, schedule.label(iteration)))
+    return tuple(label for *_, label in sorted(found))
 
 
 class Iterations(Schedule):

@@ -1,7 +1,8 @@
 """Say what keeps each loop from running in parallel, and the way out.
 
-Prints the source with a verdict beside each loop, the gather formula of each output, and the
-work beside the critical path. A verdict describes the run that was traced.
+Prints the source with a verdict beside each loop and whole-array statement, and says which are
+proved for every size and input. Then come the formulas, the work beside the critical path, and a
+plan of dispatches.
 """
 
 import argparse

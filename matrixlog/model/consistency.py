@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.model.recording import NO_ADDRESS, Blocks, Loop, Number, Recording
+from matrixlog.model.recording import NO_ADDRESS, Blocks, Loop, Number, Recording, Statement
 
 
 def check_consistency(recording: Recording) -> None:
@@ -25,6 +25,8 @@ def check_consistency(recording: Recording) -> None:
         )
     for loop in recording.loops:
         _check_loop(loop, len(recording))
+    for statement in recording.statements:
+        _check_statement(statement, recording)
     _check_blocks(recording.blocks)
     hidden = recording.hidden_writes
     _require(hidden.ndim == 2 and hidden.shape[1] == 4, "the skipped writes do not add up")
@@ -60,6 +62,19 @@ def _check_loop(loop: Loop, nodes: int) -> None:
     )
     _within(loop.starts, 0, nodes + 1, "an iteration's start")
     _within(loop.ends, 0, nodes + 1, "a loop's end")
+
+
+def _check_statement(statement: Statement, recording: Recording) -> None:
+    fault = "a statement's nodes or arrays are out of range"
+    _require(0 <= statement.site < len(recording.sites), fault)
+    for run in statement.runs:
+        _require(0 <= run.start <= run.end <= len(recording), fault)
+        _require(all(0 <= view.first < len(recording) for view in run.numbers), fault)
+        for view in (*run.operands, *run.arrays):
+            _require(len(view.shape) == len(view.strides) > 0 and min(view.shape) > 0, fault)
+            reach = [(n - 1) * step for n, step in zip(view.shape, view.strides, strict=True)]
+            low = view.first + sum(step for step in reach if step < 0)
+            _require(0 <= low <= low + sum(map(abs, reach)) < len(recording.final), fault)
 
 
 def _check_blocks(blocks: Blocks) -> None:

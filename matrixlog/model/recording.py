@@ -48,6 +48,8 @@ LENGTH = "len()"
 """The `Site.variable` of a change to a list's or dict's length."""
 POSITION = "the position in "
 """Starts the `Site.variable` of a step of an iterator."""
+TEST = "the test"
+"""The name of the value that an `if` or a `while` computes from whole arrays."""
 INDEXED_OPS = ("load", "store", "merge")
 """The operations whose `right` parent is an index rather than data."""
 KERNEL_WRITES = ("write", "atomic")
@@ -141,6 +143,61 @@ class Loop:
     """The writes in the body, or in a helper that it calls, which this run says nothing about."""
 
 
+Pattern = Literal[
+    "reduction", "scan", "scatter", "sort", "compaction", "expansion", "masked", "sequential"
+]
+"""How a NumPy operation ties cells together.
+
+`a[mask]` is a compaction, and `a[mask] = items` an expansion. That is `masked` instead if the items
+came from the same mask, or are one value.
+"""
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A NumPy operation that is not elementwise, and one of the nodes that it made."""
+
+    pattern: Pattern
+    name: str
+    node: int
+
+
+@dataclass(frozen=True)
+class View:
+    """An array under the name that a statement has for it, or with no shape a number."""
+
+    name: str
+    first: int
+    """The address of the first cell; for a number, its node."""
+    shape: tuple[int, ...] = ()
+    """As in `Array.addresses`, it ends with the number of parts."""
+    strides: tuple[int, ...] = ()
+    """How many addresses lie between neighbours along each axis."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatementRun:
+    """One execution of a statement, which made the nodes from `start` up to `end`."""
+
+    start: int
+    end: int
+    operands: tuple[View, ...]
+    arrays: tuple[View, ...]
+    """The arrays that it assigned to variables or returned."""
+    numbers: tuple[View, ...]
+    """The same for numbers."""
+    operations: tuple[Operation, ...]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A statement that worked on whole arrays `count` times, and the first few of those."""
+
+    site: int
+    count: int
+    runs: tuple[StatementRun, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Blocks:
     """Names for addresses outside the named arrays: earlier bindings, attributes, list items."""
@@ -187,6 +244,7 @@ class Recording:
     loops: tuple[Loop, ...] = ()
     blocks: Blocks = field(default_factory=Blocks)
     notes: tuple[Note, ...] = ()
+    statements: tuple[Statement, ...] = ()
     hidden_writes: Ints = field(default_factory=lambda: np.zeros((0, 4), np.int32))
     """Writes that a branch kept from being made, and for which no cell could be given a merge.
 

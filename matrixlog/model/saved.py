@@ -28,8 +28,8 @@ class FormatError(MatrixlogError, ValueError):
     """A file is not a trace that this release can read."""
 
 
-def save(path: StrPath, recording: Recording, result: object) -> None:
-    """Writes a recording and its function's result, all or nothing."""
+def save(path: StrPath, recording: Recording, result: object, proofs: object = None) -> None:
+    """Writes a recording, its function's result and the JSON of its proofs, all or nothing."""
     arrays: list[NDArray[Any]] = []
 
     def keep(array: NDArray[Any]) -> int:
@@ -44,7 +44,7 @@ def save(path: StrPath, recording: Recording, result: object) -> None:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
     content = {"version": VERSION, "recording": recording, "result": encode_result(result, keep)}
-    document = json.dumps(content, default=plain)
+    document = json.dumps(content | {"proofs": proofs}, default=plain)
     with (
         replacing(path) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -56,7 +56,7 @@ def save(path: StrPath, recording: Recording, result: object) -> None:
                 np.save(entry, array, allow_pickle=False)
 
 
-def load(path: StrPath) -> tuple[Recording, Any]:
+def load(path: StrPath) -> tuple[Recording, Any, Any]:
     """Reads what `save` wrote. Raises `FormatError` for any other file."""
     try:
         with open(path, "rb") as file:
@@ -65,7 +65,7 @@ def load(path: StrPath) -> tuple[Recording, Any]:
         raise unreadable(path, error) from error
 
 
-def _read(file: BinaryIO, name: str) -> tuple[Recording, Any]:
+def _read(file: BinaryIO, name: str) -> tuple[Recording, Any, Any]:
     # The first entry's name stands at a fixed place, and survives when the ZIP's index is cut off.
     head = file.read(30 + len(_DOCUMENT))
     try:
@@ -88,7 +88,7 @@ def _read(file: BinaryIO, name: str) -> tuple[Recording, Any]:
             reader = _Reader(archive)
             recording = reader.decode(content["recording"], Recording, "recording")
             check_consistency(recording)
-            return recording, decode_result(content["result"], reader.array)
+            return recording, decode_result(content["result"], reader.array), content.get("proofs")
     except Exception as error:  # zipfile, zlib, json and NumPy each fail in their own ways.
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise FormatError(f"{name} is damaged: {reason}") from None

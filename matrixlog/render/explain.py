@@ -11,17 +11,18 @@ from matrixlog.analysis.loops.explain import Explanation
 from matrixlog.analysis.loops.judging import LoopVerdict
 from matrixlog.analysis.loops.verdicts import Dependence
 from matrixlog.model.recording import Source
-from matrixlog.render.phrases import cell_name, count, notes, paragraph
+from matrixlog.render.certainty import certainty_text, verdict_label
+from matrixlog.render.phrases import (
+    STYLES,
+    cell_name,
+    count,
+    has_many_files,
+    notes,
+    paragraph,
+    places,
+)
+from matrixlog.render.plan import plan_text, statements_text
 
-STYLES = {
-    "parallel": "bold green",
-    "double-buffer": "bold cyan",
-    "reduction": "bold cyan",
-    "scatter": "bold yellow",
-    "scan": "bold yellow",
-    "sequential": "bold red",
-    "unknown": "bold magenta",
-}
 _BUSY_GPU = 10_000
 """About how many operations at once keep a GPU busy."""
 
@@ -30,38 +31,42 @@ def explanation_text(explanation: Explanation, width: int) -> Text:
     blocks = [
         block for source in explanation.sources for block in _listings(source, explanation, width)
     ]
-    if not explanation.loops:
+    if not explanation.loops and not explanation.statements:
         blocks.append(paragraph(f"{explanation.name} ran no loop of its own.", width))
-    many_files = len({loop.path for loop in explanation.loops}) > 1
+    many_files = has_many_files(explanation)
     blocks += [
         reasons_text(loop, many_files, width) for loop in explanation.loops if loop.dependences
     ]
     blocks += [
+        certainty_text(explanation, width),
+        statements_text(explanation, width),
         formulas_text(explanation, width),
         payoff_text(explanation, width),
         notes(explanation, width),
+        plan_text(explanation, width),
     ]
     return Text("\n\n").join(block for block in blocks if block)
 
 
-def verdict_label(loop: LoopVerdict) -> str:
-    if loop.unseen:
-        return f"{loop.verdict} ({loop.unseen.removeprefix('it ')})"
-    return loop.verdict + " for this input" * (loop.for_this_input and loop.verdict != "unknown")
-
-
 def _listings(source: Source, explanation: Explanation, width: int) -> Iterator[Text]:
-    """Each function of a file in which a loop ran."""
-    verdicts: dict[int, list[LoopVerdict]] = defaultdict(list)
+    """Each function of a file in which a loop or a whole-array statement ran."""
+    verdicts: dict[int, list[Text]] = defaultdict(list)
     for loop in explanation.loops:
         if loop.path == source.path:
-            verdicts[loop.line].append(loop)
+            verdicts[loop.line].append(Text(verdict_label(loop), STYLES[loop.verdict]))
+    looped = set(verdicts)
+    for statement in explanation.statements:
+        if statement.path == source.path:
+            label = Text.assemble(
+                ("array: ", "dim"), (statement.verdict, STYLES[statement.verdict])
+            )
+            verdicts[statement.line].append(label)
     if not verdicts:
         return
     text = source.text.removeprefix("\ufeff")
     lines, shown = text.split("\n"), 0
     nodes = list(ast.walk(_parsed(text)))
-    idle = {node.lineno for node in nodes if isinstance(node, ast.For | ast.While)} - set(verdicts)
+    idle = {node.lineno for node in nodes if isinstance(node, ast.For | ast.While)} - looped
     functions = [(n.lineno, n.end_lineno or 0) for n in nodes if isinstance(n, ast.FunctionDef)]
     for line in sorted(verdicts):
         first, last = min((f for f in functions if f[0] <= line <= f[1]), default=(line, line))
@@ -70,9 +75,7 @@ def _listings(source: Source, explanation: Explanation, width: int) -> Iterator[
         shown = last
         rows = []
         for number, code in enumerate(lines[first - 1 : last], first):
-            label = Text(", ").join(
-                Text(verdict_label(x), STYLES[x.verdict]) for x in verdicts.get(number, [])
-            )
+            label = Text("; ").join(verdicts.get(number, []))
             rows.append(
                 (
                     number,
@@ -103,7 +106,7 @@ def _beside(rows: list[tuple[int, str, Text]], width: int) -> Iterator[Text]:
 
 
 def reasons_text(loop: LoopVerdict, with_file: bool, width: int) -> Text:
-    place = f"{PurePath(loop.path).name}:{loop.line}" if with_file else f"Line {loop.line}"
+    place = places([(loop.path, loop.line)], with_file, capital=True)
     lines = [Text.assemble((f"{place}: ", "bold"), (verdict_label(loop), STYLES[loop.verdict]))]
     advised = set()
     for dependence in loop.dependences:

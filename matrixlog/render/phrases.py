@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from rich.text import Text
@@ -9,6 +10,30 @@ from rich.text import Text
 from matrixlog.analysis.graph import Graph
 from matrixlog.analysis.loops.explain import Explanation
 from matrixlog.model.recording import Cell, Note, Recording
+
+STYLES = {
+    "parallel": "bold green",
+    "double-buffer": "bold cyan",
+    "reduction": "bold cyan",
+    "scatter": "bold yellow",
+    "scan": "bold yellow",
+    "sequential": "bold red",
+    "unknown": "bold magenta",
+}
+
+
+def has_many_files(explanation: Explanation) -> bool:
+    """Whether a line number alone would not say where a verdict belongs."""
+    return len({each.path for each in (*explanation.loops, *explanation.statements)}) > 1
+
+
+def places(lines: Iterable[tuple[str, int]], with_file: bool, capital: bool = False) -> str:
+    """`line 7` or `lines 7, 9`; `with_file`, `blur.py:7, blur.py:9`."""
+    found = list(dict.fromkeys(lines))
+    if with_file:
+        return ", ".join(f"{PurePath(path).name}:{line}" for path, line in found)
+    word = ("Line" if capital else "line") + "s" * (len(found) > 1)
+    return f"{word} {', '.join(str(line) for _, line in found)}"
 
 
 def count(number: int, noun: str) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from matrixlog.program.source import NoSource
 from matrixlog.tracer.attributes import store_attribute
 from matrixlog.tracer.cursors import Cursor
 from matrixlog.tracer.linker import (
@@ -21,7 +22,6 @@ from matrixlog.tracer.linker import (
 )
 from matrixlog.tracer.rewrite import FRAME
 from matrixlog.tracer.rules import Call, find_rule, opaque
-from matrixlog.tracer.source import NoSource
 from matrixlog.tracer.streams import Items
 from matrixlog.tracer.tape import NUMBERS, Tagged
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from matrixlog.model.recording import Ints, Mask
+from matrixlog.model.recording import Ints, Mask, Pattern
 from matrixlog.tracer.shadows import AnyArray, Picked, Shadow, leaves, part_values
 from matrixlog.tracer.tape import INTEGERS, Nodes, Tagged
 
@@ -162,8 +162,11 @@ def follow_get(
     nodes = tape.held(addresses)
     if nodes.shape[-1] != len(leaves(value.dtype)):
         nodes = contents.fold(site, "join", nodes)[..., None]
+    if selection.masks:
+        rt.statements.tie(site, "compaction", "the mask")
     index = index_nodes(rt, site, selection, shadow, value.ndim)
     result = contents.fill(site, "load", value, nodes, index)
+    tape.bulk = tape.size
     result.extent = selection.extent
     if len(selection.masks) == len(selection.key) == 1 and nodes.shape[-1] == 1:
         held = tape.held(result.addresses)
@@ -221,10 +224,13 @@ def follow_set(
     if len(selection.masks) == 1 and not selection.advanced:
         place, mask, mask_nodes = selection.masks[0]
         source = picked(rt, value)
+        pattern: Pattern = "masked"
         if source and np.array_equal(source.mask, mask):
             nodes = contents.make(site, "load", value, source.bare, value_tag)[..., None]
         elif nodes.size > nodes.shape[-1] and nodes.ndim > rank:
+            pattern = "expansion"
             index = _with(rt, site, index, index_nodes(rt, site, selection, shadow, rank))
+        rt.statements.tie(site, pattern, "the mask")
         rest = Selection((*selection.key[:place], ~mask, *selection.key[place + 1 :]))
         guard, skipped = (
             _with(
@@ -237,6 +243,8 @@ def follow_set(
         index = _with(rt, site, index, index_nodes(rt, site, selection, shadow, rank))
     store = tape.variant(site, "store")
     contents.write(store, shadow, addresses, _as_cells(target[key], rank), nodes, index, guard)
+    if rank:
+        tape.bulk = tape.size
 
 
 def _as_cells(values: Any, rank: int) -> AnyArray:

@@ -14,9 +14,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from matrixlog.program.source import find_definition
 from matrixlog.tracer.cursors import Cursor
 from matrixlog.tracer.rewrite import FRAME, PREFIX, Program, Routine, rewrite, tag_name
-from matrixlog.tracer.source import find_definition
 from matrixlog.tracer.tape import Tagged, Tape
 
 LIBRARIES = frozenset(

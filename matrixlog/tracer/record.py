@@ -10,7 +10,8 @@ from typing import Any
 
 from matrixlog.model.errors import TraceError
 from matrixlog.model.recording import Note, Recording, Site, Source
-from matrixlog.trace import Trace
+from matrixlog.program import describe
+from matrixlog.trace import Trace, provable
 from matrixlog.tracer.budget import admitted, budget_of, too_large
 from matrixlog.tracer.linker import is_users, numba_original
 from matrixlog.tracer.naming import Namer
@@ -65,7 +66,7 @@ def _run(
     kwargs: Mapping[str, Any],
 ) -> Trace:
     site = _entry_site(rt, name, function)
-    namer = Namer(rt, site)
+    namer, subject = Namer(rt, site), describe(function, args, kwargs)
     namer.enter(named_arguments(function, args, kwargs))
     keywords = {key: (value, 0) for key, value in kwargs.items()}
     try:
@@ -73,10 +74,11 @@ def _run(
     except (Exception, SystemExit) as error:
         _hide_tracer(error)
         if not isinstance(error, TraceError):
-            error.trace = Trace(_finish(rt, name, namer, None, _raised(rt, error)))  # type: ignore[union-attr]
+            recording = _finish(rt, name, namer, None, _raised(rt, error))
+            error.trace = provable(Trace(recording), subject)  # type: ignore[union-attr]
         raise
     rt.tape.require(0)  # The function may have swallowed the refusal.
-    return Trace(_finish(rt, name, namer, result), result[0])
+    return provable(Trace(_finish(rt, name, namer, result), result[0]), subject)
 
 
 def _finish(rt: Runtime, name: str, namer: Namer, result: Tagged | None, *notes: Note) -> Recording:
@@ -95,6 +97,7 @@ def _finish(rt: Runtime, name: str, namer: Namer, result: Tagged | None, *notes:
         loops=loops,
         blocks=rt.memory.blocks(),
         notes=(*made, *notes),
+        statements=rt.statements.statements(),
         hidden_writes=rt.coverage.hidden_writes(),
     )
 

@@ -20,6 +20,7 @@ from matrixlog.tracer.loops import BATCH, LoopLog
 from matrixlog.tracer.memory import FAST_RANK, SEQUENCES, Memory
 from matrixlog.tracer.rewrite import PREFIX, LoopFacts, Routine
 from matrixlog.tracer.rules import SCALAR_FUNCTIONS, Call, applied
+from matrixlog.tracer.statements import StatementLog
 from matrixlog.tracer.tape import INTEGERS, NUMBERS, Tagged, Tape
 
 
@@ -58,6 +59,7 @@ class Runtime:
         self.memory = Memory(tape)
         self.contents = Contents(tape, self.memory)
         self.coverage = Coverage(self.memory)
+        self.statements = StatementLog(self.memory)
         self.extension = extension
         self.locals: dict[tuple[int, str], Tagged] = {}
         """By scope and name, the array or list that each variable last held."""

@@ -96,6 +96,8 @@ class Tape:
     def __init__(self, budget: int) -> None:
         self.budget = budget
         self.size = 0
+        self.bulk = 0
+        """Is above the first node of a statement if that has worked on a whole array since."""
         self.sites = [Site("constant")]
         self.sources: list[Source] = []
         self.muted: set[int] = set()

@@ -4,11 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from matrixlog.analysis.graph import Graph
 from matrixlog.analysis.history import History
-from matrixlog.analysis.iterations import Schedule
+from matrixlog.analysis.iterations import Schedule, iterations_at
 from matrixlog.analysis.walk import KINDS
 from matrixlog.model.recording import INDEXED_OPS, KERNEL_WRITES, Cell, Number
 
@@ -89,7 +87,7 @@ class _Walk:
             if site.op == "gap":
                 step.name, step.cell = f"{site.variable}, which could not be followed", None
             step.path, step.line = self.recording.sources[site.source].path, site.line
-            step.code, step.iterations = self._code(node), self._iterations(node)
+            step.code, step.iterations = self._code(node), iterations_at(self.schedules, node)
             step.kept = site.op == "merge" and not self._was_assigned(node)
             self.pending.append(node)
         return self.steps[node]
@@ -146,16 +144,6 @@ class _Walk:
         site = self.recording.site_of(node)
         lines = self.recording.sources[site.source].text.split("\n", site.line)
         return lines[site.line - 1].strip() if site.scope and 0 < site.line <= len(lines) else ""
-
-    def _iterations(self, node: int) -> tuple[str, ...]:
-        """The iterations in which the node was made, the outermost first."""
-        at, found = np.array([node], np.int32), []
-        for schedule in self.schedules:
-            if schedule.contains(at)[0]:
-                iteration = int(schedule.iteration_of(at)[0])
-                span = int(schedule.loop.starts[iteration]), -int(schedule.stops[iteration])
-                found.append((span, schedule.loop.line, schedule.label(iteration)))
-        return tuple(label for *_, label in sorted(found))
 
     def _value(self, node: int) -> str:
         """A node's value as text; empty if it is no number."""

@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 
 from matrixlog.analysis.graph import Graph
+from matrixlog.analysis.history import History
+from matrixlog.analysis.loops.certainty import with_proof
 from matrixlog.analysis.loops.formulas import Formula, FormulaFinder
 from matrixlog.analysis.loops.judging import LoopVerdict, judge_loops
+from matrixlog.analysis.loops.plan import PlanStep, make_plan
+from matrixlog.analysis.loops.statements import StatementVerdict, executions, judge_statements
 from matrixlog.analysis.passes import longest_path
 from matrixlog.model.recording import NOT_WRITES, Note, Recording, Source
+from matrixlog.program import Proofs
 
 _FREE = (
     *NOT_WRITES,
@@ -34,6 +39,10 @@ class Explanation:
     name: str
     loops: tuple[LoopVerdict, ...]
     """The loops that ran, in the order of their files and lines."""
+    statements: tuple[StatementVerdict, ...] = ()
+    """The whole-array statements that ran, likewise."""
+    plan: tuple[PlanStep, ...] = ()
+    """Which of them can share a dispatch, and where it must split."""
     formulas: tuple[Formula, ...]
     work: int
     """Arithmetic operations and writes to cells."""
@@ -63,6 +72,8 @@ class Explanation:
         return {
             "function": self.name,
             "loops": [loop.to_json() for loop in self.loops],
+            "statements": [statement.to_json() for statement in self.statements],
+            "plan": [step.to_json() for step in self.plan],
             "formulas": [formula.to_json() for formula in self.formulas],
             "work": self.work,
             "critical_path": self.critical_path,
@@ -72,11 +83,25 @@ class Explanation:
         }
 
 
-def explain_graph(graph: Graph) -> Explanation:
-    """Judge every loop of a recording, find its gather formulas, and measure its work."""
-    recording = graph.recording
-    judged = judge_loops(graph)
-    loops, is_counter, is_fold = judged.verdicts, judged.is_counter, judged.is_fold
+def explain_graph(graph: Graph, proofs: Proofs) -> Explanation:
+    """Judge the loops and array statements of a recording, find its formulas, and plan a port."""
+    recording, history = graph.recording, History(graph)
+    judged, runs = judge_loops(history), executions(history)
+    is_counter, is_fold = judged.is_counter, judged.is_fold
+    loops = [
+        with_proof(
+            loop,
+            proofs.loop(loop.path, loop.line, loop.column),
+            is_undecided=bool(loop.unseen and not loop.dependences),
+        )
+        for loop in judged.verdicts
+    ]
+    statements = [
+        with_proof(each, proofs.statement(each.path, each.line))
+        for each in judge_statements(history, runs)
+    ]
+    plan = make_plan(history, loops, runs)
+    del history, runs
 
     # A kernel works a counter out from its index, so it is no work and ties nothing together.
     is_counter &= ~is_fold
@@ -85,6 +110,8 @@ def explain_graph(graph: Graph) -> Explanation:
     return Explanation(
         name=recording.name,
         loops=tuple(loops),
+        statements=tuple(statements),
+        plan=plan,
         formulas=tuple(FormulaFinder(graph).formulas()),
         work=_work(recording, cost),
         critical_path=path,

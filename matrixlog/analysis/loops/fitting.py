@@ -326,8 +326,8 @@ class CellPairs:
             for border, place in _BORDERS.items():
                 placed = [place(at, size) for at, size in zip(points, self.shape, strict=True)]
                 if self._equals(placed):
-                    crossed = [(at != raw).any() for at, raw in zip(placed, points, strict=True)]
-                    return _stencil_terms(anchors, offsets, [border * bool(c) for c in crossed])
+                    crossed = [(at != raw).any(0) for at, raw in zip(placed, points, strict=True)]
+                    return _stencil_terms(anchors, offsets, border, crossed)
         return None
 
     def _equals(self, points: list[Longs]) -> bool:
@@ -347,20 +347,25 @@ class CellPairs:
 
 
 def _stencil_terms(
-    anchors: tuple[Affine, ...], offsets: list[Longs], borders: list[str]
+    anchors: tuple[Affine, ...], offsets: list[Longs], border: str, crossed: list[Mask]
 ) -> list[list[str]] | None:
-    """Write a stencil as one box if its offsets fill one, or else as a term for each offset."""
+    """Write a stencil as one box if its offsets fill one, or else as a term for each offset.
+
+    `crossed` says for each axis which offsets needed the rule `border`.
+    """
     spans = [(int(offset.min()), int(offset.max())) for offset in offsets]
     if math.prod(high - low + 1 for low, high in spans) == len(offsets[0]):
         rows = [[sorted(set(span)) for span in spans]]
+        bent = [[axis.any() for axis in crossed]]
     elif len(offsets[0]) <= _MAX_TERMS:
         rows = [[[int(at)] for at in point] for point in zip(*offsets, strict=True)]
+        bent = np.transpose(crossed).tolist()
     else:
         return None
     return [
         [
-            _bordered(border, " .. ".join(str(anchor.shifted(end)) for end in ends))
-            for anchor, ends, border in zip(anchors, row, borders, strict=True)
+            _bordered(border * bool(is_bent), " .. ".join(str(anchor.shifted(end)) for end in ends))
+            for anchor, ends, is_bent in zip(anchors, row, flags, strict=True)
         ]
-        for row in rows
+        for row, flags in zip(rows, bent, strict=True)
     ]

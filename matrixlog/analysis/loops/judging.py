@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from matrixlog.analysis.graph import Graph
 from matrixlog.analysis.history import History
-from matrixlog.analysis.loops.verdicts import Dependence, LoopJudge, Verdict, worst_by_variable
+from matrixlog.analysis.loops.certainty import Certainty
+from matrixlog.analysis.loops.verdicts import Dependence, LoopJudge, worst_by_variable
 from matrixlog.model.recording import Loop, Mask
 
 Place = tuple[int, int, int]
@@ -17,13 +17,12 @@ Place = tuple[int, int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
-class LoopVerdict:
+class LoopVerdict(Certainty):
     """The verdict on one `for`, `while` or comprehension, over all its executions."""
 
     path: str
     line: int
     column: int
-    verdict: Verdict
     for_this_input: bool
     """Whether an index or a branch depended on the data, so that other data may give another."""
     iterations: int
@@ -37,6 +36,8 @@ class LoopVerdict:
             "path": self.path,
             "line": self.line,
             "verdict": self.verdict,
+            **super().to_json(),
+            "unseen": self.unseen or None,
             "for_this_input": self.for_this_input,
             "iterations": self.iterations,
             "dependences": [dependence.to_json() for dependence in self.dependences],
@@ -52,11 +53,11 @@ class Judged:
     is_fold: Mask
 
 
-def judge_loops(graph: Graph) -> Judged:
+def judge_loops(history: History) -> Judged:
     """Judge every loop that ran, in the order of the source."""
-    judged, ordered = _judge(History(graph))
+    judged, ordered = _judge(history)
     # Only now is it known to which loops the order of a dict matters, and so to those that fill it.
-    return _judge(History(graph, ordered))[0] if ordered else judged
+    return _judge(History(history.graph, ordered))[0] if ordered else judged
 
 
 def _judge(history: History) -> tuple[Judged, set[int]]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matrixlog.model.errors import TraceError
+from matrixlog.program.source import Definition
 from matrixlog.tracer.memory import FAST_RANK
 from matrixlog.tracer.rewrite.control import shown
 from matrixlog.tracer.rewrite.desugar import desugar
@@ -33,7 +34,6 @@ from matrixlog.tracer.rewrite.writer import (
     tag_name,
     tuple_code,
 )
-from matrixlog.tracer.source import Definition
 
 HELPERS = (
     *("rt", "routines", "globals", "node", "constant", "join", "holder", "pure"),
@@ -62,7 +62,7 @@ class FunctionWriter(StatementWriter):
     """Writes the rewritten form of one function. Each nested function gets a writer of its own.
 
     The writer is built in layers, each a subclass of the one before: `Writer`, `PlaceWriter`,
-    `ControlWriter`, `ExpressionWriter`, `StatementWriter` and this.
+    `ControlWriter`, `ExpressionWriter`, `ArrayWorkWriter`, `StatementWriter` and this.
     """
 
     def __init__(self, unit: Unit, node: ast.FunctionDef, outer: Names) -> None:

@@ -5,9 +5,10 @@ from abc import ABC
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from matrixlog.model.recording import TEST
 from matrixlog.tracer.loops import BATCH, END
+from matrixlog.tracer.rewrite.array_work import ArrayWorkWriter
 from matrixlog.tracer.rewrite.control import shown
-from matrixlog.tracer.rewrite.expressions import ExpressionWriter
 from matrixlog.tracer.rewrite.liveness import Liveness, Names, assigned, jumps, own_nodes, read
 from matrixlog.tracer.rewrite.skipped import cell_writes, reads_memory
 from matrixlog.tracer.rewrite.writer import Arm, LoopFacts, Value, Write, tag_name, tuple_code
@@ -27,7 +28,7 @@ class _OpenLoop:
     """How many blocks were open outside the body."""
 
 
-class StatementWriter(ExpressionWriter, ABC):
+class StatementWriter(ArrayWorkWriter, ABC):
     """The layer of the writer that emits statements."""
 
     liveness: Liveness
@@ -56,6 +57,7 @@ class StatementWriter(ExpressionWriter, ABC):
         for position, node in enumerate(body):
             self._following = (*outer, body[position + 1 :])
             with self.at(node):
+                self.begin_statement(node)
                 self._statement(node)
                 if loop and jumps([node]) & {ast.Break, ast.Return}:
                     self.emit(f"{loop.reached} = $c")
@@ -70,13 +72,13 @@ class StatementWriter(ExpressionWriter, ABC):
                 self.emit(f"if {tag}: $node({self.site('contains')}, {tag}, 0, 0, -1, True)")
             case ast.Expr():
                 self.emit(self.value(node.value).code)
+                self.end_statement()
             case ast.Assign(targets=[target]) | ast.AnnAssign(target=target, value=ast.expr()):
                 assert node.value
                 self._assignment(target, node.value)
             case ast.Assign():
                 value = self.hold(self.value(node.value))
-                for target in node.targets:
-                    self.assign(target, value)
+                self._assign_all([(target, value) for target in node.targets])
             case ast.AugAssign():
                 self._augmented(node)
             case ast.Delete():
@@ -89,6 +91,7 @@ class StatementWriter(ExpressionWriter, ABC):
                 self._continue(self._loops[-1])
             case ast.Return():
                 value = self.value(node.value) if node.value else Value("None")
+                self.end_statement((f"{self.routine.name}()", value))
                 self.hand_back(value)
                 with self.block("if $c != $frame.control"):
                     self.merge_cells([*(loop.node for loop in self._loops[:1]), *self._rest(0)])
@@ -137,21 +140,31 @@ class StatementWriter(ExpressionWriter, ABC):
                 isinstance(element, ast.Starred) for element in (*targets, *sources)
             ):
                 values = [self.hold(self.value(source)) for source in sources]
-                for element, value in zip(targets, values, strict=True):
-                    self.assign(element, value)
+                self._assign_all(list(zip(targets, values, strict=True)))
             case _:
-                self.assign(target, self.value(node))
+                self._assign_all([(target, self.value(node))])
+
+    def _assign_all(self, pairs: Sequence[tuple[ast.expr, Value]]) -> None:
+        """Make the assignments of one statement, and end it while its names still mean the same."""
+        named = [(_label(target), value) for target, value in pairs]
+        has_cells = any(isinstance(target, ast.Subscript) for target, _ in pairs)
+        if not has_cells:
+            self.end_statement(*named)
+        for target, value in pairs:
+            self.assign(target, value)
+        if has_cells:
+            self.end_statement()
 
     def _update(self, name: str, op: ast.operator, operands: list[Value], in_place: bool) -> None:
         """Assign an operator's result to the variable `name`, with one node for both where
         possible.
         """
         if name in self.shared:
-            self.assign(
-                ast.Name(name, ast.Store()), self.operation(op, operands, in_place, "", True)
-            )
+            result = self.operation(op, operands, in_place, "", True)
+            self._assign_all([(ast.Name(name, ast.Store()), result)])
         else:
             result = self.operation(op, operands, in_place, name, name in self.carried)
+            self.end_statement((name, result))
             self.move(Value(name, tag_name(name)), result)
             self.drop_grids(name)
 
@@ -167,10 +180,13 @@ class StatementWriter(ExpressionWriter, ABC):
                 place = self.place(target)
                 old = self.read(place)
             self.write(place, self.operation(node.op, [old, self.value(node.value)], True))
+            self.end_statement()
         else:
             owner = self.value(target.value)
             operands = [self.attribute(owner, target.attr), self.value(node.value)]
-            self._set_attribute(owner, target, self.operation(node.op, operands, True))
+            result = self.operation(node.op, operands, True)
+            self.end_statement((ast.unparse(target), result))
+            self._set_attribute(owner, target, result)
 
     def assign(self, target: ast.expr, value: Value) -> None:
         """Assign an evaluated value to a variable, cell, attribute or tuple of them."""
@@ -244,6 +260,7 @@ class StatementWriter(ExpressionWriter, ABC):
     def _if(self, node: ast.If) -> None:
         """Emit an `if`. Each arm first merges the cells that the other would have written."""
         test = self.value(node.test)
+        self.end_statement((TEST, test))
         decider, saved = self.truth(test), self.save_control()
         with self.at(node.test):
             self.branch(test, decider)
@@ -327,6 +344,8 @@ class StatementWriter(ExpressionWriter, ABC):
         saved = self.save_control()
         item, marked, items = self.result(), self.temporary("marked"), self.temporary()
         source = self.value(node.iter) if isinstance(node, ast.For) else Value("None")
+        if isinstance(node, ast.For):
+            self.end_statement(("the items", source))
         with self.block(f"if {self._is_short(source, site, log, marked)}"):
             # `LoopLog.open`, inline: a stencil spends a third of its time on its three-step loops.
             self.emit(f"{log}.busy = True; {items} = {source.code}; {loop.reached} = $c")
@@ -349,7 +368,9 @@ class StatementWriter(ExpressionWriter, ABC):
                 self.emit(f"else: {marked}.append($tape.size)")
                 self.assign(node.target, item)
             else:
+                self.begin_statement(node.test)
                 test = self.value(node.test)
+                self.end_statement((TEST, test))
                 with self.at(node.test):
                     self.branch(test, self.truth(test))
                 self.emit(f"{loop.reached} = $c")
@@ -474,3 +495,10 @@ class StatementWriter(ExpressionWriter, ABC):
 
 def _ends_in_jump(block: Sequence[ast.stmt]) -> bool:
     return bool(block) and isinstance(block[-1], ast.Break | ast.Continue | ast.Return)
+
+
+def _label(target: ast.expr) -> str | tuple[str, ...]:
+    """What a statement calls the value that it assigns to `target`, or each item of it."""
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(map(ast.unparse, target.elts))
+    return ast.unparse(target)

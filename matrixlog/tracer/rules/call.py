@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from matrixlog.model.recording import NO_ADDRESS, Ints
+from matrixlog.model.recording import NO_ADDRESS, Ints, Pattern
 from matrixlog.tracer.shadows import is_plain_array
 from matrixlog.tracer.tape import NUMBERS, Nodes, Tagged
 
@@ -60,6 +60,12 @@ class Call:
         keywords = {name: value for name, (value, _) in self.keywords.items()}
         self.result = self.function(*self.args[self.is_method :], **keywords)
         return self.result
+
+    def tie(self, pattern: Pattern) -> None:
+        """Say how the call ties the cells of an array together, before it makes its last node."""
+        is_ufuncs = self.is_method and isinstance(self.args[0], np.ufunc)
+        name = f"{self.args[0].__name__}.{self.name}" if is_ufuncs else self.name
+        self.rt.statements.tie(self.site, pattern, name)
 
     def pairs(self) -> list[Tagged]:
         return [*zip(self.args, self.tags, strict=True), *self.keywords.values()]

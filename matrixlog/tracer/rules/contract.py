@@ -35,6 +35,8 @@ def _contract(call: Call, operands: list[tuple[Ints, Labels]], output: Labels) -
         missing = tuple(axis for axis, label in enumerate(output) if label not in kept)
         factors.append(np.expand_dims(nodes, missing))
     control = call.extent if is_sum else 0
+    if is_sum:
+        call.tie("reduction")
     if len(factors) == 1:
         return call.give("copy", factors[0], 0, control)
     left = factors[0]
@@ -167,11 +169,13 @@ def _covariance(call: Call) -> int:
         nodes = nodes.T
     rows = call.rt.contents.fold(call.site, "join", nodes)
     left, right = (rows[:, None], rows) if np.ndim(call.result) else (rows[0], 0)
+    call.tie("reduction")
     return call.give(call.name, left, right, call.extent)
 
 
 def _whole(call: Call, nodes: Ints) -> Ints:
     """One node for each matrix of a stack."""
+    call.tie("sequential")
     return call.rt.contents.fold(call.site, "join", lanes(nodes, (-2, -1)))
 
 
@@ -219,6 +223,7 @@ def _cholesky(call: Call) -> int:
     """`L[i, j]` depends on the triangle up to `j`, and on row `i` up to `j`."""
     contents, site, upper = call.rt.contents, call.site, call.get(None, "upper")
     nodes = call.nodes(0, "a")
+    call.tie("sequential")
     nodes = np.tril(np.swapaxes(nodes, -1, -2) if upper else nodes)
     along = np.moveaxis(contents.running(site, "join", np.moveaxis(nodes, -1, 0)), 0, -1)
     diagonal = np.moveaxis(np.diagonal(along, 0, -2, -1), -1, 0)

@@ -24,6 +24,13 @@ def _stream(call: Call, position: int = 0) -> Items:
     return stream(call.rt, call.site, call.args[position], call.tags[position], call.control)
 
 
+def _folded(call: Call) -> Items:
+    """The items of the first argument, for a call that makes one value of them all."""
+    if isinstance(call.get(0), np.ndarray):
+        call.tie("reduction")
+    return _stream(call)
+
+
 def _tuple(call: Call, pairs: Any) -> Tagged:
     return call.rt.built(
         call.site, tuple(value for value, _ in pairs), [tag for _, tag in pairs]
@@ -242,7 +249,7 @@ def _finished(call: Call, value: Any, tag: int, items: Items) -> Tagged:
 
 @instead(sum, math.fsum, math.prod)
 def _total(call: Call) -> Tagged:
-    items, op = _stream(call), "multiply" if call.function is math.prod else "add"
+    items, op = _folded(call), "multiply" if call.function is math.prod else "add"
     first = call.take(1, "start")
     total = first if first[0] is not None else (int(op == "multiply"), 0)
     values = []
@@ -279,7 +286,7 @@ def _accumulate(call: Call) -> Tagged:
 
 @instead(any, all)
 def _any(call: Call) -> Tagged:
-    rt, site, items = call.rt, call.site, _stream(call)
+    rt, site, items = call.rt, call.site, _folded(call)
     stops_at, op = (True, "logical_or") if call.function is any else (False, "logical_and")
     tag = 0
     for item in items.pairs:
@@ -301,7 +308,7 @@ def keyed_by(call: Call, item: Tagged) -> Tagged:
 def _extreme(call: Call) -> Tagged:
     tape, op = call.rt.tape, "maximum" if call.function is max else "minimum"
     beats = operator.gt if call.function is max else operator.lt
-    items = _stream(call) if len(call.args) < 2 else Items(zip(call.args, call.tags, strict=True))
+    items = _folded(call) if len(call.args) < 2 else Items(zip(call.args, call.tags, strict=True))
     name = f"the {op} so far"
     best: Tagged | None = None
     for item in items.pairs:

@@ -48,7 +48,10 @@ def opaque(call: Call, is_gap: bool = True, may_change: bool = False) -> Tagged:
     for value in (getattr(call.function, "__self__", call.function), *call.args[:1]):
         if _may_hide_state(value):
             rt.memory.members(value).extent = gap
-    return result, contents.adopt(site, "copy", result, gap)
+    tag = contents.adopt(site, "copy", result, gap)
+    if any(isinstance(value, np.ndarray) for value in (result, *call.args)):
+        rt.tape.bulk = rt.tape.size
+    return result, tag
 
 
 def opaque_after(call: Call) -> int:

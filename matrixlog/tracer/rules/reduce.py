@@ -39,6 +39,7 @@ def _number(call: Call) -> int:
 def _finish(call: Call, op: str, left: Ints, right: Ints | int = 0) -> int:
     """Give the result of a reduction, which also depends on how many cells there were."""
     shape = np.shape(call.result)
+    call.tie("reduction")
     if left.size == math.prod(shape):
         left, right = left.reshape(shape), np.reshape(right, shape) if np.ndim(right) else right
     return call.give(op, left, right, call.extent)
@@ -134,10 +135,12 @@ def _trapezoid(call: Call) -> int:
 
 @after("allclose array_equal array_equiv")
 def _compare_all(call: Call) -> int:
+    call.tie("reduction")
     return call.give(call.name, call.rest())
 
 
 def _running(call: Call, op: str, nodes: Ints, axis: int | None) -> int:
+    call.tie("scan")
     if axis is None:
         nodes, axis = nodes.ravel(), 0
     totals = call.rt.contents.running(
@@ -174,6 +177,7 @@ def _ufunc_reduce_at(call: Call) -> int:
         for start, stop in zip(starts, [*starts[1:], nodes.shape[-1]], strict=True)
     ]
     index = contents.combine(site, "join", bounds, np.append(bounds[1:], np.int32(0)))
+    call.tie("reduction")
     stacked = np.stack(totals, axis=-1)
     return call.give(
         "load", *(np.moveaxis(x, -1, axis) for x in np.broadcast_arrays(stacked, index))
@@ -192,6 +196,7 @@ def _transform(call: Call) -> int:
     else:
         axes = (call.get(2, "axis", -1),)
     total = call.rt.contents.fold(call.site, "norm", lanes(nodes, axes))
+    call.tie("reduction")
     return call.give(
         "fft", np.expand_dims(total, tuple(normalize_axis_tuple(axes, nodes.ndim))), 0, call.extent
     )

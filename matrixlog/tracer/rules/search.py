@@ -15,6 +15,7 @@ from matrixlog.tracer.shadows import AnyArray
 
 def _lane_orders(call: Call, nodes: Ints, axis: int) -> Ints:
     """For each lane along `axis`, one node for the order of its cells."""
+    call.tie("sort")
     return np.expand_dims(call.rt.contents.fold(call.site, "join", lanes(nodes, axis)), axis)
 
 
@@ -49,6 +50,7 @@ def _nonzero(call: Call) -> int:
     if len(call.args) == 3:
         return where(call)
     mask = np.asarray(call.get(0, "a")) != 0
+    call.tie("compaction")
     places, count = indexing.ranks(call.rt, call.site, mask, call.nodes(0, "a"))
     call.extent = call.rt.tape.join(call.site, call.extent, count)
     for result in call.result if isinstance(call.result, tuple) else [call.result]:
@@ -60,6 +62,7 @@ def _nonzero(call: Call) -> int:
 def _as_set(call: Call) -> int:
     """Any cell can change every result, and how many there are."""
     call.extent = inputs = call.rest()
+    call.tie("sort")
     for result in call.result if isinstance(call.result, tuple) else [call.result]:
         call.give(call.name, inputs, to=result)
     return 0
@@ -103,6 +106,7 @@ def _fold_groups(
     """Fold each group's terms, in order, onto its start. Gives the groups and their last nodes."""
     tape, order = call.rt.tape, np.argsort(groups, kind="stable")
     groups, terms, starts = groups[order], terms[order], starts[order]
+    call.tie("scatter")
     is_first = np.diff(groups, prepend=-1) != 0
     values = np.full(len(terms), np.nan)
     if op in ("add", "subtract") and len(terms):

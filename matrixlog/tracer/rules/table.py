@@ -55,15 +55,20 @@ def after(names: str, *others: Any) -> Callable[[_Follower], _Follower]:
 
 
 def apply_rule(follower: Follower, call: Call) -> Tagged:
-    rt, site = call.rt, call.site
+    rt, site, has_array = call.rt, call.site, False
     for value, _ in call.pairs():
         for array in value if isinstance(value, list | tuple) and len(value) < 64 else [value]:
             if isinstance(array, np.ndarray):  # Before the call can change it or return a view.
                 rt.memory.shadow(array, site)
+                has_array = True
     result = call.run()
     try:
         tag = follower(call)
     except (TypeError, ValueError, IndexError, NotImplementedError):
         # A form of the call that the rule does not cover. Like any gap, it is reported.
-        return result, opaque_after(call)
-    return result, rt.contents.load(site, result, tag, call.rest())
+        tag = opaque_after(call)
+    else:
+        tag = rt.contents.load(site, result, tag, call.rest())
+    if has_array or isinstance(result, np.ndarray):
+        rt.tape.bulk = rt.tape.size
+    return result, tag
