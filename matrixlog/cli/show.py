@@ -6,11 +6,13 @@ that share it. An array too large for the terminal is drawn around its marks.
 
 import argparse
 import itertools
+import re
 
 from matrixlog.analysis.graph import Graph
 from matrixlog.cli.output import Output
 from matrixlog.cli.pages import add_html, write_page
 from matrixlog.cli.targets import add_target, cell, traced
+from matrixlog.model.planes import Plane
 from matrixlog.render.html.pages import trace_page
 from matrixlog.render.phrases import notes
 from matrixlog.render.show import Selection, show
@@ -33,12 +35,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--at", type=cell, metavar="CELL", help="one cell, as 0,5 or x=5,y=0")
     parser.add_argument("--all", action="store_true", help="every cell, and every mark")
+    add_axes(parser)
     add_html(parser)
     add_target(parser)
 
 
+def add_axes(parser: argparse.ArgumentParser) -> None:
+    """Adds `--axes`, for `Selection`."""
+    parser.add_argument(
+        "--axes",
+        type=_plane,
+        metavar="ROWS,COLUMNS",
+        help="the two axes to draw of an array with three or more (default: the last two, or "
+        "the two before the channels)",
+    )
+
+
+def _plane(text: str) -> Plane:
+    if not (match := re.fullmatch(r"(-?\d+), ?(-?\d+)", text)):
+        raise argparse.ArgumentTypeError(f"expected two axes such as 0,1, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
 def run(args: argparse.Namespace, output: Output) -> int:
-    selection = Selection(args.of, args.source, args.at, args.all)
+    selection = Selection(args.of, args.source, args.at, args.all, args.axes)
     with traced(args, output) as trace:
         if not args.html:
             _print_maps(trace.graph, selection, output)

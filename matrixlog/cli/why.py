@@ -11,11 +11,14 @@ import numpy as np
 from matrixlog.analysis.cells.why import MAX_STEPS, why
 from matrixlog.analysis.graph import Graph
 from matrixlog.cli.output import Output
+from matrixlog.cli.show import add_axes
 from matrixlog.cli.targets import add_target, cell, traced
 from matrixlog.model.errors import MatrixlogError
+from matrixlog.model.planes import Plane
 from matrixlog.model.recording import Cell
 from matrixlog.render.maps import marked_cells
 from matrixlog.render.phrases import cell_name, notes, paragraph
+from matrixlog.render.show import check_axes
 from matrixlog.render.why import cells_text, steps_text
 from matrixlog.support.process import CLEAN
 
@@ -40,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"how many statements to go back (default {MAX_STEPS})",
     )
+    add_axes(parser)
     add_target(parser)
 
 
@@ -51,7 +55,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
             raise MatrixlogError(f"{name} has shape {shape}: choose a cell, as in --at {first}")
         at = trace.graph.cell(name, args.at)
         if args.of is None:
-            _forward(trace.graph, name, at, output)
+            _forward(trace.graph, name, at, args.axes, output)
         else:
             _back(trace.graph, name, at, args.steps, output)
             if reasons := "; ".join(trace.sources(name, at).incomplete):
@@ -75,7 +79,8 @@ def _back(graph: Graph, name: str, at: Cell, steps: int, output: Output) -> None
     )
 
 
-def _forward(graph: Graph, name: str, at: Cell, output: Output) -> None:
+def _forward(graph: Graph, name: str, at: Cell, axes: Plane | None, output: Output) -> None:
+    check_axes(graph, axes)
     with output.progress("Walking forward"):
         reached = graph.reach(name, at)
     subject = cell_name(name, at)
@@ -87,4 +92,4 @@ def _forward(graph: Graph, name: str, at: Cell, output: Output) -> None:
             mask = np.zeros(shape, bool)
             mask[tuple(np.transpose(list(cells)))] = True
             output.print()
-            output.print(marked_cells(target, shape, {"[*]": mask}, output.width, focus=min(cells)))
+            output.print(marked_cells(target, shape, {"[*]": mask}, output.width, min(cells), axes))

@@ -50,6 +50,8 @@ POSITION = "the position in "
 """Starts the `Site.variable` of a step of an iterator."""
 TEST = "the test"
 """The name of the value that an `if` or a `while` computes from whole arrays."""
+KEPT_RUNS = 16
+"""How many executions of a statement are kept: enough for a loop over a lattice's directions."""
 INDEXED_OPS = ("load", "store", "merge")
 """The operations whose `right` parent is an index rather than data."""
 KERNEL_WRITES = ("write", "atomic")

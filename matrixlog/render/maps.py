@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from rich.cells import cell_len
 from rich.text import Text
 
+from matrixlog.model.planes import Plane
 from matrixlog.model.recording import Cell
 from matrixlog.render.grid import SPACING, as_point, as_size, beside, point_text, size_text
 from matrixlog.render.phrases import paragraph
-from matrixlog.render.window import Flat, Room, Window, whole_extent
+from matrixlog.render.window import Flat, Room, Window, drawing_order, whole_extent
 
 Cells = NDArray[Any] | Iterable[Cell]
 """A mask in the array's shape, an array of flat indices, or index tuples."""
@@ -51,10 +52,13 @@ def cell_map(
     room: Room,
 ) -> Text:
     """One flat cell of the parent beside the flat cells of the child that it needs."""
-    is_3d = as_size(parent_shape)[0] > 1
-    head = f"{parent} {cell_text(parent_shape, cell)}", _shape_text(parent_shape)
+    is_3d = as_size(parent_shape)[0] > 1 and not drawing_order(parent_shape, room.axes)
+    head = (
+        f"{parent} {cell_text(parent_shape, cell, room.axes)}",
+        _shape_text(parent_shape, room.axes),
+    )
     usable = room.width - _GAP
-    child_width, child_height = whole_extent(child_shape)
+    child_width, child_height = whole_extent(child_shape, drawing_order(child_shape, room.axes))
     share = max(usable // 2, usable - child_width)
     if child_width > usable or child_height > room.height:
         share = usable // 2
@@ -62,7 +66,7 @@ def cell_map(
     left = _panel(head, parent_shape, marks, replace(room, width=share))
     rest = usable - left.width
     right = _panel(
-        (child, _shape_text(child_shape, is_3d)),
+        (child, _shape_text(child_shape, room.axes, is_3d)),
         child_shape,
         {MARK: needed},
         replace(room, width=rest if rest >= 16 else room.width),
@@ -76,6 +80,7 @@ def marked_cells(
     marks: Mapping[str, Cells],
     width: int = 100,
     focus: Cell | None = None,
+    axes: Plane | None = None,
 ) -> Text:
     """One array with three-character symbols on some cells, such as `{WRONG: differs}`.
 
@@ -83,7 +88,7 @@ def marked_cells(
     """
     flat = {symbol: _flat(cells, shape) for symbol, cells in marks.items()}
     first = None if focus is None else int(_flat([focus], shape)[0])
-    panel = _panel((name, _shape_text(shape)), shape, flat, Room(width), first)
+    panel = _panel((name, _shape_text(shape, axes)), shape, flat, Room(width, axes=axes), first)
     return _with_footnote(_styled(panel.head, panel.rows), panel, width)
 
 
@@ -122,25 +127,30 @@ def side_by_side(
     return text
 
 
-def cell_text(shape: tuple[int, ...], flat: int) -> str:
-    """`x=1,y=0`; beyond three axes, the NumPy index."""
-    if len(shape) > 3:
+def cell_text(shape: tuple[int, ...], flat: int, axes: Plane | None = None) -> str:
+    """`x=1,y=0`, or the NumPy index where the axes are not z, y and x."""
+    if _is_by_index(shape, axes):
         return "[" + ",".join(map(str, np.unravel_index(flat, shape))) + "]"
     size = as_size(shape)
     return point_text(as_point(flat, size), with_z=size[0] > 1)
 
 
-def span_text(shape: tuple[int, ...], cells: Flat) -> str:
-    """The box around some flat cells: `x=1..254,y=0`; beyond three axes, `[0,1..2,0..7,3]`."""
+def span_text(shape: tuple[int, ...], cells: Flat, axes: Plane | None = None) -> str:
+    """The box around some flat cells: `x=1..254,y=0`, or by index `[0,1..2,0..7,3]`."""
     bounds = [(axis.min(), axis.max()) for axis in np.unravel_index(cells, shape or (1,))]
     spans = [f"{low}" if low == high else f"{low}..{high}" for low, high in bounds]
-    if len(shape) > 3:
+    if _is_by_index(shape, axes):
         return "[" + ",".join(spans) + "]"
     return ",".join(f"{axis}={span}" for axis, span in zip("xyz", spans[::-1], strict=False))
 
 
-def _shape_text(shape: tuple[int, ...], with_depth: bool = False) -> str:
-    if len(shape) > 3:
+def _is_by_index(shape: tuple[int, ...], axes: Plane | None) -> bool:
+    """Whether cells go by their NumPy index, because the drawing is not of layers z, y, x."""
+    return len(shape) > 3 or bool(drawing_order(shape, axes))
+
+
+def _shape_text(shape: tuple[int, ...], axes: Plane | None = None, with_depth: bool = False) -> str:
+    if _is_by_index(shape, axes):
         return "shape=(" + ",".join(map(str, shape)) + ")"
     return size_text(as_size(shape), with_depth or len(shape) == 3)
 
@@ -169,7 +179,9 @@ def _panel(
     footnote = ""
     if left_out := int((~window.holds(cells)).sum()):
         box = math.prod(int(np.ptp(axis)) + 1 for axis in np.unravel_index(cells, shape))
-        where = f"{'fill' if box == len(cells) else 'lie within'} {span_text(shape, cells)}"
+        where = (
+            f"{'fill' if box == len(cells) else 'lie within'} {span_text(shape, cells, room.axes)}"
+        )
         footnote = f"({left_out:,} not drawn: {len(cells):,} marks {where})"
     return _Panel(head, window.rows(marks), footnote)
 

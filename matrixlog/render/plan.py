@@ -11,14 +11,6 @@ from matrixlog.analysis.loops.statements import StatementVerdict
 from matrixlog.render.phrases import STYLES, has_many_files, paragraph, places
 
 _ORDERED = ("scan", "sequential", "unknown")
-_REMARKS = {
-    "double-buffer": "writes to a second array",
-    "reduction": "is a reduction",
-    "scatter": "is a scatter",
-    "scan": "is a scan",
-    "sequential": "is sequential",
-    "unknown": "has no verdict",
-}
 
 
 def statements_text(explanation: Explanation, width: int) -> Text:
@@ -69,14 +61,19 @@ def _steps(
             free = " (or as one more axis)" * (step.verdicts[0] == "parallel")
             yield f"For each iteration of {where}{order}{free}:", "", indent
             yield from _steps(step.steps, with_file, numbers, indent + 2)
+        elif step.kind == "wavefronts":
+            yield f"One dispatch for each wavefront of {where}.", "", indent
         elif step.kind == "serial":
             yield f"In one invocation, or on the host: {where}.", "", indent
         else:
             size = f", over {' x '.join(map(str, step.shape))} invocations" * bool(step.shape)
+            pairs = list(zip(step.lines, step.verdicts, strict=True))
             remarks = [
-                f"{places([line], with_file)} {_REMARKS[verdict]}"
-                for line, verdict in zip(step.lines, step.verdicts, strict=True)
-                if verdict in _REMARKS
+                verdict
+                + f" on {places((x for x, v in pairs if v == verdict), with_file)}"
+                * (len(pairs) > 1)
+                for verdict in dict.fromkeys(step.verdicts)
+                if verdict != "parallel"
             ]
             more = f" ({'; '.join(remarks)})" * bool(remarks)
             yield f"Dispatch {next(numbers)}: {where}{size}{more}.", "", indent

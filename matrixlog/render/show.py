@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from rich.text import Text
@@ -16,7 +16,7 @@ from matrixlog.model.recording import Cell
 from matrixlog.render import grid
 from matrixlog.render.maps import cell_map, cell_text, span_text
 from matrixlog.render.phrases import count, notes, paragraph
-from matrixlog.render.window import Flat, Room
+from matrixlog.render.window import Flat, Room, drawing_order
 
 _SIDES = ({-1: "left", 1: "right"}, {-1: "top", 1: "bottom"}, {-1: "front", 1: "back"})
 
@@ -36,6 +36,7 @@ class Selection:
         """The arrays to show. Raises if a name or the cell does not exist."""
         if self.source is not None:
             graph.array(self.source)
+        check_axes(graph, self.axes)
         names = distinct_outputs(graph) if self.of is None else [graph.array(self.of).name]
         if self.at is None or not names:
             return names
@@ -52,6 +53,19 @@ class Selection:
 
     def sources(self, graph: Graph) -> list[str]:
         return graph.inputs() if self.source is None else [self.source]
+
+
+def check_axes(graph: Graph, axes: Plane | None) -> None:
+    """Raise unless the chosen axes are two different ones of some array that has three or more."""
+    ranks = {len(array.shape) for array in graph.recording.arrays.values()}
+    if axes and not any(
+        rank > 2 and all(-rank <= axis < rank for axis in axes) and (axes[0] - axes[1]) % rank
+        for rank in ranks
+    ):
+        raise MatrixlogError(
+            f"axes {axes[0]},{axes[1]} are not two different axes of an array with three or more; "
+            f"the arrays here have up to {max(ranks, default=0)}"
+        )
 
 
 def distinct_outputs(graph: Graph) -> list[str]:
@@ -91,7 +105,7 @@ def whole_map(graph: Graph, of: str, source: str, at: int | Sequence[int] | None
 
 def show(graph: Graph, selection: Selection, room: Room) -> Iterator[Text]:
     """Blocks of text, to be printed with a blank line between them."""
-    outputs = selection.outputs(graph)
+    outputs, room = selection.outputs(graph), replace(room, axes=selection.axes)
     if not outputs:
         others = ", ".join(graph.recording.arrays)
         yield paragraph(
@@ -138,7 +152,7 @@ def _cells(graph: Graph, of: str, cells: Flat, selection: Selection, room: Room)
                 yield _map(batch, cell, room)
     if not drawn:
         shape = graph.array(of).shape
-        what = f"{of} {cell_text(shape, int(cells[0]))}" if len(cells) == 1 else of
+        what = f"{of} {cell_text(shape, int(cells[0]), room.axes)}" if len(cells) == 1 else of
         yield _independent(what, selection, room)
 
 
@@ -218,9 +232,11 @@ def _patterns(relation: Relation, total: int, is_steered: bool, room: Room) -> I
 
     yield paragraph(heading, room.width, "bold cyan")
     noun = _noun(relation, total)
+    if order := drawing_order(relation.of_shape, room.axes):  # Channels have no border.
+        found = [replace(x, sides=tuple(x.sides[axis] for axis in order[-2:])) for x in found]
     has_borders = any(any(pattern.sides) for pattern in found)
     for pattern in found[:MOST_PATTERNS]:
-        span = span_text(relation.of_shape, pattern.cells)
+        span = span_text(relation.of_shape, pattern.cells, room.axes)
         caption = f"{count(len(pattern.cells), noun)} ({span}){_sizes(pattern)}"
         if any(pattern.sides) or (has_borders and pattern is found[0]):
             caption = f"{_place(pattern)}: {caption}"

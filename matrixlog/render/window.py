@@ -13,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixlog.model.planes import Plane, plane_of
 from matrixlog.render.grid import INSIDE, LAYER_GAP, as_size, layers_across, tile
 
 Flat = NDArray[np.int64]
@@ -33,11 +34,20 @@ class Room:
     height: int = 24
     every_mark: bool = False
     """Overflow rather than leave out a mark."""
+    axes: Plane | None = None
+    """The axes that the user chose as rows and columns."""
 
 
-def whole_extent(shape: Sequence[int]) -> tuple[int, int]:
-    """The characters and lines that the whole array takes."""
-    depth, height, width = as_size(shape)
+def drawing_order(shape: Sequence[int], axes: Plane | None = None) -> tuple[int, ...]:
+    """An array's axes as drawn, the rows and the columns last. Empty if they are so already."""
+    plane = plane_of(shape, axes)
+    order = (*(axis for axis in range(len(shape)) if axis not in plane), *plane)
+    return () if order == tuple(range(len(order))) else order
+
+
+def whole_extent(shape: Sequence[int], order: Sequence[int] = ()) -> tuple[int, int]:
+    """The characters and lines that the whole array takes, with its axes in `order`."""
+    depth, height, width = as_size([shape[axis] for axis in order] or shape)
     across = layers_across(depth)
     bands = -(-depth // across)
     return across * (width * _CELL + len(LAYER_GAP)) - len(LAYER_GAP), bands * (height + 1) - 1
@@ -53,13 +63,20 @@ class Window:
     xs: list[int]
     across: int
     is_whole: bool = False
+    order: tuple[int, ...] = ()
+    """The `drawing_order`. `shape` is in that order, and the cells given to methods are not."""
 
     @staticmethod
     def around(shape: tuple[int, ...], marks: Flat, room: Room, focus: int | None) -> "Window":
         """The whole array if it fits; else a window on `marks` that holds the cell `focus`."""
+        if order := drawing_order(shape, room.axes):
+            shape = tuple(shape[axis] for axis in order)
+            marks = _transposed(marks, shape, order)
+            focus = None if focus is None else int(_transposed(np.array([focus]), shape, order)[0])
         size = depth, height, width = as_size(shape)
         columns, lines = whole_extent(shape)
-        if (columns <= room.width and lines <= room.height and len(shape) <= 3) or 0 in size:
+        needs_labels = len(shape) > 3 or order
+        if (columns <= room.width and lines <= room.height and not needs_labels) or 0 in size:
             zs, ys, xs = (list(range(length)) for length in size)
             return Window(shape, zs, ys, xs, layers_across(depth), is_whole=True)
 
@@ -77,19 +94,19 @@ class Window:
         # Layers stand side by side, and those that do not fit share the lines.
         context = 2 if len(zs) == 1 else 1
         xs = _choose(width, x[shown], fx, most_columns, context)
-        layer_width = max(margin + len(xs) * _CELL, len(_layer_label(shape, max(zs))))
+        layer_width = max(margin + len(xs) * _CELL, len(_layer_label(shape, max(zs), order)))
         across = max(1, (room.width + len(LAYER_GAP)) // (layer_width + len(LAYER_GAP)))
         if not room.every_mark:
             most_rows = min(most_rows, max(7, room.height // -(-len(zs) // across) - 2))
         ys = _choose(height, y[shown & np.isin(x, xs)], fy, most_rows, context)
         # The numbers of the first and last row already say whether the array goes on.
         ys = ys[ys[0] == _SKIPPED : len(ys) - (ys[-1] == _SKIPPED)]
-        return Window(shape, sorted(zs), ys, xs, across)
+        return Window(shape, sorted(zs), ys, xs, across, order=order)
 
     def holds(self, cells: Flat) -> NDArray[np.bool_]:
         if self.is_whole:
             return np.ones(len(cells), bool)
-        z, y, x = np.unravel_index(cells, as_size(self.shape))
+        z, y, x = np.unravel_index(_transposed(cells, self.shape, self.order), as_size(self.shape))
         return np.isin(z, self.zs) & np.isin(y, self.ys) & np.isin(x, self.xs)
 
     def rows(self, marks: Mapping[str, Flat]) -> list[str]:
@@ -98,7 +115,7 @@ class Window:
         symbols = {
             cell: symbol
             for symbol, cells in marks.items()
-            for cell in cells[self.holds(cells)].tolist()
+            for cell in _transposed(cells[self.holds(cells)], self.shape, self.order).tolist()
         }
 
         def row(z: int, y: int) -> str:
@@ -114,7 +131,9 @@ class Window:
         ruler = " " * margin + _ruler(self.xs, {cell % width for cell in symbols})
         layers = []
         for z in self.zs:
-            lines = [_layer_label(self.shape, z), ruler] if len(self.shape) > 2 else [ruler]
+            lines = (
+                [_layer_label(self.shape, z, self.order), ruler] if len(self.shape) > 2 else [ruler]
+            )
             for y in self.ys:
                 label = f"{':' if y == _SKIPPED else y} ".rjust(margin) if margin else ""
                 lines.append(label if y == _SKIPPED else label + row(z, y))
@@ -129,10 +148,20 @@ def _margin(height: int) -> int:
     return len(str(height - 1)) + 1 if height > 1 else 0
 
 
-def _layer_label(shape: tuple[int, ...], z: int) -> str:
-    if len(shape) <= 3:
+def _transposed(cells: Flat, drawn: tuple[int, ...], order: tuple[int, ...]) -> Flat:
+    """Flat cells of an array, as flat cells of its transpose by `order`, whose shape is `drawn`."""
+    if not order or not len(cells):
+        return cells
+    index = np.unravel_index(cells, [drawn[k] for k in np.argsort(order)])
+    return np.asarray(np.ravel_multi_index([index[axis] for axis in order], drawn), np.int64)
+
+
+def _layer_label(shape: tuple[int, ...], z: int, order: tuple[int, ...]) -> str:
+    """`z=2`, or the NumPy index of the layer, such as `[:,:,2]`."""
+    if len(shape) <= 3 and not order:
         return f"z={z}"
-    return "[" + ",".join(map(str, np.unravel_index(z, shape[:-2]))) + ",:,:]"
+    parts = [*map(str, np.unravel_index(z, shape[:-2])), ":", ":"]
+    return "[" + ",".join([parts[k] for k in np.argsort(order)] or parts) + "]"
 
 
 def _ends_first(indices: NDArray[np.intp], focus: int) -> list[int]:

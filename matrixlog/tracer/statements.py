@@ -9,14 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from matrixlog.model.recording import Operation, Pattern, Statement, StatementRun, View
+from matrixlog.model.recording import KEPT_RUNS, Operation, Pattern, Statement, StatementRun, View
 from matrixlog.tracer.attributes import peek_attribute
 from matrixlog.tracer.memory import Memory
 from matrixlog.tracer.shadows import Shadow
 from matrixlog.tracer.tape import NUMBERS
-
-KEPT_RUNS = 16
-"""How many executions of a statement are kept: enough for a loop over a lattice's directions."""
 
 Result = tuple[str | tuple[str, ...], Any, int]
 """What a statement calls a value, or each item of it; the value; and its tag."""

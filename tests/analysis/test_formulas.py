@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
+from matrixlog.analysis.loops.formulas import FormulaFinder
 
 ROW = "for i in range(12):"
 GRID = "for y, x in np.ndindex(6, 8):"
@@ -19,7 +20,7 @@ def formulas(body, tmp_path, **given):
     arrays |= given
     path = tmp_path / "case.py"
     path.write_text(f"import itertools, numpy as np\ndef f({', '.join(arrays)}):\n    {body}\n")
-    found = ml.explain(ml.trace(runpy.run_path(str(path))["f"], **arrays)).formulas
+    found = FormulaFinder(ml.trace(runpy.run_path(str(path))["f"], **arrays).graph).formulas()
     return [f"{formula.text or 'none:'} {formula.note}".strip() for formula in found]
 
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
+from matrixlog.analysis.loops.explain import explain_graph
+from matrixlog.program import Proofs
 
 HERE = Path(__file__).parent
 BASIC = runpy.run_path(str(HERE / "loops_basic.py"))
@@ -28,7 +30,8 @@ def cases():
 def explained(function, make=VARIED["inputs"], seed=0):
     given = make(np.random.default_rng(seed))
     arguments = {name: given[name] for name in inspect.signature(function).parameters}
-    return ml.explain(ml.trace(function, **arguments))
+    # What the run alone shows; test_certainty.py has the proofs.
+    return explain_graph(ml.trace(function, **arguments).graph, Proofs())
 
 
 @pytest.mark.parametrize(("function", "make"), list(cases()))

@@ -12,7 +12,9 @@ def test_explain_puts_a_verdict_beside_each_loop(cli):
     status, out, _ = cli("explain", f"{LOOPS}:matmul")
     assert status == 0
     beside = [line.rpartition("<- ")[2] for line in out.splitlines() if " in range(" in line]
-    assert beside == ["parallel", "reduction", "parallel"]
+    assert beside == [
+        f"{x}, proved with assumptions" for x in ("parallel", "reduction", "parallel")
+    ]
     assert "k=0 writes c[0, 0] on line 46; k=1 reads it on line 46. Distance 1." in words(out)
     assert "c[y, x] <- a[y, 0 .. 3]" in out
     assert "Work: 180 operations. Critical path: 9. Ratio: 20.0." in words(out)
@@ -30,7 +32,7 @@ def test_explain_marks_loops_that_show_nothing_and_keeps_text_as_text(cli, tmp_p
     path.write_text(
         "def f(a):\n"
         "    for i in range(0):\n        a[i] = len('[bold]x[/]')\n"
-        "    for i in range(1):\n        a[i] = a[i - 1]\n"
+        "    for i in range(len(a) - 2):\n        a[i] = a[i - 1]\n"
     )
     _, out, _ = cli("explain", f"{path}:f", "--arg", "a=f32[3]")
     assert "<- not run" in out

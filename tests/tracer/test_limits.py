@@ -239,7 +239,7 @@ def test_an_endless_range_is_refused_within_the_default_budget():
 
 def test_the_budget_from_the_environment(monkeypatch):
     monkeypatch.setenv("MATRIXLOG_MAX_ACCESSES", "1e3")
-    with pytest.raises(ml.MatrixlogError, match="more than 1,000"):
+    with pytest.raises(ml.MatrixlogError, match="1,000 accesses"):
         ml.trace(np.cumsum, np.ones(2000))
     monkeypatch.setenv("MATRIXLOG_MAX_ACCESSES", "lots")
     with pytest.raises(ml.MatrixlogError, match="must be a number"):

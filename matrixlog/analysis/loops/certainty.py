@@ -11,6 +11,8 @@ from matrixlog.program import Claim, LoopProof
 class Certainty:
     """The part that the verdicts on loops and on statements have in common."""
 
+    path: str
+    line: int
     verdict: Verdict
     proved: bool = False
     """Whether the verdict is shown to hold for every size and input, given `assumes`."""
@@ -24,6 +26,9 @@ class Certainty:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "path": self.path,
+            "line": self.line,
+            "verdict": self.verdict,
             "proved": self.proved,
             "assumes": list(self.assumes),
             "counterexample": self.counterexample,

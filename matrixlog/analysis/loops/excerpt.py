@@ -91,8 +91,11 @@ class Excerpt:
         order = np.argsort(self.nodes)
         return np.asarray(order[np.searchsorted(self.nodes, nodes, sorter=order)], np.int32)
 
-    def graph(self) -> Graph:
-        """The statement as a run of its own. A number that it gave is a result with one cell."""
+    def graph(self, fix_numbers: bool = False) -> Graph:
+        """The statement as a run of its own. A number that it gave is a result with one cell.
+
+        With `fix_numbers`, the single numbers that it read count as constants, not data.
+        """
         whole, nodes, first_own = self.whole, self.nodes, 1 + len(self.leaves)
         arrays = self.operands | self.results
         known = distinct(np.concatenate([[0], *(a.ravel() for a in arrays.values())]))
@@ -100,7 +103,7 @@ class Excerpt:
         address = np.where(known[at] == whole.address[nodes], at, NO_ADDRESS).astype(np.int32)
 
         used, site = np.unique(whole.site[self.own], return_inverse=True)
-        is_data = self.history.graph.from_data[self.leaves]
+        is_data = self.history.graph.from_data[self.leaves] & (not fix_numbers)
         leaf_site = np.where(address[1:first_own] >= 0, 1, np.where(is_data, 2, 3))
         sites = [*map(Site, _LEAF_OPS), *(whole.sites[number] for number in used), Site("store")]
 

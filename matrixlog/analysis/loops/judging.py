@@ -20,8 +20,6 @@ Place = tuple[int, int, int]
 class LoopVerdict(Certainty):
     """The verdict on one `for`, `while` or comprehension, over all its executions."""
 
-    path: str
-    line: int
     column: int
     for_this_input: bool
     """Whether an index or a branch depended on the data, so that other data may give another."""
@@ -33,9 +31,6 @@ class LoopVerdict(Certainty):
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "path": self.path,
-            "line": self.line,
-            "verdict": self.verdict,
             **super().to_json(),
             "unseen": self.unseen or None,
             "for_this_input": self.for_this_input,

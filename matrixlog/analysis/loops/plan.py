@@ -17,7 +17,8 @@ from matrixlog.analysis.loops.judging import LoopVerdict
 from matrixlog.analysis.loops.sharing import Group
 from matrixlog.analysis.loops.statements import Execution
 from matrixlog.analysis.loops.units import LoopUnit, StatementUnit, Unit
-from matrixlog.analysis.loops.verdicts import Verdict
+from matrixlog.analysis.loops.verdicts import WAVEFRONTS, Verdict
+from matrixlog.model.recording import KEPT_RUNS
 
 _TRIED_ITERATIONS = 3
 """The first iteration of a time loop often leaves something out, so the fullest is planned."""
@@ -29,9 +30,9 @@ _DEEPEST = 8
 
 @dataclass(frozen=True, kw_only=True)
 class PlanStep:
-    """A `dispatch`, a loop to `repeat` on the host, or `serial` code for one invocation."""
+    """A `dispatch`, a loop to `repeat` on the host or to run as `wavefronts`, or `serial` code."""
 
-    kind: Literal["dispatch", "repeat", "serial"]
+    kind: Literal["dispatch", "repeat", "wavefronts", "serial"]
     lines: tuple[tuple[str, int], ...]
     """The path and line of each loop and statement in it; of a `repeat`, just its own."""
     verdicts: tuple[Verdict, ...] = ()
@@ -78,6 +79,13 @@ class _Planner:
         self.statements = [each for each in statements if not each.is_inlined]
         self.schedules = [Schedule(loop) for loop in self.recording.loops]
         self.begins = [each.loop.starts[each.first] for each in self.schedules]
+        self._splits: dict[tuple[int, int, int], str] = {}
+        """By loop, source and line: why some iteration had to split before that line."""
+        self.slanted = {
+            (x.path, x.line)
+            for x in loops
+            if x.dependences and x.dependences[0].advice.startswith(WAVEFRONTS)
+        }
         by_place = {(x.path, x.line, x.column): x.at_worst or x.verdict for x in loops}
         self.verdicts = [
             by_place[self._path(loop.source), loop.line, loop.column]
@@ -110,8 +118,9 @@ class _Planner:
                 close(unit)
             elif group is None:
                 group = Group(unit)
-            elif reason := group.add(unit):
+            elif reason := self._splits.get((outer, unit.source, unit.line)) or group.add(unit):
                 close()
+                self._splits[outer, unit.source, unit.line] = reason
                 group, split = Group(unit), reason
         close(self._serial(range(done, span.stop)))
         return tuple(steps)
@@ -122,7 +131,7 @@ class _Planner:
             kind="dispatch",
             lines=tuple(lines),
             verdicts=tuple(lines.values()),
-            shape=group.shape,
+            shape=() if group.units[0].stands_alone else group.shape,
             split=split,
         )
 
@@ -171,11 +180,11 @@ class _Planner:
             if run.span:
                 yield run
 
-    def _iterations(self, run: _LoopRun) -> list[range]:
+    def _iterations(self, run: _LoopRun, most: int = _TRIED_ITERATIONS) -> list[range]:
         """The nodes of each of an execution's first iterations."""
         schedule = self.schedules[run.number]
         first = int(schedule.first[run.execution])
-        count = min(_TRIED_ITERATIONS, int(schedule.loop.counts[run.execution]))
+        count = min(most, int(schedule.loop.counts[run.execution]))
         return [
             range(schedule.loop.starts[k], schedule.stops[k]) for k in range(first, first + count)
         ]
@@ -187,17 +196,30 @@ class _Planner:
         body = max(bodies, key=lambda span: len(bodies[span]))
         widest = max((x.cells for x in bodies[body] if isinstance(x, Execution)), default=0)
         lines = ((self._path(loop.source), loop.line),)
+        if lines[0] in self.slanted:
+            return PlanStep(kind="wavefronts", lines=lines, verdicts=(verdict,))
         # A few passes over large arrays, such as one for each channel, are too few invocations.
         if (
             verdict == "sequential"
             or widest > loop.counts[run.execution]
             or (verdict == "unknown" and bodies[body])
         ):
-            steps = self.block(body, run.number, depth + 1) if depth < _DEEPEST else ()
+            steps = self._repeated(run, depth + 1) if depth < _DEEPEST else ()
             if any(step.kind != "serial" for step in steps):
                 return PlanStep(kind="repeat", lines=lines, verdicts=(verdict,), steps=steps)
             return PlanStep(kind="serial", lines=lines, verdicts=(verdict,))
         return LoopUnit(self.history, self._nest(run), run.span, verdict)
+
+    def _repeated(self, run: _LoopRun, depth: int) -> tuple[PlanStep, ...]:
+        """The steps of a loop's fullest iteration, split wherever any of the first few needs it."""
+        kinds: dict[tuple[object, ...], range] = {}
+        for span in self._iterations(run, KEPT_RUNS):
+            parts = self._parts(span, run.number)
+            # The very first iteration is often a special case, so another is always tried.
+            kind = [x.layout if isinstance(x, Execution) else x.number for x in parts]
+            kinds.setdefault((*kind, min(len(kinds), 1)), span)
+        bodies = [kinds[kind] for kind in sorted(kinds, key=len)]
+        return [self.block(span, run.number, depth) for span in bodies][-1]
 
     def _nest(self, run: _LoopRun) -> list[Schedule]:
         """A loop, and those inside it that can be further axes of its dispatch."""

@@ -28,14 +28,15 @@ class Group:
         shapes = [shape for shape in (self.shape, unit.shape) if shape]
         rank = min(map(len, shapes), default=0)
         here = self._name(unit, unit)
+        if unit.stands_alone:
+            return f"{here} is a kernel of its own"
         for earlier in reversed(self.units):
             if reason := self._conflict(earlier, unit, rank):
                 return f"{here} {reason}"
         if variable := self._through_host(unit):
             return f"{here} needs {variable}, which comes from the results before"
-        for each in (self.units[-1], unit):
-            if each.stands_alone:
-                return f"{self._name(each, unit)} takes passes of its own"
+        if self.units[-1].stands_alone:
+            return f"{self._name(self.units[-1], unit)} is a kernel of its own"
         if self.units[-1].decides:
             return f"{self._name(self.units[-1], unit)} decides what runs next"
         sizes = list(zip(*shapes, strict=False))

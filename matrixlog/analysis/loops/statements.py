@@ -1,9 +1,10 @@
 """Gives each whole-array statement a verdict and a formula, as if it were a loop over cells."""
 
+import hashlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,8 +16,9 @@ from matrixlog.analysis.history import History
 from matrixlog.analysis.iterations import Schedule, iterations_at
 from matrixlog.analysis.loops.certainty import Certainty
 from matrixlog.analysis.loops.excerpt import Excerpt
+from matrixlog.analysis.loops.fitting import axis_names
 from matrixlog.analysis.loops.formulas import Formula, FormulaFinder
-from matrixlog.analysis.loops.scatters import scatter_formula
+from matrixlog.analysis.loops.indexed import indexed_formula
 from matrixlog.analysis.loops.verdicts import ADVICE, VERDICTS, Verdict
 from matrixlog.analysis.walk import Longs
 from matrixlog.model.recording import Ints, Operation, Pattern, Statement, StatementRun
@@ -51,8 +53,6 @@ _MEANINGS: dict[Pattern, tuple[Verdict, str, str]] = {
 class StatementVerdict(Certainty):
     """The verdict on one whole-array statement, over the executions that were kept."""
 
-    path: str
-    line: int
     code: str
     cause: str = ""
     """What ties the cells together; empty for `parallel`."""
@@ -77,11 +77,8 @@ class StatementVerdict(Certainty):
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "path": self.path,
-            "line": self.line,
-            "code": self.code,
-            "verdict": self.verdict,
             **super().to_json(),
+            "code": self.code,
             "cause": self.cause or None,
             "advice": self.advice or None,
             "formula": self.formula or None,
@@ -133,6 +130,16 @@ class Execution:
     def reads(self) -> tuple[Longs, Ints] | None:
         """`Excerpt.reads` for the cells written."""
         return self.excerpt.reads(self.graph, self.writes)
+
+    @cached_property
+    def layout(self) -> bytes:
+        """The cells that each node reads and writes. Executions with the same are alike."""
+        graph, recording = self.graph, self.graph.recording
+        cells = [graph.positions(name)[recording.address] for name in recording.arrays]
+        cell = np.maximum.reduce([np.full(len(recording), -1), *cells])
+        own = np.arange(1 + len(self.excerpt.leaves), len(recording))
+        columns = (own, recording.left[own], recording.right[own], recording.control[own])
+        return hashlib.sha256(b"".join(cell[column].tobytes() for column in columns)).digest()
 
     @cached_property
     def operations(self) -> list[Operation]:
@@ -192,16 +199,35 @@ class Execution:
         keys = recording.site[stores].astype(np.int64) << 32 | recording.address[stores]
         return len(distinct(keys)) < len(keys)
 
+    def _from_source(self, pattern: str) -> Formula | None:
+        text, excerpt = self.recording.sources[self.site.source].text, self.excerpt
+        ranks = {name: cells.ndim - 1 for name, cells in excerpt.operands.items()}
+        return indexed_formula(
+            text, self.site.line, next(iter(excerpt.targets), ""), ranks, pattern
+        )
+
     def formulas(self) -> tuple[Formula, ...]:
-        """Where results go to places that the data chooses, that is read off the source instead."""
+        """Those that fit the cells read, or where the data chooses cells, that of the source."""
         patterns = [each.pattern for each in self.operations] or ["scatter"] * self._scatters()
-        if len(patterns) == 1 and patterns[0] in ("scatter", "sort", "compaction", "expansion"):
-            text, excerpt = self.recording.sources[self.site.source].text, self.excerpt
-            arrays = {name: cells.ndim - 1 for name, cells in excerpt.operands.items()}
-            target = next(iter(excerpt.targets), "")
-            if formula := scatter_formula(text, self.site.line, target, arrays, patterns[0]):
-                return (formula,)
-        return tuple(FormulaFinder(self.graph).formulas())
+        is_placed = patterns in (["scatter"], ["sort"], ["compaction"], ["expansion"])
+        if is_placed and (formula := self._from_source(patterns[0])):
+            return (formula,)
+        found = tuple(FormulaFinder(self.graph).formulas())
+        if not all(formula.text for formula in found):
+            # `image[row, column] = ...` has a formula for the row and column that this run had.
+            fixed = tuple(FormulaFinder(self.excerpt.graph(fix_numbers=True)).formulas())
+            if all(formula.text for formula in fixed):
+                found = tuple(replace(x, note=f"{x.note} in this run".strip()) for x in fixed)
+            elif not patterns and (formula := self._from_source("gather")):
+                found = (formula,)
+        if found or self.judgement[0] == "unknown":
+            return found
+        is_fill = not (self.recording.address[self.excerpt.leaves] >= 0).any()
+        term = "no array" if is_fill else "values that have no array's name"
+        return tuple(
+            Formula(name, "", f"{name}[{', '.join(axis_names(cells.shape[:-1]))}] <- {term}")
+            for name, cells in self.excerpt.targets.items()
+        )
 
 
 def executions(history: History) -> list[Execution]:
@@ -249,7 +275,7 @@ def judge_statements(history: History, found: list[Execution]) -> list[Statement
     for (source, line, code), runs in sorted(by_place.items()):
         worst = max((run.judgement for run in runs), key=lambda each: VERDICTS.index(each[0]))
         alike = [run for run in runs if run.judgement[0] == worst[0]]
-        may_differ = len({_layout(run) for run in runs}) > 1
+        may_differ = len({run.layout for run in runs}) > 1
         samples = {run: run.formulas() for run in dict.fromkeys((alike[0], alike[-may_differ]))}
         shown = max(samples, key=lambda run: sum(len(each.text) for each in samples[run]))
         place = iterations_at(schedules, shown.run.end - 1) or ("one of its calls",)
@@ -266,13 +292,3 @@ def judge_statements(history: History, found: list[Execution]) -> list[Statement
             )
         )
     return verdicts
-
-
-def _layout(execution: Execution) -> bytes:
-    """The cells that each node reads and writes. Executions that agree in it agree in formulas."""
-    graph, recording = execution.graph, execution.graph.recording
-    cells = [graph.positions(name)[recording.address] for name in recording.arrays]
-    cell = np.maximum.reduce([np.full(len(recording), -1), *cells])
-    own = np.arange(1 + len(execution.excerpt.leaves), len(recording))
-    columns = (own, recording.left[own], recording.right[own], recording.control[own])
-    return b"".join(cell[column].tobytes() for column in columns)

@@ -31,6 +31,8 @@ ADVICE: dict[Verdict, str] = {
     "sequential": "Run one dispatch for each step, and look for parallel work inside the step.",
     "unknown": "Write the call out as loops or NumPy, or move it out of the loop.",
 }
+WAVEFRONTS = "Run wavefronts"
+"""Starts the advice for a nest whose slanted lines of iterations are independent."""
 _LAST = "Let only the last iteration that writes it do so."
 _SCRATCH = " If it is only scratch space, give each invocation its own."
 _LINEAR = (
@@ -328,7 +330,7 @@ class LoopJudge:
             if is_tied and skew <= min(_MAX_SKEW, other.counts.max() // 2) and loop.loop.variable:
                 slope = f"{skew}*" if skew > 1 else ""
                 line = f"{slope}{loop.loop.variable} + {other.variable}"
-                return f"Run wavefronts: one dispatch for all iterations with the same {line}."
+                return f"{WAVEFRONTS}: one dispatch for all iterations with the same {line}."
         return ""
 
     def _by_site(self, first: Ints, *others: Ints) -> Iterator[tuple[Ints, ...]]:

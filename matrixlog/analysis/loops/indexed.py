@@ -1,4 +1,4 @@
-"""Writes the formula of a statement whose results go to places that the data chooses.
+"""Writes the formula of a statement that an array of indices or a mask steers.
 
 No run can show such a formula, since other data goes elsewhere. It follows from the source.
 """
@@ -14,13 +14,13 @@ from matrixlog.analysis.loops.formulas import Formula
 _RANK = "where {0}; rank counts the cells picked before"
 
 
-def scatter_formula(
+def indexed_formula(
     text: str, line: int, target: str, ranks: Mapping[str, int], pattern: str
 ) -> Formula | None:
     """The formula of the statement on a line of the source `text`, if it has a well-known form.
 
     `target` names the array written, and `ranks` gives the number of axes of each that is named.
-    `pattern` is that of the statement's only `Operation`.
+    `pattern` is that of the statement's only `Operation`, or "gather" if it has none.
     """
     statement = _statements(text).get(line)
     if statement is None or not target:
@@ -64,9 +64,22 @@ def _of_call(statement: ast.stmt, target: str, ranks: Mapping[str, int]) -> Form
 def _of_subscript(
     statement: ast.stmt, target: str, ranks: Mapping[str, int], pattern: str
 ) -> Formula | None:
-    """For `a[keys] = x`, `items = a[mask]` and `a[mask] = items`."""
+    """For `x = a[keys]`, `a[keys] = x`, `items = a[mask]` and `a[mask] = items`."""
     item = functools.partial(_item, ranks=ranks)
     match pattern, statement:
+        case "gather", ast.Assign([ast.Name()], ast.Subscript(array, key)) | ast.Return(
+            ast.Subscript(array, key)
+        ):
+            parts = key.elts if isinstance(key, ast.Tuple) else [key]
+            texts, rank = [ast.unparse(part) for part in parts], ranks.get(ast.unparse(array), 0)
+            keys = [part for part, text in zip(parts, texts, strict=True) if text != ":"]
+            if len(keys) == 1 and _axes(keys[0], ranks) == ["i"] and rank >= len(parts):
+                axes = axis_names((1,) * rank)
+                index = axes.copy()
+                at = parts.index(keys[0])
+                index[at] = f"{_operand(keys[0])}[{axes[at]}]"
+                read = f"{_operand(array)}[{', '.join(index)}]"
+                return _formula(target, f"{target}[{', '.join(axes)}]", read, "")
         case "scatter", ast.Assign([ast.Subscript(array, key)], value) | ast.AugAssign(
             ast.Subscript(array, key), _, value
         ):
@@ -116,7 +129,7 @@ def _axes(node: ast.expr, ranks: Mapping[str, int]) -> list[str]:
 
 def _operand(node: ast.expr) -> str:
     """An expression's text, ready to take a subscript."""
-    is_tight = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+    is_tight = isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call | ast.List)
     return ast.unparse(node) if is_tight else f"({ast.unparse(node)})"
 
 
