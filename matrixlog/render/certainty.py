@@ -16,7 +16,7 @@ _SEEN = ("scan", "sequential")
 def verdict_label(loop: LoopVerdict) -> str:
     """A loop's verdict, and in a few words how far it holds."""
     if loop.proved:
-        return f"{loop.verdict}, proved" + " with assumptions" * bool(loop.assumes)
+        return f"{loop.verdict}, proved"
     if loop.verdict == "unknown":
         return "unknown" + f" ({loop.unseen.removeprefix('it ')})" * (not loop.dependences)
     if loop.counterexample is not None:
@@ -47,16 +47,17 @@ def certainty(judged: Certainty) -> str:
 
 
 def certainty_text(explanation: Explanation, width: int) -> Text:
-    """The same for all loops, and for the statements that break at other sizes."""
+    """The same for all loops, and for the statements that the prover decided."""
     lines: dict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
-    broken = [each for each in explanation.statements if each.counterexample is not None]
-    for each in (*explanation.loops, *broken):
+    # A statement's verdict follows from its NumPy calls, so that a lack of proof says little.
+    settled = [x for x in explanation.statements if x.proved or x.counterexample is not None]
+    for each in (*explanation.loops, *settled):
         if words := certainty(each):
             style = "" if each.proved else "yellow" if each.counterexample is None else "bold red"
             lines[words, style].append((each.path, each.line))
     with_file = has_many_files(explanation)
     rows = [
-        paragraph(f"{places(at, with_file, capital=True)}: {words}", width, style, indent=2)
+        paragraph(f"{places(sorted(at), with_file, capital=True)}: {words}", width, style, indent=2)
         for (words, style), at in lines.items()
     ]
     return Text("\n").join([Text("How far the verdicts hold:", "bold"), *rows]) if rows else Text()

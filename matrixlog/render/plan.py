@@ -18,8 +18,7 @@ def statements_text(explanation: Explanation, width: int) -> Text:
     lines, advised = [Text("Array statements:", "bold")], {""}
     for each in explanation.statements:
         place = places([(each.path, each.line)], has_many_files(explanation), capital=True)
-        verdict = each.verdict + ", proved" * (each.proved and not each.assumes)
-        lines.append(Text.assemble(f"  {place}: ", (verdict, STYLES[each.verdict])))
+        lines.append(Text.assemble(f"  {place}: ", (each.verdict, STYLES[each.verdict])))
         lines += statement_lines(each, width, each.advice not in advised)
         advised.add(each.advice)
     return Text("\n").join(lines) if explanation.statements else Text()

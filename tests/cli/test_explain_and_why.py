@@ -12,9 +12,7 @@ def test_explain_puts_a_verdict_beside_each_loop(cli):
     status, out, _ = cli("explain", f"{LOOPS}:matmul")
     assert status == 0
     beside = [line.rpartition("<- ")[2] for line in out.splitlines() if " in range(" in line]
-    assert beside == [
-        f"{x}, proved with assumptions" for x in ("parallel", "reduction", "parallel")
-    ]
+    assert beside == [f"{x}, proved" for x in ("parallel", "reduction", "parallel")]
     assert "k=0 writes c[0, 0] on line 46; k=1 reads it on line 46. Distance 1." in words(out)
     assert "c[y, x] <- a[y, 0 .. 3]" in out
     assert "Work: 180 operations. Critical path: 9. Ratio: 20.0." in words(out)

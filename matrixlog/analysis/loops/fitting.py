@@ -294,7 +294,7 @@ class CellPairs:
         """The terms, if every output cell reads the same offsets around an anchor that moves with
         it.
         """
-        if self.counts.max() > _MAX_OFFSETS:
+        if not 1 < self.counts.max() <= _MAX_OFFSETS:
             return None
         # The model must be a cell whose neighbourhood no border has touched. Wrapping spreads a
         # neighbourhood out, and clamping and mirroring draw it in.
@@ -306,7 +306,7 @@ class CellPairs:
             {
                 guess.factors: guess
                 for guess in self.domain.guesses(low)
-                if self.domain.bears_out(guess, np.ones(len(low), bool), self.counts.max() > 1)
+                if self.domain.bears_out(guess, np.ones(len(low), bool), is_span=True)
             }.values()
             for low in self.lows
         ]

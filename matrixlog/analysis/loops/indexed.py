@@ -75,10 +75,10 @@ def _of_subscript(
             keys = [part for part, text in zip(parts, texts, strict=True) if text != ":"]
             if len(keys) == 1 and _axes(keys[0], ranks) == ["i"] and rank >= len(parts):
                 axes = axis_names((1,) * rank)
-                index = axes.copy()
+                indices = axes.copy()
                 at = parts.index(keys[0])
-                index[at] = f"{_operand(keys[0])}[{axes[at]}]"
-                read = f"{_operand(array)}[{', '.join(index)}]"
+                indices[at] = f"{_operand(keys[0])}[{axes[at]}]"
+                read = f"{_operand(array)}[{', '.join(indices)}]"
                 return _formula(target, f"{target}[{', '.join(axes)}]", read, "")
         case "scatter", ast.Assign([ast.Subscript(array, key)], value) | ast.AugAssign(
             ast.Subscript(array, key), _, value

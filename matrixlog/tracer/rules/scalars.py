@@ -108,6 +108,9 @@ instead(range, slice)(of_scalars)
 def whole(call: Call) -> Tagged:
     """A function that only computes, from all that its arguments hold."""
     if len(call.args) == 1 and not call.is_method:
+        extension = call.rt.extension if type(call.args[0]) not in NUMBERS else None
+        if extension and (outcome := extension(call)) is not None:
+            return outcome
         if method := users_method(call.args[0], f"__{call.name}__"):
             return call.rt.call(call.site, method, 0, call.args, call.tags, call.control)
         if call.function is bool:
