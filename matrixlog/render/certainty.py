@@ -21,8 +21,9 @@ def verdict_label(loop: LoopVerdict) -> str:
         return "unknown" + f" ({loop.unseen.removeprefix('it ')})" * (not loop.dependences)
     if loop.counterexample is not None:
         return f"{loop.verdict} in this run only"
-    label = loop.verdict + " for this input" * loop.for_this_input
-    return label + ", observed only" * (loop.verdict not in _SEEN)
+    if loop.for_this_input:
+        return f"{loop.verdict} for this input"
+    return loop.verdict + ", observed only" * (loop.verdict not in _SEEN)
 
 
 def certainty(judged: Certainty) -> str:
