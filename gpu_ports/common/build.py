@@ -18,7 +18,7 @@ class Build(NamedTuple):
     edit: tuple[str, str, str] | None = None
     """A WGSL file, text that stands in it once, and what to put there instead."""
     full_tiles: bool | None = None
-    """A GPU's tiles, or small ones, of which a few thousand cells fill several."""
+    """A GPU's largest tiles, or small ones, of which a few thousand cells fill several."""
     unrolled: bool | None = None
     """Whether marked loops are written out. A GPU needs that for speed, but it slows compiling."""
     binding_words: int | None = None

@@ -95,10 +95,11 @@ fn divide_lists(@builtin(global_invocation_id) id: vec3u) {
 // A point in `leaves` is the bits of its coordinates, then its index.
 var<workgroup> staged: array<vec4u, WIDTH>;
 
-// Of the staged points from `first` up to `end`.
+// Of the staged points from `first` up to `end`. Any axis gives an exact search, and a sample of 16
+// to 31 points finds a good one.
 fn widest_axis(first: u32, end: u32) -> u32 {
     var box = empty_box();
-    for (var at = first; at < end; at++) {
+    for (var at = first; at < end; at += max(1u, (end - first) / 16u)) {
         let point = staged[at];
         box = grown(box, point, point);
     }

@@ -56,8 +56,10 @@ fn bound(node: u32, query: vec3f) -> Rank {
         below -= slack + query_residual;
         above -= slack - query_residual;
     }
-    let gap = max(below, above);
-    return select(rank(max(gap, vec3(0.0)), low.w), Rank(NONE), low.w == NONE);
+    // The corners of an empty node are the largest floats, and their squares would overflow.
+    let is_empty = low.w == NONE;
+    let gap = select(max(max(below, above), vec3(0.0)), vec3(0.0), is_empty);
+    return select(rank(gap, low.w), Rank(NONE), is_empty);
 }
 
 fn query_at(row: u32) -> vec3f {

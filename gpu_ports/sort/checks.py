@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 import matrixlog as ml
-from gpu_ports.common.build import has_full_tiles
+from gpu_ports.common.build import building, has_full_tiles
 from gpu_ports.common.kernels import edited
 from gpu_ports.common.word_arrays import Host
 from gpu_ports.sort import argsort, reference, sort_pairs
 from gpu_ports.verify import Case, Fault
 
 # More than a tile. Two passes take every path that four do.
-_TILES = (12_400 if has_full_tiles() else 300,)
+_TILES = (3100 if has_full_tiles() else 300,)
+_LARGE_TILES = (12_400 if has_full_tiles() else 300,)
 _GPU_TILES = 25_001
 
 
@@ -26,6 +27,12 @@ def _by_11_bits(name: str, gpu_size: int | None = None, **options: Any) -> Case:
     return Case(
         f"pairs by 11 bits, {name}", loop, port, _TILES, reference.inputs, gpu_size=gpu_size
     )
+
+
+def _in_large_tiles(keys: Host, payload: Host) -> tuple[Any, Any]:
+    """On a GPU, those that only many keys get."""
+    with building(full_tiles=has_full_tiles()):
+        return sort_pairs(keys, payload, bits=3)
 
 
 def _falling_back(keys: Host, payload: Host) -> tuple[Any, Any]:
@@ -54,6 +61,14 @@ CASES = [
         partial(reference.sort_pairs, bits=3),
         _falling_back,
         _TILES,
+        reference.inputs,
+        slow=True,
+    ),
+    Case(
+        "pairs by 3 bits, large tiles",
+        partial(reference.sort_pairs, bits=3),
+        _in_large_tiles,
+        _LARGE_TILES,
         reference.inputs,
         slow=True,
     ),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import matrixlog as ml
 from gpu_ports.common import word_arrays
-from gpu_ports.common.build import cached_per_build, has_full_tiles
+from gpu_ports.common.build import cached_per_build, current, has_full_tiles
 from gpu_ports.common.kernels import ceil_div, grid
 from gpu_ports.common.numbers import number_files
 from gpu_ports.common.word_arrays import WORD
@@ -17,7 +17,10 @@ NOTHING, PAYLOAD, INDICES = range(3)  # `cargo` in radix.wgsl.
 _DIGIT_BITS = 8
 _BATCH = 8  # As in counted.wgsl.
 _LEADING_ROWS = 5  # Of `statuses` in look_back.wgsl, before those of the tiles.
-_MOST_COUNTERS = 528  # Workgroups of `count_all_digits`: four for each multiprocessor of an H100.
+_MOST_COUNTERS = 264  # Workgroups of `count_all_digits`: two for each multiprocessor of an H100.
+# So few keys leave most of a GPU idle, and a pass takes as long as one tile does. On an H100 a
+# sixth of the tile then saves 0.03 ms of 0.08.
+_FEW_KEYS = 1 << 18
 
 
 class Order(NamedTuple):
@@ -49,7 +52,7 @@ def sort_words(
     """
     kind, descending, bits, limit, variant, subgroups = order
     size = keys.size
-    kernels = _kernels(kind, descending, limit is not None, variant, subgroups)
+    kernels = _kernels(kind, descending, limit is not None, variant, subgroups, size <= _FEW_KEYS)
     tiles = ceil_div(size, kernels.tile)
     bindings = {"key_limit": keys if limit is None else limit}  # Or a stand-in.
     if kernels.looks_back:
@@ -112,11 +115,13 @@ def _bands() -> int:
     return 16 if roomy else 8
 
 
-def _shape(subgroups: bool) -> tuple[str, int, Tiling, int]:
+def _shape(subgroups: bool, are_few: bool) -> tuple[str, int, Tiling, int]:
     """How keys are ranked, the lanes in a band, the tiling, and the rows in a window."""
     least, most = ml.device().subgroup_sizes or (0, 0)
     if subgroups and 0 < least == most <= 32:
         ranks, band, tiling, window_rows = "ballots", most, Tiling(_bands() * most, 24, True), 8
+        if are_few and current().full_tiles is None:
+            tiling, window_rows = Tiling(8 * most, 8, True), 4
     else:  # Fits the 16 KiB of workgroup memory that every adapter has.
         ranks, band, tiling, window_rows = "masks", 16, Tiling(128, 24, False), 6
     return ranks, band, tiling.or_small(4), window_rows if has_full_tiles() else 2
@@ -124,9 +129,14 @@ def _shape(subgroups: bool) -> tuple[str, int, Tiling, int]:
 
 @cached_per_build
 def _kernels(
-    kind: int, descending: bool, has_count: bool, variant: str | None, subgroups: bool
+    kind: int,
+    descending: bool,
+    has_count: bool,
+    variant: str | None,
+    subgroups: bool,
+    are_few: bool,
 ) -> _Kernels:
-    ranks, band, tiling, window_rows = _shape(subgroups)
+    ranks, band, tiling, window_rows = _shape(subgroups, are_few)
     looks_back = variant == "look-back" if variant else tiling.subgroups and has_full_tiles()
     module = tiling.module(
         "sort/radix.wgsl",

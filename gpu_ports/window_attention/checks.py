@@ -142,7 +142,7 @@ FAULTS = [
         "window_attention/partition.wgsl",
         "out[start + lower] =",
         "out[position] =",
-        kinds=("value",),
+        kinds=("value", "race"),
         size=129,
     ),
     *backward_checks.FAULTS,
