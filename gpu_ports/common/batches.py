@@ -1,4 +1,4 @@
-"""One invocation an item, in as many dispatches as the adapter's limits call for."""
+"""Running a kernel once for each item, in as many dispatches as the adapter's limits call for."""
 
 from collections.abc import Iterator, Mapping
 
@@ -15,7 +15,8 @@ CELLS_WGSL = "common/cells.wgsl"
 _CELLS_A_WORKGROUP = 256  # As in that file.
 
 ROW_ALIGNMENT = 64
-"""So many rows of whole words are a multiple of 256 bytes, where a view can be bound."""
+"""A view that starts at a multiple of this many rows starts at a multiple of 256 bytes, and so can
+be bound, provided that a row is made of whole words."""
 
 
 def binding_bytes() -> int:

@@ -16,7 +16,7 @@ def bin_edges(extremes: Host, bins: Any, span: tuple[float, float] | None) -> Ho
     try:
         edges = np.histogram_bin_edges(extremes, bins, span)
     except (TypeError, ValueError, IndexError) as error:
-        raise InputError(f"Cannot lay out the bins: {error}.") from None
+        raise InputError(f"Cannot lay out the bins: {error}") from None
     if len(edges) < 2 or edges.dtype.kind not in "iuf" or np.isnan(edges).any():
         raise InputError(f"`bins` must be a count, or two or more numbers in order, not {bins!r}.")
     return edges

@@ -1,20 +1,23 @@
 """From the coordinates that callers have to the float32 triples that the kernels take."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import matrixlog as ml
 from gpu_ports.common.errors import DTypeError, InputError
-from gpu_ports.common.word_arrays import Array, Host, bindable
+from gpu_ports.common.word_arrays import Array, Host, as_array, bindable
 from gpu_ports.knn.tree import Cloud, first_non_finite, three_columns
 
+_EXACT_INTEGERS = 1 << 53  # In float64.
 _SAMPLE = 1024  # Points from which the origin is chosen. It bears only on speed.
 
 
 def checked(given: ArrayLike, name: str) -> Array:
     if np.ma.isMaskedArray(given):
         raise InputError(f"{name} is a masked array: pass only the rows that count")
-    array = given if isinstance(given, ml.DeviceArray) else np.asarray(given)
+    array = as_array(given, name)
     if array.ndim != 2 or array.shape[1] not in (2, 3, 4):
         raise InputError(f"{name} must have shape (n, 2), (n, 3) or (n, 4), not {array.shape}")
     on_device = isinstance(array, ml.DeviceArray)
@@ -22,6 +25,14 @@ def checked(given: ArrayLike, name: str) -> Array:
         raise DTypeError(
             f"{name} must be float32, or other real numbers on the host, not {array.dtype}"
         )
+    if isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.size:
+        xyz = array[:, :3]
+        if max(int(xyz.max()), -int(xyz.min())) > _EXACT_INTEGERS:
+            warnings.warn(
+                f"{name} past 2**53 are rounded to float64, which can reorder neighbours. "
+                "Subtract a common origin first.",
+                stacklevel=3,
+            )
     return array
 
 

@@ -1,5 +1,5 @@
-// What is scanned. Cells travel as bits, and `encode` turns each type and operator into a sum or an
-// unsigned maximum. So 0 is always the identity.
+// The operators of the 32-bit scans. The kernels hold every cell as a u32. `encode` maps it so that
+// `combine` is a sum or an unsigned maximum, whose identity is 0, and `decode` maps it back.
 override TYPE = 0u;
 override OP = 0u;
 

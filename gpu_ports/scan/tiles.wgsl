@@ -15,6 +15,7 @@ const TILE = 4u * ROWS * WORKGROUP;
 
 var<private> rows: array<vec4u, ROWS>;
 
+// The encoded cell, or the identity past the end.
 fn term(cell: u32) -> u32 {
     if cell < arrayLength(&values) {
         return encode(values[cell]);
@@ -27,6 +28,7 @@ fn quad_of(tile: u32, row: u32) -> u32 {
     return tile * (TILE / 4u) + (subgroup * ROWS + row) * subgroup_size + member;
 }
 
+// A dispatch over two axes can have more workgroups than there are tiles.
 fn is_surplus(tile: u32) -> bool {
     return tile * TILE >= arrayLength(&values);
 }
@@ -45,6 +47,7 @@ fn load_rows(tile: u32) {
     }
 }
 
+// Combines `fold`, which stands for earlier cells, with each of four cells.
 fn after(fold: u32, quad: vec4u) -> vec4u {
     return vec4u(
         combine(fold, quad.x),

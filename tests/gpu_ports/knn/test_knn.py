@@ -173,6 +173,11 @@ def test_two_columns_and_a_fourth_that_is_ignored(place, rng):
         knn(padded, 7, points[:, :2])
 
 
+def test_integers_that_float64_cannot_hold_are_not_rounded_silently():
+    with pytest.warns(UserWarning, match="rounded to float64"):
+        knn([[2**60, 0], [2**60 + 1, 0], [2**60 + 3, 0]], 1)
+
+
 def test_no_queries(rng):
     nothing = np.zeros((0, 3), np.float32)
     assert knn(nothing, 4)[0].shape == knn(uniform(rng, 9), 4, nothing)[1].shape == (0, 4)

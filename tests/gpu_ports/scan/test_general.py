@@ -35,6 +35,7 @@ def test_integer_sums_are_numpys(dtype, random_numbers):
         assert_array_equal(scan(a, True), np.cumsum(a), strict=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("dtype", "op", "identity"),
     [

@@ -45,6 +45,7 @@ def test_float64_adds_are_those_of_ieee_754(random_numbers):
         assert_array_equal(segmented_reduce(a, np.arange(0, a.size, 2)), a[::2] + a[1::2])
 
 
+@pytest.mark.sweep
 def test_sums_by_key_without_leaving_the_device(random_bits):
     keys, values = random_bits(3000) % 50, random_bits(3000) % 7
     on_keys = ml.DeviceArray(keys)

@@ -70,7 +70,14 @@ def test_numpys_other_types(dtype, random_numbers):
         assert_array_equal(sort(keys), keys[stable(keys)], strict=True)
 
 
-@pytest.mark.parametrize("dtype", [*word_arrays.TYPES, "float64", "int64"])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "float32",
+        "int64",
+        *(pytest.param(each, marks=pytest.mark.sweep) for each in ("uint32", "int32", "float64")),
+    ],
+)
 def test_descending_is_stable_with_nans_last(dtype, random_numbers):
     keys = random_numbers(3001, dtype)
     expected = stable(-keys if keys.dtype.kind == "f" else ~keys)
@@ -92,7 +99,12 @@ def test_rows_as_payload(row, dtype, key_type, random_numbers, random_bits):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "variant"), [("uint32", "counted"), ("uint32", "look-back"), ("int64", None)]
+    ("dtype", "variant"),
+    [
+        ("uint32", "counted"),
+        pytest.param("uint32", "look-back", marks=pytest.mark.sweep),
+        ("int64", None),
+    ],
 )
 def test_a_count_on_the_device_leaves_the_rest_in_place(dtype, variant, random_numbers):
     keys = random_numbers(13_000, dtype)
@@ -106,6 +118,7 @@ def test_a_count_on_the_device_leaves_the_rest_in_place(dtype, variant, random_n
     assert sort([3, 1, 0], count=2).tolist() == [1, 3, 0]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("old", "new"),
     [
