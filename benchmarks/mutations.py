@@ -14,6 +14,8 @@ import time
 import zlib
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from itertools import chain, groupby
+from operator import itemgetter
 
 import numpy as np
 from mutation_cases import CASES
@@ -54,17 +56,23 @@ def outputs(case, kernel, seed):
 
 
 def differences(case, text, seed):
-    """On how many inputs, the checked one among them, a mutant differs from the right kernel."""
+    """Compare a mutant with the right kernel on the checked input and on further ones.
 
-    def differ(a, b):
-        allowed = ROUNDING * np.spacing(np.abs(a)) if a.dtype == np.float32 else 0
-        return not (np.abs(a.astype(float) - b) <= allowed).all()
-
+    Returns on how many inputs an output differs, and the largest difference as a share of the cell.
+    """
     right, mutant = ml.Kernel(case.right), ml.Kernel(text)
-    return sum(
-        any(map(differ, outputs(case, right, each), outputs(case, mutant, each)))
-        for each in range(seed, seed + JUDGED_INPUTS)
-    )
+    count, largest = 0, 0.0
+    for each in range(seed, seed + JUDGED_INPUTS):
+        pairs = zip(outputs(case, right, each), outputs(case, mutant, each), strict=True)
+        shares = []
+        for a, b in pairs:
+            allowed = ROUNDING * np.spacing(np.abs(a)) if a.dtype == np.float32 else 0
+            gap = np.nan_to_num(np.abs(a.astype(float) - b), nan=np.inf)
+            shares += (gap / np.maximum(np.abs(a.astype(float)), gap + 1e-300))[
+                gap > allowed
+            ].tolist()
+        count, largest = count + bool(shares), max([largest, *shares])
+    return count, largest
 
 
 def outcome(case, text, seed):
@@ -76,9 +84,11 @@ def outcome(case, text, seed):
         return "invalid", ""
     if not report.ok:
         return "caught", ""
-    if not (count := differences(case, text, seed)):
+    count, largest = differences(case, text, seed)
+    if not count:
         return "equal", ""
-    return "warned" if report.findings else "MISSED", f"differs on {count} of {JUDGED_INPUTS}"
+    remark = f"differs on {count} of {JUDGED_INPUTS} inputs, by up to {largest:.0e}"
+    return "warned" if report.findings else "MISSED", remark
 
 
 def run(task):
@@ -99,12 +109,16 @@ def run(task):
 
 
 def tasks(names, most, seed):
-    yield from ((name, [], seed) for name in names)
     for name in names:
+        yield name, [], seed
         every = list(mutants(CASES[name].right))
         order = np.random.default_rng([seed, zlib.crc32(name.encode())]).permutation(len(every))
         chosen = [every[at] for at in sorted(order[:most])]
         yield from ((name, chosen[at : at + BATCH], seed) for at in range(0, len(chosen), BATCH))
+
+
+def row(name, counts):
+    return f"{name:<18}" + "".join(f"{counts[each]:>9}" for each in OUTCOMES)
 
 
 def main():
@@ -118,17 +132,16 @@ def main():
         parser.error(f"there is no case {min(unknown)}")
     names, start = options.cases or list(CASES), time.perf_counter()
     print(ml.device().name)
-    totals = {name: Counter() for name in names}
+    print(row("", {each: each for each in OUTCOMES}))
+    total = Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         apply = pool.map if options.jobs > 1 else map
-        for name, counts, lines in apply(run, tasks(names, options.most, options.seed)):
-            totals[name] += counts
-            for line in lines:
-                print(line, flush=True)
-    total = totals["all"] = sum(totals.values(), Counter())
-    print(f"{'':<18}" + "".join(f"{each:>9}" for each in OUTCOMES))
-    for name, counts in totals.items():
-        print(f"{name:<18}" + "".join(f"{counts[each]:>9}" for each in OUTCOMES))
+        results = apply(run, tasks(names, options.most, options.seed))
+        for name, parts in groupby(results, key=itemgetter(0)):
+            _, counts, remarks = zip(*parts, strict=True)
+            print(row(name, sum(counts, Counter())), *chain(*remarks), sep="\n  ", flush=True)
+            total = sum(counts, total)
+    print(row("all", total))
     print(
         f"{total['correct']} checks of correct kernels: {total['error']} errors and "
         f"{total['warning']} warnings. {time.perf_counter() - start:.0f} s."

@@ -15,8 +15,8 @@ def benchmark_module(monkeypatch):
 
 def test_the_judge_sees_a_small_slip_and_no_equivalent_edit(benchmark_module):
     case, differences = benchmark_module.CASES["slope"], benchmark_module.differences
-    assert differences(case, case.right.replace("0.3", "0.30001"), 0) == 20
-    assert differences(case, case.right.replace("] = abs", "] += abs"), 0) == 0
+    assert differences(case, case.right.replace("0.3", "0.30001"), 0)[0] == 20
+    assert differences(case, case.right.replace("] = abs", "] += abs"), 0) == (0, 0)
 
 
 @pytest.mark.sweep
