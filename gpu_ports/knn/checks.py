@@ -19,7 +19,12 @@ def _on_a_map(rng: np.random.Generator, size: int) -> dict[str, object]:
 
 # A workgroup searches for 64 queries, and builds over 256 points.
 _OWN = Case(
-    "own points", reference.knn, knn, sizes=(2, 9, 65), gpu_size=150, generate=("--sizes", "2,17")
+    "own points",
+    reference.knn,
+    knn,
+    sizes=(2, 9, 65),
+    gpu_size=150,
+    generate=("--sizes", "2,17", "--strict"),
 )
 # The usual tolerance allows for rounding the coordinates to float32, which is the fault to find.
 _MAP = Case(

@@ -11,6 +11,7 @@ PAIR = ml.Pair(
     "../../gpu_ports/knn/reference.py:knn",
     "../../gpu_ports/knn/gpu.py:knn",
     root=Path(__file__).parent,
+    checker=ml.Checker(strict=True),
 )
 SEEDS = [0, 1, 2]
 SIZES = [2, 17]
