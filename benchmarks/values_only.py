@@ -32,7 +32,7 @@ def measure(statement, numba=True, shift=0):
     if status:
         sys.exit(f"{statement} failed.")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e3
+        1e6 if sys.platform == "darwin" else 1e6 / 1024
     )
 
 

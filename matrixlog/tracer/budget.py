@@ -13,8 +13,8 @@ import numpy as np
 from matrixlog.model.errors import TooLargeError, TraceError
 from matrixlog.tracer.tape import Tape
 
-BYTES_AN_ACCESS = 100
-"""About what a trace and its analysis take together, measured on a blur."""
+BYTES_AN_ACCESS = 200
+"""About what a trace and its analysis take together, for `explain` of a blur."""
 _VARIABLE = "MATRIXLOG_MAX_ACCESSES"
 
 

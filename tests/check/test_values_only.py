@@ -349,6 +349,7 @@ def test_numba_runs_a_slow_reference_and_its_noise(impatient, rng):
     assert "in each operation" in report.notes[1]
 
 
+@pytest.mark.sweep
 def test_numba_is_not_used_where_it_computes_otherwise(impatient, rng):
     def halves(a):
         out = np.zeros(len(a), np.int64)

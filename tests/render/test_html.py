@@ -343,6 +343,7 @@ def test_a_cell_is_typed_or_held_with_enter_and_the_replay_leaves_it(pooling):
     assert pooling.inner_text("#status.held").startswith("filters[1, 1]")
 
 
+@pytest.mark.sweep
 def test_an_image_is_drawn_by_rows_and_columns_with_its_channels_as_layers(visit):
     def swap(image):
         return image[..., ::-1] + 1

@@ -8,7 +8,7 @@ import numpy as np
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.cells import find, parts_of
 from matrixlog.check.compare import Margin, apart, fitted
-from matrixlog.check.values.device import LOW_JUNK, expected_of, run_on_device
+from matrixlog.check.values.device import LOW_JUNK, DeviceRun, expected_of, run_on_device
 from matrixlog.check.values.outputs import arrays_of, numbers_at
 from matrixlog.check.values.precision import Precision, precision_of
 from matrixlog.check.values.reference import (
@@ -183,11 +183,20 @@ class Comparison:
 
     @cached_property
     def _with_same_junk(self) -> Roots:
-        return run_on_device(self._given, self._expected).roots
+        return self.device_again().roots
+
+    def device_again(self) -> DeviceRun:
+        """Run the GPU side once more, with the adapter open and its kernels compiled."""
+        return run_on_device(self._given, self._expected)
 
     def _actual(self, name: str, expected: AnyArray) -> tuple[AnyArray, str]:
         """The GPU's cells, or why there are none. Where junk matters, those of the worse run."""
-        actual, misfit = fitted(find(self.device.roots, name), expected)
+        value = find(self.device.roots, name)
+        is_alike = type(value) is np.ndarray and value.shape == expected.shape
+        if is_alike and {value.dtype.kind, expected.dtype.kind} <= set("biufc"):
+            actual, misfit = value, ""  # Without the copy that `fitted` makes.
+        else:
+            actual, misfit = fitted(value, expected)
         if misfit or not self.device.has_empties:
             return actual, misfit
         other, misfit = fitted(find(self._with_other_junk, name), expected)

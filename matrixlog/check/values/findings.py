@@ -31,6 +31,8 @@ from matrixlog.wgsl.precision import builtins_called
 
 _SEARCH_SECONDS = 5.0
 """Of CPU time, to look for a smaller size that fails. Most are found in a tenth of that."""
+_WORTH_TIMING = 0.1
+"""Seconds. For a quicker reference, the speed of the GPU side is not worth another call."""
 _CLEARLY = 4
 """The cell that a finding shows is off by this many tolerances, if any cell is."""
 
@@ -200,10 +202,10 @@ def _times(cpu: CpuSide, compared: Comparison) -> str:
         how = f"through Numba, after {cpu.compiling:.2g} s to compile and try it"
     elif cpu.without_numba:
         how = f"in Python (not through Numba: {cpu.without_numba})"
-    return (
-        f"The CPU side took {_seconds(cpu.run.seconds)} {how}. The GPU side took "
-        f"{_seconds(compared.device.seconds)}, with its set-up and transfers."
-    )
+    gpu = f"{_seconds(compared.device.seconds)}, with its set-up and transfers"
+    if cpu.compiled or cpu.run.seconds > _WORTH_TIMING:
+        gpu += f", and {_seconds(compared.device_again().seconds)} on a second call"
+    return f"The CPU side took {_seconds(cpu.run.seconds)} {how}. The GPU side took {gpu}."
 
 
 def _seconds(seconds: float) -> str:

@@ -14,6 +14,8 @@ from matrixlog.tracer.shadows import AnyArray
 
 UNSET = 101
 """What noisy runs put in `np.empty` arrays. Any number would do that fits every numeric type."""
+BLOCK = 1 << 16
+"""Cells that are worked on at once, which bounds the memory of the temporaries."""
 _MOST_DEPTH = 8
 """Ends the walk of objects that refer to each other."""
 _SEQUENCES = (list, tuple, deque)

@@ -17,7 +17,7 @@ import numpy as np
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.values.interpreted import Interpreter
 from matrixlog.check.values.noise import EXACT, Noise, jitter, splitter, terms
-from matrixlog.check.values.outputs import arrays_of
+from matrixlog.check.values.outputs import BLOCK, arrays_of
 from matrixlog.check.values.precision import HALF_ULP, Precision
 from matrixlog.check.values.rewrite import GIVEN_UP, ROUNDS_LEFT, Endless
 from matrixlog.tracer.linker import is_users
@@ -191,7 +191,7 @@ class NoisyRuns:
 def _narrowed(noise: Noise, array: Any) -> Any:
     """With noise in the cells that the GPU's floats cannot hold."""
     fits = jitter((0.0, 0.0, noise[2]), array, 0, 0) == array
-    return np.where(fits, array, jitter(noise, array, 1, 0))
+    return array if fits.all() else np.where(fits, array, jitter(noise, array, 1, 0))
 
 
 def _moved(given: Arguments, move: Callable[[Any], Any]) -> Arguments:
@@ -200,6 +200,9 @@ def _moved(given: Arguments, move: Callable[[Any], Any]) -> Arguments:
     for array in arrays_of(call.named()).values():
         if array.dtype.kind in "fc" and array.size:
             was, array.flags.writeable = array.flags.writeable, True
-            array[...] = move(array)
+            rows = np.atleast_1d(array)
+            step = max(1, BLOCK // rows[0].size)
+            for start in range(0, len(rows), step):
+                rows[start : start + step] = move(rows[start : start + step])
             array.flags.writeable = was
     return call

@@ -6,6 +6,7 @@ converging, or push an index over the edge of an array, where a GPU would go on 
 """
 
 import ast
+import builtins
 import copy
 import types
 from collections.abc import Iterator
@@ -135,7 +136,7 @@ class Rewriter(ast.NodeTransformer):
         function = self._function
         if node.id in (free := function.__code__.co_freevars):
             return (function.__closure__ or ())[free.index(node.id)].cell_contents
-        return function.__globals__.get(node.id, function.__builtins__.get(node.id, UNKNOWN))
+        return function.__globals__.get(node.id, getattr(builtins, node.id, UNKNOWN))
 
     def _mark_whole(self, node: ast.AST | None) -> None:
         parts: list[Any] = []

@@ -15,7 +15,7 @@ from matrixlog.analysis.tolerance import Accuracy
 from matrixlog.check.cells import parts_of, whole_parts
 from matrixlog.check.compare import Margin, apart
 from matrixlog.check.values.noise import UPWARD, Noise, splitter
-from matrixlog.check.values.outputs import UNSET, numbers_at
+from matrixlog.check.values.outputs import BLOCK, UNSET, numbers_at
 from matrixlog.check.values.precision import Precision
 from matrixlog.check.values.reference import Roots
 from matrixlog.model.recording import Mask
@@ -37,8 +37,6 @@ _FRUITLESS_PAIRS, _FRUITLESS_SLOW_PAIRS = 4, 2
 _SLOW_RUN = 5.0
 """Seconds."""
 _MOST_RUNS = 40
-_BLOCK = 1 << 18
-"""Cells that are compared at once, which bounds the memory of the temporaries."""
 _LARGEST = float(np.finfo(np.float32).max)
 
 NoisyRun = Callable[[Noise], tuple[Roots, int] | None]
@@ -70,8 +68,8 @@ class Differences:
             margin=margin,
         )
         found = [np.zeros(0, np.intp)]
-        for start in range(0, len(ours), _BLOCK):
-            a, b = ours[start : start + _BLOCK], theirs[start : start + _BLOCK]
+        for start in range(0, len(ours), BLOCK):
+            a, b = ours[start : start + BLOCK], theirs[start : start + BLOCK]
             if apart(a, b).any():
                 differs = apart(a, b, first(a) * is_float)
                 found.append(np.flatnonzero(differs) + start * parts)
@@ -87,7 +85,8 @@ class Differences:
         """Left as `np.empty` made it, so any value is right."""
         self._typical = self._low = self._high = 0.0
         if len(self.at):
-            finite = self.expected[np.isfinite(self.expected)]
+            is_finite = np.isfinite(self.expected)
+            finite = self.expected if is_finite.all() else self.expected[is_finite]
             finite = np.abs(finite) if finite.dtype.kind == "c" else finite
             if finite.size:
                 self._typical = float(np.abs(finite).mean(dtype=float))
