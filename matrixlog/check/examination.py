@@ -24,6 +24,7 @@ from matrixlog.check.search.counterexamples import Search
 from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.excuses import excuses
 from matrixlog.check.search.reruns import Reruns
+from matrixlog.check.search.thresholds import Thresholds
 from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.check.search.untried import untried
 from matrixlog.check.search.unwritten import unwritten
@@ -161,6 +162,9 @@ class Examination:
             return
         if failure := Borders(trials, self._seed).run():
             for finding in describe.on_border(self._logged, self._reference, *failure):
+                yield self._explained(finding, failure[0])
+        elif failure := Thresholds(trials, self._seed).run():
+            for finding in describe.on_border(self._logged, self._reference, *failure, tie=False):
                 yield self._explained(finding, failure[0])
         else:
             yield from untried(trials, suspicions)

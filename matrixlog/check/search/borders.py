@@ -131,9 +131,9 @@ class Borders:
         Those are the last in a loop, which decides a running maximum, and the nearest to a tie.
         """
         recording, rng = self._recording, self._rng
-        gaps = np.abs(
-            recording.value[recording.left[nodes]] - recording.value[recording.right[nodes]]
-        )
+        left, right = (recording.value[side[nodes]] for side in (recording.left, recording.right))
+        with np.errstate(all="ignore"):  # Infinities give NaN, which sorts last.
+            gaps = np.abs(left - right)
         if recording.site_of(nodes[0]).op in COMPARISONS:
             nodes, gaps = nodes[gaps != 0], gaps[gaps != 0]
         if not len(nodes):

@@ -99,18 +99,24 @@ def never_written(logged: Logged, trial: Trial, name: str, cells: Mask) -> Evide
 
 
 def on_border(
-    logged: Logged, first: Reference, trial: Trial, sites: list[Site]
+    logged: Logged, first: Reference, trial: Trial, sites: list[Site], tie: bool = True
 ) -> Iterator[Evidence]:
-    """The `value` findings for an input that puts the comparisons at `sites` on their borders."""
+    """The `value` findings for an input that puts the comparisons at `sites` on their borders.
+
+    Without `tie`, it puts them just beside their borders.
+    """
     places = " and ".join(site_text(first.recording, site) for site in sites[:2])
     for name, compared in trial.arrays.items():
         if compared.fails:
             finding = wrong_values(logged, trial, name, compared.wrong)
-            message = (
-                f"{finding.message} This input makes an exact tie at {places}. Compare how the "
-                "kernel treats equal values there, such as `>` for `>=`."
+            advice = (
+                f"This input makes an exact tie at {places}. Compare how the kernel treats equal "
+                "values there, such as `>` for `>=`."
+                if tie
+                else f"This input lies just beside a threshold of {places}. Compare the kernel's "
+                "constants and rounding there."
             )
-            yield replace(finding, message=message)
+            yield replace(finding, message=f"{finding.message} {advice}")
 
 
 def dependency(
