@@ -16,11 +16,15 @@ if TYPE_CHECKING:
     from matrixlog.check.pair import Pair as Pair
     from matrixlog.check.report import Report as Report
     from matrixlog.check.report import Waiver as Waiver
+    from matrixlog.draft.call import DraftCall as DraftCall
+    from matrixlog.draft.drafter import Drafter as Drafter
+    from matrixlog.draft.drafter import draft as draft
     from matrixlog.gpu import DeviceArray as DeviceArray
     from matrixlog.gpu import Kernel as Kernel
     from matrixlog.gpu import device as device
     from matrixlog.gpu.logging.capture import capture as capture
     from matrixlog.log import MatrixLog as MatrixLog
+    from matrixlog.model.errors import DraftError as DraftError
     from matrixlog.model.errors import MatrixlogError as MatrixlogError
     from matrixlog.trace import Trace as Trace
     from matrixlog.trace import explain as explain
@@ -30,6 +34,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "Checker": "matrixlog.check.checker",
     "DeviceArray": "matrixlog.gpu",
+    "DraftCall": "matrixlog.draft.call",
+    "DraftError": "matrixlog.model.errors",
+    "Drafter": "matrixlog.draft.drafter",
     "Kernel": "matrixlog.gpu",
     "Launch": "matrixlog.check.launch",
     "MatrixLog": "matrixlog.log",
@@ -42,6 +49,7 @@ _HOMES = {
     "capture": "matrixlog.gpu.logging.capture",
     "check": "matrixlog.check.checker",
     "device": "matrixlog.gpu",
+    "draft": "matrixlog.draft.drafter",
     "explain": "matrixlog.trace",
     "load": "matrixlog.trace",
     "trace": "matrixlog.tracer",

@@ -19,6 +19,7 @@ COMMANDS = {
     "show": "draw which input cells each output cell needs",
     "why": "walk back from one cell to the inputs behind it",
     "explain": "say what keeps each loop from running in parallel",
+    "draft": "write a checked kernel and its host code for a loop",
     "check": "compare a kernel with the CPU loop, cell by cell",
     "gen-tests": "write a pytest file for a kernel",
     "sanitize": "find races and bad indices in a wgpu program",

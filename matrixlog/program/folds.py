@@ -112,7 +112,11 @@ def contest_of(branch: If) -> Contest | None:
         is_plain = not any(
             _mentions(each.value, place) or variables(each.value) & names for each in companions
         )
-        is_exact = isinstance(stmt, Assign) or (not others and stmt.value.type == place.type)
+        # A test after the comparison would be evaluated for some partial results and not others.
+        is_last = bool(about) and about[0] is conjuncts(branch.test)[-1]
+        is_exact = isinstance(stmt, Assign) or (
+            is_last and not others and stmt.value.type == place.type
+        )
         if found and is_plain and is_exact and not variables(stmt.value) & names:
             return Contest(*found, stmt, tuple(companions), about[0])
     return None

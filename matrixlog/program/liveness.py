@@ -1,8 +1,8 @@
-"""Which variables still matter at each loop."""
+"""Which variables still matter after each statement."""
 
 from dataclasses import dataclass
 
-from matrixlog.program.nodes import Assign, Block, For, If, Jump, Loop, Opaque, Return, Stmt, While
+from matrixlog.program.nodes import Assign, Block, For, If, Jump, Opaque, Return, Stmt, While
 from matrixlog.program.walk import variables_read
 
 Names = frozenset[str]
@@ -16,9 +16,15 @@ class _Targets:
     head: Names = frozenset()
 
 
-def live_after_loops(block: Block) -> dict[Loop, Names]:
-    """For each loop, the variables whose values when it ends may be read later."""
-    found: dict[Loop, Names] = {}
+def dead_assignments(block: Block) -> list[Assign]:
+    """Those whose value nothing reads."""
+    found = live_after(block).items()
+    return [s for s, live in found if isinstance(s, Assign) and s.target.name not in live]
+
+
+def live_after(block: Block) -> dict[Stmt, Names]:
+    """For each statement, the variables whose values when it ends may be read later."""
+    found: dict[Stmt, Names] = {}
     _live(block, frozenset(), _Targets(), found)
     return found
 
@@ -28,17 +34,14 @@ def read_before_set(block: Block) -> Names:
     return _live(block, frozenset(), _Targets(), {})
 
 
-def live_before(block: Block, after: Names) -> Names:
-    return _live(block, after, _Targets(), {})
-
-
-def _live(block: Block, live: Names, targets: _Targets, found: dict[Loop, Names]) -> Names:
+def _live(block: Block, live: Names, targets: _Targets, found: dict[Stmt, Names]) -> Names:
     for stmt in reversed(block):
+        found[stmt] = live
         live = _step(stmt, live, targets, found) | variables_read(stmt)
     return live
 
 
-def _step(stmt: Stmt, live: Names, targets: _Targets, found: dict[Loop, Names]) -> Names:
+def _step(stmt: Stmt, live: Names, targets: _Targets, found: dict[Stmt, Names]) -> Names:
     match stmt:
         case Assign():
             return live - {stmt.target.name}
@@ -51,7 +54,6 @@ def _step(stmt: Stmt, live: Names, targets: _Targets, found: dict[Loop, Names]) 
         case Return():
             return frozenset()
         case For() | While():
-            found[stmt] = live
             own = {stmt.index.name} if isinstance(stmt, For) else set()
             head = live | (read_before_set(stmt.body) - own)
             if isinstance(stmt, While):

@@ -479,6 +479,9 @@ class Execution:
                 return
         # Leaving in the middle of an iteration keeps a value that was never seen at the head.
         is_seen = not _may_stop_early(run.loop)
+        if symbols.implies(finishes, cursor.end >= -1):  # As in `while k >= 0: k -= 1`.
+            for each in (cursor.head, cursor.after)[: 1 + is_seen]:
+                symbols.define(each, z3.Or(each == cursor.before, each >= -1))
         for sign in (1, -1):
             for most in (0, 1):
                 if symbols.implies(finishes, sign * step <= most):

@@ -7,7 +7,7 @@ from functools import cached_property
 from matrixlog.program import nodes
 from matrixlog.program.build import ONE, ZERO, apply
 from matrixlog.program.folds import Fold, fold_of, update_of
-from matrixlog.program.liveness import Names, live_after_loops, read_before_set
+from matrixlog.program.liveness import Names, live_after, read_before_set
 from matrixlog.program.nodes import Array, Expr, For, Loop, Program, Var
 from matrixlog.program.proofs.aliases import AliasAnalysis, Aliases
 from matrixlog.program.proofs.conflicts import Question, TwoIterations, by_array, questions
@@ -63,11 +63,11 @@ class Judge:
     def __init__(self, program: Program, execution: Execution | None = None) -> None:
         self.program, self.execution = program, execution or Execution(program)
         self.symbols, self.aliases = self.execution.symbols, AliasAnalysis(program)
-        self.live: dict[Loop, Names] = live_after_loops(program.body)
+        self.live: dict[nodes.Stmt, Names] = live_after(program.body)
         for stmt in statements(program.body, helpers=True):
             for call in expressions(stmt):
                 if isinstance(call, nodes.Call):
-                    self.live |= live_after_loops(call.function.body)
+                    self.live |= live_after(call.function.body)
 
     def judge(self, run: Run) -> Judgement:
         result = Judgement(run, TwoIterations(self.symbols, run))

@@ -1,0 +1,129 @@
+"""`ml.draft`: a checked GPU function from a CPU function and an example call."""
+
+import html
+import inspect
+import os
+import tempfile
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from matrixlog.check.arguments import Arguments
+from matrixlog.check.checker import Checker
+from matrixlog.check.report import Report
+from matrixlog.draft import summary
+from matrixlog.draft.compose import Composed, compose
+from matrixlog.draft.errors import Declined, FaultyDraft
+from matrixlog.draft.files import file_names, write_files
+from matrixlog.draft.verify import Verified, verified
+from matrixlog.loading.functions import load_function, user_code
+from matrixlog.model.gpu_errors import ShaderError
+from matrixlog.program import describe
+from matrixlog.program.subject import plain_function
+from matrixlog.render.phrases import count
+
+
+class Draft:
+    """A function's GPU version, which takes the same arguments at any size.
+
+    `wgsl` and `python` are its source, and `report` is the check that it passed.
+    """
+
+    def __init__(self, composed: Composed, example: Arguments) -> None:
+        self.composed = composed
+        self.wgsl, self.python, self.__name__ = composed.wgsl, composed.python, composed.name
+        # The host code finds its kernels beside itself, and a check reads its source.
+        self._folder = tempfile.TemporaryDirectory(prefix="matrixlog-draft-")
+        host, *_ = self.save(self._folder.name)
+        try:
+            self.function = load_function(host, composed.name).function
+        except Exception as error:
+            cause = error.__cause__
+            if isinstance(cause, ShaderError | SyntaxError):
+                raise FaultyDraft(
+                    f"The draft does not compile, by a fault of matrixlog: {cause}"
+                ) from None
+            raise cause or error from None
+        self.__wrapped__ = self.function
+        self.verified: Verified = verified(
+            Arguments(example.cpu, self.function, example.args, example.kwargs), Checker()
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def report(self) -> Report:
+        return self.verified.report
+
+    def save(self, folder: str | os.PathLike[str], *, force: bool = False) -> list[Path]:
+        """Write the host code and the kernels. Files that were edited are kept, unless `force`."""
+        host, kernels, _ = file_names(self.composed.name)
+        return write_files(Path(folder), {host: self.python, kernels: self.wgsl}, force=force)
+
+    def __str__(self) -> str:
+        lines = [*summary.listing(self.composed), ""]
+        if assumed := summary.assumptions(self.composed):
+            lines += [
+                "It assumes, and raises DraftError otherwise, that:",
+                *(f"  {each}" for each in assumed),
+                "",
+            ]
+        lines.append(str(self.report).rstrip())
+        if sizes := self.verified.sizes:
+            lines.append(
+                f"Values and the access log are also right at {count(len(sizes), 'other size')}."
+            )
+        if error := self.verified.largest_error:
+            lines.append(
+                f"Floats are 32-bit. The largest error seen is {error:.1e} of its array's peak."
+            )
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        kernels = count(len(self.composed.launches), "kernel")
+        return f"<Draft of {self.composed.name}: {kernels}, {self.report.verdict}>"
+
+    def _repr_html_(self) -> str:
+        host, kernels, _ = file_names(self.composed.name)
+        folded = (
+            f"<details><summary>{html.escape(name)}</summary><pre>{html.escape(source)}</pre></details>"
+            for name, source in ((kernels, self.wgsl), (host, self.python))
+        )
+        return f"<pre>{html.escape(str(self))}</pre>{''.join(folded)}"
+
+
+class Drafter:
+    """`draft` with options, which are kept apart from the drafted function's own keywords."""
+
+    def __init__(self, *, float64: bool = False) -> None:
+        self._float64 = float64
+
+    def draft(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Draft:
+        """Write and check a GPU version of `function`, from a call with small arguments.
+
+        The arguments give the types, and are not changed. Raises DraftError, with the line and the
+        reason, if the function has no draft that is right for every size and input.
+        """
+        return self.draft_call(Arguments(function, function, args, kwargs))
+
+    def draft_call(self, example: Arguments, name: str = "") -> Draft:
+        """`draft`, with a name for the new function. Not public."""
+        function = example.cpu
+        if isinstance(function, types.MethodType) or plain_function(function) is None:
+            raise Declined(
+                f"a {type(function).__name__} is not a plain function",
+                "Wrap it in one that takes the object as an argument, such as "
+                "`def run(model, x): return model.apply(x)`.",
+            )
+        if self._float64:
+            raise Declined("drafts in 64-bit floats are not supported yet", "Leave out float64.")
+        with user_code(f"calling {getattr(function, '__name__', 'the function')}"):
+            inspect.signature(function).bind(*example.args, **example.kwargs)
+        return Draft(compose(describe(function, example.args, example.kwargs), name), example)
+
+
+def draft(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Draft:
+    """Write and check a GPU version of `function`, from a call with small arguments."""
+    return Drafter().draft(function, *args, **kwargs)

@@ -1,0 +1,20 @@
+"""How a kernel reports what Python would have raised: one word, which the host reads.
+
+The word is `kind << 24 | number`. The number is the Python line, or for `REQUIREMENT` a position in
+the list that the draft gives to `DraftCall`. A greater kind wins if invocations disagree.
+"""
+
+from matrixlog.model.errors import DraftError
+
+NUMBER_BITS = 24
+
+KINDS: dict[str, tuple[int, type[Exception], str]] = {
+    "TOO_LARGE": (1, DraftError, "an integer is too large for the draft to keep it exact"),
+    "NOT_REAL": (2, DraftError, "a power of a negative number is complex"),
+    "REQUIREMENT": (3, DraftError, "a requirement does not hold"),
+    "OVERFLOW_ERROR": (4, OverflowError, "a number does not fit its integer type"),
+    "VALUE_ERROR": (5, ValueError, "a number is outside the domain of an operation"),
+    "ZERO_DIVISION": (6, ZeroDivisionError, "division by zero"),
+    "INDEX_ERROR": (7, IndexError, "an index is out of bounds"),
+}
+"""By the name of the WGSL constant: its value, the exception and the message."""

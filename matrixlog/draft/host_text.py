@@ -1,0 +1,90 @@
+"""Spells a program's scalars as the Python of a draft's host code."""
+
+import builtins
+import keyword
+import re
+from collections.abc import Hashable
+
+from matrixlog.draft.errors import Declined
+from matrixlog.program.build import value_of
+from matrixlog.program.nodes import Array, Call, Const, Dim, Load, Op, Var
+from matrixlog.program.text import ATOM, PythonText, Spelled, literal
+
+_MODULES = ("np", "ml", "math", "cmath", "Path", "builtins")
+_LIBRARY_CONSTANTS = {"PI": "np.pi"}
+
+
+class HostText(PythonText):
+    def __init__(self, parameters: list[str], function: str) -> None:
+        self._parameters = parameters
+        self._taken = {*parameters, function, *_MODULES, *dir(builtins), *keyword.kwlist}
+        self._names: dict[Hashable, str] = {}
+        self.constants: dict[str, str] = {}
+        self.lists: set[Array] = set()
+        """The arrays that stay on the host."""
+        self.call = self.name("our call", "call")
+        if hidden := set(parameters) & set(_MODULES):
+            raise Declined(
+                f"the parameter {min(hidden)} hides a module that the draft needs", "Rename it."
+            )
+
+    def name(self, key: Hashable, wanted: str) -> str:
+        if key not in self._names:
+            stem = wanted if wanted.isidentifier() else re.sub(r"\W", "_", wanted)
+            name, number = stem, 1
+            while name in self._taken:
+                number += 1
+                name = f"{stem}_{number}"
+            self._names[key] = name
+            self._taken.add(name)
+        return self._names[key]
+
+    def adopt(self, key: Hashable, parameter: str) -> None:
+        self._names[key] = parameter
+
+    def builtin(self, name: str) -> str:
+        return f"builtins.{name}" if name in self._parameters else name
+
+    def array(self, array: Array) -> str:
+        return self.name(array, array.name)
+
+    def leaf(self, expr: Const | Var | Dim | Load | Call) -> str:
+        match expr:
+            case Const(value, _, name) if name and name not in _LIBRARY_CONSTANTS:
+                own = self.name(("constant", name, literal(value)), name)
+                self.constants[own] = literal(value)
+                return own
+            case Const(value):
+                return "np.pi" if expr.name and value == 3.141592653589793 else literal(value)
+            case Var(name):
+                return self.name(("variable", name), name)
+            case Dim(array, axis):
+                return f"{self.array(array)}.shape[{axis}]"
+            case Load(array, index, at):
+                return (
+                    f"{self.call}.cell({self.array(array)}, {self.tupled(index)}, line={at.line})"
+                )
+        raise AssertionError("The planner inlines every helper that the host calls.")
+
+    def operation(self, op: Op) -> Spelled:
+        text, level = super().operation(op)
+        if op.meaning in ("index", "bound") or (
+            not op.operator.precedence and op.operator.python.isidentifier()
+        ):
+            text = re.sub(
+                r"^(?:(len)\()?(\w+)\(",
+                lambda m: (f"{self.builtin('len')}(" if m[1] else "") + f"{self.builtin(m[2])}(",
+                text,
+            )
+        is_division = op.meaning in ("divide", "floor_divide", "modulo")
+        if (
+            is_division
+            and op.type.can_be_python
+            and len(op.type.kinds) > 1
+            and not value_of(op.args[1])
+        ):
+            # A sum to which nothing was added is still Python's 0.0, which raises where NumPy's
+            # would give NaN. The device cannot tell, so the divisor is checked here.
+            divisor = f"{self.call}.nonzero({self(op.args[1])}, line={op.at.line})"
+            return f"{self(op.args[0], level)} {op.operator.python} {divisor}", level
+        return text, ATOM if level == ATOM else level

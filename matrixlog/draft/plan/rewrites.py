@@ -1,0 +1,216 @@
+"""Rewrites that each remove one kind of dependence from a loop, or give None."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from matrixlog.draft.plan.editing import Namer, definitions, edited, invariance, renamed
+from matrixlog.program.build import ONE, ZERO, apply, const, minus, plus, times, trips, value_of
+from matrixlog.program.folds import update_of
+from matrixlog.program.liveness import read_before_set
+from matrixlog.program.nodes import (
+    ASSUMED,
+    Assign,
+    Block,
+    Expr,
+    For,
+    If,
+    Load,
+    Op,
+    Require,
+    Stmt,
+    Store,
+    Var,
+)
+from matrixlog.program.proofs.judge import counter_step
+from matrixlog.program.scalars import INT
+from matrixlog.program.text import text
+from matrixlog.program.walk import (
+    assigned,
+    expressions,
+    jumps,
+    parts,
+    rewritten,
+    statements,
+    substituted,
+    with_expressions,
+)
+
+Rewrite = Callable[[For, Namer], Block | None]
+
+
+def with_closed_counters(root: For, fresh: Namer) -> Block | None:
+    """`k += 1` in every iteration becomes `k = first + iteration`, through nested loops too."""
+    block: Block = (root,)
+    for name in sorted(assigned(root.body) & read_before_set(root.body)):
+        block = edited(block, lambda stmt, name=name: _closed(stmt, name, fresh))  # type: ignore[misc]
+    return None if block == (root,) else block
+
+
+def _closed(stmt: Stmt, name: str, fresh: Namer) -> Block | None:
+    if not isinstance(stmt, For) or name not in assigned(stmt.body):
+        return (stmt,)
+    loop = replace(stmt, body=edited(stmt.body, lambda inner: _closed(inner, name, fresh)))
+    step, count = counter_step(loop, name), trips(loop.start, loop.stop, loop.step)
+    leaves = any(getattr(jump, "kind", "") != "continue" for jump in jumps(loop.body))
+    if step is None or leaves or not invariance(loop)(count):
+        return (stmt,)
+    site = next(s for s in loop.body if isinstance(s, Assign) and s.target.name == name)
+    counter = site.target
+    if not all(each.type.kinds <= {int, float} for each in (counter, step)):
+        return (stmt,)
+
+    def after(steps: Expr) -> Expr:
+        if counter.type == step.type == INT:
+            return apply("add", counter, times(steps, step))
+        return apply("add", counter, apply("multiply", steps, step))
+
+    done = minus(loop.index, loop.start)
+    done = done if loop.step == ONE else apply("floor_divide", done, loop.step)
+    own = replace(counter, name=fresh(f"{name}_now"))
+    body = (Assign(own, after(done), site.at), *renamed(loop.body, {name: own.name}))
+    return replace(loop, body=body), Assign(counter, after(apply("max", count, ZERO)), site.at)
+
+
+def split_by_divisors(root: For, fresh: Namer) -> Block | None:
+    """Where a store's index is `i // 2`, loops over `i // 2` and then over the remainder.
+
+    Each output cell can then gather its own terms.
+    """
+    known = definitions(root)
+
+    def split(stmt: Stmt) -> Block | None:
+        if not isinstance(stmt, For) or (stmt.start, stmt.step) != (ZERO, ONE):
+            return None
+        indices = [
+            substituted(at, known)
+            for s in statements(stmt.body)
+            if isinstance(s, Store)
+            for at in s.index
+        ]
+        quotients = [
+            at
+            for at in indices
+            if isinstance(at, Op)
+            and at.meaning == "floor_divide"
+            and at.args[0] == stmt.index
+            and at.type == INT
+            and invariance(root)(at.args[1])
+        ]
+        if not quotients or any(getattr(j, "kind", "") != "continue" for j in jumps(stmt.body)):
+            return None
+        quotient, size = quotients[0], quotients[0].args[1]
+        outer = Var(fresh(f"{stmt.index.name}_block"), INT)
+        body = tuple(
+            with_expressions(
+                each, lambda e: rewritten(e, lambda p: outer if p == quotient else None)
+            )
+            for each in edited(stmt.body, split)
+        )
+        first = times(size, outer)
+        inner = replace(
+            stmt, start=first, stop=apply("min", plus(first, size), stmt.stop), body=body
+        )
+        count = apply("floor_divide", plus(stmt.stop, minus(size, ONE)), size)
+        positive = apply("ge", size, ONE)
+        guards.append(Require(positive, ASSUMED, text(positive), stmt.at))
+        return (replace(stmt, index=outer, stop=count, body=(inner,)),)
+
+    guards: list[Require] = []
+    block = edited((root,), split)
+    return (*(each for each in guards if not value_of(each.test)), *block) if guards else None
+
+
+_IDENTITIES = {"add": 0, "multiply": 1}
+
+
+def with_cells_as_variables(root: For, fresh: Namer) -> Block | None:
+    """`out[0] += x` becomes a sum in a variable, which is added to the cell afterwards."""
+    is_invariant, before, after = invariance(root), list[Stmt](), list[Stmt]()
+    totals: dict[tuple[Load, str], Var] = {}
+    folded: list[Store] = []
+
+    def promote(stmt: Stmt) -> Block | None:
+        if not isinstance(stmt, Store) or not all(map(is_invariant, stmt.index)):
+            return None
+        cell = Load(stmt.array, stmt.index, stmt.at)
+        update = update_of(cell, stmt.value)
+        if update is None or update.operator not in _IDENTITIES or stmt.value.type != cell.type:
+            return None
+        if (cell, update.operator) not in totals:
+            total = totals[cell, update.operator] = Var(
+                fresh(f"{stmt.array.name}_total"), cell.type
+            )
+            before.append(
+                Assign(total, const(cell.type.dtype.type(_IDENTITIES[update.operator])), stmt.at)
+            )
+            after.append(replace(stmt, value=apply(update.operator, cell, total)))
+        total = totals[cell, update.operator]
+        folded.append(stmt)
+        return (Assign(total, apply(update.operator, total, update.term), stmt.at),)
+
+    block = edited((root,), promote)
+    arrays = {stmt.array for stmt in folded}
+    touched = [
+        each
+        for stmt in statements(block, helpers=True)
+        for each in (stmt, *expressions(stmt))
+        if isinstance(each, Load | Store) and each.array in arrays
+    ]
+    if not folded or touched or len({operator for _, operator in totals}) > 1:
+        return None
+    return (*before, *block, *after)
+
+
+def with_guarded_stores(root: For, fresh: Namer) -> Block | None:
+    """Assumes that a store which depends on the array's own values spares the cells that all read.
+
+    In Floyd-Warshall every iteration reads row and column k, and could write there, but does so
+    only if `dist[k, k] < 0`. The kernel raises if it would, and is otherwise free of conflicts.
+    """
+    is_invariant = invariance(root)
+    loads = [p for s in statements(root.body) for p in expressions(s) if isinstance(p, Load)]
+
+    def guard(stmt: Stmt) -> Block | None:
+        if not isinstance(stmt, If):
+            return None
+        tested = {p.array for p in parts(stmt.test) if isinstance(p, Load)}
+        tests = {
+            apply("ne", mine, theirs): store
+            for store in stmt.then
+            if isinstance(store, Store) and store.array in tested
+            for load in loads
+            if load.array is store.array
+            for mine, theirs in zip(store.index, load.index, strict=True)
+            if isinstance(mine, Var) and is_invariant(theirs) and not is_invariant(mine)
+        }
+        guards = [
+            Require(
+                test, ASSUMED, f"{store.array.label} is changed only where {text(test)}", store.at
+            )
+            for test, store in tests.items()
+        ]
+        return (replace(stmt, then=(*guards, *stmt.then)),) if guards else None
+
+    block = edited((root,), guard)
+    return None if block == (root,) else block
+
+
+def counted(root: For, fresh: Namer) -> Block:
+    """Gives the loops whose step is no small constant an index that counts from 0."""
+    is_invariant = invariance(root)
+
+    def count(stmt: Stmt) -> Block | None:
+        if not isinstance(stmt, For) or abs(value_of(stmt.step) or _MAX_STEP) < _MAX_STEP:
+            return None
+        if not all(map(is_invariant, (stmt.start, stmt.stop, stmt.step))):
+            return None
+        number = Var(fresh(f"{stmt.index.name}_number"), INT)
+        first = Assign(stmt.index, plus(stmt.start, times(stmt.step, number)), stmt.at)
+        total = trips(stmt.start, stmt.stop, stmt.step)
+        return (For(number, ZERO, total, ONE, (first, *edited(stmt.body, count)), stmt.at),)
+
+    return edited((root,), count)
+
+
+_MAX_STEP = 2**16
+"""Times the invocations past the end of a workgroup, a step must not leave `i32`."""

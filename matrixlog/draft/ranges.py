@@ -1,0 +1,182 @@
+"""What is shown about a program's integers: which fit 32 bits, and which indices need no check."""
+
+from collections import defaultdict
+from functools import cached_property
+
+import z3
+
+from matrixlog.draft.intervals import Interval, Intervals, is_inside
+from matrixlog.draft.storage import MAX_LENGTH
+from matrixlog.program.nodes import (
+    Allocate,
+    Assign,
+    Call,
+    Dim,
+    Expr,
+    For,
+    Load,
+    Program,
+    Require,
+    Store,
+    While,
+)
+from matrixlog.program.proofs.arithmetic import as_int
+from matrixlog.program.proofs.execution import Access, Execution, Run
+from matrixlog.program.proofs.judge import Judge, Judgement
+from matrixlog.program.proofs.solver import Term, replaced
+from matrixlog.program.walk import expressions, statements, variables
+
+_CLEARLY_SMALL = 2**24
+"""An example above this suggests that other calls will not stay under `MAX_LENGTH`."""
+
+
+def narrow_inputs(program: Program) -> dict[str, int]:
+    """The integer arguments that are kept in 32 bits, each with the limit that guards it.
+
+    These are the small ones, unless they are data of a function that works in 64 bits anyway, such
+    as the salt of a hash.
+    """
+    every = list(statements(program.body, helpers=True))
+    sizes: set[str] = set()
+    flows: list[tuple[str, set[str]]] = []
+    uses_64_bits = False
+    for stmt in every:
+        cells = [each for each in (stmt, *expressions(stmt)) if isinstance(each, Load | Store)]
+        uses_64_bits |= any(
+            each.array.type.limits and each.array.type.dtype.itemsize == 8 for each in cells
+        )
+        sizes |= variables(*(at for each in cells for at in each.index))
+        if isinstance(stmt, For | While | Allocate):
+            sizes |= variables(*expressions(stmt))
+        if isinstance(stmt, Assign):
+            flows.append((stmt.target.name, variables(stmt.value)))
+        for call in expressions(stmt):
+            if isinstance(call, Call):
+                flows += [
+                    (p.name, variables(a))
+                    for p, a in zip(call.function.parameters, call.args, strict=True)
+                ]
+    while more := {name for target, names in flows if target in sizes for name in names} - sizes:
+        sizes |= more
+    return {
+        each.variable.name: MAX_LENGTH
+        for each in program.scalars
+        if each.variable.type.kinds == {int}
+        and abs(each.example) < _CLEARLY_SMALL
+        and (each.variable.name in sizes or not uses_64_bits)
+    }
+
+
+class Ranges:
+    """Answers are about the very nodes of `program`, each where it stands."""
+
+    def __init__(self, program: Program, limits: dict[str, int]) -> None:
+        self.program, self.limits = program, limits
+        self.execution = Execution(program, MAX_LENGTH, limits)
+        self.symbols, self.judge = self.execution.symbols, Judge(program, self.execution)
+        self.runs: dict[object, Run] = {run.loop: run for run in self.execution.runs}
+        self._accesses: dict[int, list[Access]] = defaultdict(list)
+        for access in self.execution.accesses():
+            self._accesses[id(access.node)].append(access)
+        self._answers: dict[tuple[int, int], tuple[Term, Term, bool]] = {}
+        self._judgements: dict[For, Judgement] = {}
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        return Intervals(self.program, self.limits)
+
+    @cached_property
+    def python_intervals(self) -> Intervals:
+        return Intervals(self.program, self.limits, python_only=True)
+
+    def judgement(self, loop: For) -> Judgement:
+        if loop not in self._judgements:
+            self._judgements[loop] = self.judge.judge(self.runs[loop])
+        return self._judgements[loop]
+
+    def _follows(self, when: Term, test: Term) -> bool:
+        key = when.get_id(), test.get_id()
+        if key not in self._answers:
+            self._answers[key] = when, test, self.symbols.implies(when, test)
+        return self._answers[key][2]
+
+    def is_within(
+        self, expr: Expr, bounds: Interval, scope: object, *, exact: bool = False
+    ) -> bool:
+        """Whether the value is always within bounds; with `exact`, before NumPy's overflow."""
+        if is_inside(
+            self.intervals.exact(expr, scope) if exact else self.intervals(expr, scope), bounds
+        ):
+            return True
+        found = self.execution.values.get(id(expr), [])
+
+        def test(term: Term) -> Term:
+            low, high = bounds
+            sides = [term >= int(low)] if abs(low) < 2**99 else []
+            return z3.And(sides + ([term <= int(high)] if abs(high) < 2**99 else []))
+
+        return bool(found) and all(
+            self._follows(when, test(as_int(before if exact else after)))
+            for when, before, after in found
+        )
+
+    def is_nonzero(self, expr: Expr, scope: object) -> bool:
+        low, high = self.intervals(expr, scope)
+        found = self.execution.values.get(id(expr), [])
+        shown = bool(found) and all(
+            self._follows(when, as_int(value) != 0) for when, _, value in found
+        )
+        return low > 0 or high < 0 or shown
+
+    def is_in_bounds(self, node: Load | Store, axis: int) -> bool:
+        """Whether the index never raises. It may still be negative."""
+        found = self._accesses.get(id(node), [])
+        return bool(found) and all(
+            self._follows(a.when, z3.And(a.cell[axis] >= 0, a.cell[axis] < a.lengths[axis]))
+            for a in found
+        )
+
+    def is_valid_index(self, op: Expr, length: Expr) -> bool:
+        """The same for the `index` operation, which gives the position wrapped."""
+        found, lengths = (self.execution.values.get(id(each), []) for each in (op, length))
+        sizes = {term.get_id(): term for _, _, term in lengths}
+        return (
+            bool(found)
+            and len(sizes) == 1
+            and all(
+                self._follows(when, z3.And(at >= 0, at < size))
+                for when, _, at in found
+                for size in sizes.values()
+            )
+        )
+
+    def trips_in_example(self, loop: For) -> int | None:
+        """How often a loop runs in the example, if sizes and scalars alone decide that."""
+        examples: dict[Expr, object] = {
+            each.variable: each.example for each in self.program.scalars
+        }
+        examples |= {
+            Dim(a, k): n for a, shape in self.program.arrays.items() for k, n in enumerate(shape)
+        }
+        pairs = [
+            (term, self.symbols.integer(int(examples[e])))
+            for e, term in self.execution.inputs.items()
+            if z3.is_int(term)
+        ]  # type: ignore[call-overload]
+        return self.constant(replaced(self.runs[loop].trips, pairs))
+
+    def never_runs_more(self, loop: For, most: int) -> bool:
+        run = self.runs[loop]
+        return self._follows(run.when, run.trips <= most)
+
+    def is_between(self, term: Term, when: Term, low: int, high: int) -> bool:
+        return self._follows(when, z3.And(low <= as_int(term), as_int(term) <= high))
+
+    @staticmethod
+    def constant(term: Term) -> int | None:
+        simple = z3.simplify(term)
+        return int(simple.as_long()) if z3.is_int_value(simple) else None
+
+    def always_holds(self, requirement: Require) -> bool:
+        checks = [(when, test) for each, when, test in self.execution.checks if each is requirement]
+        return bool(checks) and all(self._follows(when, test) for when, test in checks)

@@ -1,0 +1,100 @@
+"""What became of each loop, and what a draft assumes."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import PurePath
+from typing import Any
+
+from matrixlog.draft.compose import Composed
+from matrixlog.draft.host import written_arguments
+from matrixlog.draft.plan.planner import on_the_host
+from matrixlog.draft.wgsl.names import comment_text
+from matrixlog.draft.wgsl.printer import listed
+from matrixlog.program.nodes import ASSUMED, For, HostCall, Place, Require, While
+from matrixlog.program.text import text
+from matrixlog.program.walk import statements
+
+_MAX_SOURCE_WIDTH = 60
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one loop, whole-array statement or call."""
+
+    at: Place
+    plan: str
+    """`invocations`, `reduction`, `atomic`, `serial` (inside an invocation), `merged` or `host`."""
+    kernel: str = ""
+
+    def __str__(self) -> str:
+        return {
+            "invocations": f"an invocation each, in {self.kernel}",
+            "reduction": f"an invocation each and a tree, in {self.kernel}",
+            "atomic": f"an invocation each, with atomics, in {self.kernel}",
+            "serial": "inside each invocation",
+            "merged": "merged with a loop over the same range",
+            "host": "on the host",
+        }[self.plan]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": self.at.path,
+            "line": self.at.line,
+            "plan": self.plan,
+            "kernel": self.kernel or None,
+        }
+
+
+def outcomes(draft: Composed) -> list[Outcome]:
+    found: dict[tuple[str, int], Outcome] = {}
+
+    def note(at: Place, plan: str, kernel: str = "") -> None:
+        found.setdefault((at.path, at.line), Outcome(at, plan, kernel))
+
+    for stmt in on_the_host(draft.plan.program.body):
+        if isinstance(stmt, For | While | HostCall) and stmt not in draft.launches:
+            note(stmt.at, "host")
+    for launch in draft.launches.values():
+        kernel = launch.kernel
+        plan = "atomic" if kernel.atomics else "reduction" if kernel.is_reduction else "invocations"
+        for loop in [] if kernel.is_single else kernel.loops:
+            note(loop.at, plan, launch.entry)
+    for launch in draft.launches.values():
+        for stmt in statements(launch.kernel.body, helpers=True):
+            if isinstance(stmt, For | While):
+                note(stmt.at, "serial", launch.entry)
+    for stmt in statements(draft.lowered.body):
+        if isinstance(stmt, For):
+            note(stmt.at, "merged")
+    return [found[key] for key in sorted(found)]
+
+
+def assumptions(draft: Composed) -> list[str]:
+    """Each is guarded: where it fails, the draft raises DraftError."""
+    program, written = draft.plan.program, written_arguments(draft.plan)
+    others = sum(array.origin == "argument" for array in program.arrays) > 1
+    names = sorted(array.label for array in written)
+    found = [f"no other argument overlaps {listed(names)}"] * bool(names and others)
+    found += [text(each) for kernel in draft.plan.kernels.values() for each in kernel.conditions]
+    every = statements(program.body, helpers=True)
+    found += [each.message for each in every if isinstance(each, Require) and each.error == ASSUMED]
+    found += [f"{source} is {value!r}" for source, value in program.fixed.items()]
+    return list(dict.fromkeys(found))
+
+
+def listing(draft: Composed) -> list[str]:
+    """The source from the first such line to the last, with each outcome beside its line."""
+    lines = []
+    for path, group in groupby(outcomes(draft), lambda each: each.at.path):
+        notes = {each.at.line: each for each in group}
+        source = draft.lowered.sources[path]
+        shown = {
+            n: comment_text(f"|{source[n - 1].expandtabs(4)}")[1:]
+            for n in range(min(notes), max(notes) + 1)
+        }
+        width = min(max(len(shown[number]) for number in notes), _MAX_SOURCE_WIDTH)
+        lines.append(PurePath(path).name)
+        for number, code in shown.items():
+            note = f"  <- {notes[number]}" if number in notes else ""
+            lines.append(f"{number:{len(str(max(notes)))}}  {code:{width}}{note}".rstrip())
+    return lines

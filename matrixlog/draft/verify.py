@@ -1,0 +1,109 @@
+"""Checks a draft before anyone sees it."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from matrixlog.check.arguments import Arguments
+from matrixlog.check.checker import Checker
+from matrixlog.check.report import Report, Waiver
+from matrixlog.draft.errors import Declined, FaultyDraft
+from matrixlog.gpu import DeviceArray
+from matrixlog.gpu.logging.capture import capture
+from matrixlog.model.errors import DraftError
+from matrixlog.model.gpu_errors import ShaderError
+
+_OURS = "This is a fault of matrixlog, and not of your function. Nothing was written."
+
+
+@dataclass
+class Verified:
+    report: Report
+    largest_error: float
+    """Among the example's float results, as a share of the greatest magnitude in its array."""
+    sizes: list[Any] = field(default_factory=list)
+    """The other sizes at which the values were compared and the access log was read."""
+
+    @property
+    def waivers(self) -> list[Waiver]:
+        """For the warnings about rounding, which every 32-bit port of this function would get."""
+        found = [
+            Waiver(
+                each.kind,
+                None if each.lines else each.array or None,
+                line=line,
+                reason="32-bit floats, as drafted",
+            )
+            for each in self.report.findings
+            for line in each.lines[:1] or (None,)
+        ]
+        return list(dict.fromkeys(found))
+
+
+def verified(example: Arguments, checker: Checker) -> Verified:
+    """Runs the full check on the example. Raises unless it passes."""
+    with warnings.catch_warnings(action="ignore"):
+        expected = _outputs(example, example.cpu)
+    try:
+        got = _outputs(example, example.gpu)
+    except DraftError as error:
+        raise Declined(
+            f"the example breaks an assumption of its own draft: {str(error).rstrip('.')}"
+        ) from None
+    except ShaderError as error:
+        raise FaultyDraft(f"The draft's WGSL is not valid. {_OURS}\n{error}") from None
+    except (ArithmeticError, ValueError, IndexError, AssertionError) as error:
+        raise Declined(f"in 32 bits the example raises {type(error).__name__}: {error}") from None
+    report = checker.check_call(example)
+    _raise_errors(report, "the example")
+    return Verified(report, max(map(_error, expected, got), default=0.0))
+
+
+def holds_at(arguments: Arguments, size: Any) -> bool:
+    """Compares the values and reads the access log at another size. False if a guard refuses it."""
+    try:
+        with capture() as run:
+            arguments.copy().call(arguments.gpu)
+    except DraftError:
+        return False
+    for finding in run.findings:
+        if finding.severity == "error":
+            raise FaultyDraft(f"At size {size}: {finding.message} {_OURS}")
+    report = Checker(values_only=True).check_call(arguments)
+    report.findings = [each for each in report.findings if each.kind != "inconclusive"]
+    _raise_errors(report, f"size {size}")
+    return True
+
+
+def _raise_errors(report: Report, where: str) -> None:
+    errors = [each for each in report.findings if each.severity == "error"]
+    if errors and all(each.kind == "inconclusive" for each in errors):
+        raise FaultyDraft(f"The example cannot show whether a draft is right. {errors[0].message}")
+    if errors:
+        raise FaultyDraft(f"The draft failed its check at {where}. {_OURS}\n\n{report}")
+
+
+def _outputs(example: Arguments, function: Any) -> list[Any]:
+    """The arguments after a call on copies of them, and the parts of its result."""
+    own = example.copy()
+    found, waiting = [], [function(*own.args, **own.kwargs), *own.args, *own.kwargs.values()]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, tuple | dict):
+            waiting += value.values() if isinstance(value, dict) else value
+        else:
+            found.append(value)
+    return found
+
+
+def _error(expected: Any, got: Any) -> float:
+    if not isinstance(expected, float | complex | np.inexact | np.ndarray | DeviceArray):
+        return 0.0
+    want, have = np.asarray(expected), np.asarray(got)
+    if want.dtype.kind not in "fc" or want.shape != have.shape:
+        return 0.0
+    finite = np.isfinite(want) & np.isfinite(have)
+    scale = np.abs(want[finite]).max(initial=0)
+    return float(np.abs(want[finite] - have[finite]).max(initial=0) / scale) if scale else 0.0

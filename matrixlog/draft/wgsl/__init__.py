@@ -1,0 +1,1 @@
+"""Prints a plan's kernels as WGSL that means what the Python meant."""

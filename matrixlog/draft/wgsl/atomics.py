@@ -1,0 +1,46 @@
+"""Updates of cells that several invocations share."""
+
+from matrixlog.program.nodes import Array
+
+_BUILT_IN = {
+    **{"add": "atomicAdd", "bit_and": "atomicAnd", "bit_or": "atomicOr", "bit_xor": "atomicXor"},
+    **{"min": "atomicMin", "minimum": "atomicMin", "max": "atomicMax", "maximum": "atomicMax"},
+}
+
+_ADD_FLOAT = """\
+// WGSL has no atomic addition of floats, so this tries until no other invocation gets in between.
+fn {name}(cell: i32, term: f32) {{
+    var old = atomicLoad(&{array}[cell]);
+    loop {{
+        let total = bitcast<u32>(bitcast<f32>(old) + term);
+        let attempt = atomicCompareExchangeWeak(&{array}[cell], old, total);
+        if attempt.exchanged {{
+            break;
+        }}
+        old = attempt.old_value;
+    }}
+}}"""
+
+_ADD_WIDE = """\
+// Adds to a 64-bit cell, word by word. Whoever makes the low word overflow adds the carry.
+fn {name}(cell: i32, term: {carrier}) {{
+    let low = u32(term);
+    let carry = u32(atomicAdd(&{array}[2 * cell], low) > ~low);
+    let high = u32(term >> 32) + carry;
+    if high != 0 {{
+        atomicAdd(&{array}[2 * cell + 1], high);
+    }}
+}}"""
+
+
+def built_in(array: Array, operator: str) -> str | None:
+    """WGSL's own function for the update, if it has one for these cells."""
+    dtype = array.type.dtype
+    return _BUILT_IN[operator] if dtype.kind in "iu" and dtype.itemsize == 4 else None
+
+
+def adder(name: str, binding: str, carrier: str) -> str:
+    """A function that adds to a float or a 64-bit integer, in an array of atomic words."""
+    return (_ADD_FLOAT if carrier == "f32" else _ADD_WIDE).format(
+        name=name, array=binding, carrier=carrier
+    )

@@ -1,0 +1,311 @@
+"""Prints the statements of a kernel, or of a helper that it calls."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from matrixlog.draft.intervals import LIMITS, is_inside
+from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.wgsl import integers
+from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
+from matrixlog.draft.wgsl.expressions import Translator
+from matrixlog.draft.wgsl.names import comment_text, free_name
+from matrixlog.program import nodes
+from matrixlog.program.build import TRUE, negated, value_of
+from matrixlog.program.folds import update_of
+from matrixlog.program.liveness import read_before_set
+from matrixlog.program.nodes import (
+    Array,
+    Assign,
+    Block,
+    Call,
+    Expr,
+    For,
+    Function,
+    If,
+    Load,
+    Stmt,
+    Store,
+    Var,
+)
+from matrixlog.program.scalars import Type
+from matrixlog.program.walk import assigned, reads_memory, statements, variables
+
+if TYPE_CHECKING:
+    from matrixlog.draft.wgsl.entries import Entry
+
+_CARRIERS = {"bool": "bool", "float": "f32", "complex": "vec2f"}
+_MAX_QUOTE = 96
+_MARGIN = 2**20
+"""A loop's index passes its bound by one step, which must not leave `i32` either."""
+
+
+def indented(lines: Iterator[str] | list[str]) -> list[str]:
+    return ["    " + line for line in lines]
+
+
+class Body(Translator):
+    def __init__(self, entry: "Entry", function: Function | None) -> None:
+        super().__init__(entry.module, function)
+        self.entry = entry
+        self.locals: dict[str, Code] = {}
+        self.result: tuple[Type, str] | None = None
+        """The type and the carrier of what a helper returns."""
+        self._spellings: dict[str, str] = {}
+        self._quoted = (nodes.NOWHERE.path, 0)
+        self._loops = 0
+
+    def variable(self, variable: Var) -> Code:
+        return self.locals.get(variable.name) or self.entry.variable(variable)
+
+    def length(self, array: Array, axis: int) -> Code:
+        return self.entry.length(array, axis)
+
+    def array(self, array: Array) -> str:
+        return self.entry.array(array)
+
+    def spelling(self, name: str) -> str:
+        if name not in self._spellings:
+            self._spellings[name] = free_name(name, self.module.taken, self._spellings.values())
+        return self._spellings[name]
+
+    def carrier_for(self, of: Type, values: list[Expr]) -> str:
+        """The type of a variable that is given these values."""
+        if of.family != "int":
+            return _CARRIERS[of.family]
+        if (
+            not of.can_be_python
+            and len(of.limits) == 1
+            and of.dtype.kind == "u"
+            and of.dtype.itemsize >= 4
+        ):
+            return wgsl_type(of.dtype)
+        for carrier in ("i32", "u32"):
+            if all(self.is_within(each, LIMITS[carrier]) for each in values):
+                return carrier
+        found = [self.ranges.intervals(each, self.scope) for each in values]
+        is_unsigned = any(
+            is_inside(each, LIMITS["u64"]) and not is_inside(each, LIMITS["i64"]) for each in found
+        )
+        return "u64" if is_unsigned else "i64"
+
+    def called(self, call_: Call) -> Code:
+        function, inner = call_.function, Body(self.entry, call_.function)
+        changing, head, first, args = assigned(function.body), [], [], []
+        for parameter, arg in zip(function.parameters, call_.args, strict=True):
+            carrier = self.carrier_for(parameter.type, [arg])
+            if (
+                parameter.type.family == "int"
+                and not self(arg).is_abstract
+                and self.integer(arg).carrier == "i32"
+            ):
+                carrier = "i32"
+            args.append(self.as_type(arg, parameter.type, carrier))
+            name = inner.spelling(parameter.name + "_given" * (parameter.name in changing))
+            head.append(f"{name}: {carrier}")
+            inner.locals[parameter.name] = Code(name, carrier)
+            if parameter.name in changing:
+                sites = _sites(function.body, parameter.name)
+                own = inner.carrier_for(_type_of(sites) | parameter.type, [s.value for s in sites])
+                own = (
+                    carrier
+                    if own == "i32"
+                    else "i64"
+                    if {own, carrier} == {"i32", "u32"} or (own, carrier) == ("u32", "i64")
+                    else own
+                )
+                start = inner.as_type(parameter, parameter.type, own)
+                inner.locals[parameter.name] = Code(inner.spelling(parameter.name), own)
+                first.append(f"var {inner.spelling(parameter.name)} = {start.text};")
+        returned = [
+            s.value
+            for s in statements(function.body)
+            if isinstance(s, nodes.Return) and isinstance(s.value, Expr)
+        ]
+        inner.result = call_.type, inner.carrier_for(call_.type, returned)
+        lines = [*first, *inner.block(function.body)]
+        if not isinstance(function.body[-1], nodes.Return | If):
+            lines.append(inner.leave())
+        rest = "\n".join([f"({', '.join(head)}) -> {inner.result[1]} {{", *indented(lines), "}"])
+        name = self.module.name(("function", function.name, rest), function.name)
+        self.module.functions[name] = f"fn {name}{rest}"
+        return call(name, inner.result[1], *args)
+
+    def leave(self) -> str:
+        return f"return {self.result[1]}();" if self.result else "return;"
+
+    def block(self, block: Block) -> list[str]:
+        outer, lines = dict(self.locals), list[str]()
+        for position, stmt in enumerate(block):
+            self.at = stmt.at
+            lines += self._quote(stmt)
+            if not isinstance(stmt, Assign):
+                # What a branch or a loop sets for later use is declared before it.
+                later = read_before_set(block[position + 1 :]) & assigned([stmt])
+                for name in sorted(later - self.locals.keys() - self.entry.shared.keys()):
+                    declared = self._declare(name, block[position:])
+                    lines.append(f"var {declared.text}: {declared.carrier};")
+            elif stmt.target.name not in self.locals and not (
+                self.scope is None and stmt.target.name in self.entry.shared
+            ):
+                lines.append(self._declaration(stmt, block[position:]))
+                continue
+            lines += self._statement(stmt)
+        self.locals = outer
+        return lines
+
+    def _quote(self, stmt: Stmt) -> list[str]:
+        """The Python line, above the first store or assignment that comes from it."""
+        place = stmt.at.path, stmt.at.line
+        if place == self._quoted or not isinstance(stmt, Store):
+            return []
+        self._quoted = place
+        source = comment_text(self.module.plan.program.sources[stmt.at.path][stmt.at.line - 1])
+        room = _MAX_QUOTE - 4 * (self._loops + 4)
+        return [
+            f"// {stmt.at.line}: {source if len(source) <= room else source[: room - 4] + ' ...'}"
+        ]
+
+    def _declare(self, name: str, rest: Block) -> Code:
+        sites = _sites(rest, name)
+        code = Code(
+            self.spelling(name), self.carrier_for(_type_of(sites), [s.value for s in sites])
+        )
+        self.locals[name] = code
+        return code
+
+    def _declaration(self, stmt: Assign, rest: Block) -> str:
+        name, sites = stmt.target.name, _sites(rest, stmt.target.name)
+        of = _type_of(sites)
+        carrier = self.carrier_for(of, [each.value for each in sites])
+        value = self.as_type(stmt.value, of, carrier)
+        self.locals[name] = Code(self.spelling(name), carrier)
+        typed = f": {carrier}" * (value.is_abstract and carrier not in ("i32", "f32"))
+        return f"{'let' if len(sites) == 1 else 'var'} {self.spelling(name)}{typed} = {value.text};"
+
+    def _statement(self, stmt: Stmt) -> Iterator[str]:
+        match stmt:
+            case Assign():
+                yield from self._assignment(stmt)
+            case Store(array) if array in self.entry.kernel.atomics:
+                update = update_of(Load(array, stmt.index), stmt.value)
+                yield self.entry.atomic_update(self, stmt, update.term if update else stmt.value)
+            case Store():
+                yield _assigned(self.cell(stmt), self.stored(stmt.value, stmt.array))
+            case If():
+                yield from self._branch(stmt)
+            case For():
+                yield from self._for(stmt)
+            case nodes.While():
+                yield from self._while(stmt)
+            case nodes.Jump(kind):
+                yield f"{kind};" if self._loops else "return;"
+            case nodes.Return(value) if self.result and isinstance(value, Expr):
+                yield f"return {self.as_type(value, *self.result).text};"
+            case nodes.Allocate(array, _, fill) if fill is not None:
+                yield f"{self.array(array)} = {self.entry.private_type(array)}();"
+            case nodes.Require():
+                kind = "INDEX_ERROR" if stmt.error == "IndexError" else "REQUIREMENT"
+                number = (
+                    stmt.at.line if stmt.error == "IndexError" else self.module.requirement(stmt)
+                )
+                yield f"if {self._opposite(stmt.test).text} {{"
+                why = comment_text(stmt.message)[: _MAX_QUOTE // 2]
+                yield f"    {self.helper('fail', '', kind, number).text};" + f" // {why}" * bool(
+                    why
+                )
+                yield from (f"    {self.leave()}", "}")
+
+    def _opposite(self, test: Expr) -> Code:
+        code = self.test(test)
+        if code.sides and code.sides[0].carrier in integers.LIMITS and code.carrier == "bool":
+            flipped = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+            return binary(code.sides[0], flipped[code.sides[1]], code.sides[2])
+        is_not = isinstance(test, nodes.Op) and test.meaning == "not"
+        return self.test(negated(test)) if is_not else unary("!", code)
+
+    def _assignment(self, stmt: Assign) -> Iterator[str]:
+        target = self.variable(stmt.target)
+        value = self.entry.partial_update(stmt) if self.scope is None else stmt.value
+        of = stmt.target.type
+        yield _assigned(target.text, self.as_type(value, of, target.carrier))
+        if self.scope is None:
+            yield from self.entry.after_choice(stmt)
+
+    def _branch(self, stmt: If) -> Iterator[str]:
+        if stmt in self.entry.atomic_contests:
+            yield from self.entry.atomic_contest(self, stmt)
+            return
+        yield f"if {self.test(stmt.test).text} {{"
+        yield from indented(self.block(stmt.then))
+        lines = self.block(stmt.otherwise)
+        if (
+            len(stmt.otherwise) == 1
+            and isinstance(stmt.otherwise[0], If)
+            and lines[0].startswith("if ")
+        ):
+            yield from (f"}} else {lines[0]}", *lines[1:])
+        else:
+            yield from ("} else {", *indented(lines), "}") if lines else ("}",)
+
+    def _inside(self, body: Block) -> list[str]:
+        self._loops += 1
+        lines = indented(self.block(body))
+        self._loops -= 1
+        return lines
+
+    def _for(self, loop: For) -> Iterator[str]:
+        low, high = LIMITS["i32"]
+        step, ends = value_of(loop.step), (loop.start, loop.stop)
+        margin = 0 if step in (1, -1) else _MARGIN
+        is_narrow = all(self.is_within(each, (low + margin, high - margin)) for each in ends)
+        carrier = "i32" if is_narrow and self.is_within(loop.step, (-_MARGIN, _MARGIN)) else "i64"
+        start, *others = (
+            integers.fitted(self, e, LIMITS[carrier], carrier) for e in (*ends, loop.step)
+        )
+        # Python works out a range once, before the first iteration.
+        for k, (part, label) in enumerate(((loop.stop, "stop"), (loop.step, "step"))):
+            if reads_memory(part) or variables(part) & assigned([loop]) or "(" in others[k].text:
+                name = free_name(
+                    f"{loop.index.name}_{label}", self.module.taken, self._spellings.values()
+                )
+                self._spellings[f"{len(self._spellings)} "] = name
+                yield f"let {name} = {others[k].text};"
+                others[k] = Code(name, carrier)
+        index, (stop, stride) = Code(self.spelling(loop.index.name), carrier), others
+        test = binary(index, "<" if (step or 1) > 0 else ">", stop)
+        if step is None:
+            test = call(
+                "select", "bool", binary(index, ">", stop), test, binary(stride, ">", integer(0))
+            )
+        advance = {1: "++", -1: "--"}.get(step, f" += {stride.text}")
+        outer, self.locals = self.locals, self.locals | {loop.index.name: index}
+        first = f"var {index.text} = {start.concrete().text}"
+        yield f"for ({first}; {test.text}; {index.text}{advance}) {{"
+        yield from (*self._inside(loop.body), "}")
+        self.locals = outer
+
+    def _while(self, loop: nodes.While) -> Iterator[str]:
+        self.entry.has_while = True
+        test, body = self.test(loop.test), self._inside(loop.body)
+        # After a fault the values are arbitrary, and the loop might never end.
+        if self.entry.may_fail:
+            self.helper("fail", "")
+            going = Code("!failed", "bool")
+            test = going if loop.test == TRUE else binary(test, "&&", going)
+        yield from (f"while {test.text} {{", *body, "}")
+
+
+def _sites(block: Block, name: str) -> list[Assign]:
+    return [s for s in statements(block) if isinstance(s, Assign) and s.target.name == name]
+
+
+def _type_of(sites: list[Assign]) -> Type:
+    return Type(frozenset().union(*(each.target.type.kinds for each in sites)))
+
+
+def _assigned(target: str, value: Code) -> str:
+    """`x = x + y` as `x += y`."""
+    if value.sides and value.sides[0].text == target and value.carrier != "bool":
+        _, symbol, right = value.sides
+        return f"{target} {symbol}= {right.text};"
+    return f"{target} = {value.text};"

@@ -1,0 +1,254 @@
+"""Prints one kernel: its entry point, and what it needs from the host."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from matrixlog.draft.intervals import LIMITS
+from matrixlog.draft.plan.kernels import Kernel, private_shape
+from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.wgsl import atomics, integers, reductions
+from matrixlog.draft.wgsl.bodies import Body, indented
+from matrixlog.draft.wgsl.code import Code, binary, call, integer
+from matrixlog.draft.wgsl.launch import Field, Launch
+from matrixlog.draft.wgsl.module import Binding, Module
+from matrixlog.draft.wgsl.names import free_name
+from matrixlog.program.build import apply, conjuncts, trips, value_of
+from matrixlog.program.folds import contest_of
+from matrixlog.program.nodes import Array, Assign, Dim, Expr, For, If, Load, Op, Store, Var
+from matrixlog.program.proofs.solver import Term
+from matrixlog.program.walk import arrays_written, statements, variables_read
+
+_AXIS_NAMES = {1: ("len",), 2: ("rows", "cols"), 3: ("planes", "rows", "cols")}
+
+
+class Entry:
+    def __init__(self, module: Module, kernel: Kernel, name: str, uniform: str) -> None:
+        self.module, self.kernel, self.ranges = module, kernel, module.plan.ranges
+        counts = tuple(trips(each.start, each.stop, each.step) for each in kernel.axes)
+        self.launch = Launch(kernel, name, counts, uniform)
+        self.state = self.ranges.runs[kernel.root].entry
+        self.shared: dict[str, Code] = {}
+        """The variables of a reduction, which outlive the function that holds the loop's body."""
+        self.orders: dict[Assign, Code] = {}
+        self.has_while = self.may_fail = False
+        self._fields: dict[object, Code] = {}
+
+    def variable(self, variable: Var) -> Code:
+        return self.shared.get(variable.name) or self.from_host(variable)
+
+    def from_host(self, variable: Var, carrier: str = "") -> Code:
+        """A variable of the host, as it is when the kernel starts."""
+        if variable.type.family == "bool":
+            return binary(
+                self._field(variable.name, variable.name, variable, "u32"), "!=", integer(0)
+            )
+        if variable.type.family != "int":
+            return self._field(
+                variable.name, variable.name, variable, wgsl_type(variable.type.dtype)
+            )
+        term = self.state.values.get(variable.name)
+        return self._field(
+            variable.name if term is None else term.get_id(),
+            variable.name,
+            variable,
+            carrier or self._width(variable, term),
+        )
+
+    def _width(self, variable: Var, term: Term) -> str:
+        low, high = LIMITS["i32"]
+        interval = self.ranges.intervals(variable, None)
+        if integers.is_inside(interval, (low, high)):
+            return "i32"
+        if term is not None and self.ranges.is_between(term, self.state.when, low, high):
+            return "i32"
+        return "u64" if interval[1] >= 2**63 else "i64"
+
+    def length(self, array: Array, axis: int) -> Code:
+        if array in self.kernel.private:
+            return integer(self._private_shape(array)[axis])
+        term = self.state.lengths[array][axis]
+        if (known := self.ranges.constant(term)) is not None:
+            return integer(known)
+        # Lengths that are one and the same share a field, under the user's name if there is one.
+        for name, value in self.state.values.items():
+            if value is not None and value.eq(term) and name in self._host_names:
+                return self._field(
+                    term.get_id(), name, Dim(array, axis), "i32", Var(name, Dim(array, axis).type)
+                )
+        label = _AXIS_NAMES.get(array.ndim, [f"size_{k}" for k in range(array.ndim)])[axis]
+        return self._field(term.get_id(), f"{array.name}_{label}", Dim(array, axis), "i32")
+
+    @cached_property
+    def _host_names(self) -> set[str]:
+        return {
+            name for stmt in statements([self.kernel.root]) for name in variables_read(stmt)
+        } - self._own
+
+    @cached_property
+    def _own(self) -> set[str]:
+        return {
+            s.target.name if isinstance(s, Assign) else s.index.name
+            for s in statements([self.kernel.root])
+            if isinstance(s, Assign | For)
+        }
+
+    def _field(
+        self, key: object, wanted: str, value: Expr, carrier: str, named: Var | None = None
+    ) -> Code:
+        if (key, carrier) not in self._fields:
+            name = free_name(wanted, self.launch.fields)
+            self.launch.fields[name] = Field(named or value, carrier)
+            self._fields[key, carrier] = Code(f"{self.launch.uniform}.{name}", carrier)
+        return self._fields[key, carrier]
+
+    def _private_shape(self, array: Array) -> list[int]:
+        shape = private_shape(array, self.kernel, self.ranges)
+        assert shape is not None
+        return [value_of(each) for each in shape]
+
+    def private_type(self, array: Array) -> str:
+        return f"array<{wgsl_type(array.type.dtype)}, {math.prod(self._private_shape(array))}>"
+
+    def array(self, array: Array) -> str:
+        module, cells = self.module, wgsl_type(array.type.dtype)
+        if array in self.kernel.private:
+            name = module.name((array, "private"), array.name)
+            module.variables[name] = f"var<private> {name}: {self.private_type(array)};"
+            return name
+        is_atomic = array in self.kernel.atomics
+        name = module.name((array, is_atomic), array.name)
+        if is_atomic and not atomics.built_in(array, self.kernel.atomics[array]):
+            self.launch.as_words.add(name)
+            cells = "u32"
+        binding = module.bindings.setdefault(
+            name,
+            Binding(
+                name, f"array<atomic<{cells}>>" if is_atomic else f"array<{cells}>", "storage, read"
+            ),
+        )
+        if array in arrays_written(self.kernel.body):
+            binding.space = "storage, read_write"
+        self.launch.arrays[name] = array
+        return name
+
+    def atomic_update(self, body: Body, store: Store, term: Expr) -> str:
+        array, carrier = store.array, wgsl_type(store.array.type.dtype)
+        if carrier == "f32":
+            value = body.real(term)
+        elif store.value.type == array.type and not term.type.can_be_python:
+            value = integers.recast(body.integer(term), carrier)
+        else:
+            value = body.stored(term, array)
+        if function := atomics.built_in(array, self.kernel.atomics[array]):
+            return f"{function}(&{body.cell(store)}, {value.text});"
+        binding = self.array(array)
+        name = self.module.name((array, "adder"), f"add_to_{binding}")
+        self.module.functions[name] = atomics.adder(name, binding, carrier)
+        return f"{call(name, '', body.flat_index(store), value).text};"
+
+    @cached_property
+    def atomic_contests(self) -> list[If]:
+        found = [(s, contest_of(s)) for s in statements(self.kernel.body) if isinstance(s, If)]
+        return [
+            s
+            for s, c in found
+            if c and isinstance(c.winner, Store) and c.winner.array in self.kernel.atomics
+        ]
+
+    def atomic_contest(self, body: Body, branch: If) -> Iterator[str]:
+        """`if x > a[i]: a[i] = x`, in which the atomic operation makes the comparison."""
+        contest = contest_of(branch)
+        assert contest and isinstance(contest.winner, Store)
+        store, comparison = contest.winner, contest.comparison
+        assert isinstance(comparison, Op)
+        # The store happens only sometimes, so it is the comparison's own operands that are used.
+        load, term = comparison.args[:: -1 if comparison.args[0] == store.value else 1]
+        assert isinstance(load, Load)
+        function = atomics.built_in(store.array, contest.operator)
+        lines = [f"{function}(&{body.cell(load)}, {body.stored(term, store.array).text});"]
+        for test in reversed([each for each in conjuncts(branch.test) if each is not comparison]):
+            lines = [f"if {body.test(test).text} {{", *indented(lines), "}"]
+        yield from lines
+
+    def partial_update(self, stmt: Assign) -> Expr:
+        """The value to assign. A share of a sum is not the sum, so it has none of its bounds."""
+        for fold in self.kernel.sums:
+            if stmt in fold.updates and fold.operator in reductions.IDENTITIES:
+                term = fold.updates[stmt].term
+                own = reductions.share_of(fold)
+                is_subtraction = (
+                    getattr(term, "meaning", "") == "negative"
+                    and getattr(stmt.value, "meaning", "") == "subtract"
+                )
+                return (
+                    apply("subtract", own, term.args[0])
+                    if is_subtraction
+                    else apply(fold.operator, own, term)
+                )  # type: ignore[union-attr]
+        return stmt.value
+
+    def after_choice(self, stmt: Assign) -> list[str]:
+        return [f"{self.orders[stmt].text} = {reductions.ORDER};"] if stmt in self.orders else []
+
+    def indices(self, body: Body) -> tuple[list[str], Code | None]:
+        """The lines that work out the loops' indices, and the test for being past the end."""
+        lines, outside = [], None
+        for loop in [] if self.kernel.is_single else self.kernel.loops:
+            body.at = loop.at
+            start, stop = (
+                integers.recast(body.integer(each), "i32") for each in (loop.start, loop.stop)
+            )
+            step, along = (
+                value_of(loop.step),
+                Code(f"i32(id.{'xyz'[self.kernel.axes.index(loop)]})", "i32"),
+            )
+            along = along if abs(step) == 1 else binary(integer(abs(step)), "*", along)
+            value = (
+                along
+                if start.value == 0 and step > 0
+                else binary(start, "+" if step > 0 else "-", along)
+            )
+            index = body.locals[loop.index.name] = Code(body.spelling(loop.index.name), "i32")
+            lines.append(f"let {index.text} = {value.text};")
+            past = binary(index, ">=" if step > 0 else "<=", stop)
+            outside = past if outside is None else binary(outside, "||", past)
+        return lines, outside
+
+    def print(self, comment: list[str]) -> Launch:
+        text = self._text()
+        if self.has_while and self.module.can_fail(text):
+            self.may_fail, self.module.functions = True, self._functions_before
+            text = self._text()
+        launch = self.launch
+        sizes = ", ".join(map(str, self.kernel.workgroup))
+        before, _, own = text.rpartition("@compute")
+        self.module.entries.append(
+            before
+            + "".join(f"// {line}\n" for line in comment)
+            + f"@compute @workgroup_size({sizes})"
+            + own
+        )
+        if launch.fields:
+            struct = self.module.name(
+                (launch.entry, "struct"), launch.entry.title().replace("_", "")
+            )
+            members = [f"{name}: {each.carrier}," for name, each in launch.fields.items()]
+            self.module.structs.append("\n".join([f"struct {struct} {{", *indented(members), "}"]))
+            self.module.bindings[launch.uniform] = Binding(launch.uniform, struct, "uniform")
+        return replace(launch, has_while=self.has_while)
+
+    def _text(self) -> str:
+        self._functions_before = dict(self.module.functions)
+        if self.kernel.is_reduction:
+            return reductions.entry_text(self)
+        body = Body(self, None)
+        lines, outside = self.indices(body)
+        if outside is not None:
+            lines += [f"if {outside.text} {{", "    return;", "}"]
+        lines += body.block(self.kernel.body)
+        parameter = "" if self.kernel.is_single else "@builtin(global_invocation_id) id: vec3u"
+        return "\n".join(
+            ["@compute", f"fn {self.launch.entry}({parameter}) {{", *indented(lines), "}"]
+        )

@@ -1,0 +1,365 @@
+"""Translates the expressions of one function."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from matrixlog.draft.errors import Declined
+from matrixlog.draft.intervals import FROM_FLOAT, LIMITS, Interval, is_inside, overlap
+from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.wgsl import floats, integers
+from matrixlog.draft.wgsl.code import ATOM, INTEGERS, UNARY, Code, binary, call, integer, unary
+from matrixlog.draft.wgsl.module import Module
+from matrixlog.program.build import value_of
+from matrixlog.program.nodes import NOWHERE, Array, Call, Const, Dim, Expr, Load, Op, Store, Var
+from matrixlog.program.operators import COMPARISONS
+from matrixlog.program.scalars import Type
+from matrixlog.program.text import text
+from matrixlog.program.walk import parts
+
+_EXACT_IN_FLOAT = 2**24
+_TESTS = {"isnan": "is_nan", "isinf": "is_infinite", "isfinite": "is_finite"}
+_LOGIC = {
+    **dict.fromkeys(("and",), "&&"),
+    **dict.fromkeys(("or",), "||"),
+    **dict.fromkeys(("bit_and", "multiply", "minimum", "min", "fmin"), "&"),
+    **dict.fromkeys(("bit_or", "add", "maximum", "max", "fmax"), "|"),
+    "bit_xor": "!=",
+}
+
+
+class Translator(ABC):
+    def __init__(self, module: Module, scope: object) -> None:
+        """`scope` is the helper that is being translated, or None for a kernel's own body."""
+        self.module, self.ranges, self.scope = module, module.plan.ranges, scope
+        self.at = NOWHERE
+        self._done: dict[int, tuple[Op, Code]] = {}
+
+    @abstractmethod
+    def variable(self, variable: Var) -> Code: ...
+
+    @abstractmethod
+    def length(self, array: Array, axis: int) -> Code: ...
+
+    @abstractmethod
+    def array(self, array: Array) -> str: ...
+
+    @abstractmethod
+    def called(self, call: Call) -> Code: ...
+
+    @property
+    def line(self) -> int:
+        return self.at.line
+
+    def helper(self, name: str, carrier: str, *args: Code | str | int, gives: str = "") -> Code:
+        return call(self.module.helper(name, carrier), gives or carrier, *args)
+
+    def fault(self, kind: str) -> str:
+        return kind
+
+    def unsupported(self, op: Op) -> Declined:
+        types = " and ".join(str(arg.type) for arg in op.args)
+        name = op.operator.python.strip() or op.meaning
+        advice = "Write it with other operations, or apply it to the array before or after."
+        return Declined(f"uses `{name}` on {types}, which kernels do not have", advice, self.at)
+
+    def is_within(self, expr: Expr, bounds: Interval, *, exact: bool = False) -> bool:
+        return self.ranges.is_within(expr, bounds, self.scope, exact=exact)
+
+    def is_nonzero(self, expr: Expr) -> bool:
+        return self.ranges.is_nonzero(expr, self.scope)
+
+    def python_interval(self, expr: Expr, *, exact: bool = False) -> Interval:
+        """What the value can be while it is a Python `int`, and not one of NumPy's."""
+        intervals = self.ranges.python_intervals
+        return intervals.exact(expr, self.scope) if exact else intervals(expr, self.scope)
+
+    def __call__(self, expr: Expr) -> Code:
+        if expr.type.dtype == np.float16:
+            raise Declined("computes in float16", "Convert to np.float32 first.", self.at)
+        match expr:
+            case Const(value, _, name):
+                code = self.number(value)
+                if name and code.is_abstract:
+                    return replace(code, text=self.module.constant(name, code.text), level=ATOM)
+                return code
+            case Var():
+                return self.variable(expr)
+            case Dim(array, axis):
+                return self.length(array, axis)
+            case Load(array):
+                cell = Code(self.cell(expr), wgsl_type(array.type.dtype))
+                return binary(cell, "!=", integer(0)) if array.type.family == "bool" else cell
+            case Call():
+                return self.called(expr)
+        if id(expr) not in self._done:  # Choosing a width looks at each operand several times.
+            self._done[id(expr)] = expr, self._constant(expr) or self._operation(expr)
+        return self._done[id(expr)][1]
+
+    def number(self, value: Any) -> Code:
+        if isinstance(value, bool | np.bool_):
+            return Code(str(bool(value)).lower(), "bool")
+        if isinstance(value, int | np.integer):
+            if not -(2**63) <= int(value) < 2**64:
+                raise Declined("has an integer of over 64 bits", "", self.at)
+            return integer(int(value))
+        if isinstance(value, complex | np.complexfloating):
+            return call("vec2f", "vec2f", self.number(value.real), self.number(value.imag))
+        with np.errstate(over="ignore"):
+            narrow = float(np.float32(value))
+        if not math.isfinite(narrow):
+            code = self.helper("not_a_number" if math.isnan(narrow) else "infinity", "f32")
+            return unary("-", code) if narrow < 0 else code
+        spelled = str(value if narrow else narrow)
+        return Code(spelled, "f32", UNARY if spelled.startswith("-") else ATOM, float(value))
+
+    def _constant(self, op: Op) -> Code | None:
+        """An operation on constants. Simple ones keep their names, and the rest are worked out."""
+        value = value_of(op)
+        if value is None:
+            if all(isinstance(part, Const | Op) for part in parts(op)):
+                raise Declined(
+                    f"has `{text(op)}`, which always raises or is too large", "", self.at
+                )
+            return None
+        code = self.number(value)
+        is_simple = op.meaning in ("add", "subtract", "multiply", "negative") or (
+            op.meaning == "divide" and code.carrier == "f32"
+        )
+        if not (
+            is_simple
+            and code.is_abstract
+            and op.type.can_be_python
+            and any(isinstance(p, Const) and p.name for p in parts(op))
+        ):
+            return code
+        args = [(self.real if code.carrier == "f32" else self.integer)(each) for each in op.args]
+        if not all(each.is_abstract for each in args):
+            return code
+        plain = [replace(each, value=None) for each in args]
+        made = (
+            unary("-", plain[0])
+            if len(plain) == 1
+            else binary(plain[0], op.operator.wgsl, plain[1])
+        )
+        return replace(code, text=made.text, level=made.level)
+
+    def test(self, expr: Expr) -> Code:
+        code = self(expr)
+        if code.carrier == "bool":
+            return code
+        if code.carrier in INTEGERS:
+            return binary(code, "!=", integer(0))
+        return unary("!", self._equal(expr, Const(0.0, Type.of(float))))
+
+    def integer(self, expr: Expr) -> Code:
+        code = self(expr)
+        if code.text in ("true", "false"):
+            return integer(int(code.text == "true"))
+        return call("i32", "i32", code) if code.carrier == "bool" else code
+
+    def real(self, expr: Expr) -> Code:
+        code = self(expr)
+        if code.carrier == "f32":
+            return code
+        if code.is_abstract and code.text.lstrip("-").isdigit():
+            return self.number(float(code.value))
+        return call("f32", "f32", code)
+
+    def complex(self, expr: Expr) -> Code:
+        code = self(expr)
+        return code if code.carrier == "vec2f" else call("vec2f", "vec2f", self.real(expr), "0.0")
+
+    def as_type(self, expr: Expr, of: Type, carrier: str = "") -> Code:
+        """The value as one of several types, unchanged. An integer is given in `carrier`."""
+        if of.family == "int":
+            return integers.fitted(self, expr, LIMITS[carrier], carrier)
+        if of.family == "float" and expr.type.family == "int" and not self(expr).is_abstract:
+            # Python would keep the integer, so the float that stands for it must be exact.
+            bounds = (-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT)
+            return call(
+                "f32", "f32", integers.fitted(self, expr, bounds, self.integer(expr).carrier)
+            )
+        return {"bool": self.test, "float": self.real, "complex": self.complex}[of.family](expr)
+
+    def _operation(self, op: Op) -> Code:
+        meaning, family = op.meaning, op.type.family
+        families = {arg.type.family for arg in op.args}
+        if meaning in ("if", "pick"):
+            return self._choice(op)
+        if meaning in ("index", "bound", "within"):
+            return self._position(op)
+        if family == "bool":
+            return self._logic(op)
+        if "complex" in (family, *families):
+            return floats.on_complex(self, op)
+        if family == "float":
+            return floats.operation(self, op)
+        if "float" not in families:
+            return integers.operation(self, op)
+        rounded = self.real(op.args[0])
+        if meaning not in ("truncate", "cast"):
+            if meaning not in ("floor", "ceil", "round"):
+                raise self.unsupported(op)
+            rounded = call(meaning, "f32", rounded)
+        return self._whole(rounded, op.type, "TOO_LARGE")
+
+    def _whole(self, code: Code, of: Type, kind: str) -> Code:
+        """A float cut to an integer type. What NumPy gives outside its range is not defined."""
+        whole = self.helper("to_int", "f32", code, self.line, gives="i32")
+        bounds = overlap(*of.limits, (-FROM_FLOAT, FROM_FLOAT))
+        return (
+            whole
+            if bounds == (-FROM_FLOAT, FROM_FLOAT)
+            else integers.checked(self, whole, bounds, kind)
+        )
+
+    def _choice(self, op: Op) -> Code:
+        key, items = op.args[0], op.args[1:]
+        if op.type.family == "int":
+            codes = integers.in_common(self, *items)
+        else:
+            codes = [self.as_type(each, op.type) for each in items]
+        carrier = codes[0].carrier
+        if op.meaning == "if":
+            then = codes[0].concrete() if codes[1].is_abstract else codes[0]
+            return call("select", carrier, codes[1], then, self.test(key))
+        table = call(f"array<{carrier}, {len(codes)}>", carrier, *codes)
+        is_fixed = all(
+            value_of(each) is not None and c.is_abstract
+            for each, c in zip(items, codes, strict=True)
+        )
+        name = self.module.constant("TABLE", table.text) if is_fixed else table.text
+        return Code(f"{name}[{integers.recast(self.integer(key), 'i32').text}]", carrier)
+
+    def _position(self, op: Op) -> Code:
+        position, length = op.args
+        count = integers.recast(self.integer(length), "i32")
+        if op.meaning == "index":
+            return self._index(position, count, is_valid=self.ranges.is_valid_index(op, length))
+        at, size = integers.in_common(self, position, length)
+        if at.carrier[0] == "u":
+            at, size = (integers.fitted(self, each, LIMITS["i64"], "i64") for each in op.args)
+        if op.meaning == "within":
+            below = binary(at, "<", size)
+            return (
+                below
+                if self.is_within(position, integers.NOT_NEGATIVE)
+                else binary(binary(at, ">=", unary("-", size)), "&&", below)
+            )
+        if not self.is_within(position, integers.NOT_NEGATIVE):
+            behind = call("max", at.carrier, binary(at, "+", size), 0)
+            at = call("select", at.carrier, at, behind, binary(at, "<", integer(0)))
+        return integers.recast(call("min", at.carrier, at, size), "i32")
+
+    def _index(self, position: Expr, count: Code, *, is_valid: bool) -> Code:
+        """The cell that a Python index names, as an `i32`."""
+        code = self.integer(position)
+        if is_valid and self.is_within(position, integers.NOT_NEGATIVE):
+            return integers.recast(code, "i32")
+        if is_valid and code.is_abstract:
+            return binary(count, "-", integer(-code.value))
+        if code.carrier[0] == "u":
+            code = integers.fitted(self, position, LIMITS["i64"], "i64", "INDEX_ERROR")
+        if is_valid:
+            return self.helper("wrapped", code.carrier, code, count, gives="i32")
+        return self.helper("checked", code.carrier, code, count, self.line, gives="i32")
+
+    def flat_index(self, node: Load | Store) -> Code:
+        flat = None
+        for axis, position in enumerate(node.index):
+            is_valid = self.ranges.is_in_bounds(node, axis)
+            is_plain = is_valid and self.is_within(position, integers.NOT_NEGATIVE)
+            count = integer(0) if is_plain and not axis else self.length(node.array, axis)
+            along = self._index(position, count, is_valid=is_valid)
+            if flat is None or flat.value == 0:
+                flat = along
+            else:
+                flat = count if flat.value == 1 else binary(flat, "*", count)
+                flat = flat if along.value == 0 else _added(flat, along)
+        assert flat is not None
+        return flat
+
+    def cell(self, node: Load | Store) -> str:
+        return f"{self.array(node.array)}[{self.flat_index(node).text}]"
+
+    def stored(self, value: Expr, array: Array) -> Code:
+        """`value` converted as assigning it to a cell converts it."""
+        of, carrier = array.type, wgsl_type(array.type.dtype)
+        if of.family == "bool":
+            return call("u32", "u32", self.test(value))
+        if of.family != "int":
+            is_kept = array.is_list and int in of.kinds
+            return (
+                self.as_type(value, of)
+                if is_kept
+                else (self.real if of.family == "float" else self.complex)(value)
+            )
+        if not value.type.is_integral:
+            return integers.recast(self._whole(self.real(value), of, "OVERFLOW_ERROR"), carrier)
+        bounds = overlap(*of.limits, LIMITS[carrier])
+        # NumPy's own integers wrap into an unsigned cell. Anything else that does not fit raises.
+        if (
+            bounds[0] == 0
+            and is_inside(self.python_interval(value), bounds)
+            and not self.is_within(value, bounds)
+        ):
+            return integers.wrapped_to(self.integer(value), bounds, carrier)
+        return integers.fitted(
+            self, value, bounds, carrier, "TOO_LARGE" if array.is_list else "OVERFLOW_ERROR"
+        )
+
+    def _logic(self, op: Op) -> Code:
+        meaning, first = op.meaning, op.args[0]
+        if meaning in COMPARISONS:
+            return self._comparison(op)
+        if meaning in _TESTS:
+            if first.type.family == "complex":
+                raise self.unsupported(op)
+            return self.helper(_TESTS[meaning], "f32", self.real(first), gives="bool")
+        if meaning in ("not", "invert"):
+            return unary("!", self.test(first))
+        if meaning in ("truth", "cast", "abs"):
+            return self.test(first)
+        if meaning not in _LOGIC:
+            raise self.unsupported(op)
+        return binary(self.test(first), _LOGIC[meaning], self.test(op.args[1]), "bool")
+
+    def _comparison(self, op: Op) -> Code:
+        first, second = op.args
+        if (
+            first.type.family == "bool"
+            and op.meaning in ("eq", "ne")
+            and second.type.family == "bool"
+        ):
+            return binary(self.test(first), op.operator.wgsl, self.test(second))
+        if first.type.is_integral and second.type.is_integral:
+            left, right = integers.in_common(self, first, second)
+            return binary(left, op.operator.wgsl, right)
+        if op.meaning == "eq":
+            return self._equal(first, second)
+        if op.meaning == "ne":  # With a NaN, Python's `!=` is true, and some drivers' is not.
+            return unary("!", self._equal(first, second))
+        if "complex" in (first.type.family, second.type.family):
+            raise self.unsupported(op)
+        return binary(self.real(first), op.operator.wgsl, self.real(second))
+
+    def _equal(self, first: Expr, second: Expr) -> Code:
+        if "complex" in (first.type.family, second.type.family):
+            return self.helper(
+                "complex_equal", "vec2f", self.complex(first), self.complex(second), gives="bool"
+            )
+        if first == second:
+            return unary("!", self.helper("is_nan", "f32", self.real(first), gives="bool"))
+        return binary(self.real(first), "==", self.real(second))
+
+
+def _added(total: Code, term: Code) -> Code:
+    """`total + term` without brackets around a sum, which integers do not need."""
+    if term.sides and term.sides[1] in ("+", "-") and not term.is_abstract:
+        left, symbol, right = term.sides
+        return binary(_added(total, left), symbol, right)
+    return binary(total, "+", term)

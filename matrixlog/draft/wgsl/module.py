@@ -1,0 +1,132 @@
+"""What the kernels of one WGSL file share: its names, constants, bindings and helpers."""
+
+import re
+import textwrap
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from matrixlog.draft.faults import KINDS
+from matrixlog.draft.plan.planner import Plan
+from matrixlog.draft.wgsl.helpers import helper_name, with_needs
+from matrixlog.draft.wgsl.names import free_name
+from matrixlog.program.nodes import Require
+
+_WIDTH = 100
+
+
+@dataclass
+class Binding:
+    name: str
+    type: str
+    space: str
+
+
+class Module:
+    def __init__(self, plan: Plan, local_names: set[str]) -> None:
+        """`local_names` are those of the program's variables, which nothing global may hide."""
+        self.plan = plan
+        self.taken: set[str] = set()
+        self._locals = local_names
+        self._names: dict[Hashable, str] = {}
+        self.constants: dict[str, str] = {}
+        self.structs: list[str] = []
+        self.bindings: dict[str, Binding] = {}
+        self.variables: dict[str, str] = {}
+        """Declarations in private and workgroup memory, by name."""
+        self.functions: dict[str, str] = {}
+        self.entries: list[str] = []
+        self.requirements: list[Require] = []
+        self._helpers: dict[str, str] = {}
+
+    def name(self, key: Hashable, wanted: str) -> str:
+        """The global name for something, made on first use."""
+        if key not in self._names:
+            self._names[key] = free_name(wanted, self.taken, self._locals)
+            self.taken.add(self._names[key])
+        return self._names[key]
+
+    def constant(self, wanted: str, text: str) -> str:
+        name = self.name(("constant", wanted, text), wanted)
+        self.constants[name] = text
+        return name
+
+    def helper(self, name: str, carrier: str) -> str:
+        self._helpers |= with_needs(name, carrier)
+        return helper_name(name, carrier)
+
+    def requirement(self, stmt: Require) -> int:
+        if stmt not in self.requirements:
+            self.requirements.append(stmt)
+        return self.requirements.index(stmt)
+
+    def can_fail(self, code: str) -> bool:
+        """Whether the code, or any function that it calls, can report a fault."""
+        return "fail" in self._reached(code, self.functions | self._helpers)
+
+    @staticmethod
+    def _reached(code: str, functions: dict[str, str]) -> set[str]:
+        """The names in the code, in the functions that it calls, and so on."""
+        used, entered = _names_in(code), set[str]()
+        while more := (used & functions.keys()) - entered:
+            entered |= more
+            used |= _names_in("\n".join(functions[name] for name in more))
+        return used
+
+    def text(self, heading: list[str]) -> str:
+        # Choosing a type tries spellings that are then dropped, so only what is named is kept.
+        used = self._reached("\n".join(self.entries), self.functions | self._helpers)
+        helpers = {name: text for name, text in self._helpers.items() if name in used}
+        bindings, variables = list(self.bindings.values()), list(self.variables.values())
+        if "fail" in helpers:
+            bindings.append(Binding("fault", "atomic<u32>", "storage, read_write"))
+            variables.append("var<private> failed: bool;")
+        kinds = [
+            f"const {name} = {value}u;" for name, (value, _, _) in KINDS.items() if name in used
+        ]
+        sections = [
+            "\n".join(f"// {line}" for line in heading),
+            "\n".join(
+                f"const {name} = {text};" for name, text in self.constants.items() if name in used
+            ),
+            *self.structs,
+            "\n".join(
+                f"@group(0) @binding({number}) var<{each.space}> {each.name}: {each.type};"
+                for number, each in enumerate(bindings)
+            ),
+            "\n".join(variables),
+            *(text for name, text in self.functions.items() if name in used),
+            *self.entries,
+            "// What follows gives Python's meaning to what WGSL lacks or defines otherwise."
+            * bool(helpers),
+            "\n".join(kinds),
+            *helpers.values(),
+        ]
+        lines = "\n\n".join(filter(None, sections)).split("\n")
+        return "\n".join(part for line in lines for part in _wrapped(line)) + "\n"
+
+
+def _names_in(code: str) -> set[str]:
+    return set(re.findall(r"\w+", re.sub(r"//.*", "", code)))
+
+
+def _wrapped(line: str) -> list[str]:
+    """A long line of code broken before operators, or a long comment between words."""
+    indent = line[: len(line) - len(line.lstrip())]
+    if len(line) <= _WIDTH:
+        return [line]
+    if line.lstrip().startswith("//"):
+        return textwrap.wrap(line, _WIDTH, subsequent_indent=f"{indent}// ")
+    if "//" in line:
+        return [line]
+    places, depth = [], 0
+    for found in re.finditer(r"[(\[]|[)\]]| (?=[-+*/] |&& |\|\| )|(?<=,) ", line):
+        if found[0] == " ":
+            is_product = line[found.end()] in "*/"
+            places.append((2 * depth + is_product, found.start()))
+        depth += (found[0] in "([") - (found[0] in ")]")
+    fitting = [(-rank, at) for rank, at in places if _WIDTH // 3 < at <= _WIDTH]
+    if not fitting:
+        return [line]
+    _, at = max(fitting)
+    deeper = indent + "    " * (line.lstrip()[0] not in "+-*/&|" and len(indent) < _WIDTH // 4)
+    return [line[:at], *_wrapped(deeper + line[at + 1 :])]

@@ -1,0 +1,238 @@
+"""Prints a kernel that folds into variables.
+
+Each invocation runs one iteration on variables of its own. A tree in workgroup memory combines
+them, and the host combines the workgroups' results.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matrixlog.draft.intervals import LIMITS, MAX_STEPS, hull, of_type, overlap
+from matrixlog.draft.plan.kernels import Choice
+from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.wgsl import integers
+from matrixlog.draft.wgsl.bodies import Body, indented
+from matrixlog.draft.wgsl.code import Code, binary, integer
+from matrixlog.draft.wgsl.launch import Partial
+from matrixlog.draft.wgsl.module import Binding
+from matrixlog.program.build import apply, const
+from matrixlog.program.folds import Fold
+from matrixlog.program.nodes import Var
+from matrixlog.program.scalars import Type
+
+if TYPE_CHECKING:
+    from matrixlog.draft.wgsl.entries import Entry
+
+IDENTITIES = {"add": 0, "multiply": 1, "bit_xor": 0}
+"""The other operators do not mind a term twice, so each invocation starts from the host's value."""
+ORDER = "iteration"
+_LANES = 256
+
+
+def share_of(fold: Fold) -> Var:
+    """An invocation's part of a fold, under a name that no variable of the program has."""
+    return Var(f"{fold.variable.name} share", fold.variable.type)
+
+
+def _declare(entry: "Entry", fold: Fold, carrier: str, *shares: Var) -> None:
+    """Tells the analysis of integers what the parts of a fold can be."""
+    if carrier not in LIMITS:
+        return
+    ranges, bounds = entry.ranges, overlap(LIMITS[carrier], of_type(fold.variable.type))
+    if fold.variable.type.dtype == np.uint64:
+        bounds = LIMITS[carrier]
+    if fold.operator == "add":
+        low, high = hull(
+            (0, 0), *(ranges.intervals(each.term, None) for each in fold.updates.values())
+        )
+        bounds = (
+            overlap(bounds, (low * MAX_STEPS, high * MAX_STEPS))
+            if not fold.variable.type.limits
+            else bounds
+        )
+    for share in shares:
+        ranges.intervals.declare(share.name, bounds)
+        ranges.python_intervals.declare(share.name, bounds)
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """One value that goes through the tree."""
+
+    own: Code
+    tile: str
+    partial: Partial
+
+
+def entry_text(entry: "Entry") -> str:
+    kernel, body = entry.kernel, Body(entry, None)
+    lines, outside = entry.indices(body)
+    assert outside is not None
+    slots: list[_Slot] = []
+    starts: list[str] = []
+    steps: list[str] = []
+    for fold in kernel.sums:
+        slot = _slot(entry, fold.variable.name, fold.variable)
+        share = share_of(fold)
+        entry.shared[share.name] = slot.own
+        _declare(entry, fold, slot.own.carrier, share)
+        first = const(IDENTITIES[fold.operator]) if fold.operator in IDENTITIES else None
+        start = (
+            body.as_type(first, share.type, slot.own.carrier)
+            if first
+            else _incoming(entry, fold.variable, slot)
+        )
+        slots.append(slot)
+        starts.append(f"{slot.own.text} = {start.text};")
+        steps.append(_combine(entry, fold, slot))
+    for choice in kernel.choices:
+        order = _slot(
+            entry, f"{choice.variables[0].name}_order", None, f"{choice.variables[0].name} "
+        )
+        kept = [_slot(entry, each.name, each) for each in choice.variables]
+        entry.orders |= dict.fromkeys(choice.sites, order.own)
+        slots += [order, *kept]
+        starts.append(f"{order.own.text} = -1;")
+        if choice.contest:
+            starts.append(
+                f"{kept[0].own.text} = {_incoming(entry, choice.variables[0], kept[0]).text};"
+            )
+        steps += _choose(choice, order, kept)
+
+    indices = [body.locals[loop.index.name].text for loop in kernel.loops]
+    parameters = [f"{name}: i32" for name in indices] + [f"{ORDER}: i32"] * bool(kernel.choices)
+    counts = [integers.recast(body.integer(count), "i32") for count in entry.launch.counts]
+    if kernel.choices:
+        along = [kernel.axes.index(loop) for loop in kernel.loops]
+        indices.append(
+            _flat(
+                [Code(f"i32(id.{'xyz'[k]})", "i32") for k in along], [counts[k] for k in along]
+            ).text
+        )
+    sides = list(enumerate(kernel.workgroup))[::-1]
+    group = _flat(
+        [
+            Code(f"i32(id.{'xyz'[k]})", "i32")
+            if n == 1
+            else binary(Code(f"i32(id.{'xyz'[k]})", "i32"), "/", integer(n))
+            for k, n in sides
+        ],
+        [
+            counts[k] if n == 1 else binary(binary(counts[k], "+", integer(n - 1)), "/", integer(n))
+            for k, n in sides
+        ],
+    )
+    name = entry.module.name((entry.launch.entry, "iteration"), f"{entry.launch.entry}_iteration")
+    lines += [
+        f"let inside = !({outside.text});",
+        *starts,
+        "if inside {",
+        f"    {name}({', '.join(indices)});",
+        "}",
+        *(f"{each.tile}[lane] = {_stored(each.own).text};" for each in slots),
+        f"for (var reach = {_LANES // 2}u; reach > 0; reach /= 2) {{",
+        "    workgroupBarrier(); // Publishes the previous round's results.",
+        "    if lane < reach {",
+        *indented(indented(steps)),
+        "    }",
+        "}",
+        "if lane == 0 && inside {",
+        f"    let group = {group.text};",
+        *(f"    {each.partial.binding}[group] = {each.tile}[0];" for each in slots),
+        "}",
+    ]
+    return "\n".join(
+        [
+            f"fn {name}({', '.join(parameters)}) {{",
+            *indented(body.block(kernel.body)),
+            "}",
+            "",
+            "@compute",
+            f"fn {entry.launch.entry}(",
+            "    @builtin(global_invocation_id) id: vec3u,",
+            "    @builtin(local_invocation_index) lane: u32,",
+            ") {",
+            *indented(lines),
+            "}",
+        ]
+    )
+
+
+def _flat(positions: list[Code], counts: list[Code]) -> Code:
+    flat = positions[0]
+    for position, count in zip(positions[1:], counts[1:], strict=True):
+        flat = binary(binary(flat, "*", count), "+", position)
+    return flat
+
+
+def _stored(own: Code) -> Code:
+    return Code(f"u32({own.text})", "u32") if own.carrier == "bool" else own
+
+
+def _slot(entry: "Entry", label: str, variable: Var | None, key: str = "") -> _Slot:
+    module, of = entry.module, variable.type if variable else Type.of(int)
+    dtype = of.dtype.name if variable else "int32"
+    if variable and of.family == "int" and (of.can_be_python or len(of.limits) > 1):
+        interval = entry.ranges.intervals.variable(variable.name, None) or LIMITS["i64"]
+        is_sum = any(
+            fold.variable.name == variable.name and fold.operator in IDENTITIES
+            for fold in entry.kernel.sums
+        )
+        dtype = (
+            "int32"
+            if integers.is_inside(interval, LIMITS["i32"]) and not is_sum
+            else "uint64"
+            if interval[1] >= 2**63
+            else "int64"
+        )
+    cells = wgsl_type(np.dtype(dtype))
+    key, scope = key or label, entry.launch.entry
+    own = Code(module.name((scope, key), f"my_{label}"), "bool" if of.family == "bool" else cells)
+    tile = module.name((scope, key, "tile"), f"{label}_tile")
+    partial = Partial(module.name((scope, key, "parts"), f"{label}_parts"), variable, dtype)
+    module.variables[own.text] = f"var<private> {own.text}: {own.carrier};"
+    module.variables[tile] = f"var<workgroup> {tile}: array<{cells}, {_LANES}>;"
+    module.bindings[partial.binding] = Binding(
+        partial.binding, f"array<{cells}>", "storage, read_write"
+    )
+    entry.launch.partials[key] = partial
+    if variable:
+        entry.shared[variable.name] = own
+    return _Slot(own, tile, partial)
+
+
+def _incoming(entry: "Entry", variable: Var, slot: _Slot) -> Code:
+    return entry.from_host(variable, slot.own.carrier)
+
+
+def _combine(entry: "Entry", fold: Fold, slot: _Slot) -> str:
+    body, share = Body(entry, None), share_of(fold)
+    body.at = entry.kernel.root.at
+    mine, other = Var(f"mine {share.name}", share.type), Var(f"other {share.name}", share.type)
+    _declare(entry, fold, slot.own.carrier, mine, other)
+    for variable, lane in ((mine, "lane"), (other, "lane + reach")):
+        cell = Code(
+            f"{slot.tile}[{lane}]", "u32" if slot.own.carrier == "bool" else slot.own.carrier
+        )
+        body.locals[variable.name] = (
+            binary(cell, "!=", integer(0)) if slot.own.carrier == "bool" else cell
+        )
+    combined = body.as_type(apply(fold.operator, mine, other), share.type, slot.own.carrier)
+    if combined.sides and combined.sides[0].text == f"{slot.tile}[lane]":
+        return f"{slot.tile}[lane] {combined.sides[1]}= {combined.sides[2].text};"
+    return f"{slot.tile}[lane] = {_stored(combined).text};"
+
+
+def _choose(choice: Choice, order: _Slot, kept: list[_Slot]) -> list[str]:
+    """Keeps the other lane's choice if the loop would have preferred it."""
+    mine, other = f"{order.tile}[lane]", f"{order.tile}[lane + reach]"
+    wins = f"{other} > {mine}"
+    if choice.contest and (contest := choice.contest.contest):
+        best, rival = f"{kept[0].tile}[lane]", f"{kept[0].tile}[lane + reach]"
+        tie = f"{other} {'>' if contest.ties_win else '<'} {mine}"
+        better = f"{rival} {'<' if contest.operator == 'min' else '>'} {best}"
+        wins = f"{other} >= 0 && ({mine} < 0 || {better} || ({rival} == {best} && {tie}))"
+    moves = [f"{each.tile}[lane] = {each.tile}[lane + reach];" for each in (order, *kept)]
+    return [f"if {wins} {{", *indented(moves), "}"]
