@@ -3,8 +3,6 @@
 from collections import defaultdict
 from functools import cached_property
 
-import z3
-
 from matrixlog.draft.intervals import Interval, Intervals, is_inside
 from matrixlog.draft.storage import MAX_LENGTH
 from matrixlog.program.nodes import (
@@ -23,6 +21,7 @@ from matrixlog.program.nodes import (
 from matrixlog.program.proofs.arithmetic import as_int
 from matrixlog.program.proofs.execution import Access, Execution, Run
 from matrixlog.program.proofs.judge import Judge, Judgement
+from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Term, replaced
 from matrixlog.program.walk import expressions, statements, variables
 

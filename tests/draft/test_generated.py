@@ -283,7 +283,8 @@ def examine(source, define, drafted, outcome):
             tally[outcome(function, fast, lambda: writer.arguments(seed, length, trouble))] += 1  # noqa: B023
         except Exception as error:
             error.add_note(
-                f"{writer.source.removesuffix(HELPERS)}\n{writer.dtypes} {seed} {length} {trouble}\n{fast.source}"
+                f"{writer.source.removesuffix(HELPERS)}\n{writer.dtypes} {seed} {length} {trouble}"
+                f"\n{fast.source}"
             )
             raise
     return tally

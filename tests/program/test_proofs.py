@@ -418,3 +418,11 @@ def test_a_program_prints_with_its_names_types_and_lines(define):
 def test_describing_a_call_does_not_import_z3():
     code = "import sys, matrixlog.program as p; p.describe(len); sys.exit('z3' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_solver_works_after_the_graphics_driver_has_loaded_its_own_z3():
+    code = (
+        "import matrixlog as ml; ml.DeviceArray.zeros(3); "
+        "from matrixlog.program.proofs.library import z3; assert z3.IntVal(2).as_long() == 2"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

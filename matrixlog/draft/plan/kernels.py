@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, field
 
-import z3
-
 from matrixlog.draft.plan.editing import arrays_used, definitions, invariance
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import const, value_of
 from matrixlog.program.folds import Fold
 from matrixlog.program.nodes import Allocate, Array, Assign, Block, Dim, Expr, For, Load, Store, Var
 from matrixlog.program.proofs.judge import Hazard
+from matrixlog.program.proofs.library import z3
 from matrixlog.program.walk import (
     arrays_made,
     arrays_written,
@@ -84,7 +83,8 @@ class Kernel:
             ]
             return sum(2 if isinstance(each, Store) else 1 for each in along)
 
-        return sorted(self.loops[::-1], key=lambda loop: (loop in self.narrow, -contiguity(loop)))
+        innermost_first = self.loops[::-1]
+        return sorted(innermost_first, key=lambda loop: (loop in self.narrow, -contiguity(loop)))
 
     @property
     def workgroup(self) -> tuple[int, ...]:

@@ -3,9 +3,8 @@
 import operator
 from collections.abc import Callable
 
-import z3
-
 from matrixlog.program.nodes import Op
+from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term
 from matrixlog.program.scalars import Type
 

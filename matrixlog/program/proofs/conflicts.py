@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import z3
-
 from matrixlog.program.nodes import Array
 from matrixlog.program.proofs.execution import Access, Run
+from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term, replaced
 
 Kind = Literal["flow", "anti", "output", "fold"]

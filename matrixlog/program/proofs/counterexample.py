@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import z3
-
 from matrixlog.program.nodes import Dim, Expr, For
 from matrixlog.program.proofs.arithmetic import as_int
 from matrixlog.program.proofs.conflicts import Question, TwoIterations
 from matrixlog.program.proofs.execution import Access, Execution
+from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term, number_in, replaced
 from matrixlog.program.text import text
 

@@ -8,8 +8,6 @@ What is listed includes all that any real run does, so what is impossible here i
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-import z3
-
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
 from matrixlog.program.folds import contest_of, update_of
@@ -29,6 +27,7 @@ from matrixlog.program.nodes import (
 )
 from matrixlog.program.proofs import arithmetic
 from matrixlog.program.proofs.arithmetic import as_bool, as_int, greatest, unknown, wrapped
+from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term
 from matrixlog.program.scalars import INT, Type
 from matrixlog.program.walk import assigned, jumps, leaves, statements

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-import z3
-
 from matrixlog.program.nodes import Array, For
 from matrixlog.program.proofs.execution import Access, Run
+from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term, replaced
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-import z3
+from matrixlog.program.proofs.library import z3
 
 Term = Any
 """A z3 expression, or None for a float."""

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from typing import Any
 
-import z3
-
 from matrixlog.program.lower import Refusal, lower
 from matrixlog.program.nodes import Array, For, Opaque, Program, Require, Return
 from matrixlog.program.proofs.counterexample import Counterexample, smallest
 from matrixlog.program.proofs.execution import Run
 from matrixlog.program.proofs.judge import SEQUENTIAL, Hazard, Judge, Judgement
+from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.neighbours import can_share, neighbours
 from matrixlog.program.results import PROVABLE, Claim, LoopProof, Proofs
 from matrixlog.program.subject import Subject
