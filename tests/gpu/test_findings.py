@@ -321,3 +321,16 @@ def test_a_cut_loop_is_not_the_kernels_fault():
         pytest.skip("this driver runs loops to their end")
     with pytest.raises(LoopCutError, match="software driver"):
         findings("for (var k = 0u; k < 70000u + a[0]; k++) { if k == 69999u { out[g] = 1u; } }")
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("workgroup_id", "all 8 invocations"), ("global_invocation_id", "2 invocations along y")],
+)
+def test_a_race_between_invocations_that_cannot_tell_each_other_apart(name, words):
+    code = f"""fn place(id: vec3u) -> u32 {{ return id.x; }} @compute @workgroup_size(4, 2)
+        fn main(@builtin({name}) id: vec3u) {{ out[place(id)] = 1u; }}{DECLARATIONS}"""
+    with ml.capture() as captured:
+        ml.Kernel(code)(out=np.zeros(8, np.uint32), workgroups=2)
+    (finding,) = captured.findings
+    assert words in finding.message

@@ -3,7 +3,9 @@ import pytest
 
 import matrixlog as ml
 from matrixlog.gpu.array import array_observers
+from matrixlog.gpu.logging.observer import observing
 from matrixlog.gpu.logging.poison import POISONS, UnsetMemory, poisoning, poisonings
+from matrixlog.gpu.sanitize.listener import Listener
 from matrixlog.model.gpu_errors import BindingError
 
 STEPS = """@group(0) @binding(0) var<storage> source: array<f32>;
@@ -44,7 +46,7 @@ def reported():
         found.append((finding.severity, finding.array, list(BODIES)[finding.lines[0] - 4]))
 
     unset = UnsetMemory(0, report)
-    with poisonings.attach(unset), array_observers.attach(unset), ml.capture():
+    with poisonings.attach(unset), array_observers.attach(unset), observing(Listener(sparse=True)):
         yield found
 
 
@@ -99,6 +101,16 @@ def test_a_read_that_reaches_no_result_is_no_fault(reported):
 def test_taint_is_followed_through_dispatches_and_copies(reported):
     doubled = step("doubled", source=step("first_six", out=empty()), out=empty())
     step("doubled", source=doubled.copy(), out=np.zeros(8))
+    assert reported == [("error", "source", "doubled")]
+
+
+def test_taint_outlasts_the_repeats_that_are_not_checked(reported):
+    old, new = step("first_six", out=empty()), empty()
+    for _ in range(80):
+        old, new = step("doubled", source=old, out=new), old
+    old[:6].numpy()
+    assert reported == []
+    old.numpy()
     assert reported == [("error", "source", "doubled")]
 
 

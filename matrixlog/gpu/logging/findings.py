@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from matrixlog.analysis.accesses.atomics import find_atomic_races
 from matrixlog.analysis.accesses.barriers import Divergence, Ordering
-from matrixlog.analysis.accesses.merging import inconclusive, merged
+from matrixlog.analysis.accesses.merging import inconclusive
 from matrixlog.analysis.accesses.races import find_races, find_unset_reads
 from matrixlog.analysis.columns import Positions, distinct
 from matrixlog.gpu.logging.access_text import VERBS, LogDescriber, sentence
@@ -14,8 +14,6 @@ from matrixlog.gpu.logging.race_findings import RaceFindings
 from matrixlog.gpu.logging.source_facts import SourceFacts
 from matrixlog.model.accesses import Act
 from matrixlog.model.findings import Finding
-
-__all__ = ["find_all", "merged"]
 
 
 def find_all(describer: LogDescriber, facts: SourceFacts) -> list[Finding]:

@@ -43,7 +43,7 @@ class _LoggingRunner:
             written = [values.get(each.name) for each in entry.point.bindings if each.written]
             uploads.forget(written)
             for unset in poisonings.get():
-                unset.assume_written(written)
+                unset.passed_over(values.values(), written)
         return False
 
     def __call__(self, call: Call) -> Callable[[], None]:

@@ -7,11 +7,10 @@ differently are *tainted*, and are followed through later dispatches in the same
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from matrixlog.analysis.accesses.merging import merged
 from matrixlog.gpu.array import ArrayObserver, DeviceArray, array_observers
@@ -20,7 +19,8 @@ from matrixlog.gpu.driver import device
 from matrixlog.gpu.hooks import Hook
 from matrixlog.gpu.kernel import Call
 from matrixlog.gpu.logging.dispatch import Dispatch
-from matrixlog.gpu.logging.unset_reads import Changes, Rerun, UnsetReads, unset_reads, written_words
+from matrixlog.gpu.logging.shadows import SET, UNSET, Shadow, Suspect, words_of
+from matrixlog.gpu.logging.unset_reads import Changes, Rerun, unset_reads, written_words
 from matrixlog.gpu.memory import Memory
 from matrixlog.model.findings import Finding
 from matrixlog.model.gpu_errors import BindingError
@@ -32,56 +32,8 @@ _ODD_INTEGER = 0xBAD  # Small, since it may become the bound of a loop.
 _OTHER_WORDS = (0, 0x71497149, 0xF149F149)
 """Zero; then a huge and a hugely negative number in any type, which `max` and `min` do not hide."""
 POISONS = 1 + len(_OTHER_WORDS)
-_SET, _UNSET = 0, -1
 
 Report = Callable[[Source, Finding], None]
-
-
-@dataclass
-class _Shadow:
-    """What is known of the words of one allocation, not all of which are set."""
-
-    nbytes: int
-    known: NDArray[np.int32] | None = None
-    """For each word _SET, _UNSET, or the number of what tainted it. None if all are unset."""
-    other: NDArray[np.uint32] | None = None
-    """What each tainted word would hold if the unset ones had held something else."""
-    writer: tuple[Source, Finding] | None = None
-    """A warning for the unset words, in case they reach the host."""
-
-    @property
-    def state(self) -> NDArray[np.int32]:
-        if self.known is None:
-            self.known = np.full(round_up(self.nbytes, 4) // 4, _UNSET, np.int32)
-        return self.known
-
-    @property
-    def others(self) -> NDArray[np.uint32]:
-        if self.other is None:
-            self.other = np.zeros(len(self.state), np.uint32)
-        return self.other
-
-
-@dataclass(frozen=True)
-class _Suspect:
-    """A binding of which a dispatch read words that are not set, as it was before the dispatch."""
-
-    reads: UnsetReads
-    state: NDArray[np.int32]
-    others: NDArray[np.uint32]
-
-    @property
-    def cause(self) -> int:
-        """What tainted the words that were read, or _UNSET if none is tainted."""
-        return int(self.state[self.reads.words].max())
-
-    def planted(self, word: int) -> tuple[NDArray[np.bool_], NDArray[np.uint32]]:
-        """Which words would differ if the unset ones had held `word`, and what they would hold."""
-        return self.state != _SET, np.where(self.state > 0, self.others, np.uint32(word))
-
-
-def _words(array: DeviceArray) -> slice:
-    return slice(array.offset // 4, round_up(array.offset + array.nbytes, 4) // 4)
 
 
 class UnsetMemory(ArrayObserver):
@@ -89,7 +41,9 @@ class UnsetMemory(ArrayObserver):
 
     def __init__(self, poison: int = 0, report: Report | None = None) -> None:
         self._poison, self._report = poison, report
-        self._shadows: WeakKeyDictionary[Memory, _Shadow] = WeakKeyDictionary()
+        self._shadows: WeakKeyDictionary[Memory, Shadow] = WeakKeyDictionary()
+        self._unfollowed: WeakKeyDictionary[Memory, int] = WeakKeyDictionary()
+        """The arrays that a cause may have tainted through a dispatch that ran without the log."""
         self._causes: list[tuple[Source, Finding]] = []
 
     @property
@@ -98,7 +52,7 @@ class UnsetMemory(ArrayObserver):
         return merged(self._causes)
 
     def follows_any(self) -> bool:
-        return bool(self._shadows)
+        return bool(self._shadows or self._unfollowed)
 
     def left_empty(self, array: DeviceArray) -> None:
         if poisonings.get()[-1] is not self or not array.nbytes:
@@ -108,41 +62,70 @@ class UnsetMemory(ArrayObserver):
         with gpu.commands:
             whole = Range(array.memory.buffer, 0, round_up(array.memory.nbytes, 4))
             gpu.fill(whole, word.to_bytes(4, "little"))
-        self._shadows[array.memory] = _Shadow(array.memory.nbytes)
+        self._shadows[array.memory] = Shadow(array.memory.nbytes)
 
     def filled(self, array: DeviceArray) -> None:
-        self.assume_written([array])
+        self._set(array)
 
     def uploaded(self, array: DeviceArray, host: object) -> None:
-        self.assume_written([array])
+        self._set(array)
 
-    def assume_written(self, values: Iterable[object]) -> None:
-        """Take every cell of the DeviceArrays among `values` for set."""
-        for array in values:
-            if isinstance(array, DeviceArray) and (shadow := self._shadows.get(array.memory)):
-                if array.nbytes == shadow.nbytes:
-                    del self._shadows[array.memory]
-                else:
-                    shadow.state[_words(array)] = _SET
+    def _set(self, array: DeviceArray) -> None:
+        """Take every cell of `array` for set."""
+        if array.nbytes == array.memory.nbytes:
+            self._shadows.pop(array.memory, None)
+            self._unfollowed.pop(array.memory, None)
+        elif shadow := self._shadows.get(array.memory):
+            shadow.state[words_of(array)] = SET
+
+    def passed_over(self, bound: Iterable[object], written: Iterable[object]) -> None:
+        """A dispatch runs without the log. It may set any of `written`, or taint it."""
+        arrays = [each for each in bound if isinstance(each, DeviceArray)]
+        shadows = (self._shadows.get(each.memory) for each in arrays)
+        causes = [int(each.state.max()) for each in shadows if each and each.other is not None]
+        cause = max([0, *causes, *(self._unfollowed.get(each.memory, 0) for each in arrays)])
+        for array in written:
+            if isinstance(array, DeviceArray):
+                self._set(array)
+                if cause > 0:
+                    self._unfollowed[array.memory] = cause
+
+    def _carry(self, sources: Iterable[object], targets: Iterable[object]) -> None:
+        """Let `targets` inherit the doubt about any of `sources` that was not followed."""
+        causes = [self._unfollowed.get(s.memory, 0) for s in sources if isinstance(s, DeviceArray)]
+        for array in targets if any(causes) else ():
+            if isinstance(array, DeviceArray):
+                self._unfollowed[array.memory] = max(causes)
 
     def copied(self, target: DeviceArray, source: DeviceArray) -> None:
         if not (old := self._shadows.get(source.memory)) or (target.offset - source.offset) % 4:
-            self.assume_written([target])
+            self._set(target)
+            self._carry([source], [target])
             return
         if not (new := self._shadows.get(target.memory)):
-            new = self._shadows[target.memory] = _Shadow(target.memory.nbytes)
-            new.state[:] = _SET
-        new.state[_words(target)] = old.state[_words(source)]
+            new = self._shadows[target.memory] = Shadow(target.memory.nbytes)
+            new.state[:] = SET
+        new.state[words_of(target)] = old.state[words_of(source)]
         new.writer = old.writer
         if old.other is not None:
-            new.others[_words(target)] = old.other[_words(source)]
+            new.others[words_of(target)] = old.other[words_of(source)]
 
     def downloaded(self, array: DeviceArray, host: object) -> None:
+        if self._report and (cause := self._unfollowed.get(array.memory)):
+            # The poison of floats shows by itself. That of integers leaves only a doubt.
+            source, finding = self._causes[cause - 1]
+            if array.dtype.kind not in "fc":
+                doubt = " It was not followed through the repeats that were not checked."
+                self._report(
+                    source, replace(finding, severity="warning", message=finding.message + doubt)
+                )
+            elif np.isnan(np.asarray(host)).any():
+                self._report(source, finding)
         if not (self._report and (shadow := self._shadows.get(array.memory))):
             return
-        state = shadow.state[_words(array)]
+        state = shadow.state[words_of(array)]
         self._reached_host(state[state > 0])
-        if shadow.writer and (unset := np.flatnonzero(state == _UNSET)).size:
+        if shadow.writer and (unset := np.flatnonzero(state == UNSET)).size:
             source, warning = shadow.writer
             cells = np.unique(np.minimum(4 * unset // array.dtype.itemsize, array.size - 1))
             cell = tuple(map(int, np.unravel_index(cells[0], array.shape)))
@@ -158,6 +141,8 @@ class UnsetMemory(ArrayObserver):
     def follow(self, call: Call, run: Callable[[Call], Dispatch]) -> Dispatch:
         """Have `run` make the logged dispatch, and work out which words it sets and taints."""
         self._refuse_unset_counts(call)
+        written = (each.value for each in call.arguments if each.variable.written)
+        self._carry((each.value for each in call.arguments), written)
         shadowed = {
             each.variable.name: (each.value, shadow)
             for each in call.arguments
@@ -170,11 +155,11 @@ class UnsetMemory(ArrayObserver):
         dispatch = run(call)
         suspects = {}
         for name, (array, shadow) in shadowed.items():
-            state = shadow.state[_words(array)]
-            if reads := unset_reads(dispatch, name, state != _SET):
-                suspects[name] = _Suspect(reads, state.copy(), shadow.others[_words(array)].copy())
+            state = shadow.state[words_of(array)]
+            if reads := unset_reads(dispatch, name, state != SET):
+                suspects[name] = Suspect(reads, state.copy(), shadow.others[words_of(array)].copy())
             if dispatch.bound[name].writable:
-                state[written_words(dispatch, name)] = _SET
+                state[written_words(dispatch, name)] = SET
                 shadow.writer = _unwritten_warning(dispatch, name)
         if suspects:
             with rerun.keeping_results():
@@ -185,10 +170,10 @@ class UnsetMemory(ArrayObserver):
         return dispatch
 
     def _try_other_contents(
-        self, call: Call, dispatch: Dispatch, rerun: Rerun, suspects: dict[str, _Suspect]
+        self, call: Call, dispatch: Dispatch, rerun: Rerun, suspects: dict[str, Suspect]
     ) -> None:
         """Taint what other contents change. All change at once, since one NaN can hide another."""
-        reads_unset = any(each.cause == _UNSET for each in suspects.values())
+        reads_unset = any(each.cause == UNSET for each in suspects.values())
         for word in _OTHER_WORDS if reads_unset else _OTHER_WORDS[:1]:
             planted = {name: each.planted(word) for name, each in suspects.items()}
             if not (changes := rerun.changes(dispatch, planted)):
@@ -197,7 +182,7 @@ class UnsetMemory(ArrayObserver):
             culprit = suspects[
                 next((n for n in others if rerun.changes(dispatch, planted, n)), last)
             ]
-            if (cause := culprit.cause) == _UNSET:
+            if (cause := culprit.cause) == UNSET:
                 self._causes.append((dispatch.source, culprit.reads.finding))
                 cause = len(self._causes)
             self._taint(call, changes, cause)
@@ -212,10 +197,13 @@ class UnsetMemory(ArrayObserver):
                 self._reached_host([cause])
                 continue
             if not (shadow := self._shadows.get(array.memory)):
-                shadow = self._shadows[array.memory] = _Shadow(array.memory.nbytes)
-                shadow.state[:] = _SET
+                shadow = self._shadows[array.memory] = Shadow(array.memory.nbytes)
+                shadow.state[:] = SET
             words, values = changes[each.variable.name]
-            shadow.state[_words(array)][words], shadow.others[_words(array)][words] = cause, values
+            shadow.state[words_of(array)][words], shadow.others[words_of(array)][words] = (
+                cause,
+                values,
+            )
 
     def _refuse_unset_counts(self, call: Call) -> None:
         """Raise BindingError for an indirect dispatch of billions of workgroups of poison."""
@@ -224,7 +212,7 @@ class UnsetMemory(ArrayObserver):
         for memory, shadow in self._shadows.items():
             if (
                 memory.buffer is counts.buffer
-                and (shadow.state[counts.offset // 4 :][:3] == _UNSET).any()
+                and (shadow.state[counts.offset // 4 :][:3] == UNSET).any()
             ):
                 raise BindingError(
                     f"The `workgroups` of {call.entry.point.label} come from DeviceArray.empty, "
