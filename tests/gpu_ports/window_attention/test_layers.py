@@ -78,7 +78,7 @@ def test_the_reference_block_is_right(rng, cloud, dense_block, assert_close):
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("attn.qkv.bias", None, "the weights lack 'attn.qkv.bias'; they have: attn.rel"),
+        ("attn.proj.bias", None, "the weights lack 'attn.proj.bias'; they have: attn.rel"),
         ("mlp.fc2.weight", np.ones((48, 12)), r"'mlp.fc2.weight'\] must have shape \(12, 48\)"),
         ("attn.relative_position_bias_table", np.ones((125, 3)), r"shape \(2197, H\)"),
         ("attn.relative_position_bias_table", np.ones((2197, 5)), "12 features .* 5 heads"),
