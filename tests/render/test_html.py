@@ -225,11 +225,28 @@ def test_a_verdict_leads_to_its_cell_and_lines(visit, cli, tmp_path):
     assert cli("explain", f"{EXAMPLES}/pool.py:pool", "--html", path)[0] == 0
     page = visit(path.read_text("utf-8"))
     assert "weights[2y .. 2y+1, 2x .. 2x+1]" in page.inner_text("#summary")
-    assert page.locator(".line .badge").all_inner_texts() == ["reduction"] * 2
+    assert page.locator(".line .badge").all_inner_texts() == ["reduction, proved"] * 2
     page.locator(".item summary").last.press("Enter")
     assert "x=0 writes filters[0, 0]" in page.locator(".item[open] pre").inner_text()
-    assert lit(page) == ["for x in range(4):reduction", "filters[y // 2, x // 2] += weights[y, x]"]
+    assert lit(page) == [
+        "for x in range(4):reduction, proved",
+        "filters[y // 2, x // 2] += weights[y, x]",
+    ]
     assert status(page)[0].startswith("filters[0, 0] = 14")
+
+
+def test_proofs_counterexamples_and_array_statements_are_shown(visit):
+    def three(a, out):
+        a[1:] = a[:-1] * 2
+        for i in range(len(a)):
+            out[i] = a[i]
+        for i in range(len(a)):
+            out[i % 16] = a[i]
+
+    page = visit(ml.explain(ml.trace(three, np.ones(8), np.zeros(8)))._repr_html_())
+    texts = " ".join(page.locator(".item").all_text_contents())
+    assert "do not overlap" in texts and "len(a) = 17" in texts and "double-buffer" in texts
+    assert page.locator(".item .badge.good").all_inner_texts() == ["parallel, proved"]
 
 
 def test_a_finding_leads_to_both_sides_and_both_sources(visit, cli, tmp_path):

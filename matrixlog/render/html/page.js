@@ -149,7 +149,9 @@ function layOut() {
   const inTwo = isPaired ? !isStacked : whole > 600 && frames.size > 1;
   const room = Math.max(120, (inTwo ? whole / 2 : whole) - 24);
   for (const frame of frames.values()) {
-    frame.fit(room, isPaired);
+    // On a page of one side, an array takes a whole row if only then its values can be read.
+    frame.fit(isPaired ? room : whole - 24, isPaired);
+    if (!frame.showsValues) frame.fit(room, isPaired);
     for (const view of frame.views) view.layOut();
   }
 }
