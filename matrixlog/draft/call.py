@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from matrixlog.draft.faults import KINDS, NUMBER_BITS
+from matrixlog.draft.faults import KINDS, NUMBER_BITS, PerhapsZeroDivision
 from matrixlog.draft.storage import MAX_CELLS, MAX_LENGTH, DType, converted, stored_as
 from matrixlog.gpu import DeviceArray, Kernel, device
 from matrixlog.model.errors import DraftError
@@ -73,7 +73,7 @@ class DraftCall:
     def nonzero(self, divisor: Any, line: int) -> Any:
         """A divisor, or ZeroDivisionError."""
         if divisor == 0:
-            raise ZeroDivisionError(f"{self._source}, line {line}: division by zero")
+            raise PerhapsZeroDivision(f"{self._source}, line {line}: division by zero")
         return divisor
 
     def upload(

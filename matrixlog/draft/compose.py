@@ -61,10 +61,6 @@ def _planned(subject: Subject) -> tuple[Program, Plan]:
         for stmt in statements(program.body):
             if isinstance(stmt, Opaque):
                 raise Declined(stmt.reason, stmt.advice, stmt.cause)
-        for name, at in program.unassigned:
-            raise Declined(
-                f"reads {name}, which may have no value there", "Give it a value first.", at
-            )
         try:
             return program, plan(program)
         except MustInline as need:

@@ -8,13 +8,23 @@ from matrixlog.model.errors import DraftError
 
 NUMBER_BITS = 24
 
+
+class PerhapsZeroDivision(DraftError, ZeroDivisionError):
+    """A division by zero of numbers that are Python's on some paths and NumPy's on others.
+
+    A sum that began as `0.0` is one. Python's raise and NumPy's go on, and a draft cannot tell
+    which they were.
+    """
+
+
 KINDS: dict[str, tuple[int, type[Exception], str]] = {
     "TOO_LARGE": (1, DraftError, "an integer is too large for the draft to keep it exact"),
     "NOT_REAL": (2, DraftError, "a power of a negative number is complex"),
     "REQUIREMENT": (3, DraftError, "a requirement does not hold"),
     "OVERFLOW_ERROR": (4, OverflowError, "a number does not fit its integer type"),
     "VALUE_ERROR": (5, ValueError, "a number is outside the domain of an operation"),
-    "ZERO_DIVISION": (6, ZeroDivisionError, "division by zero"),
-    "INDEX_ERROR": (7, IndexError, "an index is out of bounds"),
+    "PERHAPS_ZERO": (6, PerhapsZeroDivision, "division by zero"),
+    "ZERO_DIVISION": (7, ZeroDivisionError, "division by zero"),
+    "INDEX_ERROR": (8, IndexError, "an index is out of bounds"),
 }
 """By the name of the WGSL constant: its value, the exception and the message."""

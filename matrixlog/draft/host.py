@@ -230,9 +230,7 @@ class HostPrinter:
         for (kind, is_wide), named in groups.items():
             method = "expect_wide" if is_wide else "expect"
             yield f"{call}.{method}({', '.join([text.builtin(kind)] * (not is_wide) + named)})"
-        for condition in dict.fromkeys(
-            c for kernel in self.plan.kernels.values() for c in kernel.conditions
-        ):
+        for condition in self.plan.conditions:
             yield from self._unless(plain_text(negated(condition)), plain_text(condition))
         yield from self._uploads()
 

@@ -37,10 +37,14 @@ def converted(array: DeviceArray, dtype: DType, fault: DeviceArray) -> DeviceArr
     """A copy of an array of integers with another width. One that does not fit is a fault."""
     words = -(-array.size * dtype.itemsize // 4)
     result = DeviceArray.empty(words * 4 // dtype.itemsize, dtype)
+    source = array
+    if array.nbytes % 4:  # A binding is whole words.
+        source = DeviceArray.zeros(-(-array.nbytes // 4) * 4 // array.dtype.itemsize, array.dtype)
+        source[: array.size].write(array)
     if array.size:
         count = words if dtype.itemsize < 4 else array.size
         kernel = _converter(array.dtype, dtype)
-        kernel(source=array, result=result, fault=fault, cells=array.size, invocations=count)
+        kernel(source=source, result=result, fault=fault, cells=array.size, invocations=count)
     return result[: array.size].reshape(array.shape)
 
 

@@ -75,7 +75,7 @@ def assumptions(draft: Composed) -> list[str]:
     others = sum(array.origin == "argument" for array in program.arrays) > 1
     names = sorted(array.label for array in written)
     found = [f"no other argument overlaps {listed(names)}"] * bool(names and others)
-    found += [text(each) for kernel in draft.plan.kernels.values() for each in kernel.conditions]
+    found += [text(each) for each in draft.plan.conditions]
     every = statements(program.body, helpers=True)
     found += [each.message for each in every if isinstance(each, Require) and each.error == ASSUMED]
     found += [f"{source} is {value!r}" for source, value in program.fixed.items()]

@@ -304,8 +304,6 @@ class Program:
     body: Block
     sources: dict[str, list[str]]
     """The lines of each file."""
-    unassigned: tuple[tuple[str, Place], ...]
-    """Reads of variables that some path leaves without a value."""
     hides_calls: bool
     """Whether an `Opaque` statement may call the helpers in ways that the program does not show."""
     at: Place

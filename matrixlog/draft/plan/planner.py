@@ -24,6 +24,7 @@ from matrixlog.program import nodes
 from matrixlog.program.build import ONE, ZERO, all_of, apply, const, times, trips
 from matrixlog.program.nodes import ASSUMED, Block, For, If, Loop, Program, Stmt, Store, Var, While
 from matrixlog.program.proofs.judge import Hazard
+from matrixlog.program.proofs.scratch import never_reads_own_write
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import assigned, blocks, expressions, reads_memory, statements
 
@@ -55,6 +56,8 @@ class Plan:
     ranges: Ranges
     kernels: dict[For, Kernel]
     """By outermost loop. Everything outside them runs on the host."""
+    conditions: list[nodes.Expr]
+    """What is assumed of the scalar arguments, which are named as the caller reaches them."""
 
 
 def plan(program: Program) -> Plan:
@@ -73,7 +76,8 @@ def plan(program: Program) -> Plan:
         p for s in on_the_host(program.body) for p in expressions(s) if isinstance(p, nodes.Call)
     ]:
         raise MustInline(calls)
-    return Plan(program, ranges, kernels)
+    conditions = planner.conditions + [c for each in kernels.values() for c in each.conditions]
+    return Plan(program, ranges, kernels, list(dict.fromkeys(conditions)))
 
 
 def on_the_host(block: Block) -> Iterator[Stmt]:
@@ -109,6 +113,8 @@ class _Planner:
     def __init__(self, program: Program) -> None:
         self.program, self.fresh, self.limits = program, Namer(program), narrow_inputs(program)
         self._ranges: Ranges | None = None
+        self.conditions: list[nodes.Expr] = []
+        """What rewrites have assumed of the arguments."""
 
     @property
     def ranges(self) -> Ranges:
@@ -200,9 +206,10 @@ class _Planner:
         """The block that replaces the loop, if any rewrite of it can be spread over invocations."""
         if not _can_be_in_a_kernel(loop):
             return None
-        original = self.program
+        original, assumed = self.program, list(self.conditions)
         attempts: list[tuple[rewrites.Rewrite | None, bool]] = [
             (None, False),
+            (self._with_copies, False),
             (rewrites.split_by_divisors, False),
             (rewrites.with_cells_as_variables, False),
             (rewrites.with_guarded_stores, False),
@@ -220,8 +227,22 @@ class _Planner:
                 root = _the_loop(block)
                 if (spread := self._spread(root, allows_atomics)) is not None:
                     return _replaced(block, root, self._completed(spread))
-            self.program = original
+            self.program, self.conditions = original, list(assumed)
         return None
+
+    def _with_copies(self, root: For, fresh: Namer) -> Block | None:
+        """Copies the arrays whose only trouble is that a cell is read before it is overwritten."""
+        ranges = self.ranges
+        judged, hazards = ranges.judgement(root), ranges.judgement(root).hazards
+        arrays = dict.fromkeys(each.array for each in hazards if each.array)
+        is_plain = all(each.verdict == "double-buffer" for each in hazards if each.array)
+        aliases = ranges.judge.aliases.within(root)
+        if not (arrays and is_plain) or any(a in arrays for a, _ in aliases.shared):
+            return None
+        if not all(never_reads_own_write(ranges.symbols, judged.run, each) for each in arrays):
+            return None
+        self.conditions += judged.conditions
+        return rewrites.reading_from_a_copy(root, fresh, arrays)
 
     def _spread(self, root: For, allows_atomics: bool) -> Kernel | None:
         """Adds one axis after another, for as long as the prover allows."""

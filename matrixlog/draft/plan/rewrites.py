@@ -1,16 +1,31 @@
 """Rewrites that each remove one kind of dependence from a loop, or give None."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from matrixlog.draft.plan.editing import Namer, definitions, edited, invariance, renamed
-from matrixlog.program.build import ONE, ZERO, apply, const, minus, plus, times, trips, value_of
+from matrixlog.draft.plan.tidy import in_every_function
+from matrixlog.program.build import (
+    ONE,
+    ZERO,
+    all_of,
+    apply,
+    const,
+    minus,
+    plus,
+    times,
+    trips,
+    value_of,
+)
 from matrixlog.program.folds import update_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     ASSUMED,
+    Allocate,
+    Array,
     Assign,
     Block,
+    Dim,
     Expr,
     For,
     If,
@@ -136,6 +151,9 @@ def with_cells_as_variables(root: For, fresh: Namer) -> Block | None:
         update = update_of(cell, stmt.value)
         if update is None or update.operator not in _IDENTITIES or stmt.value.type != cell.type:
             return None
+        # The cell need exist only if some iteration updates it.
+        valid = [apply("within", at, Dim(stmt.array, k)) for k, at in enumerate(stmt.index)]
+        message = f"an index is out of bounds for {stmt.array.label}"
         if (cell, update.operator) not in totals:
             total = totals[cell, update.operator] = Var(
                 fresh(f"{stmt.array.name}_total"), cell.type
@@ -143,10 +161,12 @@ def with_cells_as_variables(root: For, fresh: Namer) -> Block | None:
             before.append(
                 Assign(total, const(cell.type.dtype.type(_IDENTITIES[update.operator])), stmt.at)
             )
-            after.append(replace(stmt, value=apply(update.operator, cell, total)))
+            store = replace(stmt, value=apply(update.operator, cell, total))
+            after.append(If(all_of(*valid), (store,), (), stmt.at))
         total = totals[cell, update.operator]
         folded.append(stmt)
-        return (Assign(total, apply(update.operator, total, update.term), stmt.at),)
+        checks = (Require(each, "IndexError", message, stmt.at) for each in valid)
+        return *checks, Assign(total, apply(update.operator, total, update.term), stmt.at)
 
     block = edited((root,), promote)
     arrays = {stmt.array for stmt in folded}
@@ -159,6 +179,29 @@ def with_cells_as_variables(root: For, fresh: Namer) -> Block | None:
     if not folded or touched or len({operator for _, operator in totals}) > 1:
         return None
     return (*before, *block, *after)
+
+
+def reading_from_a_copy(root: For, fresh: Namer, arrays: Iterable[Array]) -> Block:
+    """Where later iterations overwrite what earlier ones read, those read a copy instead.
+
+    The caller must have shown that no read of these arrays sees a write of the same loop.
+    """
+    copies = {a: Array(fresh(f"{a.name}_before"), a.type, a.ndim, "temporary") for a in arrays}
+
+    def redirect(part: Expr) -> Expr | None:
+        if isinstance(part, Load) and part.array in copies:
+            index = tuple(rewritten(at, redirect) for at in part.index)
+            return Load(copies[part.array], index, part.at)
+        return None
+
+    def in_block(block: Block) -> Block:
+        return tuple(with_expressions(each, lambda e: rewritten(e, redirect)) for each in block)
+
+    made = [
+        Allocate(copy, tuple(Dim(old, axis) for axis in range(old.ndim)), old, root.at)
+        for old, copy in copies.items()
+    ]
+    return *made, *in_every_function((root,), in_block)
 
 
 def with_guarded_stores(root: For, fresh: Namer) -> Block | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from matrixlog.draft.errors import Declined
 from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import integers
@@ -90,6 +91,10 @@ class Body(Translator):
 
     def called(self, call_: Call) -> Code:
         function, inner = call_.function, Body(self.entry, call_.function)
+        given = {each.name for each in function.parameters}
+        for name in sorted(read_before_set(function.body) & assigned(function.body) - given):
+            reason = f"begins a helper that may read {name} before it has a value"
+            raise Declined(reason, "Give it a value first.", function.at)
         changing, head, first, args = assigned(function.body), [], [], []
         for parameter, arg in zip(function.parameters, call_.args, strict=True):
             carrier = self.carrier_for(parameter.type, [arg])

@@ -138,7 +138,7 @@ class Entry:
         if carrier == "f32":
             value = body.real(term)
         elif store.value.type == array.type and not term.type.can_be_python:
-            value = integers.recast(body.integer(term), carrier)
+            value = integers.recast(body, body.integer(term), carrier)
         else:
             value = body.stored(term, array)
         if function := atomics.built_in(array, self.kernel.atomics[array]):
@@ -198,7 +198,7 @@ class Entry:
         for loop in [] if self.kernel.is_single else self.kernel.loops:
             body.at = loop.at
             start, stop = (
-                integers.recast(body.integer(each), "i32") for each in (loop.start, loop.stop)
+                integers.recast(body, body.integer(each), "i32") for each in (loop.start, loop.stop)
             )
             step, along = (
                 value_of(loop.step),

@@ -16,7 +16,7 @@ from matrixlog.draft.wgsl.module import Module
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import NOWHERE, Array, Call, Const, Dim, Expr, Load, Op, Store, Var
 from matrixlog.program.operators import COMPARISONS
-from matrixlog.program.scalars import Type
+from matrixlog.program.scalars import PYTHON_KINDS, Type
 from matrixlog.program.text import text
 from matrixlog.program.walk import parts
 
@@ -57,8 +57,11 @@ class Translator(ABC):
     def helper(self, name: str, carrier: str, *args: Code | str | int, gives: str = "") -> Code:
         return call(self.module.helper(name, carrier), gives or carrier, *args)
 
-    def fault(self, kind: str) -> str:
-        return kind
+    def nonzero(self, divisor: Code, op: Op) -> Code:
+        """The divisor of an operation that raises for zero, at least on Python's own numbers."""
+        name = "complex_nonzero" if divisor.carrier == "vec2f" else "nonzero"
+        kind = "ZERO_DIVISION" if op.type.kinds <= set(PYTHON_KINDS) else "PERHAPS_ZERO"
+        return self.helper(name, divisor.carrier, divisor, kind, self.line)
 
     def unsupported(self, op: Op) -> Declined:
         types = " and ".join(str(arg.type) for arg in op.args)
@@ -233,11 +236,11 @@ class Translator(ABC):
             for each, c in zip(items, codes, strict=True)
         )
         name = self.module.constant("TABLE", table.text) if is_fixed else table.text
-        return Code(f"{name}[{integers.recast(self.integer(key), 'i32').text}]", carrier)
+        return Code(f"{name}[{integers.recast(self, self.integer(key), 'i32').text}]", carrier)
 
     def _position(self, op: Op) -> Code:
         position, length = op.args
-        count = integers.recast(self.integer(length), "i32")
+        count = integers.recast(self, self.integer(length), "i32")
         if op.meaning == "index":
             return self._index(position, count, is_valid=self.ranges.is_valid_index(op, length))
         at, size = integers.in_common(self, position, length)
@@ -253,13 +256,13 @@ class Translator(ABC):
         if not self.is_within(position, integers.NOT_NEGATIVE):
             behind = call("max", at.carrier, binary(at, "+", size), 0)
             at = call("select", at.carrier, at, behind, binary(at, "<", integer(0)))
-        return integers.recast(call("min", at.carrier, at, size), "i32")
+        return integers.recast(self, call("min", at.carrier, at, size), "i32")
 
     def _index(self, position: Expr, count: Code, *, is_valid: bool) -> Code:
         """The cell that a Python index names, as an `i32`."""
         code = self.integer(position)
         if is_valid and self.is_within(position, integers.NOT_NEGATIVE):
-            return integers.recast(code, "i32")
+            return integers.recast(self, code, "i32")
         if is_valid and code.is_abstract:
             return binary(count, "-", integer(-code.value))
         if code.carrier[0] == "u":
@@ -299,7 +302,9 @@ class Translator(ABC):
                 else (self.real if of.family == "float" else self.complex)(value)
             )
         if not value.type.is_integral:
-            return integers.recast(self._whole(self.real(value), of, "OVERFLOW_ERROR"), carrier)
+            return integers.recast(
+                self, self._whole(self.real(value), of, "OVERFLOW_ERROR"), carrier
+            )
         bounds = overlap(*of.limits, LIMITS[carrier])
         # NumPy's own integers wrap into an unsigned cell. Anything else that does not fit raises.
         if (
@@ -307,7 +312,7 @@ class Translator(ABC):
             and is_inside(self.python_interval(value), bounds)
             and not self.is_within(value, bounds)
         ):
-            return integers.wrapped_to(self.integer(value), bounds, carrier)
+            return integers.wrapped_to(self, self.integer(value), bounds, carrier)
         return integers.fitted(
             self, value, bounds, carrier, "TOO_LARGE" if array.is_list else "OVERFLOW_ERROR"
         )

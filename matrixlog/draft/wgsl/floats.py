@@ -52,7 +52,7 @@ def operation(t: "Translator", op: Op) -> Code:
                 "in_domain", "f32", args[1], binary(args[1], "==", t.number(0.0)), t.line
             )
         elif not (t.is_nonzero(divisor) if divisor.type.is_integral else value_of(divisor)):
-            args[1] = t.helper("nonzero", "f32", args[1], t.line)
+            args[1] = t.nonzero(args[1], op)
     if op.operator.raises_outside_domain and meaning in _DOMAINS and value_of(op) is None:
         name, *limits = _DOMAINS[meaning]
         args[0] = t.helper(name, "f32", args[0], *limits, t.line)
@@ -85,10 +85,12 @@ def _power(t: "Translator", op: Op, base: Code, exponent: Code) -> Code:
         return (
             call("sqrt", "f32", base) if known == 0.5 else t.helper("power", "f32", base, exponent)
         )
+    if len(op.type.kinds) > 1:  # NumPy's floats would go on, with a NaN or an infinity.
+        return t.helper("python_power", "f32", base, exponent, "NOT_REAL", "PERHAPS_ZERO", t.line)
     faults = (
         ("VALUE_ERROR",) * 2 if op.operator.raises_outside_domain else ("NOT_REAL", "ZERO_DIVISION")
     )
-    return t.helper("python_power", "f32", base, exponent, *map(t.fault, faults), t.line)
+    return t.helper("python_power", "f32", base, exponent, *faults, t.line)
 
 
 def on_complex(t: "Translator", op: Op) -> Code:
@@ -106,10 +108,8 @@ def on_complex(t: "Translator", op: Op) -> Code:
         may_raise = op.type.can_be_python and not value_of(op.args[1])
         if is_real[1]:
             divisor = t.real(op.args[1])
-            return binary(
-                args[0], "/", t.helper("nonzero", "f32", divisor, t.line) if may_raise else divisor
-            )
-        args[1] = t.helper("complex_nonzero", "vec2f", args[1], t.line) if may_raise else args[1]
+            return binary(args[0], "/", t.nonzero(divisor, op) if may_raise else divisor)
+        args[1] = t.nonzero(args[1], op) if may_raise else args[1]
     if meaning in ("add", "subtract"):
         return binary(args[0], op.operator.wgsl, args[1])
     if meaning == "negative":

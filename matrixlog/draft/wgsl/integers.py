@@ -38,7 +38,7 @@ _EXTREMES = {
 NOT_NEGATIVE: Interval = (0, float("inf"))
 
 
-def recast(code: Code, carrier: str) -> Code:
+def recast(t: "Translator", code: Code, carrier: str) -> Code:
     """The same number if it fits, and otherwise its low bits."""
     if code.carrier == carrier:
         return code
@@ -48,7 +48,12 @@ def recast(code: Code, carrier: str) -> Code:
             return replace(code, carrier=carrier)
         return integer((code.value - low) % (high - low + 1) + low, carrier)
     if code.text.endswith("lu"):
-        return recast(replace(code, value=int(code.text[:-2], 16)), carrier)
+        return recast(t, replace(code, value=int(code.text[:-2], 16)), carrier)
+    # wgpu extends by the sign of the new type, and not of the old, so the two steps are kept apart.
+    if code.carrier == "i32" and carrier[1:] == "64":
+        return recast(t, t.helper("widen", "i64", code), carrier)
+    if (code.carrier, carrier) == ("u32", "i64"):
+        code = call("u64", "u64", code)
     return call(carrier, carrier, code)
 
 
@@ -58,19 +63,19 @@ def fitted(
     """The value of `expr` in `carrier`, with a fault if it is not within bounds."""
     code = t.integer(expr)
     is_safe = is_inside(LIMITS[code.carrier], bounds) or t.is_within(expr, bounds)
-    return recast(code if is_safe else checked(t, code, bounds, kind), carrier)
+    return recast(t, code if is_safe else checked(t, code, bounds, kind), carrier)
 
 
 def checked(t: "Translator", code: Code, bounds: Interval, kind: str) -> Code:
     if is_inside(LIMITS[code.carrier], bounds):
         return code
     low, high = (integer(int(end), code.carrier) for end in overlap(bounds, LIMITS[code.carrier]))
-    return t.helper("fitting", code.carrier, code, low, high, t.fault(kind), t.line)
+    return t.helper("fitting", code.carrier, code, low, high, kind, t.line)
 
 
-def wrapped_to(code: Code, bounds: Interval, carrier: str) -> Code:
+def wrapped_to(t: "Translator", code: Code, bounds: Interval, carrier: str) -> Code:
     """The value modulo the size of a NumPy integer type."""
-    code, size = recast(code, carrier), int(bounds[1] - bounds[0])
+    code, size = recast(t, code, carrier), int(bounds[1] - bounds[0])
     if bounds == LIMITS[carrier]:
         return code
     if bounds[0] == 0:
@@ -123,7 +128,7 @@ def operation(t: "Translator", op: Op) -> Code:
         carrier = "i32" if t.is_within(op, LIMITS["i32"], exact=True) else carrier
     # NumPy raises OverflowError for a Python operand that the type cannot hold.
     args = [
-        recast(t.integer(arg), carrier)
+        recast(t, t.integer(arg), carrier)
         if is_inside(t.python_interval(arg), bounds)
         else fitted(t, arg, bounds, carrier, "OVERFLOW_ERROR")
         for arg in op.args
@@ -132,7 +137,7 @@ def operation(t: "Translator", op: Op) -> Code:
     return (
         code
         if is_exact or bounds == LIMITS[wgsl_type(op.type.dtype)]
-        else wrapped_to(code, bounds, carrier)
+        else wrapped_to(t, code, bounds, carrier)
     )
 
 
@@ -146,8 +151,8 @@ def _converted(t: "Translator", op: Op) -> Code:
         return fitted(t, source, bounds, carrier, "OVERFLOW_ERROR")
     code = t.integer(source)
     if t.is_within(source, bounds):
-        return code if code.carrier == "i32" and carrier == "i64" else recast(code, carrier)
-    return wrapped_to(code, bounds, carrier)
+        return code if code.carrier == "i32" and carrier == "i64" else recast(t, code, carrier)
+    return wrapped_to(t, code, bounds, carrier)
 
 
 def _exactly(t: "Translator", op: Op) -> Code:
@@ -171,7 +176,7 @@ def _exactly(t: "Translator", op: Op) -> Code:
             carrier, fits = "u64", True
     args = [fitted(t, each, LIMITS[carrier], carrier) for each in op.args]
     if op.meaning in ("floor_divide", "modulo") and not t.is_nonzero(op.args[1]):
-        args[1] = t.helper("nonzero", carrier, args[1], t.line)
+        args[1] = t.nonzero(args[1], op)
     if op.meaning in ("shift_left", "shift_right", "power") and not t.is_within(
         op.args[1], NOT_NEGATIVE
     ):
@@ -219,9 +224,9 @@ def _low_bits(t: "Translator", expr: Expr, carrier: str) -> Code:
             return unary("~", _low_bits(t, expr.args[0], carrier))
         if expr.meaning == "shift_left" and t.is_within(expr.args[1], (0, int(carrier[1:]) - 1)):
             return binary(
-                _low_bits(t, expr.args[0], carrier), "<<", recast(t.integer(expr.args[1]), "u32")
+                _low_bits(t, expr.args[0], carrier), "<<", recast(t, t.integer(expr.args[1]), "u32")
             )
-    return recast(t.integer(expr), carrier)
+    return recast(t, t.integer(expr), carrier)
 
 
 def _natively(t: "Translator", op: Op, args: list[Code]) -> Code:
@@ -241,7 +246,7 @@ def _natively(t: "Translator", op: Op, args: list[Code]) -> Code:
         return t.helper("floor_div" if divides else "floor_mod", carrier, *args)
     if meaning in ("shift_left", "shift_right"):
         if t.is_within(op.args[1], (0, int(carrier[1:]) - 1)):
-            return binary(first, "<<" if meaning == "shift_left" else ">>", recast(last, "u32"))
+            return binary(first, "<<" if meaning == "shift_left" else ">>", recast(t, last, "u32"))
         return t.helper(meaning, carrier, *args)
     if meaning == "square" or (meaning == "power" and value_of(op.args[1]) == 2):
         return t.helper("square", carrier, first)

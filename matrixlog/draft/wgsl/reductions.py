@@ -103,7 +103,7 @@ def entry_text(entry: "Entry") -> str:
 
     indices = [body.locals[loop.index.name].text for loop in kernel.loops]
     parameters = [f"{name}: i32" for name in indices] + [f"{ORDER}: i32"] * bool(kernel.choices)
-    counts = [integers.recast(body.integer(count), "i32") for count in entry.launch.counts]
+    counts = [integers.recast(body, body.integer(count), "i32") for count in entry.launch.counts]
     if kernel.choices:
         along = [kernel.axes.index(loop) for loop in kernel.loops]
         indices.append(

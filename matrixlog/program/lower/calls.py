@@ -268,7 +268,7 @@ def _as_function(ctx: Context, scope: Scope, values: dict[str, Value]) -> Call |
         for key, fixed in frame.known.items()
         if isinstance(key, Dim) and not variables(fixed)
     }
-    ctx.scope, ctx.frame = scope, Frame(known=shapes, unassigned=frame.unassigned)
+    ctx.scope, ctx.frame = scope, Frame(known=shapes)
     ctx.calling.append(scope.function)
     scope.results = []
     own, args = [], []

@@ -24,7 +24,6 @@ from matrixlog.program.nodes import (
     Expr,
     Input,
     Op,
-    Place,
     Require,
     Stmt,
     Var,
@@ -110,7 +109,6 @@ class Frame:
     """Variables and lengths that are the same function of the inputs throughout the call."""
     references: dict[tuple[tuple[int, ...], str], Array] = field(default_factory=dict)
     """For each Python name that refers to different arrays in turn, its variable."""
-    unassigned: list[tuple[str, Place]] = field(default_factory=list)
     depth: int = 0
     """How many loops are open."""
 

@@ -74,7 +74,6 @@ def _attempt(
         overlapping=subject.overlapping | shared,
         body=tuple(ctx.block),
         sources=ctx.sources,
-        unassigned=tuple(ctx.frame.unassigned),
         hides_calls=ctx.hides_calls,
         at=at,
     )

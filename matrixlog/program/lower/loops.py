@@ -84,7 +84,7 @@ def _counted(count: Expr, item: Callable[[Expr], Value]) -> Iteration:
     return Iteration(Span(ZERO, count, ONE), item)
 
 
-def _callee(ctx: Context, node: ast.expr) -> object:
+def callee_of(ctx: Context, node: ast.expr) -> object:
     """What `node` calls, if that is a plain name or a module's function."""
     if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name | ast.Attribute):
         return None
@@ -96,7 +96,7 @@ def _callee(ctx: Context, node: ast.expr) -> object:
 
 def iteration(ctx: Context, node: ast.expr, *, is_part: bool = False) -> Iteration:
     """Iterators are understood only here, in a loop's header, where none can be shared."""
-    callee = _callee(ctx, node)
+    callee = callee_of(ctx, node)
     if isinstance(node, ast.Call) and any(callee is each for each in (enumerate, zip, reversed)):
         return _combined(ctx, callee, node)
     is_progress_bar = isinstance(callee, type) and callee.__module__.startswith("tqdm.")
@@ -208,7 +208,7 @@ def loop_over(
     ctx: Context, target: ast.expr, source: ast.expr, at: Place, body: Callable[[], bool]
 ) -> None:
     """`for target in source`, with whatever `body` emits."""
-    callee = _callee(ctx, source)
+    callee = callee_of(ctx, source)
     if isinstance(source, ast.Call) and (callee is itertools.product or callee is np.ndindex):
         return _product(ctx, target, source, callee, at, body)
     _loop(ctx, target, iteration(ctx, source), at, body)

@@ -32,8 +32,6 @@ def read(ctx: Context, name: str) -> Value:
         value = outer_name(ctx, scope, name)
     elif name in scope.names.values:
         value = scope.names.values[name]
-        if name in scope.names.doubtful:
-            ctx.frame.unassigned.append((name, ctx.at))
     else:
         raise Refusal(f"reads {name} before it has a value", "Give it a value before the loop.")
     _check_known(ctx, value, name)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from matrixlog.program.build import FALSE, NoSuchOperation, apply, const, negated
-from matrixlog.program.lower import arrays, expressions, indexing, loops, names, opaque
+from matrixlog.program.lower import arrays, calls, expressions, indexing, loops, names, opaque
 from matrixlog.program.lower.context import Context, Names
 from matrixlog.program.lower.indexing import Key
 from matrixlog.program.lower.values import (
@@ -71,6 +71,10 @@ def _statement(ctx: Context, node: ast.stmt) -> bool:
         case ast.Expr(call):
             if isinstance(value := expressions.value_of(ctx, call), SCALARS):
                 ctx.temporary(value, "unused")  # It may raise.
+        case ast.Assign([ast.Subscript() as target], source) if _is_masked(ctx, target):
+            _write_masked(ctx, target, source)
+        case ast.AugAssign(ast.Subscript() as target, operator, source) if _is_masked(ctx, target):
+            _write_masked(ctx, target, ast.BinOp(target, operator, source))
         case ast.Assign(targets, source):
             value = expressions.value_of(ctx, source)
             if len(targets) > 1:
@@ -268,15 +272,49 @@ def _mask(ctx: Context, holder: Value, keys: list[Key]) -> View | Lazy | None:
     return arrays.as_cells(ctx, key) if fits else None
 
 
+def _is_masked(ctx: Context, target: ast.Subscript) -> bool:
+    if isinstance(target.slice, ast.Tuple | ast.Slice):
+        return False
+    roll_back = ctx.checkpoint()
+    holder, keys = expressions.subscript_parts(ctx, target)
+    is_masked = _mask(ctx, holder, keys) is not None
+    roll_back()
+    return is_masked
+
+
+def _write_masked(ctx: Context, target: ast.Subscript, source: ast.expr) -> None:
+    """`a[mask] = 2 * b[mask]`, which is `a = where(mask, 2 * b, a)` in place."""
+    if any(
+        isinstance(e, ast.Call) and not calls.is_library(loops.callee_of(ctx, e))
+        for e in ast.walk(target)
+    ):
+        raise Refusal("calls a helper for a mask", "Give the mask a name first.")
+    holder, keys = expressions.subscript_parts(ctx, target)
+    mask, key = _mask(ctx, holder, keys), ast.unparse(target.slice)
+    assert isinstance(holder, View) and mask is not None
+
+    def unmasked(node: ast.expr) -> Value:
+        if isinstance(node, ast.Subscript) and ast.unparse(node.slice) == key:
+            cells = arrays.as_cells(ctx, expressions.value_of(ctx, node.value))
+            if len(cells.shape) == len(holder.shape):
+                return cells
+        if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
+            steps = [partial(unmasked, each) for each in (node.left, node.right)]
+            return expressions.binary(ctx, node.op, *expressions.in_order(ctx, steps))
+        return scalar(expressions.value_of(ctx, node))
+
+    _, value = expressions.in_order(ctx, [lambda: mask, partial(unmasked, source)])
+    if isinstance(value, SCALARS):
+        number = arrays.settled(ctx, value)
+        value = Lazy(holder.shape, number.type, lambda _: number)
+    arrays.write(ctx, holder, value, mask)
+
+
 def _store(ctx: Context, holder: Value, keys: list[Key], value: Value) -> None:
     if isinstance(holder, Items) and holder.lesson is not None:
         ctx.learn(holder.lesson)
     if not isinstance(holder, View):
         raise Refusal(f"assigns to an item of {describe_value(holder)}")
-    if (mask := _mask(ctx, holder, keys)) is not None:
-        number = arrays.settled(ctx, scalar(value))
-        filled = Lazy(holder.shape, number.type, lambda _: number)
-        return arrays.write(ctx, holder, filled, mask)
     _write(ctx, indexing.index(ctx, holder, keys), value)
 
 

@@ -1,8 +1,10 @@
 """Shows that an array is scratch space: each iteration writes every cell before it reads it."""
 
+import itertools
 from collections.abc import Callable
 
 from matrixlog.program.nodes import Array, For
+from matrixlog.program.proofs.conflicts import Question, TwoIterations
 from matrixlog.program.proofs.execution import Access, Run
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term, replaced
@@ -11,6 +13,30 @@ from matrixlog.program.proofs.solver import Symbols, Term, replaced
 def is_written_first(symbols: Symbols, run: Run, array: Array) -> bool:
     """Whether every read of `array` in the loop follows a write of that cell in its iteration."""
     return _Coverage(symbols, array).reads_follow_writes(run.events, symbols.false)
+
+
+def never_reads_own_write(symbols: Symbols, run: Run, array: Array) -> bool:
+    """Whether no iteration reads a cell of `array` that it has itself written before."""
+
+    def are_apart(events: list[Access | Run]) -> bool:
+        writes: list[Access] = []
+        for event in events:
+            found = event.accesses() if isinstance(event, Run) else [event]
+            own = [each for each in found if each.array is array]
+            for write, read in itertools.product(writes, (a for a in own if not a.is_write)):
+                same = (mine == its for mine, its in zip(write.cell, read.cell, strict=True))
+                if not symbols.is_impossible(write.when, read.when, read.is_inside(), *same):
+                    return False
+            writes += [each for each in own if each.is_write]
+            if isinstance(event, Run):
+                pair = TwoIterations(symbols, event)
+                stores, loads = (tuple(a for a in own if a.is_write == w) for w in (True, False))
+                is_carried = not symbols.is_impossible(pair.meet(Question("flow", stores, loads)))
+                if is_carried or not are_apart(event.events):
+                    return False
+        return True
+
+    return are_apart(run.events)
 
 
 class _Coverage:

@@ -1,0 +1,344 @@
+"""Functions of every accepted shape, against Python on ordinary and on hostile arguments."""
+
+import types
+
+import numpy as np
+import pytest
+
+import matrixlog as ml
+from matrixlog.draft.errors import Declined
+
+
+def maker(function, length, seed=0):
+    """Makes the arguments that the function's parameters name."""
+
+    def make():
+        rng = np.random.default_rng(seed)
+        floats = lambda *shape: rng.integers(-40, 41, shape) / 8  # noqa: E731
+        made = {
+            **{"x": floats(length), "y": floats(length), "grid": floats(length, length + 2)},
+            **{"z": floats(length) + 1j * floats(length), "points": floats(length, 3)},
+            "keys": rng.integers(0, 5, length, np.int32),
+            "ids": rng.integers(-(2**63), 2**63, length),
+            "pixels": rng.integers(0, 256, (length, 5, 3), np.uint8),
+            "mask": rng.random(length) < 0.5,
+            **{"n": length, "k": 2 + seed, "dt": 0.25, "flag": seed % 2 == 0, "mode": "wrap"},
+            **{"numbers": floats(length).tolist(), "shape": (length, 3)},
+            "model": types.SimpleNamespace(gain=1.5, table=floats(5)),
+        }
+        code = function.__code__
+        return [made[name] for name in code.co_varnames[: code.co_argcount] if name in made]
+
+    return make
+
+
+ACCEPTED = """
+def f(ids):  # A hash on Python's integers, which needs all 64 bits.
+    out = np.empty(len(ids), np.uint64)
+    for i, key in enumerate(ids):
+        h = int(key) & 0xFFFFFFFFFFFFFFFF
+        h = ((h ^ (h >> 30)) * 0xBF58476D1CE4E5B9) & 0xFFFFFFFFFFFFFFFF
+        h = ((h ^ (h >> 27)) * 0x94D049BB133111EB) % 2**64
+        out[i] = h ^ (h >> 31)
+    return out
+
+def f(ids, k):  # A hash that wraps in NumPy's integers.
+    out = np.zeros_like(ids)
+    for i in range(len(ids)):
+        h = 17
+        for _ in range(k):
+            h = h * 1000003 + ids[i]
+        out[i] = h
+    return out
+
+def f(pixels):  # Sums of bytes wrap.
+    out = np.zeros(pixels.shape[:2], np.int64)
+    total = 0
+    for y, x in np.ndindex(pixels.shape[:2]):
+        r, g, b = pixels[y, x]
+        out[y, x] = (r + g - b) // 3 + int(0.299 * r + 0.5)
+        total += b
+    return out, total
+
+def f(x):  # A search that returns early, in a helper.
+    return np.array([first_above(x, v) for v in x], np.int32)
+def first_above(x, v):
+    for j in range(len(x)):
+        if x[j] > v:
+            return j
+    return -1
+
+def f(points):  # Rows, and a temporary array whose length is not a constant.
+    near = np.zeros(len(points), np.int64)
+    for i, p in enumerate(points):
+        best = np.inf
+        for j in range(len(points)):
+            d = p - points[j]
+            if j != i and d @ d < best:
+                best, near[i] = d @ d, j
+    return near
+
+def f(grid):  # Scratch space that all the iterations share in Python.
+    row, out = np.empty(grid.shape[1]), np.empty_like(grid)
+    for i in range(len(grid)):
+        row[:] = np.exp(grid[i] - grid[i].max())
+        out[i] = row / row.sum()
+    return out
+
+def f(x):  # Small arrays and lists of an invocation's own.
+    out = []
+    y = np.zeros(len(x))
+    for i in range(len(x)):
+        v, w = np.array([x[i], 1.0, 2.0]), [0.0] * 3
+        w[i % 3] = 2
+        y[i] = np.linalg.norm(v) + sum(a * b for a, b in zip(v, w))
+    return y, out
+
+def f(n, k):  # Counters, nested and in floats.
+    out, at, t = np.zeros(n * k), 0, 0.5
+    for i in range(n):
+        for j in range(k):
+            out[at] = t * j
+            at += 1
+        t += 0.25
+    return out, at, t
+
+def f(x):  # In place, from the right: it needs a copy.
+    for i in range(len(x) - 1):
+        x[i] = 0.5 * (x[i] + x[i + 1])
+    return x
+
+def f(grid, k):  # Triangular bounds under a sequential loop.
+    a = grid[:, :-2] / 8 + 9 * np.eye(len(grid))
+    for p in range(len(a)):
+        for i in range(p + 1, len(a)):
+            m = a[i, p] / a[p, p]
+            for j in range(p, len(a)):
+                a[i, j] -= m * a[p, j]
+    return a
+
+def f(grid, k):  # Red-black sweeps with a convergence test that breaks.
+    for sweep in range(50):
+        moved = 0
+        for colour in (0, 1):
+            for i in range(1, len(grid) - 1):
+                for j in range(1 + (i + colour) % 2, grid.shape[1] - 1, 2):
+                    low = min(grid[i - 1, j], grid[i + 1, j], grid[i, j - 1], grid[i, j + 1]) + 1
+                    if low < grid[i, j]:
+                        grid[i, j] = low
+                        moved += 1
+        if not moved:
+            break
+    return sweep
+
+def f(x, y, dt, k):  # Steps with a helper over whole arrays, and a list of results.
+    history = []
+    for step in range(k):
+        for i in range(len(x)):
+            y[i] -= dt * x[i]
+            x[i] += dt * y[i]
+        history.append(energy(x, y, step))
+    return {"energy": np.array(history), "x": x}
+def energy(x, y, step):
+    total = 0.0
+    for a, b in zip(x, y):
+        total += a * a + b * b
+    return total + step
+
+def f(grid):  # Sums by column, and the last of equal extremes, in column order.
+    sums, best, where = np.zeros(grid.shape[1]), -9.0, (-1, -1)
+    for i in range(len(grid)):
+        for j in range(grid.shape[1]):
+            sums[j] += grid[i, j]
+    for j in range(grid.shape[1]):
+        for i in range(len(grid)):
+            if np.floor(grid[i, j]) >= best:
+                best, where = np.floor(grid[i, j]), (i, j)
+    return sums, best, where
+
+def f(x, mask):  # A mean of what may be nothing.
+    total, count = 0.0, 0
+    for v, keep in zip(x, mask):
+        if keep:
+            total += v
+            count += 1
+    return total / count
+
+def f(keys, x):  # Atomic updates.
+    counts, sums, peaks = np.zeros(5, np.int64), np.zeros(5), np.zeros(5, np.int32)
+    for i in range(len(keys)):
+        counts[keys[i]] -= 3_000_000_000
+        sums[keys[i]] += x[i]
+        if keys[i - 1] > peaks[keys[i]]:
+            peaks[keys[i]] = keys[i - 1]
+    return counts, sums, peaks
+
+def f(z):
+    out = np.empty_like(z)
+    for i, c in enumerate(z):
+        out[i] = (c * c.conjugate() + 1j) / (c - 9) + np.exp(0.1j * c.real) * abs(c) - c**2
+    return out
+
+def f(x, y):
+    out = np.empty((len(x), 8))
+    for i in range(len(x)):
+        u, v = x[i], y[i]
+        out[i, 0], out[i, 1] = math.atan2(u, v), math.acos(u / 5) + math.asin(v / 5)
+        out[i, 2], out[i, 3] = np.log10(abs(u)), np.expm1(u / 999) + np.sinh(v)
+        out[i, 4], out[i, 5] = u**-2 + abs(v) ** 0.3, math.copysign(math.cos(u), v)
+        out[i, 6], out[i, 7] = np.fmod(u, v), np.clip(u, -1, v)
+    return out
+
+def f(x, model, numbers, shape, flag, mode="wrap", weights=None):
+    out = np.zeros(shape)
+    for i in range(shape[0]):
+        j = (i + 1) % len(x) if mode == "wrap" else i
+        w = 1 if weights is None else weights[i]
+        out[i, :] = w * model.gain * model.table[i % 5] + (x[j] if flag else numbers[-i])
+    return out
+
+def f(x, n):  # Names that WGSL or the draft itself uses.
+    call = np.zeros(n)
+    for id in range(n):
+        max, p, fn, select, größe = x[id], 2, 3, 4, 5
+        call[id] = min(max, p) + fn * select + größe
+    return call
+
+def f(x, k):  # A module's tables, and a call that stays on the host.
+    t = np.linspace(0, 1, len(x))
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        for shift, weight in TAPS:
+            out[i] += weight * x[(i + shift) % len(x)] * t[i] + TABLE[i % 2]
+    return out
+TAPS = [(-1, 0.25), (0, 0.5), (1, 0.25)]
+TABLE = np.array([1.0, np.inf])
+
+def f(grid, x):
+    grid[grid < 0] *= -2
+    hot = grid > 4
+    grid[hot] = grid[hot] - 4
+    return grid.T @ x, grid[1:].mean(axis=1), np.count_nonzero(hot)
+
+def f(keys, x):  # A `while` loop that runs off the end unless it finds a zero.
+    out = np.zeros(len(x), np.int32)
+    for i in range(len(x)):
+        j = i
+        while keys[j] != 0:
+            j += 1
+        out[i] = j
+        assert j - i < 12, "too far"
+    return out
+""".strip().split("\n\n")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param(each, marks=[pytest.mark.sweep] * (k % 4 > 0))
+        for k, each in enumerate(ACCEPTED)
+    ],
+    ids=range(len(ACCEPTED)),
+)
+def test_a_draft_does_what_python_does(define, drafted, outcome, source):
+    function = define(source)
+    arguments = lambda length, seed: maker(function, length, seed)  # noqa: E731
+    fast = drafted(function, *arguments(7, 0)())
+    seen = [
+        outcome(function, fast, arguments(n, seed)) for seed, n in enumerate((7, 0, 1, 2, 9, 40))
+    ]
+    assert "guarded" not in seen and "right" in seen, seen
+
+
+DECLINED = {
+    "x[i] = x[i - 1] * 0.5": "line 3 has a loop whose iterations must stay in order: a cell of x",
+    "x[i] = np.random.rand()": "line 4 calls np.random.rand.*Draw the random numbers into an array",
+    "print(i)": "line 4 prints",
+    "x[i] = math.gamma(x[i])": "line 4 uses `math.gamma`",
+    "x[i] = f(x)": "calls itself",
+    "if x[i] > 0: break": "line 4 may end the loop early",
+    "x[i] = np.sqrt(np.uint8(i))": "float16",
+}
+
+
+@pytest.mark.parametrize(("line", "message"), DECLINED.items())
+def test_what_has_no_honest_draft_is_declined(define, drafted, line, message):
+    with pytest.raises(Declined, match=message):
+        drafted(define(f"def f(x):\n for i in range(len(x)):\n  {line}"), np.ones(9))
+
+
+def test_a_loop_of_tiny_dispatches_is_declined(define, drafted):
+    source = "def f(x):\n for i in range(1, len(x)):\n  for c in range(i - 1, i + 1):\n   x[c] += i"
+    with pytest.raises(Declined, match="line 3"):
+        drafted(define(source.replace("+= i", "= x[c] * i + 1")), np.ones(9))
+
+
+@pytest.fixture(scope="module")
+def gather(define, drafted):
+    source = """
+        def f(table, index, out, k):
+            total = np.zeros(len(index), np.uint8)
+            for i in range(len(index)):
+                out[i] = table[index[i]] / 2
+                total[i] = 100 // k + index[i]
+            return total, out
+    """
+    return drafted(define(source), np.ones(4), np.zeros(3, np.int64), np.zeros(3), 7)
+
+
+def test_errors_name_the_python_line_and_leave_the_arguments(gather):
+    out = np.zeros(3)
+    with pytest.raises(IndexError, match="line 5"):
+        gather(np.ones(4), np.array([0, -5, 1]), out, 7)
+    with pytest.raises(ZeroDivisionError, match="line 6"):
+        gather(np.ones(4), np.array([0, -4, 1]), out, 0)
+    with pytest.raises(IndexError, match="line 5: an index is out of bounds for out"):
+        gather(np.ones(4), np.zeros(4, np.int64), out, 7)
+    assert not out.any()
+
+
+def test_broken_assumptions_are_named(gather):
+    table, index, out = np.ones(4), np.zeros(3, np.int64), np.zeros(3)
+    frozen = np.broadcast_to(0.0, 3)
+    for arguments, message in [
+        ((table, index, table[1:], 7), "table and out do not overlap"),
+        ((table.astype(np.float32), index, out, 7), "table is a 1-D array of float32"),
+        ((table, index, out, 7.5), "k is of type float"),
+        ((table, index, out, 2**70), "k is too large"),
+        ((table, index, frozen, 7), "read-only"),
+        ((table * 1e300, index, out, 7), "floats in 32 bits"),
+    ]:
+        with pytest.raises(ml.DraftError, match=message):
+            gather(*arguments)
+
+
+def test_cells_that_are_not_written_keep_all_their_digits(gather):
+    out = np.full(5, 0.1)
+    assert gather(np.ones(4), np.zeros(3, np.int64), out, 7)[1] is out
+    assert out.tolist() == [0.5, 0.5, 0.5, 0.1, 0.1]
+
+
+def test_device_arrays_stay_on_the_device_and_faults_wait_for_a_read(gather):
+    table, out = ml.DeviceArray(np.arange(4.0)), ml.DeviceArray(np.zeros(5))
+    total, same = gather(table, ml.DeviceArray(np.array([3, -2, 0, 1, 1])), out, 7)
+    assert same is out and out.numpy().tolist() == [1.5, 1, 0, 0.5, 0.5]
+    assert (total.dtype, total.numpy().tolist()) == (np.uint8, [17, 12, 14, 15, 15])
+    total, _ = gather(table, ml.DeviceArray(np.array([9])), out[2:], 7)
+    with pytest.raises(IndexError, match="line 5"):
+        total.numpy()
+
+
+def test_bytes_on_the_device_are_changed_in_place(define, drafted):
+    fast = drafted(
+        define("def f(a):\n for i in range(len(a)):\n  a[i] += 200"), np.ones(3, np.uint8)
+    )
+    cells = ml.DeviceArray(np.arange(50, 61, dtype=np.uint8))
+    fast(cells[4:9])
+    assert cells.numpy().tolist() == [50, 51, 52, 53, 254, 255, 0, 1, 2, 59, 60]
+
+
+@pytest.mark.sweep
+def test_more_workgroups_than_an_axis_allows(define, drafted):
+    source = "def f(n):\n s = 0\n for i in range(n):\n  s += i % 3\n return s"
+    count = 3 * (65_536 * 256 // 3 + 1)
+    assert drafted(define(source), 5)(count) == count
