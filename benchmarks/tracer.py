@@ -1,17 +1,21 @@
 """Times `trace` beside the plain loop, and `explain` beside `trace`, in the same run.
 
-    python benchmarks/tracer.py [--repeats N]
+    python benchmarks/tracer.py [--repeats N] [--programs FOLDER]
 
 Times are the least CPU time of the repeats. Memory is the peak resident size of a new process.
+`--programs` also times each file in a folder that defines `reference` and `inputs(rng)`.
 """
 
 import argparse
+import functools
 import gc
 import multiprocessing
 import resource
+import runpy
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -90,6 +94,19 @@ def small_slices(src: Any, dst: Any) -> None:
             dst[y, x] = src[y - 1 : y + 2, x - 1 : x + 2].mean()
 
 
+def row_distances(a: Any, b: Any, out: Any) -> None:
+    for i in range(len(a)):
+        for j in range(len(b)):
+            out[i, j % 3] = np.sum((a[i] - b[j]) ** 2)
+
+
+def skipped_chained_store(a: Any, out: Any) -> None:
+    for i in range(len(a)):
+        for j in range(len(a)):
+            if a[i][j] > 1:
+                out[i][j] = 1.0
+
+
 Loop = Callable[..., None]
 CASES: list[tuple[str, Loop, tuple[int, ...]]] = [
     ("4-point stencil, 256x256", cross_stencil, (256, 256)),
@@ -101,6 +118,8 @@ CASES: list[tuple[str, Loop, tuple[int, ...]]] = [
     ("4-point stencil on nested lists, 256x256", nested_lists, (256, 256)),
     ("a helper call for each read, 128x128", through_helper, (128, 128)),
     ("the mean of a 3x3 slice, 48x48", small_slices, (48, 48)),
+    ("np.sum((a[i] - b[j]) ** 2) on rows of 3, 48x48", row_distances, (48, 3)),
+    ("a skipped out[i][j] = ..., 128x128", skipped_chained_store, (128, 128)),
 ]
 
 
@@ -126,6 +145,18 @@ def speeds(loop: Loop, shape: tuple[int, ...], repeats: int) -> list[float]:
     return [min(column) for column in zip(*runs, strict=True)]
 
 
+def program_speeds(path: Path, repeats: int) -> list[float]:
+    """Seconds for the plain call, the trace and `explain`, of one file's `reference`."""
+    program = runpy.run_path(str(path))
+    function, runs = program["reference"], []
+    for _ in range(repeats):
+        first, second = (program["inputs"](np.random.default_rng(0)) for _ in range(2))
+        plain, _ = timed(functools.partial(function, **first))
+        recording, trace = timed(functools.partial(ml.trace, function, **second))
+        runs.append((plain, recording))
+    return [*map(min, zip(*runs, strict=True)), timed(ml.explain, trace)[0]]
+
+
 def footprint(side: int) -> tuple[float, float, float]:
     """Seconds to trace the 3x3 stencil, and the peak megabytes before and after."""
     unit = 1e6 if sys.platform == "darwin" else 1e3
@@ -138,7 +169,9 @@ def footprint(side: int) -> tuple[float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=5)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--programs", type=Path, metavar="FOLDER")
+    args = parser.parse_args()
+    repeats = args.repeats
     # First, since a new process starts with its parent's peak.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         footprints = {side: pool.apply(footprint, (side,)) for side in (318, 1002)}
@@ -152,6 +185,12 @@ def main() -> None:
     for side, (seconds, before, peak) in footprints.items():
         accesses = f"{10 * (side - 2) ** 2 / 1e6:.0f} million accesses"
         print(f"| {accesses} | {seconds:.1f} s | {peak:.0f} MB | {peak - before:.0f} MB |")
+    if args.programs:
+        print("\n| Program | Plain | `trace` / plain | `explain` |\n|---|---|---|---|")
+        for path in sorted(args.programs.glob("*.py")):
+            plain, recording, explaining = program_speeds(path, repeats)
+            ratio = f"{recording / plain:.0f}"
+            print(f"| {path.stem} | {plain * 1e3:.2f} ms | {ratio} | {explaining:.2f} s |")
 
 
 if __name__ == "__main__":

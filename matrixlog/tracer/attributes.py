@@ -80,6 +80,8 @@ def presence(rt: "Runtime", site: int, target: Any, name: str) -> int:
     value = getattr(target, name, None) if owner is not None else None
     members = rt.memory.members(target if owner is None else owner)
     op = "empty" if owner is None else "parameter"
+    if owner is None:
+        members.keys[name] = 0  # Its coming has to show, even if it is an array.
     return int(rt.tape.held(rt.memory.member(members, name, site, op, value)))
 
 
@@ -112,14 +114,16 @@ def _of_array(rt: "Runtime", site: int, array: Any, tag: int, name: str) -> Tagg
         getattr(array, name)
         return items.get_item(rt, site, array, tag, name, 0, 0)
     value, extent = getattr(array, name), rt.memory.extent(array)
+    choice = tag * (tag in rt.rebound)
     if name in _OF_SHAPE:
+        extent = rt.tape.join(site, extent, choice)
         return value, rt.contents.adopt(site, "size", value, extent) if extent else 0
     if isinstance(value, np.ndarray):
         rt.memory.shadow(array, site)
         if not rt.memory.knows(value):  # The imaginary part of a real array.
             return value, rt.contents.adopt(site, "constant", value, 0)
         rt.memory.shadow(value, site).extent = extent
-    return value, 0 if name in ("dtype", "ndim", "itemsize") else tag
+    return value, choice if name in ("dtype", "ndim", "itemsize") else tag
 
 
 def set_attribute(
@@ -146,7 +150,11 @@ def set_attribute(
             rt.memory.forget(target)  # type: ignore[arg-type]
     elif isinstance(described, property) and is_users(described.fset):
         rt.call(site, described.fset, 0, [target, value], [tag, value_tag], control)
-    elif users_method(target, "__setattr__") or isinstance(target, types.ModuleType | property):
+    elif (
+        name in ("__class__", "__dict__")
+        or users_method(target, "__setattr__")
+        or isinstance(target, types.ModuleType | property)
+    ):
         rt.call(site, setattr, 0, [target, name, value], [tag, 0, value_tag], control, follow=False)
     else:
         setattr(target, name, value)
@@ -165,14 +173,15 @@ def store_attribute(
     index: int = 0,
     control: int = 0,
 ) -> None:
-    tape, addresses = rt.tape, rt.memory.members(target).addresses
+    tape, members = rt.tape, rt.memory.members(target)
+    addresses = members.addresses
     if name not in addresses:
         addresses[name] = tape.allocate(1)
     at = addresses[name]
-    if (view := rt.memory.members(target).view) and name not in view.keys:
+    if (view := members.view) and name not in view.keys:
         view.keys[name] = index
         grown(rt, site, view, name, 1, control, index)
-    if isinstance(value, np.ndarray) and not (tag or index or control):
+    if isinstance(value, np.ndarray) and not (tag or index or control or name in members.keys):
         tape.holder[at] = 0  # Or every later access would get a node for depending on it.
     else:
         tape.holder[at] = tape.node(

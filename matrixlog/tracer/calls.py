@@ -44,8 +44,19 @@ def call(
     keywords = keywords or {}
     if type(function) is types.MethodType and is_users(function.__func__):
         function, args, tags, tag = function.__func__, [function.__self__, *args], [tag, *tags], 0
+    entry = rt.entries.get(site)
+    if (
+        entry
+        and entry[0] is function
+        and entry[3] == len(args)
+        and follow
+        and not (keywords or tag)
+    ):
+        frame = Frame(entry[2], control, tags)
+        rt.tape.check()
+        return entry[1](*args, **{FRAME: frame}), frame.result[1]
     if original := python_versions().get(id(function)):
-        return _library(Call(rt, site, original, args, tags, keywords, control))
+        return _by_rule(_library, Call(rt, site, original, args, tags, keywords, control), tag)
     made = Call(rt, site, function, args, tags, keywords, control)
     if not follow:
         return opaque(made)
@@ -57,7 +68,8 @@ def call(
             return opaque(made)
         return _enter(made, tag)
     if rule := find_rule(made, tag):
-        return _by_rule(rule, made, 0 if made.is_method else tag)
+        is_receivers = made.is_method and not isinstance(made.args[0], np.ufunc)
+        return _by_rule(rule, made, 0 if is_receivers else tag)
     if isinstance(function, type):
         return _by_rule(_construct, made, tag)
     if isinstance(function, functools.partial):
@@ -95,18 +107,18 @@ def _enter(call: Call, tag: int) -> Tagged:
     """Run the rewritten form of a Python function."""
     rt, function, tags = call.rt, call.function, call.tags
     linked, routine = rt.linker.link(function)
-    if (
-        call.keywords
-        or len(tags) != len(routine.parameters)
-        or linked.__code__.co_argcount != len(tags)
-    ):
+    base = rt.linker.context(routine, call.site).base
+    if not call.keywords and len(tags) == len(routine.parameters) == linked.__code__.co_argcount:
+        if linked is not function and not routine.is_generator:
+            rt.entries[call.site] = function, linked, base, len(tags)
+    else:
         defaults = rt.memory.objects.get(id(function))
         tags = parameter_tags(
             linked, routine, tags, call.keywords, defaults.keys if defaults else {}
         )
     control = rt.tape.join(call.site, call.control, tag)
     rt.tape.check()
-    frame = Frame(rt.linker.context(routine, call.site).base, control, tags)
+    frame = Frame(base, control, tags)
     keywords = {name: value for name, (value, _) in call.keywords.items()}
     value = linked(*call.args, **keywords, **{FRAME: frame})
     if routine.is_generator:

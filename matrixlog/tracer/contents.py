@@ -28,6 +28,15 @@ _EVALUATE: dict[str, np.ufunc] = {"norm": np.hypot}
 """Where an operation's value on recorded floats is not the ufunc of that name."""
 
 
+@functools.cache
+def _on_floats(op: str) -> np.ufunc | None:
+    """The ufunc that works out an operation's value from its parents' recorded values, if any."""
+    ufunc = _EVALUATE.get(op) or getattr(np, op, None)
+    if isinstance(ufunc, np.ufunc) and "d" * ufunc.nin in (t[: ufunc.nin] for t in ufunc.types):
+        return ufunc
+    return None
+
+
 class Contents:
     def __init__(self, tape: Tape, memory: Memory) -> None:
         self.tape, self.memory = tape, memory
@@ -51,10 +60,9 @@ class Contents:
         self, site: int, op: str, left: Nodes, right: Nodes = 0, number: int = Number.FLOAT
     ) -> Ints:
         """Nodes for a step inside a NumPy call, with values worked out from their parents'."""
-        shape = np.broadcast_shapes(np.shape(left), np.shape(right))
+        shape = np.broadcast(left, right).shape
         values: tuple[Any, int] = (math.nan, Number.NONE)
-        ufunc = _EVALUATE.get(op) or getattr(np, op, None)
-        if isinstance(ufunc, np.ufunc) and "d" * ufunc.nin in (t[: ufunc.nin] for t in ufunc.types):
+        if ufunc := _on_floats(op):
             operands = [self.tape.values(nodes) for nodes in (left, right)[: ufunc.nin]]
             with np.errstate(all="ignore"):
                 values = (ufunc(*operands), number)
@@ -145,10 +153,10 @@ class Contents:
     ) -> Shadow:
         """Give a node of `op` to every cell of an array. Parents have or lack the parts' axis."""
         shadow = self.memory.shadow(array, site, None)
-        left, right, control = (
-            parent if np.ndim(parent) > array.ndim else np.asarray(parent, np.int32)[..., None]
-            for parent in (left, right, control)
-        )
+        left, right, control = [
+            x[..., None] if isinstance(x, np.ndarray) and x.ndim <= array.ndim else x
+            for x in (left, right, control)
+        ]
         variant = self.tape.variant(site, op)
         self.write(variant, shadow, shadow.addresses, array, left, right, control)
         self.memory.settle(shadow)

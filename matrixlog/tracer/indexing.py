@@ -7,7 +7,7 @@ import numpy as np
 
 from matrixlog.model.recording import Ints, Mask, Pattern
 from matrixlog.tracer.shadows import AnyArray, Picked, Shadow, leaves, part_values
-from matrixlog.tracer.tape import INTEGERS, Nodes, Tagged
+from matrixlog.tracer.tape import INTEGERS, NUMBERS, Nodes, Tagged
 
 if TYPE_CHECKING:
     from matrixlog.tracer.runtime import Runtime
@@ -127,7 +127,23 @@ def index_nodes(rt: "Runtime", site: int, selection: Selection, shadow: Shadow, 
 
 def get(rt: "Runtime", site: int, shadow: Shadow, tag: int, key: Any, key_tag: int) -> Tagged:
     value = shadow.target[key]
+    if not (key_tag or shadow.extent) and _is_plain_view(rt, shadow, key, value):
+        rt.memory.register(
+            Shadow(value, shadow.buffer, shadow.addresses[key], shadow.partial, True)
+        )
+        return value, tag
     return value, follow_get(rt, site, shadow, tag, key, key_tag, value)
+
+
+def _is_plain_view(rt: "Runtime", shadow: Shadow, key: Any, value: Any) -> bool:
+    """Whether `value` is a view by slices and integers that depend on nothing and do not wrap."""
+    frozen = rt.memory.frozen
+    if type(value) is not np.ndarray or type(shadow.target) is not np.ndarray or id(key) in frozen:
+        return False
+    for part in key if type(key) is tuple else (key,):
+        if (part < 0) if type(part) is int else (type(part) is not slice or id(part) in frozen):
+            return False
+    return value.dtype.type in NUMBERS and shadow.target.dtype.type in NUMBERS
 
 
 def follow_get(

@@ -1,6 +1,7 @@
 """Follows `x[key]`, `del x[key]` and `key in x`, whatever `x` is."""
 
 import operator
+from collections import defaultdict
 from collections.abc import KeysView
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +11,10 @@ from matrixlog.model.recording import NO_ADDRESS
 from matrixlog.tracer import indexing, keyed
 from matrixlog.tracer.contents import ATOMS
 from matrixlog.tracer.linker import users_method
-from matrixlog.tracer.memory import SEQUENCES
+from matrixlog.tracer.memory import FAST_RANK, SEQUENCES
 from matrixlog.tracer.shadows import is_plain_array
 from matrixlog.tracer.streams import collect
-from matrixlog.tracer.tape import Tagged
+from matrixlog.tracer.tape import INTEGERS, Tagged
 
 if TYPE_CHECKING:
     from matrixlog.tracer.runtime import Runtime
@@ -42,6 +43,10 @@ def get_item(
         return indexing.get(rt, site, indexing.shadow_of(rt, site, target), tag, key, key_tag)
     if method := users_method(target, "__getitem__"):
         return rt.call(site, method, 0, [target, key], [tag, key_tag], control)
+    if isinstance(target, defaultdict) and _needs_own_factory(target, key):
+        cause = tape.join(site, control, contents.deep(site, key, key_tag))
+        made = rt.call(site, target.default_factory, 0, [], [], cause)
+        keyed.put(rt, site, target, tag, (key, key_tag), made, control)
     if isinstance(target, dict):
         size, at = len(target), keyed.address(rt, site, target, key)
         try:
@@ -62,7 +67,7 @@ def get_item(
         try:
             value = target[key]
         except IndexError:
-            rt.reveal(site, rt.memory.extent(target), tape.join(site, tag, key_tag))
+            rt.reveal(site, rt.memory.extent(target), tape.join(site, tag, key_tag), "is")
             raise
         if isinstance(key, slice):
             return value, _get_slice(rt, site, target, tag, key, key_tag, value)
@@ -78,6 +83,12 @@ def get_item(
     if target is np.r_ or target is np.c_:
         return rt.call(site, target.__getitem__, 0, [key], [key_tag], control)
     return rt.call(site, operator.getitem, 0, [target, key], [tag, key_tag], control)
+
+
+def _needs_own_factory(table: defaultdict[Any, Any], key: Any) -> bool:
+    """Whether looking up `key` calls a factory that may have state, as a counter of ids has."""
+    factory = table.default_factory
+    return type(table) is defaultdict and key not in table and not isinstance(factory, type | None)
 
 
 def _get_slice(
@@ -117,6 +128,8 @@ def set_item(
         indexing.follow_set(rt, site, shadow, tag, key, key_tag, value, value_tag, control)
     elif method := users_method(target, "__setitem__"):
         rt.call(site, method, 0, [target, key, value], [tag, key_tag, value_tag], control)
+    elif isinstance(value, (*SEQUENCES, set)) and _holds(target, key, value):
+        pass  # The end of `groups[k] += [item]`, whose work is done.
     elif isinstance(target, dict):
         keyed.put(rt, site, target, tag, (key, key_tag), (value, value_tag), control)
     elif isinstance(target, list) and isinstance(key, slice):
@@ -137,6 +150,14 @@ def set_item(
         tape.holder[at] = tape.node(site, value_tag, index, control, at, value)
     else:
         rt.call(site, operator.setitem, 0, [target, key, value], [tag, key_tag, value_tag], control)
+
+
+def _holds(target: Any, key: Any, value: Any) -> bool:
+    """Whether `target[key]` is this very object already."""
+    try:
+        return peek_item(target, key) is value
+    except (TypeError, LookupError):
+        return False
 
 
 def delete_item(
@@ -216,8 +237,11 @@ def peek_length(target: Any) -> int:
 
 def skip_item(rt: "Runtime", site: int, target: Any, key: Any, control: int) -> None:
     """Make `target[key]` depend on the branch that kept it from being written."""
+    grids = rt.memory.grids
+    if type(key) is int and (cells := grids[1].get(id(target))) and len(cells) == len(target):
+        _merge_cell(rt, site, cells[key], target[key], control)
+        return
     value = peek_item(target, key)
-    tape, grids = rt.tape, rt.memory.grids
     if isinstance(target, dict):
         at = keyed.address(rt, site, target, key)
     elif isinstance(target, list):
@@ -232,4 +256,25 @@ def skip_item(rt: "Runtime", site: int, target: Any, key: Any, control: int) -> 
         )
         indexing.merge(rt, site, cells, value, control)
         return
-    tape.holder[at] = tape.node(site, int(tape.held(at)), 0, control, at, value)
+    _merge_cell(rt, site, at, value, control)
+
+
+def skip_chained(rt: "Runtime", site: int, root: Any, keys: tuple[Any, ...], control: int) -> None:
+    """`skip_item` for `root[i][j]`, which for one cell of an array needs no view `root[i]`."""
+    if (
+        type(root) is np.ndarray
+        and root.ndim == len(keys) <= FAST_RANK
+        and INTEGERS.issuperset(map(type, keys))
+    ):
+        rt.memory.shadow(root, site)
+        if cells := rt.memory.grids[len(keys)].get(id(root)):
+            _merge_cell(rt, site, cells[keys], root[keys], control)
+            return
+    for key in keys[:-1]:
+        root = peek_item(root, key)
+    skip_item(rt, site, root, keys[-1], control)
+
+
+def _merge_cell(rt: "Runtime", site: int, at: int, value: Any, control: int) -> None:
+    holder = rt.tape.holder_cell.cell_contents
+    holder[at] = rt.tape.node(site, holder[at], 0, control, at, value)

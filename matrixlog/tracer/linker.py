@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from matrixlog.model.recording import Site
 from matrixlog.program.source import find_definition
 from matrixlog.tracer.cursors import Cursor
 from matrixlog.tracer.rewrite import FRAME, PREFIX, Program, Routine, rewrite, tag_name
@@ -219,7 +220,8 @@ class Linker:
         else:
             source = tape.source(routine.source)
             tape.sites += [
-                dataclasses.replace(s, source=source, scope=s.scope or scope) for s in routine.sites
+                Site(s.op, source, s.line, s.text, s.variable, s.scope or scope)
+                for s in routine.sites
             ]
         self.contexts.append(context)
         self._bases.append(context.base)

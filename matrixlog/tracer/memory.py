@@ -98,7 +98,11 @@ class Memory:
                 buffer = Buffer(self.tape, array)
             else:
                 buffer = self.shadow(owner, site, None).buffer
-            shadow = self.register(Shadow(array, buffer, *buffer.locate(array)))
+            if owner is array and array.flags.c_contiguous and array.dtype.type in NUMBERS:
+                shadow = Shadow(array, buffer, buffer.addresses.reshape(*array.shape, 1))
+            else:
+                shadow = Shadow(array, buffer, *buffer.locate(array))
+            self.register(shadow)
         if op and not shadow.seen:
             self._first_sight(shadow, self.tape.variant(site, op))
         return shadow
@@ -160,6 +164,9 @@ class Memory:
         if slots is None:
             slots = self.new_slots(items)
             op = op or first_sight_op(items)
+            if NUMBERS.keys() >= set(map(type, items)):
+                self.fill(self.tape.variant(site, op), slots.addresses, list(items))
+                return slots
             # A row of a nested list keeps node 0, or every access would depend on it.
             cells = [not isinstance(item, (*SEQUENCES, tuple, np.ndarray)) for item in items]
             addresses = np.array(slots.addresses, np.int32)[np.array(cells, bool)]
@@ -191,7 +198,7 @@ class Memory:
         if len(values) > 16 and (kinds == {Number.FLOAT} or _small_integers(kinds, values)):
             at = np.asarray(addresses, np.int32)
             numbers = (np.array(values, np.float64), kinds.pop())
-            left = np.array(tags, np.int32)
+            left = np.array(tags, np.int32) if any(tags) else 0
             tape.holder[at] = tape.block(site, at.shape, left, index, control, at, numbers)
         else:
             for address, value, tag in zip(addresses, values, tags, strict=True):

@@ -361,12 +361,14 @@ def _dtype(value: Any) -> str:
         return str(value.dtype)
     if isinstance(value, str):
         return "str"
-    kinds, stack = set(), [value]
+    kinds, stack = set[Any](), [value]
     for _ in range(1 << 20):
         if not stack:
             break
         item = stack.pop()
-        if isinstance(item, (*_NESTED, dict)):
+        if type(item) is list and NUMBERS.keys() >= (own := set(map(type, item))):
+            kinds |= own
+        elif isinstance(item, (*_NESTED, dict)):
             stack += item.values() if isinstance(item, dict) else item
         else:
             kinds.add(

@@ -9,13 +9,22 @@ from matrixlog.tracer.contents import ATOMS
 from matrixlog.tracer.keyed import KEYED
 from matrixlog.tracer.linker import users_method
 from matrixlog.tracer.memory import SEQUENCES
-from matrixlog.tracer.rules import OPERATORS, Call, apply_rule, elementwise, matmul, opaque
+from matrixlog.tracer.rules import (
+    OPERATORS,
+    Call,
+    apply_rule,
+    elementwise,
+    matmul,
+    opaque,
+    operate_on_few,
+)
 from matrixlog.tracer.tape import Tagged
 
 if TYPE_CHECKING:
     from matrixlog.tracer.runtime import Runtime
 
 _SPECIAL = {op: name for name, op in OPERATORS.items()}
+_FUNCTIONS = {op: getattr(operator, f"__{name}__") for name, op in OPERATORS.items()}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
@@ -29,6 +38,14 @@ def operate(
     control: int,
 ) -> Tagged:
     name = _SPECIAL[op]
+    has_array = type(values[0]) is np.ndarray or type(values[-1]) is np.ndarray
+    if (
+        has_array
+        and not in_place
+        and op != "matmul"
+        and (few := operate_on_few(rt, site, op, _FUNCTIONS[op], values, tags))
+    ):
+        return few
     if (own := _users_operator(rt, site, name, in_place, values, tags, control)) is not None:
         return own
     function = getattr(operator, f"__{'i' * in_place}{name}__")

@@ -39,6 +39,7 @@ class Runtime:
     set_item = items.set_item
     delete_item = items.delete_item
     skip_item = items.skip_item
+    skip_chained = items.skip_chained
     peek_item = staticmethod(items.peek_item)
     peek_length = staticmethod(items.peek_length)
     contains = items.contains
@@ -63,10 +64,15 @@ class Runtime:
         self.extension = extension
         self.locals: dict[tuple[int, str], Tagged] = {}
         """By scope and name, the array or list that each variable last held."""
+        self.rebound: set[int] = set()
+        """The tags of variables that could as well hold another array, of another shape."""
         self.raised = 0
         """The tag of what the exception under way reveals, such as the branch that raised it."""
         self.callbacks: list[tuple[int, int, list[Frame]]] = []
         """For each unfollowed call under way: its site, its inputs' tag, and who it called back."""
+        self.entries: dict[int, tuple[Any, Any, int, int]] = {}
+        """By the site of a call: the helper last called there, its rewritten form, the base of
+        its sites, and its number of arguments. Calling it again then needs no look-up."""
         self.in_compiled = False
         self._logs: dict[int, LoopLog] = {}
         helpers = {
@@ -81,11 +87,12 @@ class Runtime:
             **{"lefts": tape.new_lefts, "rights": tape.new_rights, "extras": tape.new_extras},
             **{"pure": SCALAR_FUNCTIONS, "numbers": NUMBERS, "integers": INTEGERS},
             "floats": {kind for kind in NUMBERS if every_float and NUMBERS[kind] >= Number.FLOAT},
+            **{"entries": self.entries.get, "Frame": Frame},
             "ran": self.coverage.ran.add,
             **{"unbound": NameError, "exception": Exception},
             **{
                 n: getattr(builtins, n)
-                for n in ("type", "id", "len", "slice", "tuple", "set", "locals", "range")
+                for n in ("type", "id", "len", "slice", "tuple", "set", "locals", "range", "list")
             },
             **{f"grid{rank}": self.memory.grids[rank].get for rank in range(1, FAST_RANK + 1)},
         }
@@ -100,11 +107,22 @@ class Runtime:
             if place.variable:
                 self.locals[place.scope, place.variable] = value, tag
                 self.label(value, place.variable)
-            # What an array carries between iterations shows in its cells.
-            carried = carried and isinstance(value, list)
-        if tag or carried or control:
-            return self.tape.node(site, tag, 0, control, NO_ADDRESS, value)
-        return 0
+            # What an array carries between iterations shows in its cells, unless it is the choice
+            # of a part of another, as in `previous = rows[i]`.
+            carried = carried and (isinstance(value, list) or self._is_part(value))
+        if not (tag or carried or control):
+            return 0
+        node = self.tape.node(site, tag, 0, control, NO_ADDRESS, value)
+        if isinstance(value, np.ndarray) and (carried or tag in self.rebound):
+            self.rebound.add(node)
+        return node
+
+    def _is_part(self, array: Any) -> bool:
+        """Whether an array is a view of some of the cells of one that has a name."""
+        shadow = self.memory.shadows.get(id(array))
+        if shadow is None or not shadow.buffer.labelled:
+            return False
+        return shadow.addresses.size < shadow.buffer.addresses.size
 
     def label(self, value: Any, name: str) -> None:
         """Name the cells of a new array or list after the first variable to hold it."""
@@ -141,14 +159,18 @@ class Runtime:
             tag = self.tape.constant(value)
         tag = self.tape.node(site, tag, 0, control, NO_ADDRESS, value)
         if isinstance(value, np.ndarray | list):
+            self.rebound.add(tag)
             place = self.tape.sites[site]
             if place.variable:
                 self.locals[place.scope, place.variable] = value, tag
         return tag
 
-    def reveal(self, site: int, state: int, key: int = 0) -> None:
-        """Record that the exception being raised shows something of `state`, looked up by `key`."""
-        self.raised = self.tape.derive(site, "contains", False, state, key, self.raised)
+    def reveal(self, site: int, state: int, key: int = 0, op: str = "contains") -> None:
+        """Record that the exception being raised shows something of `state`, looked up by `key`.
+
+        `op` is "is" for what it shows of a count, rather than of the presence of a key.
+        """
+        self.raised = self.tape.derive(site, op, False, state, key, self.raised)
 
     def caught(self, site: int, causes: Sequence[int], control: int) -> int:
         """The branch that an exception handler runs under."""

@@ -34,6 +34,11 @@ def leaves(dtype: np.dtype[Any]) -> tuple[tuple[int, np.dtype[Any]], ...]:
     return tuple((start + at, leaf) for member, start in members for at, leaf in leaves(member))
 
 
+@functools.cache
+def _in_byte_order(dtype: np.dtype[Any]) -> list[tuple[int, np.dtype[Any]]]:
+    return sorted(leaves(dtype), key=lambda leaf: leaf[0])
+
+
 def _leaf_values(array: AnyArray, rank: int) -> Iterator[AnyArray]:
     if array.dtype.names:
         for name in array.dtype.names:
@@ -79,9 +84,13 @@ class Buffer:
     """The addresses of one allocation, in the order of its bytes."""
 
     def __init__(self, tape: Tape, owner: AnyArray) -> None:
-        self.low, high = self.bounds = byte_bounds(owner)
+        if owner.flags.c_contiguous:  # A third of the cost of `byte_bounds`.
+            self.low = owner.__array_interface__["data"][0]
+            self.bounds = self.low, (high := self.low + owner.nbytes)
+        else:
+            self.low, high = self.bounds = byte_bounds(owner)
         self.itemsize = max(1, owner.itemsize)
-        self.leaves = sorted(leaves(owner.dtype), key=lambda leaf: leaf[0])
+        self.leaves = _in_byte_order(owner.dtype)
         count = -(-(high - self.low) // self.itemsize) * len(self.leaves)
         self.start = tape.allocate(count)
         self.addresses = np.arange(self.start, self.start + count, dtype=np.int32)

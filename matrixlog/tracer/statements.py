@@ -1,10 +1,12 @@
 """Notes which statements worked on whole arrays, and which arrays they named."""
 
 import contextlib
+import math
 import re
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+import types
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,7 +42,7 @@ class StatementLog:
         if self._counts[site] > KEPT_RUNS:
             return
         frame = sys._getframe(1)
-        names = frame.f_globals | dict(frame.f_locals)
+        names = ChainMap(frame.f_locals, frame.f_globals)
         made, numbers, is_outermost = [], [], self._tape.sites[site].scope == 1
         for name, value, tag in self._flattened(results):
             name = re.sub(r"^.*\(\)", "return", name) if is_outermost else name
@@ -88,12 +90,14 @@ class StatementLog:
                 own = name[k] if is_unpacked else f"{''.join(name)}[{k}]"
                 yield own, item, frozen.tags[k] if frozen else 0
 
-    def _operands(self, paths: Sequence[str], names: dict[str, Any]) -> Iterator[View]:
+    def _operands(self, paths: Sequence[str], names: Mapping[str, Any]) -> Iterator[View]:
         """One view for each buffer that the statement names, unless it names several parts."""
         by_buffer: dict[int, list[tuple[View, Shadow]]] = defaultdict(list)
         for path in paths:
             first, *attributes = path.split(".")
             value = names.get(first)
+            if value is None or type(value) in NUMBERS or isinstance(value, types.ModuleType):
+                continue
             with contextlib.suppress(AttributeError):
                 for attribute in attributes:
                     if not isinstance(value, np.ndarray):
@@ -111,7 +115,7 @@ def _view(name: str, shadow: Shadow) -> View:
     addresses = shadow.addresses
     first = addresses.item(0)
     strides = tuple(
-        np.moveaxis(addresses, axis, 0)[1].item(0) - first if length > 1 else 0
+        addresses.item(math.prod(addresses.shape[axis + 1 :])) - first if length > 1 else 0
         for axis, length in enumerate(addresses.shape)
     )
     return View(name, first, addresses.shape, strides)

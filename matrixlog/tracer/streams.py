@@ -135,7 +135,7 @@ def place_of(rt: "Runtime", site: int, items: Items, skips: bool = True) -> int:
 def size_tag(rt: "Runtime", site: int, source: Any, tag: int) -> int:
     """The tag of `len(source)`. All rows of an array are equally long, whichever was chosen."""
     if isinstance(source, np.ndarray):
-        return rt.memory.extent(source)
+        return rt.tape.join(site, rt.memory.extent(source), tag * (tag in rt.rebound))
     link = rt.memory.links.get(id(source))
     return rt.tape.join(site, tag, rt.memory.extent(link.to if link else source))
 

@@ -6,7 +6,6 @@ says what the choice of that object depended on.
 """
 
 import contextlib
-import dataclasses
 import itertools
 import math
 import struct
@@ -81,9 +80,12 @@ def _packed_values(values: list[Any]) -> tuple[bytes, bytes]:
         column = bytes(numbers) * len(values)
     else:
         column = bytes(map(NUMBERS.get, map(type, values), itertools.repeat(0)))
-    if kinds <= _REALS:
-        with contextlib.suppress(struct.error):  # An integer beyond the range of floats.
+    with contextlib.suppress(struct.error):  # An integer beyond the range of floats.
+        if kinds <= _REALS:
             return packed("d", values), column
+        nan = math.nan
+        reals = [x if type(x) in _REALS else nan if x is None else _real(x) for x in values]
+        return packed("d", reals), column
     return packed("d", list(map(_real, values))), column
 
 
@@ -175,16 +177,53 @@ class Tape:
         """Add an array of nodes, numbered in C order. `values` is as `numeric` gives it."""
         count = math.prod(shape)
         self.require(count)
-        self.flush()
-        first = self.size
-        parts = (site, left, right, control, address, *values)
-        with np.errstate(all="ignore"):
-            columns = [np.empty(shape, _ROW[name]) for name in _COLUMNS]
-            for column, part in zip(columns, parts, strict=True):
-                column[...] = part
+        if self.new_sites:
+            self.flush()
+        first, columns = self.size, self._columns
+        # One array for five columns, and no loop: on small blocks the calls are all of the cost.
+        links, value = np.empty((5, *shape), np.int32), np.empty(shape)
+        links[0], links[1], links[2], links[3], links[4] = site, left, right, control, address
+        if getattr(values[0], "itemsize", 0) > value.itemsize:
+            with np.errstate(all="ignore"):  # A long double may overflow.
+                value[...] = values[0]
+        else:
+            value[...] = values[0]
+        number = np.empty(shape, np.int8)
+        number[...] = values[1]
         self.size += count
-        self._extend(first, *(column.reshape(-1) for column in columns))
+        if count and not self._closed:
+            links = links.reshape(5, count)
+            columns["site"] += links[0].data
+            columns["left"] += links[1].data
+            columns["right"] += links[2].data
+            columns["address"] += links[4].data
+            columns["value"] += value.data
+            columns["number"] += number.data
+            if type(control) is not int or control:
+                self._controls.append((first, links[3].copy()))
         return np.arange(first, first + count, dtype=np.int32).reshape(shape)
+
+    def extend(
+        self,
+        site: int,
+        lefts: list[int],
+        rights: list[int],
+        values: list[Any],
+        address: int = NO_ADDRESS,
+    ) -> int:
+        """Add a few nodes without NumPy, from `address` on if that is given. Returns the first."""
+        first, count = self.size, len(values)
+        self.size += count
+        self.new_sites += [site] * count
+        self.new_lefts += lefts
+        self.new_rights += rights
+        self.new_values += values
+        if address >= 0:
+            holder, extras = self.holder_cell.cell_contents, self.new_extras
+            for k in range(count):
+                holder[address + k] = first + k
+                extras += first + k, 0, address + k
+        return first
 
     def held(self, addresses: Any) -> Ints:
         """The nodes at `addresses`. Working those out may replace `holder`, so it comes second."""
@@ -192,7 +231,8 @@ class Tape:
         return nodes
 
     def values(self, nodes: Nodes) -> NDArray[np.float64]:
-        self.flush()
+        if self.new_sites:
+            self.flush()
         return np.asarray(np.frombuffer(self._columns["value"])[nodes])
 
     def numbers(self, nodes: Nodes) -> NDArray[np.int8]:
@@ -210,7 +250,8 @@ class Tape:
         key = (site, op, variable)
         if key not in self._variants:
             self._variants[key] = len(self.sites)
-            self.sites.append(dataclasses.replace(self.sites[site], op=op, variable=variable))
+            at = self.sites[site]
+            self.sites.append(Site(op, at.source, at.line, at.text, variable, at.scope))
         return self._variants[key]
 
     def source(self, source: Source) -> int:
@@ -253,7 +294,7 @@ class Tape:
 
     def require(self, count: int) -> None:
         """Refuse unless the budget has room for `count` more nodes or iterations."""
-        if self.spent + count > self.budget:
+        if self.size + count > self.budget or self._iterations + count > self.budget:
             raise OverBudget(f"it needs more than {self.budget:,} accesses")
 
     def close(self) -> tuple[dict[str, Any], tuple[Note, ...]]:

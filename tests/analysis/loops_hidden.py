@@ -8,6 +8,7 @@
 
 import cmath
 import contextlib
+import io
 import itertools
 import math
 import types
@@ -746,3 +747,172 @@ def last_valid_under_a_mask(rows):
     for row in rows:  # expect: reduction
         last[row > 0.3] = row[row > 0.3]
     return last
+
+
+# Rarer forms of all these
+
+
+def numbers_keys_as_they_come(keys, out):
+    d = defaultdict(itertools.count().__next__)
+    for i in range(N):  # expect: scan|sequential
+        out[i] = d[keys[i]]
+
+
+def writes_to_a_string(a):
+    f = io.StringIO()
+    for i in range(N):  # expect: scan|sequential|unknown
+        if a[i] > 0.5:
+            f.write(str(i))
+    return f.getvalue()
+
+
+def keeps_the_previous_row(rows, out):
+    prev = rows[0]
+    for i in range(N):  # expect: scan|sequential
+        out[i] = prev[0]
+        prev = rows[i]
+
+
+def shortens_a_view(a, long, out):
+    rest = long
+    for i in range(N):  # expect: scan|sequential
+        out[i] = len(rest)
+        if a[i] > 0.5:
+            rest = rest[1:]
+
+
+def switches_ufunc(a, rows, out):
+    u = np.add
+    for i in range(N):  # expect: scan|sequential
+        out[i] = u.reduce(rows[i])
+        u = np.multiply if a[i] > 0.5 else np.add
+
+
+def runs_an_iterator_dry(a, out):
+    it = iter((None, None))
+    for i in range(N):  # expect: scan|sequential
+        try:
+            if a[i] > 0.5:
+                next(it)
+        except StopIteration:
+            out[i] = 1
+
+
+def switches_exception_class(a, out):
+    kind = ValueError
+    for i in range(N):  # expect: scan|sequential
+        try:
+            raise ValueError
+        except kind:
+            out[i] = 1
+        except Exception:
+            out[i] = 2
+        kind = KeyError if a[i] > 0.5 else ValueError
+
+
+def pops_the_newest_key(a, keys, out):
+    d = {}
+    for i in range(N):  # expect: scan|sequential
+        d[keys[i]] = 1
+    out[0] = d.popitem()[0]
+
+
+def lists_a_copy_of_a_dict(keys):
+    d = {}
+    for i in range(N):  # expect: scan|sequential
+        d[keys[i]] = 1
+    return list(dict(d))
+
+
+def joins_keys(keys):
+    d = {}
+    for i in range(N):  # expect: scan|sequential
+        d[str(keys[i])] = 1
+    return "".join(d)
+
+
+def keeps_only_some_winners(a):
+    best = 0.0
+    k = -1
+    for i in range(N):  # expect: scan|sequential
+        if a[i] > best:
+            best = a[i]
+            if i % 2:
+                k = i
+    return k
+
+
+def clears_last_in_a_while(a, out):
+    t = {}
+    i = 0
+    while i < N:  # expect: parallel
+        t[i % 3] = a[i]
+        out[i] = sum(t.values())
+        t.clear()
+        i += 1
+
+
+def labels_beside_a_minimum(a, rows):
+    d = np.full(N, 9.0)
+    c = np.zeros(N)
+    for k in range(4):  # expect: reduction
+        e = np.abs(a - a[k])
+        c[e < d] = k
+        d = np.minimum(d, e)
+    return c
+
+
+def depth_test_on_a_patch(a, keys, rows):
+    d = np.full(6, 9.0)
+    im = np.zeros((6, 3))
+    for n in range(N):  # expect: scatter
+        p = keys[n]
+        m = a[n] < d[p : p + 2]
+        d[p : p + 2][m] = a[n]
+        im[p : p + 2][m] = rows[n]
+    return im
+
+
+def copies_rows_under_a_mask(a, rows):
+    d = np.full(N, 9.0)
+    c = np.zeros((N, 3))
+    for k in range(4):  # expect: reduction
+        e = np.abs(a - a[k])
+        m = e < d
+        n = rows * k
+        d[m] = e[m]
+        c[m] = n[m]
+    return c
+
+
+def groups_into_sets(a, keys):
+    g = defaultdict(set)
+    for i in range(N):  # expect: scatter|scan
+        g[keys[i]].add(i)
+    return g
+
+
+def groups_by_adding_lists(a, keys):
+    g = [[] for _ in range(4)]
+    for i in range(N):  # expect: scatter|scan
+        g[keys[i]] += [i]
+    return g
+
+
+def groups_by_exception(a, keys):
+    g = {}
+    for i in range(N):  # expect: scatter|scan
+        try:
+            g[keys[i]].append(i)
+        except KeyError:
+            g[keys[i]] = [i]
+    return g
+
+
+def marks_records_beside_a_minimum(a, out):
+    lo = 9.0
+    for i in range(N):  # expect: scan|sequential
+        if a[i] < lo:
+            out[i] = 1
+        lo = min(lo, a[i])
+    return lo

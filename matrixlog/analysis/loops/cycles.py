@@ -7,6 +7,7 @@ then have to bear that out.
 """
 
 import re
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -106,7 +107,25 @@ class Cycle:
             return Recurrence("linear" if is_linear else "other")
         if family == "a sum" and self._is_counter(steps):
             return Recurrence("counter", partials_used=self._is_read_in_loop(guards))
-        return self._fold(family, self._is_read_in_loop(guards) or self._is_guard_used(guards))
+        is_read = self._is_read_in_loop(guards) or self._is_guard_used(guards)
+        if is_read and family in ("a maximum", "a minimum"):
+            is_read = not self._is_only_compared(family)
+        return self._fold(family, is_read)
+
+    def _is_only_compared(self, operator: str) -> bool:
+        """Whether `best = min(best, x)` is only read as in `if x < best: which = i`."""
+        readers = {s for s in self._outside_readers(set()) if self.recording.sites[s].op != "merge"}
+        if len(readers) != 1 or self.recording.sites[test := readers.pop()].op not in ORDERINGS:
+            return False
+        slots = {
+            (test, slot) for slot in (LEFT, RIGHT) if self.graph.feeds[test, slot] & self.sites
+        }
+        extreme = Extreme(self.graph, self.sites | {test}, self.operands | slots)
+        return (
+            extreme.operator == operator
+            and not self._is_read_in_loop(set(), allowed={test})
+            and not extreme.steers()
+        )
 
     def _fold(self, operator: str, is_read: bool, may_stay: bool = False) -> Recurrence:
         """Describe the cycle as a fold, working out whether its partial results are used.
@@ -141,15 +160,18 @@ class Cycle:
             if site not in self.sites and producers & watched
         }
 
-    def _is_read_in_loop(self, ignored: set[int]) -> bool:
-        """Whether other code in the loop uses a value of the cycle's sites, less `ignored`."""
+    def _is_read_in_loop(self, ignored: set[int], allowed: Set[int] = frozenset()) -> bool:
+        """Whether other code in the loop uses a value of the cycle's sites, less `ignored`.
+
+        The sites in `allowed` may read it.
+        """
         sites = self.recording.sites
         readers = self._outside_readers(ignored)
         # A merge only passes the value on, as after an inner loop: those who read from it count.
         while passing := {site for site in readers if sites[site].op == "merge"} - ignored:
             ignored = ignored | passing
             readers |= {site for (site, _), of in self.graph.feeds.items() if of & passing}
-        return any(sites[site].op not in ("merge", "contains") for site in readers)
+        return any(sites[site].op not in ("merge", "contains") for site in readers - allowed)
 
     def _is_chain(self, guards: set[int]) -> bool:
         """Whether the cycle's nodes form separate chains, as the steps of a fold do.

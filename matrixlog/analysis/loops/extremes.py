@@ -35,6 +35,8 @@ _DECIDING = frozenset(
     )
 )
 """The operations that a condition or a mask is made of."""
+_CALLS = frozenset(("maximum", "minimum", "fmax", "fmin"))
+"""With these the extreme keeps itself, and the comparison is only there for the companions."""
 _FLOAT32_ROUNDING = 1e-6
 """A few units in the last place of a float32, in which an extreme may have been stored."""
 _MOST_ROUNDS = 32
@@ -55,7 +57,8 @@ class Extreme:
         slots = {s: slot for s, slot in operands if self.op[s] in ORDERINGS and slot != CONTROL}
         # Where it is the winner's index that is kept, its value is worked out anew each time.
         by_index = any(slot == RIGHT and self.op[s] in INDEXED_OPS for s, slot in operands)
-        computes = set(self.op.values()) - PASSING - _DECIDING
+        self._is_called = bool(_CALLS.intersection(self.op.values()))
+        computes = set(self.op.values()) - PASSING - _DECIDING - _CALLS - {"join"}
         is_one_sided = not any((site, 1 - slot) in operands for site, slot in slots.items())
         if slots and is_one_sided and (by_index or not computes):
             first = min(slots)  # Any other comparison breaks ties.
@@ -90,6 +93,8 @@ class Extreme:
         self.stays = by_index or len(distinct(by_place)) < len(at)
         if self.stays and not by_index:
             return by_place
+        if self._is_called and not by_index:
+            return group_ids(loop.begin[at], _ordinals(loop.iteration[at]))[0]
         # `best = np.where(...)` makes a new array each time: follow each cell back to its first.
         before = np.arange(len(at))
         inside = np.flatnonzero(incumbent >= loop.begin[at])
@@ -160,6 +165,8 @@ class Extreme:
             op = self.recording.sites[site].op
             if op in ("store", "merge") and (self._moves(rows) or self._losers_write(rows, op)):
                 return True
+            if op == "merge" and self._winners_skip(rows):
+                return True
             if op == "select" and self._losers_change(rows):
                 return True
         return False
@@ -207,17 +214,29 @@ class Extreme:
         was_assigned = op == "store" or loop.history.origin(loop.nodes[rows]) > control
         return bool((is_decided & was_assigned).any())
 
+    def _winners_skip(self, rows: Positions) -> bool:
+        """Whether a candidate that won left a companion variable as an earlier winner set it."""
+        loop = self.loop
+        nodes = loop.nodes[rows[self._replaced[self._owner[rows]]]]
+        nodes = nodes[self.recording.address[nodes] < 0]
+        origin, start = loop.history.origin(nodes), loop.start[loop.index_of(nodes)]
+        return bool(((origin > 0) & (origin < start)).any())
+
     def _losers_change(self, rows: Positions) -> bool:
         """Whether a choice such as `np.where` gives a new value although the candidate lost."""
         rows = rows[stable_order(self._owner[rows])]
         owner = self._owner[rows]
-        firsts = np.flatnonzero(run_starts(owner))
-        ordinal = np.arange(len(rows)) - np.repeat(firsts, np.diff(firsts, append=len(rows)))
-        series = group_ids(self._group[owner], ordinal)[0]
+        series = group_ids(self._group[owner], _ordinals(owner))[0]
         order = stable_order(series)
         values = self.recording.value[self.loop.nodes[rows[order]]]
         changes = (np.diff(series[order]) == 0) & ~_same(values[1:], values[:-1])
         return bool((changes & self._lost[owner[order][1:]]).any())
+
+
+def _ordinals(keys: np.ndarray) -> Positions:
+    """The position of each key within its run of equal ones."""
+    firsts = np.flatnonzero(run_starts(keys))
+    return np.arange(len(keys)) - np.repeat(firsts, np.diff(firsts, append=len(keys)))
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> Mask:

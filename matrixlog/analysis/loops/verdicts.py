@@ -1,5 +1,6 @@
 """Judges each loop by how its iterations touched the same cells and variables."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from matrixlog.analysis.columns import distinct
-from matrixlog.analysis.history import NOWHERE, History
+from matrixlog.analysis.history import NEVER, NOWHERE, History
 from matrixlog.analysis.iterations import CONTROL, LEFT, RIGHT, Edges, Iterations, Schedule
 from matrixlog.analysis.loops.cycles import Cycle, Recurrence
 from matrixlog.analysis.loops.site_graph import SiteGraph
@@ -184,7 +185,12 @@ class LoopJudge:
         That a dict grows says nothing more than the writes to its keys do.
         """
         is_length = self.recording.site_of(edges.origin[0]).variable == LENGTH
-        return is_length and recurrence.kind == "fold" and not recurrence.partials_used
+        is_fold = recurrence.kind == "fold" and not recurrence.partials_used
+        return is_length and is_fold and not self._is_grouping(edges.origin)
+
+    def _is_grouping(self, lengths: Ints) -> bool:
+        """Whether these lengths are of several containers that an execution adds items to."""
+        return len(distinct(self.recording.address[lengths])) > len(self.loop.loop.counts)
 
     def _recurrence(self, recurrence: Recurrence, origin: Ints, reader: Ints) -> Dependence:
         """The dependence for a classified cycle, in which each `reader` read the `origin` beside
@@ -197,8 +203,9 @@ class LoopJudge:
             advice = _LINEAR if recurrence.kind == "linear" else self._wavefront()
         elif recurrence.partials_used and self.recording.site_of(origin[0]).variable == LENGTH:
             verdict, reason = "scan", "is a running count, which places items or is read"
-            executions = len(self.loop.loop.counts)
-            advice = _GROUP * (len(distinct(self.recording.address[origin])) > executions)
+            advice = _GROUP * self._is_grouping(origin)
+        elif self.recording.site_of(origin[0]).variable == LENGTH:
+            verdict, reason = "scatter", "grows in the group that each item chooses"
         elif recurrence.partials_used:
             verdict, reason = "scan", f"is {operator} whose partial results are used"
         elif recurrence.by_data_index:
@@ -225,7 +232,10 @@ class LoopJudge:
                 self.loop.execution
             )
             made = self.recording.site_of(origin[0])
-            if ".setdefault(" in made.text and not self.recording.number[origin].any():
+            is_constant = made.op == "select" and not self.recording.left[origin].any()
+            if is_constant and not skips and not graph.varies([(int(site[origin[0]]), CONTROL)]):
+                continue  # Every iteration leaves its scratch container cleared.
+            if self._makes_groups(origin, reader):
                 yield self._conflict("scatter", *writes, "gets a group when its first item comes")
             elif is_variable and skips:
                 yield self._conflict(
@@ -233,6 +243,18 @@ class LoopJudge:
                 )
             else:
                 yield self._conflict("sequential", *writes, "is read by a later iteration", _SPLIT)
+
+    def _makes_groups(self, origin: Ints, reader: Ints) -> bool:
+        """Whether these are containers, stored once each, that later iterations only add to."""
+        recording = self.recording
+        if recording.site_of(origin[0]).op != "store" or recording.number[origin].any():
+            return False
+        table = re.escape(self.history.name(int(origin[0]))[0])
+        adds = re.compile(rf"{table}[.[].*(\.(append|extend|add)\(|\+=)")
+        growing = {(x.source, x.line) for x in recording.sites if adds.match(x.text)}
+        readers = [recording.sites[site] for site in distinct(recording.site[reader]).tolist()]
+        is_once = (self.history.next_write[origin] == NEVER).all()
+        return bool(is_once) and all((x.source, x.line) in growing for x in readers)
 
     def _early_exits(self) -> Iterator[Dependence]:
         """The tests on changing data that decide whether the loop goes on."""

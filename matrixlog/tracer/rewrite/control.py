@@ -67,7 +67,10 @@ class ControlWriter(PlaceWriter, ABC):
         """Emit code that makes `$c` a new branch on `value`, if `tag`, the tag of its truth, is not
         0.
         """
-        self.emit(f"if {tag}: $c = $node({self.site('branch')}, {tag}, 0, $c, -1, {value.code})")
+        with self.block(f"if {tag}"):
+            self.emit_node("$new", self.site("branch"), tag, "0", value.code)
+            self.emit("if $c: $extras.append($new); $extras.append($c); $extras.append(-1)")
+            self.emit("$c = $new")
 
     def variable_tag(self, name: str) -> str:
         """The assignable expression that holds a variable's tag. Those of globals are in a dict."""
@@ -156,6 +159,14 @@ class ControlWriter(PlaceWriter, ABC):
 
     def _skip(self, target: Target) -> str | None:
         """Code that gives the target a merge on `$c`; None if finding it could have effects."""
+        root, links = whole_object(target), list[str | None]()
+        link: ast.expr = target
+        while isinstance(link, ast.Subscript):
+            links.insert(0, self._peek(link.slice))
+            link = link.value
+        if len(links) > 1 and all(links) and (whole := self._peek(root)):
+            site, keys = self.site("merge", node=target), tuple_code(list(filter(None, links)))
+            return f"$rt.skip_chained({site}, {whole}, {keys}, $c)"
         owner = self._peek(target.value)
         if isinstance(target, ast.Subscript):
             method, key = "skip_item", self._peek(target.slice)

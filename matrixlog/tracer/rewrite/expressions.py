@@ -377,6 +377,15 @@ class ExpressionWriter(ControlWriter, ABC):
             record = f"$rt.applied({site}, {function.code}, {result.code}, {values}, {tags})"
             wanted = f"{any_tag(*arguments)} or {_is_followed_float(result)}"
             self.emit(f"{result.tag} = {record} if {wanted} else 0")
+        is_known = f"($entry := $entries({site})) and $entry[0] is {function.code}"
+        with self.block(
+            f"elif {is_known} and $entry[3] == {len(arguments)} and not {function.tag}"
+        ):
+            frame, given = self.temporary("frame"), "".join(f"{x.code}, " for x in arguments)
+            self.emit(f"{frame} = $Frame($entry[2], $c, {tags}); $tape.check()")
+            self.emit(f"{result.code} = $entry[1]({given}$frame={frame})")
+            self.emit(f"{result.tag} = {frame}.result[1]")
+            self.drop_grids()
         with self.block("else"):
             operands = f"{site}, {function.code}, {function.tag}, {values}, {tags}"
             self.emit(f"{result.code}, {result.tag} = $rt.call({operands}, $c)")

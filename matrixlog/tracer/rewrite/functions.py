@@ -40,7 +40,7 @@ HELPERS = (
     *("logs", "known", "tape", "sites", "lefts", "rights", "values", "extras"),
     *("numbers", "integers", "type", "id", "len", "slice", "tuple", "set", "locals"),
     *("floats", "unbound", "exception", *(f"grid{rank}" for rank in range(1, FAST_RANK + 1))),
-    *("range", "ran"),
+    *("list", "range", "ran", "entries", "Frame"),
 )
 """What generated code takes from its closure, so that no name of the user's can hide it."""
 _MAX_NESTING = 90

@@ -86,10 +86,18 @@ class PlaceWriter(Writer, ABC):
         """
         whole = self._direct(root, indices)
         row, cells, key = self.result(), self.temporary("cells"), self.temporary("key")
-        with self.block(f"if {whole.test}"):
+        with self.block(f"if $type({root.code}) is not $list and {whole.test}"):
             self.emit(f"{row.code} = {root.code}" + "".join(f"[{i.code}]" for i in indices[:-1]))
             self.emit(f"{row.tag} = {self.joined(self.site('join'), root, *indices[:-1])}")
             self.emit(f"{cells} = {whole.address.partition('[')[0]}; {key} = {whole.key}")
+        if len(chain) == 2:  # A row of a nested list whose choice depends on nothing.
+            outer, inner = self._direct(root, indices[:1]), indices[1].code
+            is_row = (
+                f"not ({any_tag(root, indices[0])}) and {outer.test} and {_in_range(indices[1:])}"
+            )
+            found = f"$len({cells} := $grid1($id({row.code} := {root.code}[{outer.key}]), ()))"
+            with self.block(f"elif $type({root.code}) is $list and {is_row} and {inner} < {found}"):
+                self.emit(f"{row.tag} = $holder[{outer.address}]; {key} = {inner}")
         with self.block("else"):
             for link, index in zip(chain[:-1], indices, strict=False):
                 with self.at(link):

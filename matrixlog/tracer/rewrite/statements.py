@@ -450,7 +450,8 @@ class StatementWriter(ArrayWorkWriter, ABC):
         # Whatever the body had evaluated may be why it raised.
         made += self.made_tags[first_tag:]
         logs = self.logs[first_log:]
-        causes = made + [tag_name(name) for name in sorted(read(*node.body) & self.tagged)]
+        used = read(*node.body, *(handler.type for handler in node.handlers)) & self.tagged
+        causes = made + [tag_name(name) for name in sorted(used)]
         for handler, (_, mark) in zip(node.handlers, marks, strict=True):
             header = "except*" if isinstance(node, ast.TryStar) else "except"
             header += f" {self.unchanged(handler.type)}" if handler.type else ""

@@ -13,6 +13,7 @@ from matrixlog.tracer.rules.elementwise import elementwise
 from matrixlog.tracer.rules.lookup import find_rule
 from matrixlog.tracer.rules.opaque import opaque
 from matrixlog.tracer.rules.scalars import OPERATORS, SCALAR_FUNCTIONS, applied
+from matrixlog.tracer.rules.small import operate_on_few
 from matrixlog.tracer.rules.table import apply_rule
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "matmul",
     "move",
     "opaque",
+    "operate_on_few",
     "reduce",
     "search",
 ]

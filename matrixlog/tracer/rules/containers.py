@@ -147,6 +147,8 @@ def _from_all(call: Call) -> Tagged:
 
 @instead((dict, "popitem"), (set, "pop difference_update intersection_update"))
 def _change_all(call: Call) -> Tagged:
+    ranks = call.rt.memory.members(call.args[0]).ranks.values()
+    call.tags[0] = call.rt.contents.join_all(call.site, [call.tags[0], *ranks])
     return opaque(call, is_gap=False, may_change=True)
 
 
@@ -181,6 +183,8 @@ def _table(call: Call) -> Tagged:
         table = call.function()
     call.args, call.tags, call.control = [table, *call.args], [0, *call.tags], 0
     _update(call)
+    if isinstance(table, dict) and isinstance(original := call.get(1), dict):
+        call.rt.memory.members(table).ranks |= call.rt.memory.members(original).ranks
     return table, 0
 
 

@@ -94,7 +94,7 @@ def _next(call: Call) -> Tagged:
     except StopIteration:
         taken = cursor.node if cursor else 0
         if call.is_method or len(call.args) < 2:
-            rt.reveal(site, taken, items.position())
+            rt.reveal(site, taken, items.position(), "is")
             raise
         value, tag = call.args[1], rt.contents.load(site, call.args[1], call.tags[1], taken)
     return value, rt.contents.load(site, value, tag, place_of(rt, site, items))

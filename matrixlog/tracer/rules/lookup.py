@@ -1,6 +1,7 @@
 """Finds the rule for a call."""
 
 import functools
+import io
 import types
 
 import numpy as np
@@ -10,12 +11,15 @@ from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.rules.elementwise import ufunc
 from matrixlog.tracer.rules.mapping import vectorized
 from matrixlog.tracer.rules.scalars import SCALAR_FUNCTIONS, harmless, of_scalars, whole
+from matrixlog.tracer.rules.small import ufunc_of_few
 from matrixlog.tracer.rules.table import FUNCTIONS, METHODS, Rule, apply_rule
 from matrixlog.tracer.tape import NUMBERS
 
 _HARMLESS_MODULES = frozenset(
     ("time", "logging", "warnings", "tqdm", "matrixlog.log", "typing", "_io", "pprint", "rich")
 )
+_IN_MEMORY = (io.StringIO, io.BytesIO)
+"""Files whose contents the function can go on to use."""
 _PURE_MODULES = frozenset(("math", "cmath", "statistics", "fractions", "decimal", "re", "_struct"))
 
 
@@ -27,7 +31,9 @@ def find_rule(call: Call, tag: int) -> Rule | None:
         return of_scalars
     if rule := FUNCTIONS.get(id(function)):
         return rule
-    if isinstance(function, np.ufunc) or type(function).__name__ == "DUFunc":  # numba.vectorize
+    if isinstance(function, np.ufunc):
+        return lambda call: ufunc_of_few(call) or apply_rule(ufunc, call)
+    if type(function).__name__ == "DUFunc":  # numba.vectorize
         return functools.partial(apply_rule, ufunc)
     if isinstance(function, np.vectorize):
         call.chooser = tag
@@ -46,7 +52,8 @@ def find_rule(call: Call, tag: int) -> Rule | None:
             call.args, call.tags, call.is_method = [receiver, *call.args], [tag, *call.tags], True
             return rule or whole
     if module in _HARMLESS_MODULES or module.partition(".")[0] in _HARMLESS_MODULES:
-        return harmless if module != "_io" or call.name in ("write", "flush") else None
+        is_output = call.name in ("write", "flush") and not isinstance(receiver, _IN_MEMORY)
+        return harmless if module != "_io" or is_output else None
     if call.name == "prange" and module.startswith("numba"):
         call.function = range
         return of_scalars

@@ -116,6 +116,10 @@ def whole(call: Call) -> Tagged:
         if call.function is bool:
             result = call.run()
             return result, call.rt.truth(call.site, call.args[0], call.tags[0])
+    if call.name == "join" and len(call.args) == 2 and isinstance(call.args[1], dict):
+        call.args[1], call.tags[1] = call.rt.call(
+            call.site, list, 0, call.args[1:], call.tags[1:], call.control
+        )
     if call.name in ("float", "item", "tolist", "copy"):
         call.name = "cast"
     return opaque(call, is_gap=False)
