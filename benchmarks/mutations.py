@@ -31,7 +31,17 @@ JUDGED_INPUTS = 20
 ROUNDING = 16
 """A survivor's float equals the right kernel's if it is within this many ULPs of it."""
 BATCH = 12  # Mutants in one task, so that processes share a large case.
-OUTCOMES = ("caught", "equal", "warned", "MISSED", "invalid")
+OUTCOMES = ("caught", "equal", "identity", "warned", "MISSED", "invalid")
+IDENTITIES = {
+    # The deviations from a mean sum to zero, so (x + mean) (x - mean) sums as (x - mean)**2 does.
+    "layer_norm": ("+= (x[row + k] [[- => +]] mean) *", "* (x[row + k] [[- => +]] mean); }"),
+    # Any number can stand in for the peak, short of an overflow.
+    "log_sum_exp": ("[[< => >]] 6u; k++) { peak", "[[peak = max(", "[[max => min]]"),
+}
+"""Edits that change the rounding, but not the function in exact arithmetic, by a part of the label.
+
+They were found among the survivors, and are still listed with how much they differ.
+"""
 
 
 def inputs(case, seed):
@@ -97,6 +107,8 @@ def run(task):
     case, counts, lines = CASES[name], Counter(), []
     for mutant in batch:
         result, remark = outcome(case, mutant.text, seed)
+        if result == "MISSED" and any(each in mutant.label for each in IDENTITIES.get(name, ())):
+            result = "identity"
         counts[result] += 1
         lines += [f"{result} {name}, {remark}: {mutant.label}"] * bool(remark)
     for kind in () if batch else ("right", "reorganized"):
