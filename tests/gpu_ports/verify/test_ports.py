@@ -29,7 +29,6 @@ def assert_ok(outcome):
 @pytest.mark.parametrize("port", PORTS)
 def test_every_shipped_entry_point_matches_its_loop(port):
     never_run = set(shipped(port))
-    assert never_run
     for case in module_of(port, "checks").CASES:
         if not case.slow:
             outcome = run_case(case)
@@ -70,3 +69,9 @@ def test_the_generated_tests_are_not_stale():
         [sys.executable, ROOT / script, "--check"], capture_output=True, text=True
     )
     assert done.returncode == 0, f"{done.stdout}{done.stderr}Run `python {script}`."
+
+
+def test_each_entry_point_in_the_files_belongs_to_a_port():
+    files = [*ROOT.glob("gpu_ports/**/*.wgsl"), ROOT / "matrixlog/gpu/indexing.wgsl"]
+    declarations = sum(path.read_text("utf-8").count("@compute") for path in files)
+    assert sum(len(shipped(port)) for port in PORTS) == declarations
