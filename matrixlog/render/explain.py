@@ -7,9 +7,9 @@ from pathlib import PurePath
 
 from rich.text import Text
 
+from matrixlog.analysis.loops.dependences import Dependence
 from matrixlog.analysis.loops.explain import Explanation
 from matrixlog.analysis.loops.judging import LoopVerdict
-from matrixlog.analysis.loops.verdicts import Dependence
 from matrixlog.model.recording import Source
 from matrixlog.render.certainty import certainty_text, verdict_label
 from matrixlog.render.phrases import (

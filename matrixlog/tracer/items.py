@@ -38,6 +38,8 @@ def _position(rt: "Runtime", site: int, items: Any, key: Any, tag: int) -> tuple
 def get_item(
     rt: "Runtime", site: int, target: Any, tag: int, key: Any, key_tag: int, control: int
 ) -> Tagged:
+    if type(target) is np.ndarray and (shadow := rt.memory.shadows.get(id(target))) and shadow.seen:
+        return indexing.get(rt, site, shadow, tag, key, key_tag)
     tape, contents = rt.tape, rt.contents
     if _is_array(target):
         return indexing.get(rt, site, indexing.shadow_of(rt, site, target), tag, key, key_tag)

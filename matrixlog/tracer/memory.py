@@ -16,6 +16,7 @@ from matrixlog.tracer.tape import NUMBERS, Tape
 FAST_RANK = 5
 """Rewritten code reads arrays of up to this many axes without a call."""
 SEQUENCES = (list, deque)
+_GRIDDED = (np.ndarray, np.memmap)
 _TABLE = 32
 """A global list of up to this many numbers is taken as settings (offsets, weights), not data."""
 
@@ -148,7 +149,7 @@ class Memory:
     def _speed_up(self, shadow: Shadow) -> None:
         array = shadow.target
         if (
-            type(array) in (np.ndarray, np.memmap)
+            type(array) in _GRIDDED
             and array.dtype.type in NUMBERS
             and 0 < array.ndim <= FAST_RANK
             and shadow.addresses.shape[-1] == 1
@@ -280,9 +281,10 @@ class Memory:
             # Newest first: a view lets go of its owner.
             for key in reversed(list(table)):
                 if sys.getrefcount(table[key].target) <= unused:
-                    del table[key]
-                    for grid in self.grids:
-                        grid.pop(key, None)
+                    target = table.pop(key).target
+                    rank = target.ndim if table is self.shadows else 1
+                    self.grids[min(rank, FAST_RANK)].pop(key, None)
+                    del target
         self._until_sweep = max(1 << 10, sum(map(len, tables)))
 
 

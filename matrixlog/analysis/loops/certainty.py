@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from matrixlog.analysis.loops.verdicts import VERDICTS, Verdict
+from matrixlog.analysis.loops.dependences import VERDICTS, Verdict
 from matrixlog.program import Claim, LoopProof
 
 

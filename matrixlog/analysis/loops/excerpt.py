@@ -41,7 +41,9 @@ class Excerpt:
         """The nodes from outside the statement that it read."""
         self.nodes = np.concatenate([np.zeros(1, np.int32), self.leaves, own])
         """For each node of the excerpt, that of the whole recording."""
-        self.operands = {view.name: _addresses(view) for view in run.operands}
+        touched = self.whole.address[self.nodes]
+        named = {view.name: _addresses(view) for view in run.operands}
+        self.operands = {name: at for name, at in named.items() if np.isin(touched, at).any()}
         self.results: dict[str, Ints] = {}
         """The addresses of the new arrays that the statement gave."""
         written = self.whole.address[own]

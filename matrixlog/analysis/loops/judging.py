@@ -9,7 +9,8 @@ import numpy as np
 
 from matrixlog.analysis.history import History
 from matrixlog.analysis.loops.certainty import Certainty
-from matrixlog.analysis.loops.verdicts import Dependence, LoopJudge, worst_by_variable
+from matrixlog.analysis.loops.dependences import Dependence, worst_by_variable
+from matrixlog.analysis.loops.verdicts import LoopJudge
 from matrixlog.model.recording import Loop, Mask
 
 Place = tuple[int, int, int]

@@ -13,11 +13,12 @@ import numpy as np
 
 from matrixlog.analysis.history import History
 from matrixlog.analysis.iterations import Schedule
+from matrixlog.analysis.loops.dependences import Verdict
 from matrixlog.analysis.loops.judging import LoopVerdict
 from matrixlog.analysis.loops.sharing import Group
 from matrixlog.analysis.loops.statements import Execution
 from matrixlog.analysis.loops.units import LoopUnit, StatementUnit, Unit
-from matrixlog.analysis.loops.verdicts import WAVEFRONTS, Verdict
+from matrixlog.analysis.loops.verdicts import WAVEFRONTS
 from matrixlog.model.recording import KEPT_RUNS
 
 _TRIED_ITERATIONS = 3

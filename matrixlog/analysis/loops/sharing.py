@@ -33,6 +33,8 @@ class Group:
         for earlier in reversed(self.units):
             if reason := self._conflict(earlier, unit, rank):
                 return f"{here} {reason}"
+        if not unit.shape and self._mixes(unit):
+            return f"{here} has terms that need the results of several invocations"
         if variable := self._through_host(unit):
             return f"{here} needs {variable}, which comes from the results before"
         if self.units[-1].stands_alone:
@@ -62,12 +64,7 @@ class Group:
             name = self._variable(nodes[mine])
             if not earlier.has_private_results or earlier.stands_alone:
                 return f"reads {name}, which is only complete when all of {there} has run"
-            writers = earlier.writers(nodes[mine])[:, : rank or None]
-            if (
-                _apart(writers, readers[mine], rank)
-                if later.shape
-                else _mixed(writers, readers[mine])
-            ):
+            if later.shape and _apart(earlier.writers(nodes[mine]), readers[mine], rank):
                 return f"reads cells of {name} that other invocations of {there} write"
         cells = earlier.nodes[self.recording.address[earlier.nodes] >= 0]
         for verb, nodes in (("read", earlier.reads[1]), ("write", cells)):
@@ -82,6 +79,23 @@ class Group:
                 name = self._variable(following[theirs])
                 return f"overwrites cells of {name} that other invocations of {there} {verb}"
         return ""
+
+    def _mixes(self, fold: Unit) -> bool:
+        """Whether some term of a fold to one number needs what two different invocations wrote."""
+        terms, read = fold.reads
+        rows = [
+            np.column_stack([terms[mine, 0], unit.writers(nodes[mine])[:, : len(self.shape)]])
+            for unit in self.units
+            for nodes in (read, self.history.origin(read))
+            if (mine := unit.holds(nodes)).any()
+        ]
+        if not rows:
+            return False
+        term, *writer = table = np.concatenate(rows).T
+        if (table == NOBODY).any():
+            return True
+        invocation = group_ids(*(column - column.min() for column in writer))[0]
+        return bool(differs(*group_ids(term - term.min()), invocation).any())
 
     def _variable(self, nodes: Ints) -> str:
         return self.history.name(int(nodes[0]))[0]
@@ -108,11 +122,3 @@ def _apart(first: Longs, second: Longs, rank: int) -> bool:
     """Whether in some row two invocations differ in their first `rank` coordinates."""
     first, second = first[:, :rank], second[:, :rank]
     return bool(((first != second) | (first == NOBODY)).any())
-
-
-def _mixed(writers: Longs, terms: Longs) -> bool:
-    """Whether some term of a fold needs what two different invocations wrote."""
-    if (terms == NOBODY).any() or (writers == NOBODY).any():
-        return True
-    writer = group_ids(*(column - column.min() for column in writers.T))[0]
-    return bool(differs(*group_ids(terms[:, 0]), writer).any())

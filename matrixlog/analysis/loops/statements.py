@@ -15,11 +15,11 @@ from matrixlog.analysis.graph import Graph
 from matrixlog.analysis.history import History
 from matrixlog.analysis.iterations import Schedule, iterations_at
 from matrixlog.analysis.loops.certainty import Certainty
+from matrixlog.analysis.loops.dependences import ADVICE, VERDICTS, Verdict
 from matrixlog.analysis.loops.excerpt import Excerpt
-from matrixlog.analysis.loops.fitting import axis_names
+from matrixlog.analysis.loops.fitting import Domain
 from matrixlog.analysis.loops.formulas import Formula, FormulaFinder
 from matrixlog.analysis.loops.indexed import indexed_formula
-from matrixlog.analysis.loops.verdicts import ADVICE, VERDICTS, Verdict
 from matrixlog.analysis.walk import Longs
 from matrixlog.model.recording import Ints, Operation, Pattern, Statement, StatementRun
 
@@ -212,6 +212,10 @@ class Execution:
         is_placed = patterns in (["scatter"], ["sort"], ["compaction"], ["expansion"])
         if is_placed and (formula := self._from_source(patterns[0])):
             return (formula,)
+        if set(patterns) == {"compaction"} and self._scatters():  # `a[keys[mask]] = x[mask]`
+            patterns = ["scatter"]
+            if formula := self._from_source("scatter"):
+                return (formula,)
         found = tuple(FormulaFinder(self.graph).formulas())
         if not all(formula.text for formula in found):
             # `image[row, column] = ...` has a formula for the row and column that this run had.
@@ -224,10 +228,13 @@ class Execution:
             return found
         is_fill = not (self.recording.address[self.excerpt.leaves] >= 0).any()
         term = "no array" if is_fill else "values that have no array's name"
-        return tuple(
-            Formula(name, "", f"{name}[{', '.join(axis_names(cells.shape[:-1]))}] <- {term}")
-            for name, cells in self.excerpt.targets.items()
-        )
+        formulas = []
+        for name in self.excerpt.targets:
+            written = self.graph.written(name)
+            domain = Domain(np.flatnonzero(written), written.shape)
+            text = f"{name}[{', '.join(domain.names)}] <- {term}"
+            formulas.append(Formula(name, "", text, str(domain) if written.any() else ""))
+        return tuple(formulas)
 
 
 def executions(history: History) -> list[Execution]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from matrixlog.analysis.history import History
 from matrixlog.analysis.iterations import Schedule
+from matrixlog.analysis.loops.dependences import Verdict
 from matrixlog.analysis.loops.statements import Execution
-from matrixlog.analysis.loops.verdicts import Verdict
 from matrixlog.analysis.walk import Longs
 from matrixlog.model.recording import TEST, Ints
 

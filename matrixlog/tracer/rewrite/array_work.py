@@ -12,14 +12,14 @@ _WORKING = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Au
 
 
 class ArrayWorkWriter(ExpressionWriter, ABC):
-    """The layer of the writer that brackets statements. It costs others two attribute reads."""
+    """The layer of the writer that brackets statements. It costs scalar code one test."""
 
-    _open: tuple[str, ast.AST] | None = None
-    """The variable that holds the current statement's first node, and the syntax that it runs."""
+    _watched: ast.AST
+    """The syntax that the current statement runs."""
 
     def begin_statement(self, node: ast.AST) -> None:
         """Start a statement. Of an `if` or a `for`, only the header counts."""
-        self._open = None
+        self.started = ""
         match node:
             case ast.If(test=part) | ast.For(iter=part):
                 node = part
@@ -32,8 +32,8 @@ class ArrayWorkWriter(ExpressionWriter, ABC):
         parts = list(own_nodes([node]))
         pauses = any(isinstance(part, ast.Yield | ast.YieldFrom) for part in parts)
         if not (pauses or self._is_index(node)) and any(isinstance(x, _WORKING) for x in parts):
-            self._open = self.temporary("start"), node
-            self.emit(f"{self._open[0]} = $tape.size")
+            self.started, self._watched = self.temporary("start"), node
+            self.emit(f"{self.started} = 0")
 
     def _is_index(self, node: ast.AST) -> bool:
         """Whether this only computes with integers: an index, a comparison of them, or a range."""
@@ -47,16 +47,17 @@ class ArrayWorkWriter(ExpressionWriter, ABC):
 
     def end_statement(self, *results: tuple[str | tuple[str, ...], Value]) -> None:
         """End the statement that was begun. `results` are the values that it gives, by name."""
-        if not self._open:
+        start, self.started = self.started, ""
+        if not start:
             return
-        (start, node), self._open = self._open, None
-        paths = dict.fromkeys(filter(None, map(_path, own_nodes([node]))))
+        paths = dict.fromkeys(filter(None, map(_path, own_nodes([self._watched]))))
         given = [
             f"({self.literal(name).code}, {value.code}, {value.tag})" for name, value in results
         ]
         operands = f"{self.literal(tuple(paths)).code}, {tuple_code(given)}"
         site = self.site("statement")
-        self.emit(f"if $tape.bulk > {start}: $rt.statements.end({site}, {start}, {operands})")
+        with self.block(f"if {start} and $tape.bulk > {start}"):
+            self.emit(f"$rt.statements.end({site}, {start}, {operands})")
 
 
 def _path(node: ast.AST) -> str:

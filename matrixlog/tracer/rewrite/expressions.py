@@ -142,7 +142,7 @@ class ExpressionWriter(ControlWriter, ABC):
     def _from_runtime(self, call: str) -> Value:
         """Emit `call`, the call of a `Runtime` method that returns a value and its tag."""
         result = self.result()
-        self.emit(f"{result.code}, {result.tag} = $rt.{call}")
+        self.emit_slow(f"{result.code}, {result.tag} = $rt.{call}")
         return result
 
     def _derived(self, op: str, code: str, left: str, right: str = "0") -> Value:
@@ -207,7 +207,7 @@ class ExpressionWriter(ControlWriter, ABC):
         with self.block("else"):
             values, tags = (tuple_code([value[i] for value in operands]) for i in (0, 1))  # type: ignore[misc]
             call = f"$rt.operate({site}, '{name}', {in_place}, {values}, {tags}, $c)"
-            self.emit(f"{result.code}, {result.tag} = {call}")
+            self.emit_slow(f"{result.code}, {result.tag} = {call}")
             self.test_number(result)
             if variable:
                 # A variable whose array or list was changed in place holds what it held.
@@ -383,12 +383,12 @@ class ExpressionWriter(ControlWriter, ABC):
         ):
             frame, given = self.temporary("frame"), "".join(f"{x.code}, " for x in arguments)
             self.emit(f"{frame} = $Frame($entry[2], $c, {tags}); $tape.check()")
-            self.emit(f"{result.code} = $entry[1]({given}$frame={frame})")
+            self.emit_slow(f"{result.code} = $entry[1]({given}$frame={frame})")
             self.emit(f"{result.tag} = {frame}.result[1]")
             self.drop_grids()
         with self.block("else"):
             operands = f"{site}, {function.code}, {function.tag}, {values}, {tags}"
-            self.emit(f"{result.code}, {result.tag} = $rt.call({operands}, $c)")
+            self.emit_slow(f"{result.code}, {result.tag} = $rt.call({operands}, $c)")
             self.drop_grids()  # It may have reshaped an array in place.
         if function.kind is type:
             has_tags = f"({any_tag(*arguments)} or not ({is_pure}))"

@@ -62,7 +62,8 @@ class FunctionWriter(StatementWriter):
     """Writes the rewritten form of one function. Each nested function gets a writer of its own.
 
     The writer is built in layers, each a subclass of the one before: `Writer`, `PlaceWriter`,
-    `ControlWriter`, `ExpressionWriter`, `ArrayWorkWriter`, `StatementWriter` and this.
+    `ControlWriter`, `ExpressionWriter`, `ArrayWorkWriter`, `AssignmentWriter`,
+    `StatementWriter` and this.
     """
 
     def __init__(self, unit: Unit, node: ast.FunctionDef, outer: Names) -> None:

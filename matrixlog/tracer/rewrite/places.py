@@ -125,7 +125,7 @@ class PlaceWriter(Writer, ABC):
                 index = self.joined(site, *choosers)
                 self.emit_node(result.tag, site, result.tag, index, result.code)
         with self.block("else"):
-            self.emit(
+            self.emit_slow(
                 f"{result.code}, {result.tag} = $rt.get_item({self.operands(site, place)}, $c)"
             )
             self.test_number(result)
@@ -143,7 +143,9 @@ class PlaceWriter(Writer, ABC):
             self.emit("$holder[$at] = $new")
             self.emit("$extras.append($new); $extras.append($c); $extras.append($at)")
         with self.block("else"):
-            self.emit(f"$rt.set_item({self.operands(site, place)}, {value.code}, {value.tag}, $c)")
+            self.emit_slow(
+                f"$rt.set_item({self.operands(site, place)}, {value.code}, {value.tag}, $c)"
+            )
 
     def operands(self, site: str, place: Place) -> str:
         """Code for the site, object, key and their tags, as `Runtime.get_item` and its like take

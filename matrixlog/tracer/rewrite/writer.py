@@ -135,6 +135,8 @@ class Writer:
         """
         self.made_tags: list[str] = []
         """The names of all temporary tags so far, from which a `try` picks those of its body."""
+        self.started = ""
+        """The variable for the first node of the statement's slow work, if that is watched."""
         self._deferred: list[tuple[int, Callable[[], Iterable[str]], str]] = []
 
     def emit(self, template: str) -> None:
@@ -168,6 +170,12 @@ class Writer:
             self.emit_reset(lambda: set[str]().union(*self.grids.values()), "0")
         elif name in self.cacheable:
             self.emit_reset(lambda: self.grids.get(name, ()), "0")
+
+    def emit_slow(self, template: str) -> None:
+        """Emit a call of the runtime, which is the only way that a statement can work on arrays."""
+        if self.started:
+            self.emit(f"{self.started} = {self.started} or $tape.size")
+        self.emit(template)
 
     def emit_verbatim(self, statement: ast.stmt) -> None:
         """Emit one of the user's statements unchanged, with nothing recorded."""
@@ -243,9 +251,15 @@ class Writer:
         This is `Tape.node` inline, since a call would double its cost. It never flushes the tape:
         loops do that.
         """
-        self.emit(f"$left = {left}; $right = {right}")  # Either may add a node itself.
+        # Either parent may add a node itself, or be the variable `tag`.
+        if left == tag or not left.isidentifier():
+            self.emit(f"$left = {left}")
+            left = "$left"
+        if right == tag or not (right.isidentifier() or right == "0"):
+            self.emit(f"$right = {right}")
+            right = "$right"
         self.emit(f"{tag} = $tape.size; $tape.size = {tag} + 1; $sites.append({site})")
-        self.emit(f"$lefts.append($left); $rights.append($right); $values.append({value})")
+        self.emit(f"$lefts.append({left}); $rights.append({right}); $values.append({value})")
 
     def joined(self, site: str, *values: Value) -> str:
         """Code for one tag that depends on all the values' tags."""

@@ -13,6 +13,7 @@ from matrixlog.model.recording import NO_ADDRESS
 from matrixlog.tracer.rules import reduce  # noqa: F401 (registers the general rules)
 from matrixlog.tracer.rules.call import Call
 from matrixlog.tracer.rules.table import FUNCTIONS, instead
+from matrixlog.tracer.shadows import Buffer, Shadow
 from matrixlog.tracer.tape import NUMBERS, Tagged
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _FEW = 64
 """From about this many cells on, the general rules are as quick."""
 _FLOATS = (np.float32, np.float64)
+_REALS = frozenset(kind for kind in NUMBERS if np.can_cast(kind, np.float64))
 _GENERAL = {"sum": FUNCTIONS[id(np.sum)], "mean": FUNCTIONS[id(np.mean)]}
 """The rules that `reduce` has registered."""
 
@@ -34,7 +36,7 @@ def _nodes(rt: "Runtime", value: Any, tag: int) -> list[int] | None:
         return None
     if not 0 < value.size <= _FEW or shadow.addresses.size != value.size:
         return None
-    nodes: list[int] = rt.tape.holder.take(shadow.addresses).ravel().tolist()
+    nodes: list[int] = rt.tape.holder.take(shadow.addresses.ravel()).tolist()
     return nodes
 
 
@@ -49,9 +51,7 @@ def operate_on_few(
     """Apply a ufunc to small arrays of one shape, or to one and a number; else give None."""
     tape, shape, parents = rt.tape, None, list[Any]()
     for value, tag in zip(values, tags, strict=True):
-        if type(value) in NUMBERS and not isinstance(
-            value, complex | np.complexfloating | np.longdouble
-        ):
+        if type(value) in _REALS:
             parents.append(tag or tape.constant(value))
             continue
         nodes = _nodes(rt, value, tag)
@@ -62,13 +62,13 @@ def operate_on_few(
     if shape is None:
         return None
     result = function(*values)
-    shadow = rt.memory.shadow(result, site, None)
-    left, right = [x if type(x) is list else [x] * result.size for x in (*parents, 0)[:2]]
+    left, right = parents[0], parents[1] if len(parents) > 1 else 0
+    left = left if type(left) is list else [left] * result.size
+    right = right if type(right) is list else [right] * result.size
     if result.flags.c_contiguous:
-        tape.extend(
-            tape.variant(site, op), left, right, result.ravel().tolist(), shadow.buffer.start
-        )
-        rt.memory.settle(shadow)
+        buffer = Buffer(tape, result)
+        tape.extend(tape.variant(site, op), left, right, result.ravel().tolist(), buffer.start)
+        rt.memory.register(Shadow(result, buffer, buffer.addresses.reshape(*shape, 1), seen=True))
     else:
         rt.contents.fill(site, op, result, *(np.reshape(x, result.shape) for x in (left, right)))
     tape.bulk = tape.size
