@@ -78,10 +78,8 @@ def test_distances_by_a_matrix_product_are_only_regrouped():
     def expanded(a):
         return (a * a).sum(axis=1)[:, None] + (a * a).sum(axis=1) - 2 * a @ a.T
 
-    assert (
-        verdict(lambda a: ((a[:, None] - a) ** 2).sum(-1), expanded, rng().random((9, 12), F))
-        == "clean"
-    )
+    for a in rng().random((4, 9, 12), F):
+        assert verdict(lambda a: ((a[:, None] - a) ** 2).sum(-1), expanded, a) == "clean"
 
 
 def test_true_zeros_are_no_weakness():
@@ -199,7 +197,14 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("kernel", TRANSFORMS)
-@pytest.mark.parametrize("reference", [in_a_loop, with_complex_numbers, by_a_matrix, by_numpy])
+@pytest.mark.parametrize(
+    "reference",
+    [by_numpy]
+    + [
+        pytest.param(x, marks=pytest.mark.sweep)
+        for x in (in_a_loop, with_complex_numbers, by_a_matrix)
+    ],
+)
 def test_a_transform_with_too_few_digits_of_pi(launch, reference, kernel):
     for tau, expected in (("6.283185307", "clean"), ("6.283", "error")):
         head = f"const TAU = {tau}; var<workgroup> part: array<vec2f, 32>;"

@@ -54,7 +54,7 @@ def dimmed_in_a_loop(image, out):
         (dimmed, "rgba16float", H, 0.702),
         (dimmed, "rgba32float", F, 0.70001),
         (dimmed_to_levels, "rgba8unorm", np.uint8, 0.702),
-        (dimmed_in_a_loop, "rgba8unorm", np.uint8, 0.702),
+        pytest.param(dimmed_in_a_loop, "rgba8unorm", np.uint8, 0.702, marks=pytest.mark.sweep),
     ],
 )
 def test_a_store_costs_one_conversion(reference, texel, dtype, slip):

@@ -51,7 +51,7 @@ def of_regrouping(math: Arithmetic, steps: Steps) -> Sources:
     may be multiplied out, as `(a - b)**2` is in distances by a matrix product.
     """
     recording, is_sum = math.recording, math.has("add subtract")
-    terms = np.where(is_sum, np.maximum(math.size[recording.left], math.size[recording.right]), 0)
+    terms = np.where(is_sum, math.size[recording.left] + math.size[recording.right], 0)
     is_square = math.has("square") | math.has("power") & (math.value[math.right] == 2)
     expanded = terms[math.left] * np.where(is_square, terms[math.left], terms[math.right])
     own = np.where(math.is_real, math.size, terms)
