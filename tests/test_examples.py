@@ -15,7 +15,14 @@ def test_the_demo_goes_from_the_loop_to_a_passing_test(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     rest = done.stdout
-    for step in ("[[14, 22], [46, 54]]", "filters x=1,y=1", "[X]", "gen-tests", " passed in "):
+    for step in (
+        "[[14, 22], [46, 54]]",
+        "filters x=1,y=1",
+        "[X]",
+        "gen-tests",
+        " passed in ",
+        "fn write_",
+    ):
         assert step in rest
         rest = rest.partition(step)[2]
     assert not list(tmp_path.iterdir())

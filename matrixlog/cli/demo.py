@@ -1,4 +1,4 @@
-"""Take 2x2 pooling from a CPU loop, through its map, to a checked kernel and a generated test.
+"""Take 2x2 pooling from a CPU loop, through its map, to a checked kernel, a test and a draft.
 
 Every step is a real command, run in a temporary folder on the adapter that `doctor` names.
 """
@@ -69,6 +69,10 @@ class _Walk:
         self.command("gen-tests pool.py:pool pool.wgsl --workgroups 1,1,1 -o test_pool.py")
         self.list_file("test_pool.py")
         self.run_test("test_pool.py")
+
+        self.say("6. Or let matrixlog write the kernel, for every size.")
+        self.command("draft pool.py:pool -o drafted")
+        self.list_file("drafted/pool.wgsl")
 
     def say(self, words: str) -> None:
         self.output.print(paragraph(words, self.output.width, "bold magenta").append("\n"))

@@ -15,6 +15,7 @@ from matrixlog.draft.storage import MAX_CELLS, MAX_LENGTH, DType, converted, sto
 from matrixlog.gpu import DeviceArray, Kernel, device
 from matrixlog.model.errors import DraftError
 from matrixlog.model.gpu_errors import BindingError, LayoutError
+from matrixlog.program.scalars import PYTHON_KINDS
 from matrixlog.program.subject import overlaps_itself, share_memory
 
 _ALIKE: dict[type, tuple[type, ...]] = {
@@ -25,7 +26,8 @@ _ALIKE: dict[type, tuple[type, ...]] = {
     np.int64: (int,),
     np.float64: (int, float),
 }
-"""What a scalar argument may be in place of the example's class: these compute the same."""
+"""What a scalar argument may be in place of the example's class. Beside arrays of 64-bit floats
+these compute the same; beside others they can wrap or promote differently."""
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -49,6 +51,7 @@ class DraftCall:
         self._source, self._requirements = source, requirements
         self._arguments: list[_Argument] = []
         self._dtypes: WeakKeyDictionary[Any, DType] = WeakKeyDictionary()
+        self._stand_ins: list[tuple[str, type, type]] = []
         self._results: dict[int, Any] = {}
         self._fault: DeviceArray | None = None
         self._stays_on_device = self._may_have_failed = False
@@ -56,7 +59,7 @@ class DraftCall:
     def expect(self, kind: type, /, **scalars: Any) -> None:
         """Raise unless each scalar is of this class, and an `int` small enough for 32 bits."""
         for name, value in scalars.items():
-            _check_class(name, value, kind)
+            self._check_class(name, value, kind)
             if kind is int and abs(int(value)) > MAX_LENGTH:
                 raise DraftError(
                     f"{name} is {value:,}, and this draft keeps it in 32 bits, within "
@@ -66,9 +69,15 @@ class DraftCall:
     def expect_wide(self, /, **scalars: Any) -> None:
         """Raise unless each scalar is an `int` that fits 64 bits."""
         for name, value in scalars.items():
-            _check_class(name, value, int)
+            self._check_class(name, value, int)
             if not -(2**63) <= value < 2**63:
                 raise DraftError(f"{name} is too large for this draft, which keeps it in 64 bits.")
+
+    def _check_class(self, name: str, value: object, kind: type) -> None:
+        if type(value) is not kind:
+            if type(value) not in _ALIKE.get(kind, ()):
+                raise _other_class(name, type(value), kind)
+            self._stand_ins.append((name, type(value), kind))
 
     def nonzero(self, divisor: Any, line: int) -> Any:
         """A divisor, or ZeroDivisionError."""
@@ -126,6 +135,11 @@ class DraftCall:
             raise DraftError(f"This draft keeps floats in 32 bits. In {name}: {error}") from None
 
     def _noted(self, array: DeviceArray, dtype: DType) -> DeviceArray:
+        for name, given, kind in self._stand_ins:
+            is_same = dtype.kind in "fc" and given is int and kind in PYTHON_KINDS
+            is_same |= dtype.name in ("float64", "complex128")
+            if not (is_same or (dtype.name == "int64" and {given, kind} == {int, np.int64})):
+                raise _other_class(name, given, kind)
         self._dtypes[array] = np.dtype(dtype.name)
         return array
 
@@ -252,12 +266,11 @@ class DraftCall:
         return self._results[id(array)][0]
 
 
-def _check_class(name: str, value: object, kind: type) -> None:
-    if type(value) is not kind and type(value) not in _ALIKE.get(kind, ()):
-        raise DraftError(
-            f"{name} is of type {type(value).__name__}, and this draft is for {kind.__name__}. "
-            "Convert it, or draft again from such an example."
-        )
+def _other_class(name: str, given: type, kind: type) -> DraftError:
+    return DraftError(
+        f"{name} is of type {given.__name__}, and this draft is for {kind.__name__}. "
+        "Convert it, or draft again from such an example."
+    )
 
 
 def _as_array(name: str, given: list[Any], dtype: DType) -> NDArray[Any]:

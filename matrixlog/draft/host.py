@@ -8,29 +8,24 @@ from typing import Any
 import numpy as np
 
 from matrixlog.draft.errors import Declined
+from matrixlog.draft.host_launch import LaunchPrinter
 from matrixlog.draft.host_text import HostText
 from matrixlog.draft.layout import fitted
 from matrixlog.draft.plan.editing import arrays_used
-from matrixlog.draft.plan.kernels import Choice, Kernel
 from matrixlog.draft.plan.planner import Plan, on_the_host
-from matrixlog.draft.wgsl.launch import Field, Launch
+from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.draft.wgsl.module import Module
 from matrixlog.draft.wgsl.names import comment_text
 from matrixlog.program import nodes
 from matrixlog.program.build import FALSE, ZERO, negated, value_of
-from matrixlog.program.folds import Fold
-from matrixlog.program.nodes import ASSUMED, Array, Block, Dim, Expr, For, Require, Stmt, Var
-from matrixlog.program.scalars import PYTHON_KINDS, Type, is_number, kind_name
+from matrixlog.program.nodes import ASSUMED, Array, Block, Dim, Expr, For, Require, Stmt
+from matrixlog.program.scalars import PYTHON_KINDS, is_number, kind_name
 from matrixlog.program.text import literal
 from matrixlog.program.text import text as plain_text
 from matrixlog.program.walk import arrays_written, expressions, operands, statements, variables_read
 
 _MAX_CONSTANT_CELLS = 4096
 """A module's array is written out in the draft, and a larger one would bury the code."""
-_FOLDED_BY = {
-    **{"add": "sum", "multiply": "prod", "and": "all", "or": "any"},
-    **{"min": "min", "max": "max", "minimum": "min", "maximum": "max"},
-}
 
 
 def _indented(lines: Iterator[str] | list[str]) -> list[str]:
@@ -40,10 +35,6 @@ def _indented(lines: Iterator[str] | list[str]) -> list[str]:
 def _string(text: str) -> str:
     spelled = repr(text)
     return f'"{spelled[1:-1]}"' if '"' not in text and "'" not in text else spelled
-
-
-def _class_of(of: Type) -> str:
-    return kind_name(next(iter(of.kinds)) if len(of.kinds) == 1 else of.dtype.type)
 
 
 def plain_value(value: Any) -> str | None:
@@ -268,7 +259,8 @@ class HostPrinter:
         text, call = self.text, self.call
         match stmt:
             case For(is_spread=True):
-                yield from self._launch(self.launches[stmt])
+                launch = self.launches[stmt]
+                yield from LaunchPrinter(text, launch).lines(self._kernel(launch))
             case nodes.Assign(target, value):
                 name = text(target) if target.name in self._read else "_"
                 is_update = (
@@ -380,116 +372,6 @@ class HostPrinter:
         text = spelled(value)
         is_bare = isinstance(value, nodes.Group) and value.kind is tuple and len(value.items) > 1
         yield from (*early, f"{self.call}.finish()", f"return {text[1:-1] if is_bare else text}")
-
-    def _field(self, field: Field) -> str:
-        text = self.text(field.value, 20 if field.carrier == "vec2f" else 0)
-        if field.carrier == "vec2f":
-            return f"({text}.real, {text}.imag)"
-        is_flag = any(np.dtype(kind).kind == "b" for kind in field.value.type.kinds)
-        return f"{self.text.builtin('int')}({text})" if is_flag and field.carrier != "f32" else text
-
-    def _launch(self, launch: Launch) -> Iterator[str]:
-        text, call, kernel = self.text, self.call, self._kernel(launch)
-        counts = text.tupled(launch.counts)
-        parts = {
-            key: text.name((launch.entry, key), each.binding)
-            for key, each in launch.partials.items()
-        }
-        if parts:
-            name = text.name("counts", "invocations")
-            yield f"{name} = {counts}"
-            counts = name
-        for key, each in launch.partials.items():
-            yield f"{parts[key]} = {call}.partials({kernel}, {counts}, np.{each.dtype})"
-        bound = {
-            name: text.array(a) + ".view(np.uint32)" * (name in launch.as_words)
-            for name, a in launch.arrays.items()
-        }
-        bound |= {each.binding: parts[key] for key, each in launch.partials.items()}
-        if launch.fields:
-            fields = (
-                f"{_string(name)}: {self._field(each)}" for name, each in launch.fields.items()
-            )
-            bound[launch.uniform] = "{" + ", ".join(fields) + "}"
-        named = ", ".join(f"{name}={value}" for name, value in bound.items())
-        yield f"{call}.launch({kernel}, {counts}{', ' * bool(named)}{named})"
-        folds = [
-            line
-            for fold in launch.kernel.sums
-            for line in self._fold(fold, parts[fold.variable.name])
-        ]
-        if folds:
-            yield from (f"if {parts[launch.kernel.sums[0].variable.name]}.size:", *_indented(folds))
-        for choice in launch.kernel.choices:
-            yield from self._choice(launch.kernel, choice, parts)
-
-    def _as_kind(self, variable: Var, value: str) -> str:
-        """A NumPy scalar as the class that the loop would have left in the variable."""
-        if all(kind in PYTHON_KINDS for kind in variable.type.kinds):
-            return f"{value}.item()"
-        is_widened = variable.type.family == "int" and (
-            variable.type.can_be_python or len(variable.type.limits) > 1
-        )
-        return (
-            f"{value}.astype(np.{variable.type.dtype.name})"
-            if is_widened and variable.type.dtype != np.int64
-            else value
-        )
-
-    def _fold(self, fold: Fold, parts: str) -> Iterator[str]:
-        variable, operator = fold.variable, fold.operator
-        name, read = self.text(variable), f"{self.call}.read({parts})"
-        if variable.type.kinds == {int} and operator in ("add", "multiply"):
-            total = (
-                f"{self.text.builtin('sum') if operator == 'add' else 'math.prod'}({read}.tolist())"
-            )
-        else:
-            ufunc = operator.replace("bit_", "bitwise_")
-            keeps = f"dtype=np.{variable.type.dtype.name}" * (
-                operator in ("add", "multiply")
-                and variable.type.is_integral
-                and variable.type.dtype != np.int64
-            )
-            total = (
-                f"{read}.{_FOLDED_BY[operator]}({keeps})"
-                if operator in _FOLDED_BY
-                else f"np.{ufunc}.reduce({read})"
-            )
-            total = total if keeps else self._as_kind(variable, total)
-        terms = Type(frozenset().union(*(each.term.type.kinds for each in fold.updates.values())))
-        if (
-            variable.type.family == "float"
-            and terms.is_integral
-            and operator not in ("add", "multiply")
-        ):
-            # It began as a float, such as an infinity, and is an integer if any term was better.
-            found = self.text.name("found", "found")
-            yield f"if ({found} := {total}) != {name}:"
-            yield f"    {name} = {_class_of(terms)}({found})"
-            return
-        symbol = {"add": "+", "multiply": "*", "bit_xor": "^"}.get(operator)
-        yield f"{name} {symbol}= {total}" if symbol else f"{name} = {total}"
-
-    def _choice(self, kernel: Kernel, choice: Choice, parts: dict[str, str]) -> Iterator[str]:
-        first, winner = choice.variables[0].name, self.text.name("winner", "winner")
-        rule = ""
-        if choice.contest and (contest := choice.contest.contest):
-            rule = (
-                f', {parts[first]}, "{"last" if contest.ties_win else "first"} {contest.operator}"'
-            )
-        yield f"{winner} = {self.call}.winner({parts[first + ' ']}{rule})"
-        yield f"if {winner} is not None:"
-        for each in choice.variables:
-            cell = f"{self.call}.read({parts[each.name]})[{winner}]"
-            sites = [
-                s
-                for s in statements(kernel.body)
-                if isinstance(s, nodes.Assign) and s.target.name == each.name
-            ]
-            given = Type(frozenset().union(*(site.value.type.kinds for site in sites)))
-            is_widened = given.family != each.type.family
-            cell = f"{_class_of(given)}({cell})" if is_widened else self._as_kind(each, cell)
-            yield f"    {self.text(each)} = {cell}"
 
 
 def written_arguments(plan: Plan) -> set[Array]:

@@ -108,7 +108,7 @@ def _combined(meaning: str, a: Interval, b: Interval) -> Interval:
                 else hull(a, (0, 0))
             )
         case "shift_left" if b[1] <= _MAX_SHIFT:
-            return _corners(lambda x, y: x * y, a, (1, 2 ** int(max(b[1], 0))))
+            return _corners(lambda x, y: x * y, a, (int(b[0] >= 0), 2 ** int(max(b[1], 0))))
         case "power" if 0 <= b[1] <= _MAX_SHIFT:
             top = max(size, 1) ** int(b[1])
             return 0 if a[0] >= 0 or (b[0] == b[1] and b[0] % 2 == 0) else -top, top

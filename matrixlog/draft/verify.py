@@ -28,13 +28,13 @@ class Verified:
 
     @property
     def waivers(self) -> list[Waiver]:
-        """For the warnings about rounding, which every 32-bit port of this function would get."""
+        """For the check's warnings, such as close calls, which an edit is not to blame for."""
         found = [
             Waiver(
                 each.kind,
                 None if each.lines else each.array or None,
                 line=line,
-                reason="32-bit floats, as drafted",
+                reason="the draft had it too",
             )
             for each in self.report.findings
             for line in each.lines[:1] or (None,)

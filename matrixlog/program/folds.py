@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from matrixlog.program.build import apply, conjuncts
+from matrixlog.program.build import apply, cast, conjuncts
 from matrixlog.program.nodes import Assign, Expr, If, Load, Loop, Op, Stmt, Store, Var
 from matrixlog.program.walk import parts, statements, variables, variables_read
 
@@ -47,13 +47,12 @@ def update_of(place: Var | Load, value: Expr) -> Update | None:
     is_first = _mentions(value.args[0], place)
     own, term = value.args if is_first else value.args[::-1]
     if value.meaning == "subtract":
-        if (
-            not is_first
-            or term.type.family == "bool"
-            or any(low == 0 for low, _ in term.type.limits)
-        ):
+        # The term is negated in the type of the difference: `-np.uint8(1)` alone would be 255.
+        is_own = term.type.kinds <= {int, float, complex} and value.type.dtype.kind != "u"
+        is_own |= not term.type.is_integral
+        if not is_first or not (is_own or len(value.type.kinds) == 1):
             return None
-        term = apply("negative", term)
+        term = apply("negative", term if is_own else cast(term, value.type))
     if operator in ("and", "or") and value.type.family != "bool":
         return None
     needs_numbers = operator in ("min", "max") and not is_first and not term.type.is_integral

@@ -173,6 +173,26 @@ def f(keys, x):  # Atomic updates.
             peaks[keys[i]] = keys[i - 1]
     return counts, sums, peaks
 
+def f(keys, pixels, ids):  # Extremes that begin outside the range of their terms.
+    low, high, least, at, left, owed = 10**18, -1, np.inf, -1, 0, np.zeros(5, np.uint32)
+    for i in range(len(keys)):
+        if keys[i] < low:
+            low, at = keys[i], i
+        if pixels[i, 0, 0] > 250:
+            high = max(high, pixels[i, 0, 1])
+        least = min(least, keys[i] - 7)
+        left -= pixels[i, 1, 1]
+        owed[keys[i]] -= 1
+    return low, high, least, at, left, owed, (ids > 0).any(), (ids > 0).all()
+
+def f(x, k):  # What an outer loop sets is kept even if the inner one is empty.
+    out, last = np.zeros((len(x), k - 2)), 0.5
+    for i in range(len(x)):
+        last = x[i]
+        for j in range(k - 2):
+            out[i, j] = last
+    return out, last
+
 def f(z):
     out = np.empty_like(z)
     for i, c in enumerate(z):
@@ -304,6 +324,7 @@ def test_broken_assumptions_are_named(gather):
         ((table, index, table[1:], 7), "table and out do not overlap"),
         ((table.astype(np.float32), index, out, 7), "table is a 1-D array of float32"),
         ((table, index, out, 7.5), "k is of type float"),
+        ((table, index, out, np.int64(7)), "k is of type int64"),
         ((table, index, out, 2**70), "k is too large"),
         ((table, index, frozen, 7), "read-only"),
         ((table * 1e300, index, out, 7), "floats in 32 bits"),

@@ -408,8 +408,8 @@ def test_a_program_prints_with_its_names_types_and_lines(define):
     assert program_text(lower(describe(function, (np.ones(5, np.uint8),)))).split("\n") == [
         "def f(pixels: np.uint8[:]):",
         "    total: int = 0  # 3",
-        "    for index in range(max((len(pixels) + 1) // 2, 0)):  # 4",
-        "        p: np.uint8 = pixels[2 * index]  # 4",
+        "    for p_index in range(max((len(pixels) + 1) // 2, 0)):  # 4",
+        "        p: np.uint8 = pixels[2 * p_index]  # 4",
         "        total: np.uint8 = total + p  # 5",
         "    return total  # 6",
     ]

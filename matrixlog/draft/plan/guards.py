@@ -127,9 +127,15 @@ class _Lifter:
         ends = {name: pair for name, *pair in path.ends}
         least: Expr = from_terms({})
         greatest = least
-        for key, count in terms(as_int(self.resolved(position))).items():
+        found = terms(as_int(self.resolved(position)))
+        for key, count in found.items():
             if isinstance(key, Var) and key.name in ends:
                 low, high = ends[key.name][:: 1 if count > 0 else -1]
+            elif (moving := _divided_index(key)) in ends and len(found.keys() - {ONE}) == 1:
+                low, high = (
+                    substituted(key, {moving: end})
+                    for end in ends[moving][:: 1 if count > 0 else -1]
+                )
             elif self.is_invariant(key):
                 low = high = key
             else:
@@ -141,6 +147,17 @@ class _Lifter:
         if not self.ranges.is_within(position, (0, float("inf")), None):
             tests.append(apply("ge", least, apply("negative", length)))
         return tests
+
+
+def _divided_index(expr: Expr) -> str:
+    """The `i` of `i // 2`, which never falls as `i` rises."""
+    if (
+        isinstance(expr, Op)
+        and expr.meaning == "floor_divide"
+        and (value_of(expr.args[1]) or 0) > 0
+    ):
+        return expr.args[0].name if isinstance(expr.args[0], Var) else ""
+    return ""
 
 
 def _balanced(left: Expr, right: Expr) -> tuple[Expr, Expr]:

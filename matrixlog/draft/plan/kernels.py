@@ -91,7 +91,9 @@ class Kernel:
         """256 invocations, in rows of one subgroup or more."""
         if self.is_single:
             return (1,)
-        is_flat = len(self.axes) == 1 or self.axes[1] in self.narrow
+        is_flat = len(self.axes) == 1 or (
+            self.axes[1] in self.narrow and self.axes[0] not in self.narrow
+        )
         return (256, 1, 1)[: len(self.axes)] if is_flat else (32, 8, 1)[: len(self.axes)]
 
 
@@ -159,6 +161,9 @@ def _make_atomic(kernel: Kernel, hazard: Hazard) -> bool:
         else operator == "add"
         and (dtype.kind == "f" or (dtype.kind in "iu" and dtype.itemsize == 8))
     )
+    # A wider sum that does not fit its cell raises in NumPy, which an atomic would not notice.
+    stores = [s for s in statements(kernel.body) if isinstance(s, Store) and s.array is array]
+    is_possible &= dtype.kind == "f" or all(each.value.type.dtype == dtype for each in stores)
     kernel.atomics[array] = operator
     return is_possible and not array.is_list
 

@@ -94,6 +94,7 @@ class _Puller:
         # A variable that is set outside the loops must start afresh in each iteration, and one
         # that the loops carry or hand on must be theirs alone.
         is_stuck = not self.pulled or bool(outside & read_before_set(self.whole))
+        is_stuck |= bool(outside & self.ranges.judge.live[self.whole[-1]])
         for loop in self.pulled:
             shared = assigned(loop.body) & (
                 read_before_set(loop.body) | self.ranges.judge.live[loop]

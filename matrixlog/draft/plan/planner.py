@@ -1,5 +1,6 @@
 """Chooses, from the outside in, the loops to spread over invocations. The host runs the rest."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -21,12 +22,20 @@ from matrixlog.draft.plan.nests import candidates
 from matrixlog.draft.plan.scratch import fits_in_registers, with_a_slice_each
 from matrixlog.draft.ranges import Ranges, narrow_inputs
 from matrixlog.program import nodes
-from matrixlog.program.build import ONE, ZERO, all_of, apply, const, times, trips
+from matrixlog.program.build import ONE, ZERO, all_of, apply, const, times, trips, value_of
+from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import ASSUMED, Block, For, If, Loop, Program, Stmt, Store, Var, While
 from matrixlog.program.proofs.judge import Hazard
 from matrixlog.program.proofs.scratch import never_reads_own_write
 from matrixlog.program.scalars import INT
-from matrixlog.program.walk import assigned, blocks, expressions, reads_memory, statements
+from matrixlog.program.walk import (
+    arrays_made,
+    assigned,
+    blocks,
+    expressions,
+    reads_memory,
+    statements,
+)
 
 _MAX_AXES = 3
 _MAX_BOUND = 2**30
@@ -70,7 +79,7 @@ def plan(program: Program) -> Plan:
     for kernel in kernels.values():
         if kernel.obstacle:  # This is the last word: the program that is printed is the one proved.
             raise _declined(kernel.root, kernel.obstacle)
-    if not any(map(_is_worthwhile, kernels)):
+    if all(kernel.is_single for kernel in kernels.values()):
         raise Declined("there is no loop over the data to spread over a GPU", "", nodes.NOWHERE)
     if calls := [
         p for s in on_the_host(program.body) for p in expressions(s) if isinstance(p, nodes.Call)
@@ -94,7 +103,8 @@ def _roots(block: Block) -> list[For]:
 
 
 def _is_worthwhile(root: For) -> bool:
-    return not all(map(is_short, spread_loops(root)))
+    counts = [value_of(trips(each.start, each.stop, each.step)) for each in spread_loops(root)]
+    return None in counts or math.prod(counts) > SHORT
 
 
 def _declined(loop: Loop, hazard: Hazard) -> Declined:
@@ -123,8 +133,8 @@ class _Planner:
         return self._ranges
 
     def swap(self, old: Stmt, new: Block) -> Block:
-        body = edited(self.program.body, lambda stmt: new if stmt is old else None)
-        self.program = replace(self.program, body=body)
+        if new != (old,):
+            self.program = replace(self.program, body=_replaced(self.program.body, old, new))
         return new
 
     def place_all(self, block: Block, depth: int) -> bool:
@@ -139,7 +149,9 @@ class _Planner:
         elif isinstance(stmt, If):
             return self.place_all((*stmt.then, *stmt.otherwise), depth)
         elif isinstance(stmt, For) and stmt.is_spread:
-            return not all(self.ranges.never_runs_more(each, SHORT) for each in spread_loops(stmt))
+            loops = spread_loops(stmt)
+            most = SHORT if len(loops) == 1 else math.isqrt(SHORT)
+            return not all(self.ranges.never_runs_more(each, most) for each in loops)
         elif isinstance(stmt, For | While):
             return self._loop(stmt, depth)
         return False
@@ -161,7 +173,8 @@ class _Planner:
         hazard = max(hazards, key=lambda each: order.index(each.verdict), default=fallback)
         has_loops = any(isinstance(s, For) and not is_short(s) for s in statements(loop.body))
         if isinstance(loop, For) and is_short(loop) and not has_loops:
-            stays_inside = not assigned([loop]) & self.ranges.judge.live[loop]
+            shared = self.ranges.judge.live[loop] | read_before_set((loop,))
+            stays_inside = not assigned([loop]) & shared and not arrays_made([loop])
             if stays_inside and arrays_used([loop]) and _can_be_in_a_kernel(loop):
                 self._single(loop)
                 return False
@@ -207,6 +220,15 @@ class _Planner:
         if not _can_be_in_a_kernel(loop):
             return None
         original, assumed = self.program, list(self.conditions)
+
+        def applied(step: rewrites.Rewrite, block: Block) -> Block | None:
+            root = _the_loop(block)
+            new = step(root, self.fresh)
+            return None if new is None else _replaced(block, root, self.swap(root, new))
+
+        start = applied(rewrites.with_closed_counters, (loop,)) or (loop,)
+        start = applied(self._with_guards, start) or start
+        prepared = self.program
         attempts: list[tuple[rewrites.Rewrite | None, bool]] = [
             (None, False),
             (self._with_copies, False),
@@ -216,19 +238,19 @@ class _Planner:
             (None, True),
         ]
         for rewrite, allows_atomics in attempts:
-            block: Block = (loop,)
-            for step in (rewrites.with_closed_counters, rewrite, _guarded(self), rewrites.counted):
-                root = _the_loop(block)
-                new = step(root, self.fresh) if step else None
-                if new is None and step is rewrite and rewrite:
-                    break
-                block = _replaced(block, root, self.swap(root, new)) if new else block
-            else:
+            block = start if rewrite is None else applied(rewrite, start)
+            if block is not None:
+                block = applied(self._with_guards, block) if rewrite else block
+                block = applied(rewrites.counted, block or start) or start
                 root = _the_loop(block)
                 if (spread := self._spread(root, allows_atomics)) is not None:
                     return _replaced(block, root, self._completed(spread))
-            self.program, self.conditions = original, list(assumed)
+            self.program, self.conditions = prepared, list(assumed)
+        self.program = original
         return None
+
+    def _with_guards(self, root: For, fresh: Namer) -> Block:
+        return *host_guards(root, self.ranges), root
 
     def _with_copies(self, root: For, fresh: Namer) -> Block | None:
         """Copies the arrays whose only trouble is that a cell is read before it is overwritten."""
@@ -278,11 +300,12 @@ class _Planner:
                 self.program, self._ranges = before, ranges
             else:
                 break
-        hides_work = any(
-            isinstance(s, For | While) and not (isinstance(s, For) and is_short(s))
-            for s in statements(best.body if best else (), helpers=True)
-        )
-        return None if hides_work and not _is_worthwhile(root) else best
+        if best is None or _is_worthwhile(root):
+            return best
+        # A few invocations will do only if they have little to do.
+        inner = [s for s in statements(best.body, helpers=True) if isinstance(s, For | While)]
+        is_little = all(isinstance(s, For) and self.ranges.never_runs_more(s, SHORT) for s in inner)
+        return best if is_little else None
 
     def _completed(self, kernel: Kernel) -> Block:
         """The kernel's loops with what must come before them."""
@@ -321,11 +344,7 @@ class _Planner:
             )
             small.append(apply("lt", count, const(2**31)))
         guards = (
-            [
-                nodes.Require(
-                    all_of(*small), ASSUMED, "32 bits can number the loop's iterations", root.at
-                )
-            ]
+            [nodes.Require(all_of(*small), ASSUMED, "the loop's indices fit 32 bits", root.at)]
             if small
             else []
         )
@@ -346,10 +365,6 @@ class _Planner:
             ), stmt
 
         return _replaced(block, root, self.swap(root, (*guards, *edited((root,), refuse_nan))))
-
-
-def _guarded(planner: _Planner) -> rewrites.Rewrite:
-    return lambda root, _: (*host_guards(root, planner.ranges), root)
 
 
 def _the_loop(block: Block) -> For:

@@ -20,7 +20,7 @@ from matrixlog.program.nodes import Array, Assign, Dim, Expr, For, If, Load, Op,
 from matrixlog.program.proofs.solver import Term
 from matrixlog.program.walk import arrays_written, statements, variables_read
 
-_AXIS_NAMES = {1: ("len",), 2: ("rows", "cols"), 3: ("planes", "rows", "cols")}
+_AXIS_NAMES = {1: ("len",), 2: ("rows", "cols")}
 
 
 class Entry:
@@ -77,7 +77,7 @@ class Entry:
                 return self._field(
                     term.get_id(), name, Dim(array, axis), "i32", Var(name, Dim(array, axis).type)
                 )
-        label = _AXIS_NAMES.get(array.ndim, [f"size_{k}" for k in range(array.ndim)])[axis]
+        label = _AXIS_NAMES.get(array.ndim, [f"shape_{k}" for k in range(array.ndim)])[axis]
         return self._field(term.get_id(), f"{array.name}_{label}", Dim(array, axis), "i32")
 
     @cached_property
@@ -178,15 +178,11 @@ class Entry:
             if stmt in fold.updates and fold.operator in reductions.IDENTITIES:
                 term = fold.updates[stmt].term
                 own = reductions.share_of(fold)
-                is_subtraction = (
-                    getattr(term, "meaning", "") == "negative"
-                    and getattr(stmt.value, "meaning", "") == "subtract"
-                )
-                return (
-                    apply("subtract", own, term.args[0])
-                    if is_subtraction
-                    else apply(fold.operator, own, term)
-                )  # type: ignore[union-attr]
+                if isinstance(term, Op) and term.meaning == "negative" and fold.operator == "add":
+                    (inner,) = term.args
+                    if not inner.type.limits or inner.type == own.type:
+                        return apply("subtract", own, inner)
+                return apply(fold.operator, own, term)
         return stmt.value
 
     def after_choice(self, stmt: Assign) -> list[str]:

@@ -26,6 +26,8 @@ def with_needs(name: str, carrier: str) -> dict[str, str]:
     """The text of a helper and of those that it calls, by their names."""
     own = helper_name(name, carrier)
     text = Template(HELPERS[name]).substitute(T=carrier, B=carrier[1:], S=own.removeprefix(name))
+    if carrier == "i32" and own in ("checked", "wrapped"):  # Their casts are only for 64 bits.
+        text = re.sub(r"\bi32\((\w+)\)", r"\1", text)
     found = {own: text}
     for callee, ending in _CALLS[name]:
         if callee in HELPERS:

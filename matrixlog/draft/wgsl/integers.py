@@ -62,6 +62,8 @@ def fitted(
 ) -> Code:
     """The value of `expr` in `carrier`, with a fault if it is not within bounds."""
     code = t.integer(expr)
+    if kind == "OVERFLOW_ERROR" and expr.type.can_be_python and expr.type.limits:
+        kind = "TOO_LARGE"  # As one of NumPy's integers, it might have wrapped instead.
     is_safe = is_inside(LIMITS[code.carrier], bounds) or t.is_within(expr, bounds)
     return recast(t, code if is_safe else checked(t, code, bounds, kind), carrier)
 

@@ -66,7 +66,7 @@ def describe(kernel: Kernel) -> list[str]:
     ties += [f"atomic updates of {listed([a.name for a in kernel.atomics])}"] * bool(kernel.atomics)
     apart = f", apart from {listed(ties)}" * bool(ties)
     sentences = [f"{lines}: at every size, no iteration touches a cell that another writes{apart}."]
-    along = f", with {kernel.axes[0].index.name} along x" * (len(kernel.loops) > 1)
+    along = f", with {kernel.axes[0].index.name} varying fastest" * (len(kernel.loops) > 1)
     sentences.append(f"One invocation for each {each}{along}.")
     if kernel.private:
         sentences[-1] += f" Each has its own {listed([array.name for array in kernel.private])}."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from matrixlog.draft.intervals import LIMITS, MAX_STEPS, hull, of_type, overlap
+from matrixlog.draft.intervals import LIMITS, MAX_STEPS, hull, is_inside, of_type, overlap
 from matrixlog.draft.plan.kernels import Choice
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import integers
@@ -20,7 +20,7 @@ from matrixlog.draft.wgsl.module import Binding
 from matrixlog.program.build import apply, const
 from matrixlog.program.folds import Fold
 from matrixlog.program.nodes import Var
-from matrixlog.program.scalars import Type
+from matrixlog.program.scalars import INT, Type
 
 if TYPE_CHECKING:
     from matrixlog.draft.wgsl.entries import Entry
@@ -41,7 +41,7 @@ def _declare(entry: "Entry", fold: Fold, carrier: str, *shares: Var) -> None:
     if carrier not in LIMITS:
         return
     ranges, bounds = entry.ranges, overlap(LIMITS[carrier], of_type(fold.variable.type))
-    if fold.variable.type.dtype == np.uint64:
+    if fold.variable.type.dtype == np.uint64 or fold.operator not in IDENTITIES:
         bounds = LIMITS[carrier]
     if fold.operator == "add":
         low, high = hull(
@@ -171,22 +171,31 @@ def _stored(own: Code) -> Code:
     return Code(f"u32({own.text})", "u32") if own.carrier == "bool" else own
 
 
+def _dtype(entry: "Entry", variable: Var) -> str:
+    """What holds a variable's partial results, and whatever it began with, such as 10**18."""
+    of = variable.type
+    if of.family != "int":
+        return of.dtype.name
+    is_own = len(of.kinds) == 1 and not of.can_be_python
+    if any(
+        f.variable.name == variable.name and f.operator in IDENTITIES for f in entry.kernel.sums
+    ):
+        return of.dtype.name if is_own or of.dtype == np.uint64 else "int64"
+    interval = entry.ranges.intervals.variable(variable.name, None) or LIMITS["i64"]
+    if is_own and is_inside(interval, of.limits[0]):
+        return of.dtype.name
+    return (
+        "int32"
+        if is_inside(interval, LIMITS["i32"])
+        else "uint64"
+        if interval[1] >= 2**63
+        else "int64"
+    )
+
+
 def _slot(entry: "Entry", label: str, variable: Var | None, key: str = "") -> _Slot:
     module, of = entry.module, variable.type if variable else Type.of(int)
-    dtype = of.dtype.name if variable else "int32"
-    if variable and of.family == "int" and (of.can_be_python or len(of.limits) > 1):
-        interval = entry.ranges.intervals.variable(variable.name, None) or LIMITS["i64"]
-        is_sum = any(
-            fold.variable.name == variable.name and fold.operator in IDENTITIES
-            for fold in entry.kernel.sums
-        )
-        dtype = (
-            "int32"
-            if integers.is_inside(interval, LIMITS["i32"]) and not is_sum
-            else "uint64"
-            if interval[1] >= 2**63
-            else "int64"
-        )
+    dtype = _dtype(entry, variable) if variable else "int32"
     cells = wgsl_type(np.dtype(dtype))
     key, scope = key or label, entry.launch.entry
     own = Code(module.name((scope, key), f"my_{label}"), "bool" if of.family == "bool" else cells)
@@ -219,7 +228,16 @@ def _combine(entry: "Entry", fold: Fold, slot: _Slot) -> str:
         body.locals[variable.name] = (
             binary(cell, "!=", integer(0)) if slot.own.carrier == "bool" else cell
         )
-    combined = body.as_type(apply(fold.operator, mine, other), share.type, slot.own.carrier)
+    if slot.own.carrier in LIMITS and fold.operator not in IDENTITIES:
+        mine, other = (Var(each.name, INT) for each in (mine, other))  # Nothing here can wrap.
+    operator = (
+        {"minimum": "min", "maximum": "max", "fmin": "min", "fmax": "max"}.get(fold.operator)
+        if mine.type == INT
+        else None
+    )
+    combined = body.as_type(
+        apply(operator or fold.operator, mine, other), share.type, slot.own.carrier
+    )
     if combined.sides and combined.sides[0].text == f"{slot.tile}[lane]":
         return f"{slot.tile}[lane] {combined.sides[1]}= {combined.sides[2].text};"
     return f"{slot.tile}[lane] = {_stored(combined).text};"

@@ -271,7 +271,11 @@ def _loop(
         and (own := names.variable_for(ctx, name, INT)).type == INT
         and own.name not in variables(span.start, span.stop, span.step)
     )
-    index = names.variable_for(ctx, name, INT) if is_own else Var(ctx.fresh("index"), INT)
+    index = (
+        names.variable_for(ctx, name, INT)
+        if is_own
+        else Var(ctx.fresh(f"{name}_index" if name.strip("_") else "index"), INT)
+    )
     was_stable = index.name in ctx.frame.stable
 
     def iterate() -> bool:

@@ -1,0 +1,122 @@
+"""Prints the host's side of one kernel: the launch, and the last step of each reduction."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from matrixlog.draft.host_text import HostText
+from matrixlog.draft.plan.kernels import Choice
+from matrixlog.draft.wgsl.launch import Field, Launch
+from matrixlog.program.folds import Fold
+from matrixlog.program.nodes import Assign, Expr
+from matrixlog.program.scalars import PYTHON_KINDS, Type, kind_name
+from matrixlog.program.text import ATOM
+from matrixlog.program.walk import statements
+
+_METHODS = {
+    **{"add": "sum", "multiply": "prod", "and": "all", "or": "any"},
+    **{"min": "min", "max": "max", "minimum": "min", "maximum": "max"},
+}
+_SYMBOLS = {"add": "+", "multiply": "*", "bit_xor": "^"}
+
+
+def _type_of(exprs: Iterable[Expr]) -> Type:
+    return Type(frozenset().union(*(each.type.kinds for each in exprs)))
+
+
+class LaunchPrinter:
+    def __init__(self, text: HostText, launch: Launch) -> None:
+        self.text, self.launch, self.call = text, launch, text.call
+        self.parts = {
+            key: text.name((launch.entry, key), each.binding)
+            for key, each in launch.partials.items()
+        }
+
+    def lines(self, kernel: str) -> Iterator[str]:
+        """`kernel` is the name of its `ml.Kernel`."""
+        text, launch, parts = self.text, self.launch, self.parts
+        counts = text.tupled(launch.counts)
+        if parts:
+            name = text.name("counts", "invocations")
+            yield f"{name} = {counts}"
+            counts = name
+        for key, each in launch.partials.items():
+            yield f"{parts[key]} = {self.call}.partials({kernel}, {counts}, np.{each.dtype})"
+        bound = {
+            name: text.array(array) + ".view(np.uint32)" * (name in launch.as_words)
+            for name, array in launch.arrays.items()
+        }
+        bound |= {each.binding: parts[key] for key, each in launch.partials.items()}
+        if launch.fields:
+            fields = (f'"{name}": {self._field(each)}' for name, each in launch.fields.items())
+            bound[launch.uniform] = "{" + ", ".join(fields) + "}"
+        named = [f"{name}={value}" for name, value in bound.items()]
+        yield f"{self.call}.launch({', '.join([kernel, counts, *named])})"
+        if sums := launch.kernel.sums:
+            yield f"if {parts[sums[0].variable.name]}.size:"
+            yield from ("    " + line for fold in sums for line in self._fold(fold))
+        for choice in launch.kernel.choices:
+            yield from self._choice(choice)
+
+    def _field(self, field: Field) -> str:
+        if field.carrier == "vec2f":
+            number = self.text(field.value, ATOM)
+            return f"({number}.real, {number}.imag)"
+        is_flag = any(np.dtype(kind).kind == "b" for kind in field.value.type.kinds)
+        kind = self.text.builtin("float" if field.carrier == "f32" else "int")
+        return f"{kind}({self.text(field.value)})" if is_flag else self.text(field.value)
+
+    def _read(self, name: str) -> str:
+        return f"{self.call}.read({self.parts[name]})"
+
+    def _as_type(self, value: str, name: str, of: Type) -> str:
+        """A cell of the partial results for `name`, as the class that the loop would have left."""
+        if of.kinds <= set(PYTHON_KINDS):
+            return f"{self.text.builtin(of.family)}({value})"
+        is_same = self.launch.partials[name].dtype == of.dtype.name
+        return value if is_same else f"{kind_name(of.dtype.type)}({value})"
+
+    def _fold(self, fold: Fold) -> Iterator[str]:
+        variable, operator = fold.variable, fold.operator
+        name, read, of = self.text(variable), self._read(variable.name), variable.type
+        if operator in ("add", "multiply") and of.family == "int":
+            if of.kinds == {int}:
+                function = self.text.builtin("sum") if operator == "add" else "math.prod"
+                total = f"{function}({read}.tolist())"
+            else:
+                total = f"{read}.{_METHODS[operator]}(dtype=np.{of.dtype.name})"
+            yield f"{name} {_SYMBOLS[operator]}= {total}"
+            return
+        ufunc = operator.replace("bit_", "bitwise_")
+        total = (
+            f"{read}.{_METHODS[operator]}()"
+            if operator in _METHODS
+            else f"np.{ufunc}.reduce({read})"
+        )
+        terms = _type_of(each.term for each in fold.updates.values())
+        if operator in ("min", "max") and terms.is_integral and terms != of:
+            # It stays as it began, perhaps an infinity, unless an integer was better.
+            found = self.text.name("found", "found")
+            yield f"if ({found} := {total}) != {self._began(name, of)}:"
+            yield f"    {name} = {self._as_type(found, variable.name, terms)}"
+        else:
+            yield f"{name} {_SYMBOLS.get(operator, '')}= {self._as_type(total, variable.name, of)}"
+
+    @staticmethod
+    def _began(name: str, of: Type) -> str:
+        """The variable as the kernel received it."""
+        return f"np.float32({name})" if of.family == "float" else name
+
+    def _choice(self, choice: Choice) -> Iterator[str]:
+        first, winner = choice.variables[0].name, self.text.name("winner", "winner")
+        rule = ""
+        if choice.contest and (contest := choice.contest.contest):
+            order = "last" if contest.ties_win else "first"
+            rule = f', {self.parts[first]}, "{order} {contest.operator}"'
+        yield f"{winner} = {self.call}.winner({self.parts[first + ' ']}{rule})"
+        yield f"if {winner} is not None:"
+        sites = [each for each in statements(self.launch.kernel.body) if isinstance(each, Assign)]
+        for each in choice.variables:
+            of = _type_of(site.value for site in sites if site.target.name == each.name)
+            cell = self._as_type(f"{self._read(each.name)}[{winner}]", each.name, of)
+            yield f"    {self.text(each)} = {cell}"
