@@ -134,6 +134,9 @@ def set_item(
         pass  # The end of `groups[k] += [item]`, whose work is done.
     elif isinstance(target, dict):
         keyed.put(rt, site, target, tag, (key, key_tag), (value, value_tag), control)
+        if isinstance(value, np.ndarray) and isinstance(key, str):
+            entry, assigns, _ = tape.sites[site].text.partition("] =")
+            rt.label(value, f"{entry}]" if assigns else f"the entry {key!r}")
     elif isinstance(target, list) and isinstance(key, slice):
         values, new, count = collect(rt, site, value, value_tag)
         slots, tags, size = contents.slots(site, target), contents.tags(site, target), len(target)

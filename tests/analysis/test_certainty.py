@@ -176,3 +176,15 @@ def test_tracing_does_not_load_the_prover():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["True", "False"]
+
+
+def test_a_fold_that_the_run_found_is_not_broken_by_its_own_steps():
+    def brightest(rows):
+        best = np.zeros(rows.shape[1])
+        for t in range(len(rows)):
+            better = rows[t] > best
+            best[better] = rows[t][better]
+        return best
+
+    (loop,) = ml.explain(ml.trace(brightest, np.random.default_rng(0).random((6, 3)))).loops
+    assert (loop.verdict, loop.counterexample) == ("reduction", None)

@@ -44,6 +44,10 @@ def explained(tmp_path):
         ("a += b", "parallel", "a[i] <- a[i], b[i]"),
         ("out[:] = 0", "parallel", "out[i] <- no array"),
         ("m[0] = 0", "parallel", "m[y, x] <- no array for y = 0"),
+        ("[].append(a + b)", "parallel", "item[i] <- a[i], b[i]"),
+        ("c = {}; c['u'] = a * 2", "parallel", "c['u'][i] <- a[i]"),
+        ("out[3] = a.sum()", "reduction", "out[i] <- a[0 .. 11] for i = 3"),
+        ("match a.sum():\n  case 0: pass", "reduction", "the value <- a[0 .. 11]"),
         ("c = a[keys]", "parallel", "c[i] <- a[keys[i]]"),
         ("c = a[keys + 1]", "parallel", "c[i] <- a[(keys + 1)[i]]"),
         ("c = m[:, [2, 0, 1]]", "parallel", "c[y, x] <- m[y, [2, 0, 1][x]]"),
@@ -71,7 +75,7 @@ def explained(tmp_path):
 )
 def test_a_statement_has_a_verdict_and_a_formula(code, verdict, formula, explained):
     statement = explained(code).statements[0]
-    assert (statement.line, statement.verdict) == (3, verdict)
+    assert (statement.line, statement.verdict) == (3 + code.count(";"), verdict)
     assert statement.formula.replace("keys[i], a[keys", "a[keys").startswith(formula)
     assert statement.to_json()["formula"] == statement.formula
 
@@ -111,6 +115,7 @@ LOOP = "for i in range(12):"
         ("c = a - b; s = (c * c).sum(); t = c.max()", [[3, 4, 5]]),
         ("c = a - b; s = (c[1:] * c[:-1]).sum()", [[3], [4]]),
         ("c = a * 2; d = b * 2; s = (c[1:] * d[:-1]).sum()", [[3, 4], [5]]),
+        ("s = a.sum(); t = s > 0; if t: c = b + 1", [[3], [5]]),
         ("s = a.sum(); out[:] = a / s", [[3], [4]]),
         ("s = a.sum(); t = s / 12; out[:] = a - t", [[3], [5]]),
         ("c = m * 2; d = c.sum(axis=1); e = d + 1", [[3, 4, 5]]),

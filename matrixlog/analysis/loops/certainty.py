@@ -1,5 +1,7 @@
 """How far a verdict holds: for every size and input, in this run only, or nobody knows."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -40,11 +42,14 @@ class Certainty:
 _Judged = TypeVar("_Judged", bound=Certainty)
 
 
-def with_proof(seen: _Judged, proof: LoopProof, is_undecided: bool = False) -> _Judged:
+def with_proof(
+    seen: _Judged, proof: LoopProof, is_undecided: bool = False, folds: Collection[str] = ()
+) -> _Judged:
     """Add what is proved to what a run showed.
 
     `is_undecided` says that the run showed no dependence only because it showed too little. The
-    verdict is then the prover's, or stays `unknown`.
+    verdict is then the prover's, or stays `unknown`. `folds` are the variables in which the run
+    found a fold or a scatter.
     """
     mildest = next((verdict for verdict in VERDICTS if verdict == proof.verdict), None)
     verdict = (mildest or "parallel") if is_undecided else seen.verdict
@@ -63,6 +68,9 @@ def with_proof(seen: _Judged, proof: LoopProof, is_undecided: bool = False) -> _
             assumes=claim.assumes,
             reason=first.reason + _sizes(first),
         )
+    if claim.counterexample and set(folds) & set(re.findall(r"([\w.]+)\[", claim.reason)):
+        # That iterations meet there is what the run showed too, and it found the meeting harmless.
+        claim = Claim(reason=f"the fold is not recognised in the source, where {claim.reason}")
     is_bounded = mildest is not None and verdict != "unknown"
     return replace(
         seen,

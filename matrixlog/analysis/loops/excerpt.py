@@ -26,6 +26,8 @@ from matrixlog.model.recording import (
 
 _LEAF_OPS = ("constant", "input", "gap", "parameter")
 """The first sites of an excerpt: of node 0, a named cell, other data, and what is no data."""
+_FEW_NUMBERS = 4
+"""This many unnamed cells may be single numbers, from attributes or lists, and no array."""
 _STEPS_PER_NODE, _LEAST_STEPS = 16, 10_000
 """The budget for listing reads. Past it, each result reads too much to be worth the listing."""
 
@@ -44,37 +46,50 @@ class Excerpt:
         touched = self.whole.address[self.nodes]
         named = {view.name: _addresses(view) for view in run.operands}
         self.operands = {name: at for name, at in named.items() if np.isin(touched, at).any()}
+        self.reads_unnamed = False
+        """Whether it read an array that is among none of `operands`."""
         self.results: dict[str, Ints] = {}
         """The addresses of the new arrays that the statement gave."""
         written = self.whole.address[own]
+        stores = own[self.whole.sites_with(["store"])[self.whole.site[own]]]
+        # In `a[i] = x` the value only passes through, unless `a` is a container that keeps it.
+        passes = self.whole.number[stores].any()
         for view in run.arrays:
+            if passes and view.name.endswith("]"):
+                continue
             addresses = _addresses(view)
             is_operand = any(addresses.flat[0] in other for other in self.operands.values())
             if not is_operand and np.isin(written, addresses).any():
-                self.results["new " * (view.name in self.operands) + view.name] = addresses
-        self.numbers = {view.name: view.first for view in run.numbers}
-        self.operands |= self._unnamed_operands()
+                self.results[view.name] = addresses
+        self.operands |= self._unnamed_operands(stores)
+        self.results = {"new " * (x in self.operands) + x: at for x, at in self.results.items()}
         self.targets = {
             name: addresses
             for name, addresses in (self.operands | self.results).items()
             if np.isin(written, addresses).any()
         }
         """The arrays that it wrote, new or old."""
+        self.numbers = {
+            view.name: view.first
+            for view in run.numbers
+            if not (view.name.endswith("]") and self.targets.keys() & self.operands)
+        }
 
-    def _unnamed_operands(self) -> dict[str, Ints]:
+    def _unnamed_operands(self, stores: Ints) -> dict[str, Ints]:
         """The arrays that the statement reaches in other ways than by a name: through a helper."""
         whole, found = self.whole, dict[str, Ints]()
-        stores = self.own[whole.sites_with(["store"])[whole.site[self.own]]]
+        data = self.leaves[self.history.graph.from_data[self.leaves]]
         missing = whole.address[np.concatenate([self.leaves, stores])]
         missing = distinct(missing[missing >= 0])
         for addresses in (*self.operands.values(), *self.results.values()):
             missing = missing[~np.isin(missing, addresses)]
         for name, addresses in self._named_arrays(missing) if len(missing) else ():
             is_in = np.isin(missing, addresses)
-            if is_in.any() and name not in self.operands | self.results | found:
+            if is_in.any() and name not in self.operands | found:
                 found[name], missing = addresses, missing[~is_in]
             if not len(missing):
                 break
+        self.reads_unnamed = int(np.isin(whole.address[data], missing).sum()) > _FEW_NUMBERS
         return found
 
     def _named_arrays(self, wanted: Ints) -> Iterator[tuple[str, Ints]]:

@@ -93,6 +93,7 @@ def explain_graph(graph: Graph, proofs: Proofs) -> Explanation:
             loop,
             proofs.loop(loop.path, loop.line, loop.column),
             is_undecided=bool(loop.unseen and not loop.dependences),
+            folds=[x.variable for x in loop.dependences if x.verdict in ("reduction", "scatter")],
         )
         for loop in judged.verdicts
     ]

@@ -107,6 +107,9 @@ class Group:
         for each in (*self.units, unit):
             between = np.setdiff1d(between, each.nodes, assume_unique=True)
         needed = np.intersect1d(unit.reads[1], between[~history.is_given[between]])
+        # A new array does not show the branch that it was made under.
+        is_branch = self.recording.sites_with(["branch"])[self.recording.site[between]]
+        needed = np.concatenate([needed, between[is_branch]])
         if len(needed) and len(between) <= _MOST_HOST_NODES:
             parents = np.column_stack([column[between] for column in history.columns])
             is_fed: Mask = np.logical_or.reduce([each.holds(parents) for each in self.units])

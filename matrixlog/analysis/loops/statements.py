@@ -224,6 +224,9 @@ class Execution:
                 found = tuple(replace(x, note=f"{x.note} in this run".strip()) for x in fixed)
             elif not patterns and (formula := self._from_source("gather")):
                 found = (formula,)
+        if found and self.excerpt.reads_unnamed:
+            note = "it has no name in the statement"
+            found = (*found, Formula(found[0].output, "another array", "", note))
         if found or self.judgement[0] == "unknown":
             return found
         is_fill = not (self.recording.address[self.excerpt.leaves] >= 0).any()

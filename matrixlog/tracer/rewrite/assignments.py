@@ -47,7 +47,7 @@ class AssignmentWriter(ArrayWorkWriter, ABC):
         for target, value in pairs:
             self.assign(target, value)
         if has_cells:
-            self.end_statement()
+            self.end_statement(*named)
 
     def _update(self, name: str, op: ast.operator, operands: list[Value], in_place: bool) -> None:
         """Assign an operator's result to the variable `name`, with one node for both where
@@ -58,7 +58,7 @@ class AssignmentWriter(ArrayWorkWriter, ABC):
             self.assign_all([(ast.Name(name, ast.Store()), result)])
         else:
             result = self.operation(op, operands, in_place, name, name in self.carried)
-            self.end_statement((name, result))
+            self.end_statement((shown(name) or "the value", result))
             self.move(Value(name, tag_name(name)), result)
             self.drop_grids(name)
 
@@ -154,4 +154,4 @@ def _label(target: ast.expr) -> str | tuple[str, ...]:
     """What a statement calls the value that it assigns to `target`, or each item of it."""
     if isinstance(target, ast.Tuple | ast.List):
         return tuple(map(ast.unparse, target.elts))
-    return ast.unparse(target)
+    return shown(ast.unparse(target)) or "the value"

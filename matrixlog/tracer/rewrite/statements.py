@@ -58,6 +58,13 @@ class StatementWriter(AssignmentWriter, ABC):
                 # It is only evaluated to see whether it raises.
                 tag = self.value(node.value).tag
                 self.emit(f"if {tag}: $node({self.site('contains')}, {tag}, 0, 0, -1, True)")
+            case ast.Expr(ast.Call(ast.Attribute(attr="append") as method, [item], []) as call) if (
+                not isinstance(item, ast.Starred)
+            ):
+                function, value = self.value(method), self.value(item)
+                self.end_statement(("item", value))
+                with self.at(call):
+                    self.call(function, [value])
             case ast.Expr():
                 self.emit(self.value(node.value).code)
                 self.end_statement()
