@@ -12,6 +12,9 @@ from matrixlog.tracer.tape import INTEGERS, NUMBERS, Nodes, Tagged
 if TYPE_CHECKING:
     from matrixlog.tracer.runtime import Runtime
 
+_FEW = 16
+"""Up to this many nodes, as in the colours of a pixel, are quicker to add one by one."""
+
 
 @dataclass
 class Selection:
@@ -295,6 +298,12 @@ def _value_nodes(rt: "Runtime", site: int, value: Any, tag: int, addresses: Ints
 def merge(rt: "Runtime", site: int, addresses: Ints, values: Any, control: Nodes) -> None:
     """Make cells depend on a branch or mask that kept them from being written."""
     tape = rt.tape
+    is_row = type(values) is np.ndarray and values.dtype.type in NUMBERS
+    if is_row and type(control) is int and values.size == addresses.size <= _FEW:
+        holder, variant = tape.holder_cell.cell_contents, tape.variant(site, "merge")
+        for at, value in zip(addresses.ravel().tolist(), values.ravel().tolist(), strict=True):
+            holder[at] = tape.node(variant, holder[at], 0, control, at, value)
+        return
     numbers = part_values(_as_cells(values, addresses.ndim - 1), addresses.shape[-1])
     tape.holder[addresses] = tape.block(
         tape.variant(site, "merge"),

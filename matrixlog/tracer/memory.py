@@ -109,7 +109,9 @@ class Memory:
         return shadow
 
     def register(self, shadow: Shadow) -> Shadow:
-        self._count(1 + (shadow.addresses.size >> 12))
+        self._until_sweep -= 1 + (shadow.addresses.size >> 12)
+        if self._until_sweep < 0:
+            self._sweep()
         self.shadows[id(shadow.target)] = shadow
         if shadow.seen or shadow.buffer.complete:
             self.settle(shadow)

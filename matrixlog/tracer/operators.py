@@ -37,7 +37,6 @@ def operate(
     tags: tuple[int, ...],
     control: int,
 ) -> Tagged:
-    name = _SPECIAL[op]
     has_array = type(values[0]) is np.ndarray or type(values[-1]) is np.ndarray
     if (
         has_array
@@ -46,6 +45,7 @@ def operate(
         and (few := operate_on_few(rt, site, op, _FUNCTIONS[op], values, tags))
     ):
         return few
+    name = _SPECIAL[op]
     if (own := _users_operator(rt, site, name, in_place, values, tags, control)) is not None:
         return own
     function = getattr(operator, f"__{'i' * in_place}{name}__")

@@ -248,10 +248,10 @@ class Tape:
     def variant(self, site: int, op: str, variable: str = "") -> int:
         """The site of another operation at the same place: a call's is only known as it runs."""
         key = (site, op, variable)
-        if key not in self._variants:
-            self._variants[key] = len(self.sites)
-            at = self.sites[site]
-            self.sites.append(Site(op, at.source, at.line, at.text, variable, at.scope))
+        if known := self._variants.get(key):
+            return known
+        at, self._variants[key] = self.sites[site], len(self.sites)
+        self.sites.append(Site(op, at.source, at.line, at.text, variable, at.scope))
         return self._variants[key]
 
     def source(self, source: Source) -> int:

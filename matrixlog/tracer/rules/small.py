@@ -36,6 +36,9 @@ def _nodes(rt: "Runtime", value: Any, tag: int) -> list[int] | None:
         return None
     if not 0 < value.size <= _FEW or shadow.addresses.size != value.size:
         return None
+    if cells := rt.memory.grids[1].get(id(value)):
+        holder = rt.tape.holder_cell.cell_contents
+        return [holder[at] for at in cells]
     nodes: list[int] = rt.tape.holder.take(shadow.addresses.ravel()).tolist()
     return nodes
 
