@@ -5,7 +5,7 @@ import pytest
 import wgpu
 
 import matrixlog as ml
-from matrixlog.gpu.sanitize.watch import watching_wgpu
+from matrixlog.gpu.sanitize.watch import noticing_wgpu, watching_wgpu
 
 ENTRY = (
     "@compute @workgroup_size(8) fn main(@builtin(global_invocation_id) id: vec3u) { let i = id.x;"
@@ -51,6 +51,15 @@ def program(device, code, *resources):
 def kinds(watched):
     assert not watched.unchecked
     return [(each.severity, each.kind, each.array, each.lines) for _, each in watched.findings]
+
+
+def test_a_pass_of_the_program_is_noticed_and_a_kernel_is_not(device):
+    with noticing_wgpu() as lines, ml.capture():
+        cells = np.zeros(8, np.uint32)
+        ml.Kernel(ADD)(cells=cells, step=np.uint32([1, 0]), workgroups=1)
+        assert lines == []
+        program(device, ADD, buffer(device, 8), buffer(device, 2))()
+    assert [line.split()[0] for line in lines] == ["test_wgpu_programs.py"]
 
 
 def test_writes_that_no_dispatch_can_read(device):

@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from wgpu.backends.wgpu_native import _api as native
 
 from matrixlog.analysis.accesses.merging import merged
+from matrixlog.gpu.commands import OUR_LABEL
 from matrixlog.gpu.logging.dispatch import Dispatch
 from matrixlog.gpu.sanitize.intercept import intercepting
 from matrixlog.gpu.sanitize.listener import Listener
+from matrixlog.gpu.sanitize.patches import Patches, calling_line
 from matrixlog.model.findings import Finding
 from matrixlog.model.recording import Source
 
@@ -41,3 +46,21 @@ def watching_wgpu() -> Iterator[Watched]:
     watched = Watched()
     with intercepting(watched):
         yield watched
+
+
+@contextmanager
+def noticing_wgpu() -> Iterator[list[str]]:
+    """Collect the lines that begin a compute pass through wgpu-py itself, and change nothing.
+
+    It tells at no cost whether code that calls a `Kernel` also needs `watching_wgpu`.
+    """
+    lines: list[str] = []
+    with Patches() as patches:
+
+        @patches.around(native.GPUCommandEncoder)
+        def begin_compute_pass(original: Any, encoder: Any, **arguments: Any) -> Any:
+            if encoder.label != OUR_LABEL:
+                lines.append(calling_line())
+            return original(encoder, **arguments)
+
+        yield lines
