@@ -144,3 +144,10 @@ def test_every_link_leads_to_a_file_and_a_heading():
                     re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
                 ]
                 assert anchor in slugs, f"{page} links to {name}#{anchor}"
+
+
+def test_the_readme_shows_a_loop_and_the_kernel_that_is_drafted_from_it():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    for language, path in (("python", "smooth.py"), ("wgsl", "drafts/smooth.wgsl")):
+        shown = re.search(rf"^```{language}\n{BODY}```", readme, re.MULTILINE)[1]
+        assert shown in (ROOT / "examples" / path).read_text("utf-8")
