@@ -218,9 +218,9 @@ class HostPrinter:
                     and each.variable.name not in self.plan.ranges.limits
                 )
                 groups.setdefault((str(each.variable.type), is_wide), []).append(f"{name}={name}")
-        for (kind, is_wide), named in groups.items():
+        for (spelling, is_wide), named in groups.items():
             method = "expect_wide" if is_wide else "expect"
-            yield f"{call}.{method}({', '.join([text.builtin(kind)] * (not is_wide) + named)})"
+            yield f"{call}.{method}({', '.join([text.builtin(spelling)] * (not is_wide) + named)})"
         for condition in self.plan.conditions:
             yield from self._unless(plain_text(negated(condition)), plain_text(condition))
         yield from self._uploads()
@@ -263,16 +263,11 @@ class HostPrinter:
                 yield from LaunchPrinter(text, launch).lines(self._kernel(launch))
             case nodes.Assign(target, value):
                 name = text(target) if target.name in self._read else "_"
-                is_update = (
-                    isinstance(value, nodes.Op)
-                    and value.meaning in ("add", "subtract")
-                    and text(value.args[0]) == name
-                )
-                yield (
-                    f"{name} {value.operator.python}= {text(value.args[1])}"
-                    if is_update
-                    else f"{name} = {text(value)}"
-                )  # type: ignore[union-attr]
+                is_sum = isinstance(value, nodes.Op) and value.meaning in ("add", "subtract")
+                if isinstance(value, nodes.Op) and is_sum and text(value.args[0]) == name:
+                    yield f"{name} {value.operator.python}= {text(value.args[1])}"
+                else:
+                    yield f"{name} = {text(value)}"
             case nodes.If(test, then, otherwise):
                 yield from (f"if {text(test)}:", *_indented(self._block(then)))
                 yield from ("else:", *_indented(self._block(otherwise))) if otherwise else ()

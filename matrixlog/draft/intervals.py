@@ -114,6 +114,8 @@ def _combined(meaning: str, a: Interval, b: Interval) -> Interval:
             return 0 if a[0] >= 0 or (b[0] == b[1] and b[0] % 2 == 0) else -top, top
         case "shift_left" | "power" if a[0] >= 0:
             return 0, math.inf
+        case "gcd":
+            return 0, max(size, -b[0], b[1])
         case "index" | "bound":
             return 0, b[1]
     return ANY

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cached_property
+from typing import Any
 
 from matrixlog.draft.intervals import Interval, Intervals, is_inside
 from matrixlog.draft.storage import MAX_LENGTH
@@ -19,7 +20,8 @@ from matrixlog.program.nodes import (
     While,
 )
 from matrixlog.program.proofs.arithmetic import as_int
-from matrixlog.program.proofs.execution import Access, Execution, Run
+from matrixlog.program.proofs.events import Access, Run
+from matrixlog.program.proofs.execution import Execution
 from matrixlog.program.proofs.judge import Judge, Judgement
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Term, replaced
@@ -151,9 +153,7 @@ class Ranges:
 
     def trips_in_example(self, loop: For) -> int | None:
         """How often a loop runs in the example, if sizes and scalars alone decide that."""
-        examples: dict[Expr, object] = {
-            each.variable: each.example for each in self.program.scalars
-        }
+        examples: dict[Expr, Any] = {each.variable: each.example for each in self.program.scalars}
         examples |= {
             Dim(a, k): n for a, shape in self.program.arrays.items() for k, n in enumerate(shape)
         }
@@ -161,7 +161,7 @@ class Ranges:
             (term, self.symbols.integer(int(examples[e])))
             for e, term in self.execution.inputs.items()
             if z3.is_int(term)
-        ]  # type: ignore[call-overload]
+        ]
         return self.constant(replaced(self.runs[loop].trips, pairs))
 
     def never_runs_more(self, loop: For, most: int) -> bool:

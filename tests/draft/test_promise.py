@@ -193,6 +193,136 @@ def f(x, k):  # What an outer loop sets is kept even if the inner one is empty.
             out[i, j] = last
     return out, last
 
+def f(grid, k):  # Statistics of a window.
+    p = np.pad(grid, k, mode="constant")
+    out = np.empty(grid.shape)
+    for i in range(grid.shape[0]):
+        for j in range(grid.shape[1]):
+            w = p[i:i+2*k+1, j:j+2*k+1]
+            out[i, j] = w.max() - w.mean() + w.std()
+    return out
+
+def f(x, n):  # A loop with an `else`.
+    out = np.zeros(n, bool)
+    for i in range(2, n):
+        for d in range(2, int(math.sqrt(i)) + 1):
+            if i % d == 0:
+                break
+        else:
+            out[i] = True
+    return out
+
+def f(points):  # Vectors.
+    out = np.zeros_like(points)
+    for i in range(len(points)):
+        n = np.cross(points[i], points[i - 1])
+        out[i] = n / (1 + np.sqrt(n.dot(n)))
+    return out
+
+def f(grid):  # Flat views that are only read.
+    flat = grid.ravel()
+    s = 0.0
+    for v in flat:
+        s += v
+    for v in grid.flat:
+        s += v * v
+    return s
+
+def f(x):  # A helper that returns a pair from inside its loop.
+    out = np.empty((len(x), 2))
+    for i, v in enumerate(x):
+        out[i] = solve(v)
+    return out
+def solve(v):
+    if v < 0:
+        return 0.0, -1
+    r = max(v, 1.0)
+    for it in range(20):
+        if abs(r * r - v) < 1e-3:
+            return r, it
+        r = 0.5 * (r + v / r)
+    return r, 20
+
+def f(x):  # A `while` loop that only counts.
+    i, out = 0, np.zeros(len(x))
+    while i < len(x):
+        out[i] = x[i] * 2
+        i += 1
+    return out
+
+def f(x, y):  # Sorting a few numbers.
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        a = sorted([x[i], y[i], 0.0])
+        out[i] = a[1] + np.median([x[i], y[i], 1.0])
+    return out
+
+def f(x):  # Python's own folds.
+    best = x[0]; at = 0
+    for i in range(1, len(x)):
+        d = abs(x[i])
+        if d > best:
+            best = d
+            at = i
+    mean = sum(x) / len(x)
+    return best, at, math.sqrt(sum((v - mean) ** 2 for v in x)), max(x)
+
+def f(x, y):  # Two extremes in one `if`.
+    lo = hi = x[0]
+    for v in x:
+        if v < lo:
+            lo = v
+        elif v > hi:
+            hi = v
+    return lo, hi
+
+def f(grid, k):  # Whole-array steps.
+    u = grid.copy()
+    for t in range(k):
+        un = u.copy()
+        u[1:-1, 1:-1] = 0.25 * (un[2:, 1:-1] + un[:-2, 1:-1] + un[1:-1, 2:] + un[1:-1, :-2])
+        u[:, 0] = 0
+        u[-1, :] = u[-2, :]
+        if np.allclose(u, un) or np.max(np.abs(u - un)) < 1e-9:
+            break
+    return u
+
+def f(x, k):  # Three buffers.
+    prev, cur, nxt = x.copy(), x.copy(), np.zeros_like(x)
+    out = np.zeros((k, len(x)))
+    for t in range(k):
+        for i in range(1, len(x) - 1):
+            nxt[i] = 2 * cur[i] - prev[i] + 0.25 * (cur[i + 1] - 2 * cur[i] + cur[i - 1])
+        nxt[0] = nxt[-1] = 0
+        prev, cur, nxt = cur, nxt, prev
+        out[t] = cur
+    return out
+
+def f(grid):  # Grids.
+    X, Y = np.meshgrid(np.arange(grid.shape[1]), np.arange(grid.shape[0]))
+    c = 0
+    for (i, j), v in np.ndenumerate(grid):
+        c += v > X[i, j] - Y[i, j]
+    return c
+
+def f(ids):  # Bits.
+    out = np.zeros(len(ids), np.int32)
+    for i, v in enumerate(ids):
+        v = int(v) & 0xFFFFFFFF
+        c = 0
+        while v:
+            v &= v - 1
+            c += 1
+        out[i] = c + math.gcd(c, 12)
+    return out
+
+def f(x):  # Special functions, and NaN where a compiler would fold to 0.
+    out = np.empty((len(x), 3))
+    for i, v in enumerate(x):
+        odd = np.log(v)
+        out[i] = math.erf(v / 2) + math.log(3 + abs(v), 2), odd - odd, odd * 0
+    return out
+
 def f(z):
     out = np.empty_like(z)
     for i, c in enumerate(z):
@@ -255,7 +385,7 @@ def f(keys, x):  # A `while` loop that runs off the end unless it finds a zero.
 @pytest.mark.parametrize(
     "source",
     [
-        pytest.param(each, marks=[pytest.mark.sweep] * (k % 4 > 0))
+        pytest.param(each, marks=[pytest.mark.sweep] * (k % 6 > 0))
         for k, each in enumerate(ACCEPTED)
     ],
     ids=range(len(ACCEPTED)),
@@ -273,6 +403,7 @@ def test_a_draft_does_what_python_does(define, drafted, outcome, source):
 DECLINED = {
     "x[i] = x[i - 1] * 0.5": "line 3 has a loop whose iterations must stay in order: a cell of x",
     "x[i] = np.random.rand()": "line 4 calls np.random.rand.*Draw the random numbers into an array",
+    "x.reshape(-1)[i] = 1": "line 4 reshapes an array, and one of the two is changed later",
     "print(i)": "line 4 prints",
     "x[i] = math.gamma(x[i])": "line 4 uses `math.gamma`",
     "x[i] = f(x)": "calls itself",

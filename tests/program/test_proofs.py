@@ -302,6 +302,23 @@ def abs(i):
 def f(g):
     return [sum(x * x for x in row) for row in g]  # reduction
 
+def f(a, n):
+    i = 0
+    while i < n:  # parallel
+        a[i] += 1
+        i += 2
+
+def f(a, n):
+    i = 0
+    while i < n:  # None
+        n = int(a[i])
+        i += 2
+
+def f(g):
+    flat = g.ravel()
+    for i in range(1, len(g)):  # None
+        g[i, 0] = flat[0]
+
 def f(g):
     for y, x in np.ndindex(g.shape):  # parallel
         g[y, x] *= 2

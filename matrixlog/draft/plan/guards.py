@@ -84,7 +84,7 @@ class _Lifter:
             match stmt:
                 case Store():
                     yield from self._access(stmt, path)
-                case Require(Op(args=(position, length)) as test) if test.meaning == "within":
+                case Require(Op(row, (position, length))) if row.meaning == "within":
                     for each in self._bounds(position, self.resolved(length), path):
                         if not self.ranges.always_holds(stmt):
                             yield path, each, stmt.error, stmt.message, stmt.at

@@ -166,6 +166,8 @@ def may_raise(stmt: Stmt, ranges: Ranges) -> bool:
 
 
 _TOTAL = (
+    "erf",
+    "gcd",
     "exp",
     "sin",
     "cos",

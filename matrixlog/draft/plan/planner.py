@@ -50,6 +50,12 @@ _ADVICE = {
         "gpu_ports.scan may help; `matrixlog explain` tells more."
     ),
 }
+_ADVICE_BY_REASON = {
+    "end the loop early": "Let every iteration run, and keep `first = min(first, i)` on a match.",
+    "prints": "Print after the loop.",
+    "appends": "Write a flag and a value for each item, and select with the flags afterwards.",
+    "`while` loop": "If each iteration has work of its own, write it as `for i in range(n)`.",
+}
 
 
 class MustInline(Exception):
@@ -109,7 +115,8 @@ def _is_worthwhile(root: For) -> bool:
 
 def _declined(loop: Loop, hazard: Hazard) -> Declined:
     reason = f"has a loop whose iterations must stay in order: {hazard.reason}"
-    return Declined(reason, _ADVICE[hazard.verdict], loop.at)
+    special = (advice for words, advice in _ADVICE_BY_REASON.items() if words in hazard.reason)
+    return Declined(reason, next(special, _ADVICE[hazard.verdict]), loop.at)
 
 
 def _alone(block: Block) -> For:
@@ -232,6 +239,7 @@ class _Planner:
         attempts: list[tuple[rewrites.Rewrite | None, bool]] = [
             (None, False),
             (self._with_copies, False),
+            (rewrites.with_extremes_apart, False),
             (rewrites.split_by_divisors, False),
             (rewrites.with_cells_as_variables, False),
             (rewrites.with_guarded_stores, False),

@@ -17,7 +17,7 @@ from matrixlog.program.build import (
     trips,
     value_of,
 )
-from matrixlog.program.folds import update_of
+from matrixlog.program.folds import contest_of, update_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     ASSUMED,
@@ -47,6 +47,7 @@ from matrixlog.program.walk import (
     rewritten,
     statements,
     substituted,
+    variables,
     with_expressions,
 )
 
@@ -179,6 +180,32 @@ def with_cells_as_variables(root: For, fresh: Namer) -> Block | None:
     if not folded or touched or len({operator for _, operator in totals}) > 1:
         return None
     return (*before, *block, *after)
+
+
+def with_extremes_apart(root: For, fresh: Namer) -> Block | None:
+    """`if x < low: ... elif x > high: ...` as two tests. While low <= high, at most one holds."""
+    guards: list[Require] = []
+
+    def separate(stmt: Stmt) -> Block | None:
+        if not (isinstance(stmt, If) and len(stmt.otherwise) == 1):
+            return None
+        arms = replace(stmt, otherwise=()), stmt.otherwise[0]
+        found = {
+            c.operator: c.winner
+            for a in arms
+            if isinstance(a, If) and (c := contest_of(a)) and not c.ties_win
+        }
+        low, high = found.get("min"), found.get("max")
+        if not (isinstance(low, Assign) and isinstance(high, Assign) and low.value == high.value):
+            return None
+        test = apply("le", low.target, high.target)
+        guards.append(Require(test, ASSUMED, f"{text(test)} at the start", stmt.at))
+        return arms
+
+    block = edited((root,), separate)
+    sites = [s.target.name for s in statements(block) if isinstance(s, Assign)]
+    is_alone = all(sites.count(name) == 1 for each in guards for name in variables(each.test))
+    return (*guards, *block) if guards and is_alone else None
 
 
 def reading_from_a_copy(root: For, fresh: Namer, arrays: Iterable[Array]) -> Block:

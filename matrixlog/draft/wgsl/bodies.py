@@ -202,8 +202,8 @@ class Body(Translator):
                 yield from self._for(stmt)
             case nodes.While():
                 yield from self._while(stmt)
-            case nodes.Jump(kind):
-                yield f"{kind};" if self._loops else "return;"
+            case nodes.Jump():
+                yield f"{stmt.kind};" if self._loops else "return;"
             case nodes.Return(value) if self.result and isinstance(value, Expr):
                 yield f"return {self.as_type(value, *self.result).text};"
             case nodes.Allocate(array, _, fill) if fill is not None:
@@ -222,7 +222,7 @@ class Body(Translator):
 
     def _opposite(self, test: Expr) -> Code:
         code = self.test(test)
-        if code.sides and code.sides[0].carrier in integers.LIMITS and code.carrier == "bool":
+        if code.sides and code.sides[0].carrier in LIMITS and code.carrier == "bool":
             flipped = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
             return binary(code.sides[0], flipped[code.sides[1]], code.sides[2])
         is_not = isinstance(test, nodes.Op) and test.meaning == "not"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from matrixlog.draft.intervals import LIMITS
+from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.kernels import Kernel, private_shape
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import atomics, integers, reductions
@@ -59,7 +59,7 @@ class Entry:
     def _width(self, variable: Var, term: Term) -> str:
         low, high = LIMITS["i32"]
         interval = self.ranges.intervals(variable, None)
-        if integers.is_inside(interval, (low, high)):
+        if is_inside(interval, (low, high)):
             return "i32"
         if term is not None and self.ranges.is_between(term, self.state.when, low, high):
             return "i32"

@@ -16,7 +16,7 @@ _BY_HELPER = {
     },
     **{"min": "python_min", "max": "python_max", "sign": "float_sign", "copysign": "copy_sign"},
     **{"modulo": "float_mod", "floor_divide": "float_floor_div", "fmod": "float_remainder"},
-    **{"log": "logarithm", "cbrt": "cube_root", "atan2": "angle"},
+    **{"log": "logarithm", "cbrt": "cube_root", "erf": "error_function", "atan2": "angle"},
     **{"asin": "arc_sine", "acos": "arc_cosine"},
     **{"sinh": "hyperbolic_sine", "tanh": "hyperbolic_tangent"},
 }
@@ -43,6 +43,10 @@ def operation(t: "Translator", op: Op) -> Code:
         return args[0]
     if meaning == "imag":
         return t.number(0.0)
+    if meaning == "subtract" and args[0].text == args[1].text:
+        return t.helper("zero_if_finite", "f32", args[0])
+    if meaning == "multiply" and 0 in (args[0].value, args[1].value):
+        return t.helper("zero_if_finite", "f32", args[args[0].value == 0])
     if meaning == "power":
         return _power(t, op, *args)
     if meaning in ("divide", "floor_divide", "modulo", "fmod") and op.type.can_be_python:

@@ -193,7 +193,7 @@ def _exactly(t: "Translator", op: Op) -> Code:
         return t.helper(f"exact_{op.meaning}", carrier, *args, t.line)
     # What is left overflows only for the most negative number.
     least, most = LIMITS["i64"]
-    return _natively(t, op, [checked(t, args[0], (least + 1, most), "TOO_LARGE"), *args[1:]])
+    return _natively(t, op, [checked(t, each, (least + 1, most), "TOO_LARGE") for each in args])
 
 
 def _masked(t: "Translator", op: Op) -> Code | None:
@@ -264,6 +264,11 @@ def _natively(t: "Translator", op: Op, args: list[Code]) -> Code:
         return unary("-", first) if carrier[0] == "i" else binary(integer(0, carrier), "-", first)
     if meaning == "invert":
         return unary("~", first)
+    if meaning == "gcd" and all(
+        t.is_within(a, (LIMITS[carrier][0] + (carrier[0] == "i"), 2**64)) or op.type == INT
+        for a in op.args
+    ):
+        return t.helper("gcd", carrier, *args)
     if meaning == "abs":
         return call("abs", carrier, first)
     if meaning == "sign":

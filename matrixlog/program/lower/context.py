@@ -135,6 +135,10 @@ class Context:
         self.lists: dict[Array, Hashable] = {}
         """For each list that the function makes, the lesson that holds the type of its items."""
         self.steps = 0
+        self.break_flags: dict[ast.stmt, str] = {}
+        """For each `break` of a loop with an `else`, the name that notes it."""
+        self.reshaped: list[tuple[Hashable, Array, Array]] = []
+        """Each copy that stands for a view, with its original and the lesson that forbids it."""
         self._every_name: set[str] = set()
         self._reserved: set[str] = set()
 
@@ -144,6 +148,12 @@ class Context:
             isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Compare)
             and node in ast.iter_child_nodes(parent)
             for parent in ast.walk(self.scope.definition.node)
+        )
+
+    def is_looped_over(self, node: ast.expr) -> bool:
+        loops = (ast.For, ast.comprehension)
+        return any(
+            isinstance(p, loops) and p.iter is node for p in ast.walk(self.scope.definition.node)
         )
 
     def emit(self, stmt: Stmt) -> None:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from matrixlog.program.lower import calls, given, names, statements
+from matrixlog.program.lower import given, helpers, names, recipes, statements
 from matrixlog.program.lower.context import Context, Scope
 from matrixlog.program.lower.values import Refusal, Restart, View
 from matrixlog.program.nodes import Place, Program, Var
@@ -18,11 +18,11 @@ _MAX_ATTEMPTS = 100
 def lower(subject: Subject, inline: Iterable[tuple[int, ...]] = ()) -> Program:
     """The program for this call's types. Raises Refusal only if none of it can be lowered.
 
-    `inline` has the sites of calls that must not stay calls.
+    `inline` has the sites of calls that must be inlined.
     """
     if subject.function is None:
         raise Refusal(subject.problem)
-    definition = calls.definition_of(None, subject.function)
+    definition = helpers.definition_of(None, subject.function)
     at = Place(definition.source.path, definition.node.lineno)
     lessons: dict[Hashable, Any] = {("inline", site): True for site in inline}
     for _ in range(_MAX_ATTEMPTS):
@@ -44,7 +44,7 @@ def _attempt(
 ) -> Program:
     assert subject.function is not None
     node = definition.node
-    scope = Scope((), subject.function, definition, subject.namespace, calls.sites_of(node))
+    scope = Scope((), subject.function, definition, subject.namespace, helpers.sites_of(node))
     ctx = Context(subject, scope, lessons)
     ctx.at, ctx.sources[at.path] = at, definition.source.text.split("\n")
     values = {name: given.given(ctx, each, name) for name, each in subject.arguments.items()}
@@ -57,7 +57,8 @@ def _attempt(
             ctx.frame.references[(), name] = value.array
         elif scope.sites[name] > 1 and not isinstance(value, View):
             names.bind(ctx, [(name, value)])
-    statements.block(ctx, calls.body_of(node))
+    statements.block(ctx, helpers.body_of(node))
+    recipes.check_reshaped(ctx)
     if ctx.is_recursive:
         raise Refusal("begins a function that calls itself", "Write the recursion as a loop.")
     shared = {

@@ -7,7 +7,15 @@ from functools import partial, reduce
 from typing import Any
 
 from matrixlog.program.build import FALSE, TRUE, NoSuchOperation, apply, const, negated, truth
-from matrixlog.program.lower import arrays, calls, given, indexing, library, loops, names
+from matrixlog.program.lower import (
+    arrays,
+    calls,
+    comprehensions,
+    given,
+    indexing,
+    library,
+    names,
+)
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.indexing import Key, Slice
 from matrixlog.program.lower.values import (
@@ -121,7 +129,7 @@ def _value(ctx: Context, node: ast.expr) -> Value:
                 return Items(tuple(values_of(ctx, items)), dict, labels)
         case ast.BinOp(ast.List([item]), ast.Mult(), count):
             fill, length = values_of(ctx, [item, count])
-            return loops.new_list(
+            return comprehensions.new_list(
                 ctx, node, (apply("max", integer(length), const(0)),), scalar(fill)
             )
         case ast.BinOp(left, operator, right):
@@ -148,7 +156,7 @@ def _value(ctx: Context, node: ast.expr) -> Value:
         case ast.Call():
             return calls.call(ctx, node)
         case ast.ListComp():
-            return loops.comprehension(ctx, node)
+            return comprehensions.comprehension(ctx, node)
         case ast.Lambda():
             return Closure(node, ctx.scope)
     raise Refusal(f"has `{ast.unparse(node)[:40]}`, a kind of expression that is not understood")
@@ -166,7 +174,7 @@ def _list(ctx: Context, node: ast.List, items: list[Value]) -> Value:
         return Items(tuple(items), list, lesson=lesson)
     numbers = [scalar(each) for each in items]
     of = Type(frozenset().union(*(each.type.kinds for each in numbers)))
-    view = loops.new_list(ctx, node, (const(len(items)),), None, of)
+    view = comprehensions.new_list(ctx, node, (const(len(items)),), None, of)
     for position, number in enumerate(numbers):
         ctx.emit(Store(view.array, (const(position),), number, ctx.at))
     return view
@@ -346,7 +354,7 @@ def _attribute(ctx: Context, node: ast.Attribute, holder: Value, name: str) -> V
             raise Refusal(f"keeps the view .{name} of an array", f"Use np.array(....{name}).")
         return part
     if isinstance(holder, View | Lazy) and library.is_array(holder):
-        return library.attribute(ctx, holder, name) or Method(holder, name)
+        return library.attribute(ctx, node, holder, name) or Method(holder, name)
     if isinstance(holder, (*SCALARS, Growing)):
         return Method(holder, name)
     advice = library.DRAW_FIRST if "random" in ast.unparse(node) else ""

@@ -1,5 +1,6 @@
 """Built-ins and NumPy functions beyond the table of scalar operators. Each has one rule."""
 
+import ast
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
@@ -313,7 +314,7 @@ rule(min)(partial(_extreme, "min"))
 rule(max)(partial(_extreme, "max"))
 
 _ON_THE_HOST = (
-    *(np.linspace, np.logspace, np.eye, np.identity, np.cumsum, np.cumprod, np.sort, np.argsort),
+    *(np.linspace, np.logspace, np.eye, np.identity, np.cumsum, np.cumprod, np.argsort),
     *(np.pad, np.diff, np.outer, np.tile, np.repeat, np.hanning, np.hamming, np.bincount),
 )
 """Each changes nothing, and makes a new array whose type does not depend on values."""
@@ -370,7 +371,7 @@ def on_the_host(ctx: Context, function: Any, args: list[Value], named: dict[str,
     return ctx.whole(target)
 
 
-def attribute(ctx: Context, cells: Cells, name: str) -> Value | None:
+def attribute(ctx: Context, node: ast.expr, cells: Cells, name: str) -> Value | None:
     """An attribute of an array that is not a method."""
     match name:
         case "shape":
@@ -381,6 +382,8 @@ def attribute(ctx: Context, cells: Cells, name: str) -> Value | None:
             return const(len(cells.shape))
         case "dtype":
             return Static(cells.type.dtype)
+        case "flat" if ctx.is_looped_over(node):
+            return call(ctx, np.ravel, name, [cells], {})
         case "T":
             return transposed(ctx, cells)
     return None
@@ -396,6 +399,9 @@ def method(
     if isinstance(receiver, SCALARS) and name == "astype" and len(args) == 1 and not named:
         return converted(ctx, receiver, args[0])
     aliases = {"astype": "array", "conjugate": "conj"}
-    if name in (*reductions.NAMES, *aliases, "copy", "dot", "clip", "conj", "cumsum", "round"):
+    if name == "flatten" and not (args or named):
+        return call(ctx, np.ravel, name, [elementwise(ctx, lambda cell: cell, [receiver])], {})
+    others = ("copy", "dot", "clip", "conj", "cumsum", "round", "var", "std", "ravel", "reshape")
+    if name in (*reductions.NAMES, *aliases, *others):
         return call(ctx, getattr(np, aliases.get(name, name)), name, [receiver, *args], named)
     raise Refusal(f"calls the method {name} of {describe_value(receiver)}, which is not understood")

@@ -1,17 +1,15 @@
-"""Loops: `for` over whatever has a known length, `while`, comprehensions and generator sums."""
+"""Loops: `for` over whatever has a known length, and `while`."""
 
 import ast
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from matrixlog.program.build import (
-    FALSE,
     ONE,
     TRUE,
     ZERO,
@@ -22,12 +20,18 @@ from matrixlog.program.build import (
     plus,
     times,
     trips,
-    truth,
 )
-from matrixlog.program.lower import arrays, calls, expressions, indexing, library, names, statements
-from matrixlog.program.lower.context import Context, Exits, Scope, count_sites
+from matrixlog.program.lower import (
+    arrays,
+    assignments,
+    expressions,
+    indexing,
+    library,
+    names,
+    statements,
+)
+from matrixlog.program.lower.context import Context, Exits, count_sites
 from matrixlog.program.lower.values import (
-    Growing,
     Items,
     Lazy,
     Refusal,
@@ -41,26 +45,32 @@ from matrixlog.program.lower.values import (
     scalar,
 )
 from matrixlog.program.nodes import (
-    Allocate,
     Array,
     Assign,
     Bind,
     Block,
-    Dim,
+    Const,
     Expr,
     For,
     If,
     Jump,
     Load,
+    Op,
+    Opaque,
     Place,
-    Store,
     Var,
     While,
 )
-from matrixlog.program.scalars import FLOAT, INT, Type
-from matrixlog.program.walk import variables
-
-FOLDS = (sum, min, max, any, all)
+from matrixlog.program.scalars import INT
+from matrixlog.program.walk import (
+    assigned,
+    jumps,
+    reads_memory,
+    substituted,
+    variables,
+    with_expressions,
+)
+from matrixlog.program.walk import statements as every_statement
 
 
 @dataclass(frozen=True)
@@ -80,7 +90,7 @@ class Iteration:
         return number if self.item is None else self.item(number)
 
 
-def _counted(count: Expr, item: Callable[[Expr], Value]) -> Iteration:
+def counted(count: Expr, item: Callable[[Expr], Value]) -> Iteration:
     return Iteration(Span(ZERO, count, ONE), item)
 
 
@@ -115,7 +125,7 @@ def iteration(ctx: Context, node: ast.expr, *, is_part: bool = False) -> Iterati
         return Iteration(value)
     if isinstance(value, Items) and value.kind is not dict and value.items:
         items = _kept_items(ctx, value).items
-        return _counted(const(len(items)), partial(indexing.picked, items))
+        return counted(const(len(items)), partial(indexing.picked, items))
     if isinstance(value, Lazy):
         value = arrays.stored(ctx, value)
     if not isinstance(value, View):
@@ -131,7 +141,7 @@ def iteration(ctx: Context, node: ast.expr, *, is_part: bool = False) -> Iterati
             return Load(view.array, index, ctx.at)
         return View(view.array, index, view.axes[1:])
 
-    return _counted(view.shape[0], row)
+    return counted(view.shape[0], row)
 
 
 def _kept_items(ctx: Context, value: Items) -> Items:
@@ -150,11 +160,11 @@ def _combined(ctx: Context, callee: object, node: ast.Call) -> Iteration:
     inner = [iteration(ctx, each, is_part=True) for each in sources]
     count = inner[0].count
     if callee is reversed:
-        return _counted(count, lambda k: inner[0].nth(minus(minus(count, ONE), k)))
+        return counted(count, lambda k: inner[0].nth(minus(minus(count, ONE), k)))
     if callee is enumerate:
         given = [*node.args[1:], *named.values()]
         start = ctx.kept(integer(expressions.value_of(ctx, given[0])), "start") if given else ZERO
-        return _counted(count, lambda k: Items((plus(start, k), inner[0].nth(k))))
+        return counted(count, lambda k: Items((plus(start, k), inner[0].nth(k))))
     for other in inner[1:]:
         if not ctx.same(count, other.count):
             if "strict" in named:
@@ -162,7 +172,7 @@ def _combined(ctx: Context, callee: object, node: ast.Call) -> Iteration:
                 test = apply("or", negated(expressions.test_of(ctx, named["strict"])), same)
                 ctx.require(test, "ValueError", "the arguments of zip differ in length")
             count = apply("min", count, other.count)
-    return _counted(count, lambda k: Items(tuple(each.nth(k) for each in inner)))
+    return counted(count, lambda k: Items(tuple(each.nth(k) for each in inner)))
 
 
 def _sites_around(ctx: Context, part: ast.expr) -> Counter[str]:
@@ -211,7 +221,33 @@ def loop_over(
     callee = callee_of(ctx, source)
     if isinstance(source, ast.Call) and (callee is itertools.product or callee is np.ndindex):
         return _product(ctx, target, source, callee, at, body)
-    _loop(ctx, target, iteration(ctx, source), at, body)
+    if isinstance(source, ast.Call) and callee is np.ndenumerate and len(source.args) == 1:
+        return _each_cell(ctx, target, source, at, body)
+    single_loop(ctx, target, iteration(ctx, source), at, body)
+
+
+def _each_cell(
+    ctx: Context, target: ast.expr, call: ast.Call, at: Place, body: Callable[[], bool]
+) -> None:
+    """`for (i, j), value in np.ndenumerate(a)`."""
+    (source,) = call.args
+    match target, source:
+        case ast.Tuple([ast.Tuple(indices) as place, item]), ast.Name(name) if all(
+            isinstance(each, ast.Name) for each in indices
+        ) and name not in _sites_around(ctx, target):
+            pass
+        case _:
+            raise Refusal(
+                "uses np.ndenumerate in a way that is not understood", "Write nested loops."
+            )
+    cells = arrays.as_cells(ctx, expressions.value_of(ctx, source))
+
+    def with_value() -> bool:
+        position = tuple(integer(names.read(ctx, ast.unparse(each))) for each in indices)
+        assignments.assign(ctx, item, cells.cell(position))
+        return body()
+
+    _nested(ctx, place, call, [Iteration(Span(ZERO, n, ONE)) for n in cells.shape], at, with_value)
 
 
 def _product(
@@ -230,12 +266,25 @@ def _product(
         axes = [Iteration(each) for each in spans if isinstance(each, Span)]
     else:
         axes = [iteration(ctx, each, is_part=True) for each in call.args]
+    _nested(ctx, target, call, axes, at, body)
+
+
+def _nested(
+    ctx: Context,
+    target: ast.expr,
+    call: ast.Call,
+    axes: list[Iteration],
+    at: Place,
+    body: Callable[[], bool],
+) -> None:
+    """One loop of the source as a loop for each axis."""
     has_break = any(
         isinstance(inner, ast.Break)
         for loop in ast.walk(ctx.scope.definition.node)
         if isinstance(loop, ast.For) and loop.iter is call
         for inner in ast.walk(loop)
     )
+    has_break |= any(_sites_around(ctx, target)[name] > 1 for name in count_sites(target))
     is_plain = not (call.keywords or has_break or any(each.item for each in axes))
     if not (is_plain and isinstance(target, ast.Tuple) and len(target.elts) == len(axes) > 0):
         raise Refusal("loops over a product that is not understood", "Write it as nested loops.")
@@ -243,13 +292,13 @@ def _product(
     def level(depth: int) -> bool:
         if depth == len(axes):
             return body()
-        _loop(ctx, target.elts[depth], axes[depth], at, partial(level, depth + 1))
+        single_loop(ctx, target.elts[depth], axes[depth], at, partial(level, depth + 1))
         return True
 
     level(0)
 
 
-def _loop(
+def single_loop(
     ctx: Context, target: ast.expr, over: Iteration, at: Place, body: Callable[[], bool]
 ) -> None:
     scope, span = ctx.scope, over.span
@@ -284,13 +333,13 @@ def _loop(
         ctx.frame.varying.add(index.name)
         value = index if over.item is None else over.item(index)
         if not is_own:
-            statements.assign(ctx, target, value)
+            assignments.assign(ctx, target, value)
         else:
             scope.names.values[name] = index
             scope.names.doubtful.discard(name)
             if isinstance(target, ast.Tuple) and isinstance(value, Items):
                 rest = ast.Tuple(target.elts[1:], ast.Store())
-                statements.assign(ctx, rest, Items(value.items[1:]))
+                assignments.assign(ctx, rest, Items(value.items[1:]))
         return body()
 
     block, _ = _repeated(ctx, target, iterate)
@@ -315,180 +364,39 @@ def while_loop(ctx: Context, node: ast.While) -> bool:
         return statements.block(ctx, node.body)
 
     block, goes_on = _repeated(ctx, node.test, iterate, may_skip=not is_endless)
-    ctx.emit(While(tests[-1], block, at))
+    ctx.block += _as_range(ctx, While(tests[-1], block, at))
     return goes_on
 
 
-def new_list(
-    ctx: Context, node: ast.expr, shape: tuple[Expr, ...], fill: Expr | None, of: Type = FLOAT
-) -> View:
-    lesson = "list", ctx.scope.key, id(node)
-    view = ctx.allocate(shape, ctx.lessons.get(lesson, fill.type if fill else of), fill)
-    view.array.is_list, ctx.lists[view.array] = True, lesson
-    return view
-
-
-def _in_own_scope(
-    ctx: Context, node: ast.ListComp | ast.GeneratorExp, work: Callable[[], object]
-) -> None:
-    outer, at = ctx.scope, ctx.at
-    sites = count_sites(*(each.target for each in node.generators))
-    if any(
-        isinstance(name, ast.Name) and name.id in sites
-        for name in ast.walk(node.generators[0].iter)
-    ) or any(each.is_async for each in node.generators):
-        raise Refusal("has a comprehension that reuses the name of what it loops over")
-    key = (*outer.key, id(node))
-    ctx.scope = Scope(key, outer.function, outer.definition, outer.namespace, sites, outer)
-    work()
-    ctx.scope, ctx.at = outer, at
-
-
-def _generate(
-    ctx: Context, node: ast.ListComp | ast.GeneratorExp, use: Callable[[Expr], object]
-) -> None:
-    """Emits the loops of a comprehension around what `use` emits for each item."""
-    at = expressions.place(ctx, node)
-
-    def level(clauses: Sequence[ast.comprehension | ast.expr]) -> bool:
-        if not clauses:
-            use(scalar(expressions.value_of(ctx, node.elt)))
-        elif isinstance(clause := clauses[0], ast.comprehension):
-            loop_over(ctx, clause.target, clause.iter, at, partial(level, clauses[1:]))
-        else:
-            test = expressions.test_of(ctx, clause)
-            with ctx.nested() as block:
-                level(clauses[1:])
-            ctx.emit(If(test, tuple(block), (), at))
-        return True
-
-    clauses: list[Any] = [each for loop in node.generators for each in (loop, *loop.ifs)]
-    _in_own_scope(ctx, node, partial(level, clauses))
-
-
-def comprehension(ctx: Context, node: ast.ListComp) -> Value:
-    if len(node.generators) > 1 or node.generators[0].ifs:
-        growing = expressions.new_growing(ctx, ("written", ctx.scope.key, id(node)))
-        _generate(ctx, node, partial(calls.append, ctx, growing.array))
-        return Growing(growing.array)
-    lesson = "list", ctx.scope.key, id(node)
-    array = Array("values", FLOAT, 1, "temporary", is_list=True)
-    shape: dict[int, Expr] = {}
-    before = set(ctx.frame.taken)
-
-    def fill(part: ast.expr, index: tuple[Expr, ...]) -> None:
-        """Emits the stores for a row, or for one item."""
-        match part:
-            case ast.ListComp(item, [ast.comprehension(target, source, [])]):
-                _in_own_scope(
-                    ctx, part, lambda: row(part, target, iteration(ctx, source), item, index)
-                )
-            case ast.BinOp(ast.List([item]), ast.Mult(), count):
-                value, length = expressions.values_of(ctx, [item, count])
-                note(len(index), integer(length))
-                number = arrays.settled(ctx, scalar(value))
-                with arrays.over(ctx, (shape[len(index)],)) as position:
-                    store((*index, *position), number)
-            case _:
-                store(index, scalar(expressions.value_of(ctx, part)))
-
-    def note(axis: int, count: Expr) -> None:
-        # The list is allocated before the loops, where a row's length must be known already.
-        own = variables(count) - before - {each.variable.name for each in ctx.inputs.values()}
-        if axis and (own or not ctx.is_stable(count)):
-            raise Refusal("makes rows that may differ in length")
-        shape[axis] = count if isinstance(count, Dim) else apply("max", count, ZERO)
-
-    def row(
-        part: ast.expr, target: ast.expr, over: Iteration, item: ast.expr, index: tuple[Expr, ...]
-    ) -> None:
-        if over.span.start != ZERO or over.span.step != ONE:
-            kept = Span(
-                *(ctx.kept(n, "bound") for n in (over.span.start, over.span.stop, over.span.step))
-            )
-            over = _counted(replace(over, span=kept).count, replace(over, span=kept).nth)
-        note(len(index), over.count)
-        if not index:
-            marks.append(len(ctx.block))
-        positions: list[Expr] = []
-
-        def numbered(position: Expr) -> Value:
-            positions.append(position)
-            return over.nth(position)
-
-        def body() -> bool:
-            fill(item, (*index, positions[-1]))
-            return True
-
-        _loop(ctx, target, _counted(over.count, numbered), expressions.place(ctx, part), body)
-
-    def store(index: tuple[Expr, ...], value: Expr) -> None:
-        array.ndim, array.type = len(index), ctx.lessons.get(lesson, value.type)
-        ctx.emit(Store(array, index, value, ctx.at))
-
-    marks: list[int] = []
-    fill(node, ())
-    lengths = tuple(shape[axis] for axis in range(array.ndim))
-    ctx.block.insert(marks[0], Allocate(array, lengths, None, ctx.at))
-    ctx.note_shape(array, lengths)
-    ctx.lists[array] = lesson
-    return ctx.whole(array)
-
-
-def folded(ctx: Context, function: object, source: ast.expr) -> Value | None:
-    """`sum`, `min`, `max`, `any` or `all` of a comprehension or a one-dimensional array."""
-    name = getattr(function, "__name__", "")
-    if not isinstance(source, ast.GeneratorExp | ast.ListComp):
-        roll_back = ctx.checkpoint()
-        value = expressions.value_of(ctx, source)
-        if not isinstance(value, View | Lazy | Items) or (
-            isinstance(value, Items) and name in ("min", "max")
+def _as_range(ctx: Context, loop: While) -> Block:
+    """`while i < n: ...; i += 1` as a `for` loop. Any other stays as it is."""
+    match loop.test, loop.body:
+        case Op(compare, (Var() as counter, bound)), (
+            *body,
+            Assign(target, Op(add, (same, Const(step)))),
         ):
-            roll_back()
-            return None
-    lesson = "fold", ctx.scope.key, id(source)
-    first = {"sum": ZERO, "any": FALSE, "all": TRUE}.get(name)
-    known: Type | None = ctx.lessons.get(lesson)
-    label = {"sum": "total", "min": "smallest", "max": "largest"}.get(name, "holds")
-    total = Var(ctx.fresh(label), known or (first or ZERO).type)
-    seen = Var(ctx.fresh("has_items"), TRUE.type)
-    ctx.assign(total, first or const(total.type.dtype.type(0)), only_site=False)
-    if first is None:
-        ctx.assign(seen, FALSE, only_site=False)
-
-    def use(item: Expr) -> None:
-        if name in ("any", "all"):
-            # Python stops at the first item that decides, so later ones must not be evaluated.
-            value = truth(item)
-            decide = Assign(total, const(name == "any"), ctx.at), Jump("break", ctx.at)
-            ctx.emit(If(value if name == "any" else negated(value), decide, (), ctx.at))
-            return
-        if first is None:
-            item = arrays.settled(ctx, item, "item")
-        new = (
-            apply("add", total, item)
-            if first
-            else apply("if", seen, apply(name, total, item), item)
-        )
-        wanted = (new.type if first else item.type) | (known or (first or item).type)
-        if wanted != known:
-            ctx.learn(lesson, wanted)
-        ctx.assign(total, new, only_site=False)
-        if first is None:
-            ctx.assign(seen, TRUE, only_site=False)
-
-    if isinstance(source, ast.GeneratorExp | ast.ListComp):
-        if name in ("any", "all") and (
-            len(source.generators) > 1 or isinstance(source, ast.ListComp)
-        ):
-            raise Refusal(f"gives {name} a list, or a generator with several loops")
-        _generate(ctx, source, use)
-    else:
-        cells = value if isinstance(value, View) else arrays.as_cells(ctx, value)
-        if len(cells.shape) != 1 or isinstance(value, Items):
-            raise Refusal(f"takes Python's {name} of rows or of a tuple", f"Use np.{name}.")
-        with arrays.over(ctx, cells.shape, ["term"]) as position:
-            use((replace(cells, at=ctx.at) if isinstance(cells, View) else cells).cell(position))
-    if first is None:
-        ctx.require(seen, "ValueError", f"the {name} of nothing")
-    return total
+            pass
+        case _:
+            return (loop,)
+    is_counter = (
+        counter == target == same and counter.type == bound.type == INT and add.meaning == "add"
+    )
+    changing = assigned(body) | {counter.name}
+    if (
+        not (is_counter and compare.meaning in ("lt", "le") and type(step) is int and step > 0)
+        or counter.name in assigned(body)
+        or variables(bound) & changing
+        or reads_memory(bound)
+        or any(jumps(body))
+        or any(isinstance(each, Opaque) for each in every_statement(body))
+    ):
+        return (loop,)
+    index, stop = (
+        Var(ctx.fresh(counter.name), INT),
+        plus(bound, const(int(compare.meaning == "le"))),
+    )
+    renamed = tuple(
+        with_expressions(s, lambda e: substituted(e, {counter.name: index})) for s in body
+    )
+    last = plus(counter, apply("max", trips(counter, stop, const(step)), ZERO), step)
+    return For(index, counter, stop, const(step), renamed, loop.at), Assign(counter, last, loop.at)

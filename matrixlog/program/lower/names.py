@@ -22,6 +22,8 @@ from matrixlog.program.lower.values import (
 from matrixlog.program.nodes import Array, Bind, Expr, Var
 from matrixlog.program.scalars import FAMILIES, PYTHON_KINDS, Type
 
+_NONE_OR_OTHER = Unknown("None on some paths only")
+
 
 def read(ctx: Context, name: str) -> Value:
     scope = ctx.scope
@@ -42,7 +44,8 @@ def _check_known(ctx: Context, value: Value, name: str) -> None:
     if isinstance(value, Unknown):
         if value.lesson is not None:
             ctx.learn(value.lesson)
-        raise Refusal(f"uses {name}, which is {value.what}")
+        advice = "Start it as a number, such as np.inf or -1." * (value == _NONE_OR_OTHER)
+        raise Refusal(f"uses {name}, which is {value.what}", advice)
     if isinstance(value, Items):
         for item in value.items:
             _check_known(ctx, item, name)
@@ -210,6 +213,8 @@ def _either(scope: Scope, name: str, first: Value, second: Value) -> Value:
             return Unknown("one of several arrays", ("reference", scope.key, name))
         case Static(), Static() if first.value is second.value:
             return first
+    if any(isinstance(each, Static) and each.value is None for each in (first, second)):
+        return _NONE_OR_OTHER
     return Unknown("not the same kind of thing on every path")
 
 

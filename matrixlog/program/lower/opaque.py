@@ -69,6 +69,7 @@ def emit(ctx: Context, node: ast.stmt, refusal: Refusal) -> None:
         ):
             held[name] = Unknown(f"perhaps changed by line {node.lineno}")
     held |= dict.fromkeys(count_sites(node), lost)
+    held |= {ctx.break_flags[each]: lost for each in ctx.break_flags if each in nodes}
     if scope.loops and any(isinstance(each, ast.Break | ast.Continue) for each in nodes):
         scope.loops[-1].breaks.append(scope.names.copy())
         scope.loops[-1].continues.append(scope.names.copy())

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from matrixlog.program.nodes import Array
-from matrixlog.program.proofs.execution import Access, Run
+from matrixlog.program.proofs.events import Access, Run
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term, replaced
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from matrixlog.program.nodes import Dim, Expr, For
 from matrixlog.program.proofs.arithmetic import as_int
 from matrixlog.program.proofs.conflicts import Question, TwoIterations
-from matrixlog.program.proofs.execution import Access, Execution
+from matrixlog.program.proofs.events import Access
+from matrixlog.program.proofs.execution import Execution
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term, number_in, replaced
 from matrixlog.program.text import text

@@ -6,7 +6,7 @@ What is listed includes all that any real run does, so what is impossible here i
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
@@ -27,6 +27,7 @@ from matrixlog.program.nodes import (
 )
 from matrixlog.program.proofs import arithmetic
 from matrixlog.program.proofs.arithmetic import as_bool, as_int, greatest, unknown, wrapped
+from matrixlog.program.proofs.events import Access, Cursor, Run, State
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term
 from matrixlog.program.scalars import INT, Type
@@ -36,77 +37,6 @@ _MAX_LENGTH = 2**48
 """No memory holds a longer axis. This keeps sums of sizes clear of the limits of `int64`."""
 _MAX_ITERATIONS = 2**48
 """Nor does a `while` loop last for longer."""
-
-
-@dataclass(eq=False)
-class Access:
-    array: Array
-    cell: tuple[Term, ...]
-    """With negative indices wrapped."""
-    lengths: tuple[Term, ...]
-    when: Term
-    is_write: bool
-    at: Place
-    fold: str = ""
-    """The operator, if this is half of an update such as `a[i] += x`."""
-    node: Load | Store | None = None
-    """None for a use of the whole array."""
-
-    def is_inside(self) -> Term:
-        pairs = zip(self.cell, self.lengths, strict=True)
-        return z3.And([z3.And(at >= 0, at < length) for at, length in pairs])
-
-
-@dataclass(eq=False)
-class Cursor:
-    """An integer variable that a loop changes."""
-
-    before: Term
-    head: Term
-    end: Term
-    after: Term
-
-
-@dataclass(eq=False)
-class Run:
-    """One appearance of a loop."""
-
-    loop: Loop
-    entry: "State"
-    iteration: Term
-    """Counted from 0."""
-    index: Term
-    trips: Term
-    own: range = range(0)
-    """The symbols that differ from one iteration to another."""
-    inside: Term = None
-    """The condition for starting this iteration."""
-    runs_whole: bool = False
-    """Whether it is a `for` loop that nothing leaves early."""
-    events: list["Access | Run"] = field(default_factory=list)
-    cursors: dict[str, Cursor] = field(default_factory=dict)
-    counters: set[str] = field(default_factory=set)
-    """The variables that advance equally in every iteration."""
-    assumed: list[nodes.Require] = field(default_factory=list)
-    """What the program assumed up to the end of the loop."""
-
-    @property
-    def when(self) -> Term:
-        """The condition for reaching the loop."""
-        return self.entry.when
-
-    def accesses(self) -> list[Access]:
-        return [a for e in self.events for a in (e.accesses() if isinstance(e, Run) else [e])]
-
-
-@dataclass
-class State:
-    when: Term
-    values: dict[str, Term]
-    lengths: dict[Array, tuple[Term, ...]]
-
-    def under(self, when: Term) -> "State":
-        return State(when, dict(self.values), dict(self.lengths))
 
 
 class Execution:

@@ -12,7 +12,8 @@ from matrixlog.program.nodes import Array, Expr, For, Loop, Program, Var
 from matrixlog.program.proofs.aliases import AliasAnalysis, Aliases
 from matrixlog.program.proofs.conflicts import Question, TwoIterations, by_array, questions
 from matrixlog.program.proofs.counterexample import story
-from matrixlog.program.proofs.execution import Access, Execution, Run
+from matrixlog.program.proofs.events import Access, Run
+from matrixlog.program.proofs.execution import Execution
 from matrixlog.program.proofs.scratch import is_written_first
 from matrixlog.program.proofs.solver import Term
 from matrixlog.program.walk import (

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from matrixlog.program.nodes import Allocate, Assign, Block, For, Require
 from matrixlog.program.proofs.conflicts import by_array
-from matrixlog.program.proofs.execution import Run
+from matrixlog.program.proofs.events import Run
 from matrixlog.program.proofs.judge import Judge, Judgement
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.walk import assigned, blocks, reads_memory, statements

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from matrixlog.program.nodes import Array, For
 from matrixlog.program.proofs.conflicts import Question, TwoIterations
-from matrixlog.program.proofs.execution import Access, Run
+from matrixlog.program.proofs.events import Access, Run
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term, replaced
 

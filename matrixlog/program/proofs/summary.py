@@ -6,7 +6,7 @@ from typing import Any
 from matrixlog.program.lower import Refusal, lower
 from matrixlog.program.nodes import Array, For, Opaque, Program, Require, Return
 from matrixlog.program.proofs.counterexample import Counterexample, smallest
-from matrixlog.program.proofs.execution import Run
+from matrixlog.program.proofs.events import Run
 from matrixlog.program.proofs.judge import SEQUENTIAL, Hazard, Judge, Judgement
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.neighbours import can_share, neighbours
