@@ -19,11 +19,13 @@ from matrixlog.check.repeat import unrepeatable
 from matrixlog.check.report import Report, Waiver
 from matrixlog.check.search import describe
 from matrixlog.check.search.borders import Borders
+from matrixlog.check.search.cleared import Cleared
 from matrixlog.check.search.close_calls import settled
 from matrixlog.check.search.counterexamples import Search
 from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.excuses import excuses
 from matrixlog.check.search.reruns import Reruns
+from matrixlog.check.search.signs import with_one_sign
 from matrixlog.check.search.thresholds import Thresholds
 from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.check.search.untried import untried
@@ -144,7 +146,7 @@ class Examination:
             yield inconclusive(each.message, each.name, each.cells)
 
     def _changed_inputs(self) -> Iterator[Evidence]:
-        """Try the suspicions about dependencies, and then the borders of comparisons."""
+        """Try the suspicions about dependencies, and then the inputs that random ones miss."""
         trials, is_wrong = self._trials, self._is_wrong()
         suspicions = Suspicions(trials)
         found = Search(trials, suspicions, self._seed).run(is_wrong)
@@ -166,8 +168,14 @@ class Examination:
         elif failure := Thresholds(trials, self._seed).run():
             for finding in describe.on_border(self._logged, self._reference, *failure, tie=False):
                 yield self._explained(finding, failure[0])
+        elif extreme := with_one_sign(trials):
+            for finding in describe.of_one_sign(self._logged, self._reference, *extreme):
+                yield self._explained(finding, extreme[0])
         else:
             yield from untried(trials, suspicions)
+            cleared = Cleared(trials, suspicions)
+            yield from cleared.findings()
+            self._report.notes += cleared.notes
 
     def _explained(self, finding: Evidence, trial: Trial) -> Evidence:
         """The finding, with the step or the host's line that caused it, where that can be shown."""

@@ -103,6 +103,20 @@ def all_zeros(reference: Reference) -> Iterator[Evidence]:
             )
 
 
+def only_zeros(function: str, outputs: Mapping[str, AnyArray]) -> Iterator[Evidence]:
+    """`all_zeros` without a trace: warn if all results are floats, and zero.
+
+    Nothing tells them from cells that were never written, so a generated test allows them too.
+    """
+    size = sum(cells.size for cells in outputs.values())
+    if size >= _MANY and all(x.dtype.kind in "fc" and not x.any() for x in outputs.values()):
+        message = (
+            f"Every cell that {function} gives is zero, as it would be with any wrong factor. "
+            "Check it on inputs and settings that are not zero."
+        )
+        yield NoOutput(**vars(inconclusive(message, next(iter(outputs)), number=size)))
+
+
 def outside_results(reference: Reference) -> Iterator[Evidence]:
     """Warn if the reference leaves results in a global or closed-over array, which is not compared.
 

@@ -32,8 +32,8 @@ def add_pair(parser: argparse.ArgumentParser, strict: str) -> None:
         type=_setting,
         action="append",
         default=[],
-        metavar="NAME=NUMBER",
-        help="a uniform, a field of one or an override that is no argument of FUNC",
+        metavar="NAME=VALUE",
+        help="a uniform, a field of one, an override or a sampler that is no argument of FUNC",
     )
     add_inputs(parser)
     options = parser.add_argument_group(
@@ -111,8 +111,10 @@ def _setting(text: str) -> tuple[str, Any]:
     except (ValueError, SyntaxError):
         parsed = None
     numbers = parsed if isinstance(parsed, tuple | list) else [parsed]
-    if not all(isinstance(number, int | float) for number in numbers):
-        raise argparse.ArgumentTypeError(f"expected n=100 or size=4,6, not {text!r}")
+    if not isinstance(parsed, dict) and not all(isinstance(x, int | float) for x in numbers):
+        raise argparse.ArgumentTypeError(
+            f"expected n=100, size=4,6 or sampler={{'filter':'linear'}}, not {text!r}"
+        )
     return name.strip(), tuple(parsed) if isinstance(parsed, list) else parsed
 
 

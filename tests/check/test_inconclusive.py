@@ -117,13 +117,6 @@ def test_a_suspicion_that_cannot_be_tried(launch):
     assert found(ml.check(weigh, launch("a:f w:f out:f!", "out[i] = a[i] * w[i];"), A, ones)) == []
 
 
-def test_adding_into_a_cleared_output_is_no_suspicion(launch):
-    def store(a, out):
-        out[:] = a
-
-    assert found(ml.check(store, launch("a:f out:f!", "out[i] += a[i];"), A, A * 0)) == []
-
-
 def test_tried_suspicions_are_only_in_the_json(launch):
     gpu = launch("a:f out:f!", "let b = a[63u - i]; out[i] = select(2.0 * a[i], b, i > 99u);")
     report = ml.Checker(strict=True).check(twice, gpu, A)

@@ -50,7 +50,7 @@ def _causes(shape: tuple[int, ...], cpu: Longs, gpu: Longs, everywhere: bool) ->
                     else "wraps around: at an edge, the kernel reads from the opposite side"
                 )
             elif is_short and not everywhere and _is_window(shape, cpu):
-                yield "short halo: at the edge of a tile, the outermost neighbours are not read"
+                yield "short halo: for some outputs, the outermost neighbours are not read"
             elif not (is_short and len(extra)):
                 slip = f"leaves out the {end} cell" if is_short else f"has an extra {end} cell"
                 yield f"off by one: the range along {axis} {slip}"

@@ -119,6 +119,19 @@ def on_border(
             yield replace(finding, message=f"{finding.message} {advice}")
 
 
+def of_one_sign(logged: Logged, first: Reference, trial: Trial, site: Site) -> Iterator[Evidence]:
+    """The `value` findings for an input of one sign, from which `site` picks an extreme."""
+    for name, compared in trial.arrays.items():
+        if compared.fails:
+            finding = wrong_values(logged, trial, name, compared.wrong)
+            advice = (
+                f"All values of {' and of '.join(trial.changes)} have one sign in this input, and "
+                f"{site_text(first.recording, site)} picks an extreme. Compare the value that the "
+                "kernel starts from there, such as 0, and its use of `abs`."
+            )
+            yield replace(finding, message=f"{finding.message} {advice}")
+
+
 def dependency(
     logged: Logged, first: Reference, suspicions: Suspicions, found: Counterexample
 ) -> Evidence:

@@ -29,7 +29,8 @@ _DISTANCES = [side * share for share in (_NEAREST, _NEAREST, 2.0**-9, 2.0**-7) f
 _PAST = 1 / 16
 """How far past a clamp, as a share of the input's range. Right beside it, it changes nothing."""
 _REACH = 1 / 4
-"""How far outside the range a clamp is looked for. It shows that such values are expected."""
+"""How far outside the range a clamp or threshold is looked for. It shows that the code expects
+such values."""
 _POINTS, _ZOOMS = 65, 4  # The crossing is found to 64**-4 of the range, float32's resolution.
 
 
@@ -66,7 +67,11 @@ class Thresholds(Borders):
         unknown = floats[self._rng.integers(len(floats))]
         room = crossing.unknowns[unknown]
         width = room.high - room.low
-        room = self._widened(unknown, room) if op in _CLAMPS else room
+        if op in _CLAMPS:
+            room = self._widened(unknown, room)
+        elif op in _ORDERS and not self._graph.from_data[[left, right]].all():
+            wide = self._widened(unknown, room)
+            room = Room(min(room.low, wide.low), max(room.high, wide.high), room.is_whole)
         if (root := crossing.root(unknown, room)) is None:
             return {}
         # At zero the input has no size to go by, so a small share of the range stands in.

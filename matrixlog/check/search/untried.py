@@ -29,7 +29,7 @@ def untried(trials: Trials, suspicions: Suspicions) -> Iterator[Evidence]:
             array is not None
             and len(np.unique(parts_of(array).reshape(array.size, -1), axis=0)) == 1
         )
-        # A cleared output is where results go. One side may add to its zeros and the other not.
+        # A cleared output has a test of its own, in `cleared`.
         if is_uniform and name in reference.outputs:
             continue
         # The log lets sizes, settings and indices reach whatever they guard, needed or not.
@@ -42,6 +42,9 @@ def untried(trials: Trials, suspicions: Suspicions) -> Iterator[Evidence]:
         # The first and last of a table of offsets are 0 and a length, which a kernel may know.
         if use and use.bounds and len(missing) > 2:
             missing = np.pad(missing[1:-1], 1)
+        # There are many ways to search a sorted table, and each reads other cells of it.
+        if use and use.is_searched and name in variation.kept_sorted and _is_read(trials, name):
+            missing, extra = np.zeros((2, len(missing)), bool)
         shape = reference.graph.array(name).shape
         for cells, claim in ((missing, "ignore"), (extra, "heed")):
             suspects = [cell_at(shape, flat) for flat in np.flatnonzero(cells)]
@@ -61,6 +64,17 @@ def _used_as_values(reference: Reference, name: str) -> Mask:
     outputs = np.concatenate([reference.nodes(each).ravel() for each in reference.outputs])
     used = upstream(recording, outputs, branches=False) & recording.nodes_with(["input"])
     return np.isin(graph.array(name).addresses, recording.address[used]).any(axis=-1).ravel()
+
+
+def _is_read(trials: Trials, name: str) -> bool:
+    """Whether more cells of an input than its two ends reach an output on the GPU."""
+    graph, outputs = trials.logged.graph, trials.first.reference.outputs
+    if graph is None or name not in graph.recording.arrays:
+        return False
+    recording = graph.recording
+    finals = [graph.final_nodes(each).ravel() for each in outputs if each in recording.arrays]
+    used = upstream(recording, np.concatenate(finals)) & recording.nodes_with(["input"])
+    return bool(np.isin(graph.array(name).addresses.ravel()[1:-1], recording.address[used]).any())
 
 
 def _obstacle(trials: Trials, name: str, is_uniform: bool) -> str:

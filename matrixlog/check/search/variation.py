@@ -16,7 +16,7 @@ from matrixlog.analysis.cells.uses import Use, uses_of
 from matrixlog.check.cells import as_array, find, parts_of, whole_parts
 from matrixlog.check.reference import Reference
 from matrixlog.model.evidence import Changes
-from matrixlog.model.recording import Mask
+from matrixlog.model.recording import Cell, Mask
 from matrixlog.tracer.shadows import AnyArray
 
 How = Literal["high", "low", "other", "nudge", "below high", "above low"]
@@ -94,6 +94,29 @@ class Variation:
                 at = map(tuple, np.argwhere(differs).tolist())
                 changes[name] = start.get(name, {}) | dict(zip(at, values.tolist(), strict=True))
         return changes
+
+    def of_one_sign(self, name: str) -> tuple[dict[Cell, Any], dict[Cell, Any]] | None:
+        """The changes that leave no cell of an input positive, and those that leave none negative.
+
+        Values are mirrored at zero, and shrunk only if they would leave the array's range, so that
+        lengths usually stay. None if the input has one sign already, or must stay as it is.
+        """
+        array = self.arrays[name]
+        if array.dtype.kind not in "if" or _sorted_rows(array) is not None:
+            return None
+        if (room := self.room(name, 0, 0)) is None:
+            return None
+        values = np.where(np.isfinite(array), array, 0).astype(float)
+        if not values.min() < 0 < values.max():
+            return None
+
+        def mirrored(cells: Mask, limit: float) -> dict[Cell, Any]:
+            new = -values[cells] * min(1, limit / np.abs(values[cells]).max())
+            new = (np.trunc(new) if room.is_whole else new).astype(array.dtype)
+            at = map(tuple, np.argwhere(cells).tolist())
+            return dict(zip(at, _short(new).tolist(), strict=True))
+
+        return mirrored(values > 0, -room.low), mirrored(values < 0, room.high)
 
     def room(self, name: str, flat: int, part: int) -> Room | None:
         """The values to which one number of an input may be set; None if it must stay."""

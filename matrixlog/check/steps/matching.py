@@ -198,6 +198,14 @@ class Matching:
                 if twin.time == each.stage.time and each.step.number < step.number:
                     reached[twin.name] = max(reached.get(twin.name, 0), twin.time)
         taken = {each.stage.time for each in self.right.values()}
+        if self._reads_data(step):  # It is then no counterpart of `total = 0`.
+            from_data = self._reference.graph.from_data
+            computed = {each.name for each in stages if from_data[each.nodes].any()}
+            taken |= {
+                each.time
+                for each in stages
+                if each.name in computed and len(each.nodes) == 1 and not from_data[each.nodes[0]]
+            }
         return [
             at
             for at, each in enumerate(stages)
@@ -245,9 +253,12 @@ class Matching:
 
     def _is_cleared(self, step: Step, written: Written) -> bool:
         """Whether the step only filled the buffer with a constant."""
+        is_constant = len(np.unique(written.values[self._stored[written]])) <= 1
+        return is_constant and not self._reads_data(step)
+
+    def _reads_data(self, step: Step) -> bool:
         assert self._logged.graph
-        reads_data = self._logged.graph.from_data[step.nodes.start : step.nodes.stop].any()
-        return not reads_data and len(np.unique(written.values[self._stored[written]])) <= 1
+        return bool(self._logged.graph.from_data[step.nodes.start : step.nodes.stop].any())
 
 
 def _likeness(expected: AnyArray, actual: AnyArray, wrong: Mask) -> tuple[float, float, float]:

@@ -9,7 +9,7 @@ import numpy as np
 from matrixlog.check.arguments import Arguments
 from matrixlog.check.cells import cell_at
 from matrixlog.check.compare import Margin
-from matrixlog.check.inconclusive import inconclusive, nothing_shown
+from matrixlog.check.inconclusive import inconclusive, nothing_shown, only_zeros
 from matrixlog.check.launch import Launch
 from matrixlog.check.report import Report
 from matrixlog.check.values.comparison import Comparison, CpuSide
@@ -68,6 +68,7 @@ def compare_values(
         if errors:
             errors[0] = replace(errors[0], message=f"{errors[0].message}\n{advice}")
         report.findings = [*errors, *_excuses(compared), *nothing_shown(name, compared.written)]
+        report.findings = report.findings or list(only_zeros(name, compared.written))
     else:
         message = (
             f"{name} is not repeatable: two runs on the same arguments give different results, so "

@@ -1,0 +1,138 @@
+"""Kernels that are right only by the luck of the input: cleared outputs, and positive maxima."""
+
+import numpy as np
+import pytest
+
+import matrixlog as ml
+
+F = np.float32
+A = np.random.default_rng(3).random(64, F)
+SIGNED = np.random.default_rng(3).uniform(-1, 1, (4, 16)).astype(F)
+SIGNED[:, 5] = 1.1
+
+
+def found(report):
+    print(report)
+    return [(each.severity, each.kind) for each in report.findings]
+
+
+def store(a, out):
+    out[:] = 2 * a
+
+
+def add(a, out):
+    for i in range(64):
+        out[i] += 2 * a[i]
+
+
+def add_at_once(a, out):
+    out += 2 * a
+
+
+def damp(a, out):
+    out[:] = 0.9 * out + a
+
+
+def clear_and_sum(a, out):
+    for i in range(64):
+        out[i] = 0
+        for k in range(2):
+            out[i] += a[i] * k
+
+
+@pytest.mark.parametrize(
+    ("cpu", "right", "wrong"),
+    [
+        (store, "out[i] = 2 * a[i];", "out[i] += 2 * a[i];"),
+        (add, "out[i] += 2 * a[i];", "out[i] = 2 * a[i];"),
+        (add_at_once, "out[i] += 2 * a[i];", "out[i] = 2 * a[i];"),
+        (damp, "out[i] = 0.9 * out[i] + a[i];", "out[i] = 0.8 * out[i] + a[i];"),
+        (clear_and_sum, "out[i] = 0; out[i] += a[i];", "out[i] += a[i];"),
+    ],
+)
+def test_agreeing_only_on_a_cleared_output(launch, cpu, right, wrong):
+    assert found(ml.check(cpu, launch("a:f out:f!", right), A, A * 0)) == []
+    report = ml.check(cpu, launch("a:f out:f!", wrong), A, A * 0)
+    assert found(report) == [("warning", "inconclusive")]
+    assert "out is all 0 on entry" in report.findings[0].message and report.findings[0].lines
+
+
+def test_a_sum_that_is_built_up_in_the_output_gets_a_note(launch):
+    def pairs(a, out):
+        for i in range(64):
+            out[i // 2] += a[i]
+
+    gpu = launch("a:f out:f!", "out[i] = a[2 * i] + a[2 * i + 1];", size="32")
+    report = ml.check(pairs, gpu, A, np.zeros(32, F))
+    assert found(report) == [] and "first values of out" in report.notes[0]
+
+
+def test_a_kernel_with_atomics_gets_a_note(launch):
+    def total(a, out):
+        out[0] = a.sum()
+
+    gpu = launch("a:i out:atomic<i32>!", "atomicAdd(&out[0], a[i]);")
+    report = ml.check(total, gpu, np.arange(64) % 7, np.zeros(1, np.int32))
+    assert found(report) == [] and "first values of out" in report.notes[0]
+
+
+def test_a_kernel_may_clear_what_the_reference_leaves_alone(launch):
+    def keep_large(a, out):
+        out[a > 0.5] = 1
+
+    gpu = launch("a:f out:f!", "out[i] = f32(a[i] > 0.5);")
+    assert found(ml.check(keep_large, gpu, A, A * 0)) == []
+
+
+def in_a_loop(a):
+    out = np.zeros(4, F)
+    for i in range(4):
+        best = -np.inf
+        for x in a[i]:
+            if x > best:
+                best = x
+        out[i] = best
+    return out
+
+
+@pytest.mark.parametrize(
+    ("cpu", "a", "start", "step", "old", "new"),
+    [
+        (lambda a: a.max(axis=1), SIGNED, "-1e30", "max(m, x)", "-1e30", "0.0"),
+        (lambda a: a.max(axis=1), np.rint(SIGNED * 99), "-1e30", "max(m, x)", "-1e30", "-1.0"),
+        (lambda a: a.min(axis=1), SIGNED, "1e30", "min(m, x)", "1e30", "0.0"),
+        (in_a_loop, SIGNED, "-1e30", "max(m, x)", "-1e30", "0.0"),
+        (lambda a: abs(a).max(axis=1), SIGNED, "0.0", "max(m, abs(x))", "abs(x)", "x"),
+    ],
+)
+def test_an_extreme_that_needs_a_winner_of_one_sign(launch, cpu, a, start, step, old, new):
+    body = f"""var m = {start};
+    for (var k = 0u; k < 16u; k++) {{ let x = a[16 * i + k]; m = {step}; }}
+    out[i] = m;"""
+    assert found(ml.check(cpu, launch("a:f out:f!", body, size="4"), a)) == []
+    report = ml.check(cpu, launch("a:f out:f!", body.replace(old, new), size="4"), a)
+    assert found(report) == [("error", "value")]
+    assert "have one sign" in report.findings[0].message
+
+
+def test_a_branch_just_beyond_the_range(launch):
+    def bounce(x):
+        return np.where(x > 10, 20 - x, x)
+
+    for wall, expected in ((20, []), (21, [("error", "value")])):
+        gpu = launch("x:f out:f!", f"out[i] = select(x[i], {wall} - x[i], x[i] > 10);")
+        assert found(ml.check(bounce, gpu, A * 8.5)) == expected
+
+
+def test_a_search_need_not_read_all_of_an_even_table(launch):
+    body = """var j = 0;
+    while j < 7 && xs[j + 1] <= x[i] { j++; }
+    out[i] = mix(ys[j], ys[j + 1], (x[i] - xs[j]) / (xs[j + 1] - xs[j]));"""
+    gpu, xs = launch("x:f xs:f ys:f out:f!", body), np.linspace(0, 1, 9, dtype=F)
+    report = ml.check(lambda x, xs, ys: np.interp(x, xs, ys), gpu, A * 0.6 + 0.2, xs, A[:9])
+    assert found(report) == []
+
+
+def test_values_that_are_all_zero(launch):
+    gpu, checker = launch("a:f out:f!", "out[i] = 7 * a[i];"), ml.Checker(values_only=True)
+    assert found(checker.check(lambda a: 2 * a, gpu, A * 0)) == [("warning", "inconclusive")]
