@@ -259,8 +259,8 @@ class DeviceArray:
         return float(self.item())
 
     def __bool__(self) -> bool:
-        """The truth of the only cell. Of any other array, whether it has rows."""
-        return bool(self.item() if self.size == 1 else len(self))
+        """The truth of an array without axes, such as `a[0]`. Of any other, whether it has rows."""
+        return bool(len(self) if self.shape else self.item())
 
     def write(self, source: "ArrayLike | DeviceArray") -> None:
         """Replace the contents with as many cells from the host or from the device."""

@@ -1,6 +1,7 @@
 """A WGSL module and its entry points, compiled for the device and shared between kernels."""
 
 import struct
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 
@@ -13,7 +14,7 @@ from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.shader import Shader
-from matrixlog.wgsl.spirv_faults import faulty_calls
+from matrixlog.wgsl.spirv_faults import Fault, calls_outside_branches, faulty_calls
 
 
 @lru_cache(maxsize=256)
@@ -53,9 +54,7 @@ class CompiledEntry:
                     f"`{variable.name}` at line {variable.line} is no binding, so a Kernel cannot "
                     "give it a value. Declare it as a uniform."
                 )
-        for fault in module.faults:
-            if fault.declaration in point.reachable:
-                raise point.shader.source.error(fault.offset, fault.message)
+        _refuse_faults(module.faults, point)
         self.layout = whole_layout(point.bindings)
         module.device.check_entry(point)
         self.needs = frozenset(variable.name for variable in point.bindings)
@@ -93,3 +92,13 @@ class CompiledEntry:
             pipeline, extra = self._folded
             extra = (*extra, self.device.pool.constant(struct.pack("<3I", *workgroups)))
         self.device.run(pipeline, (*[each.resource for each in arguments], *extra), launched)
+
+
+def _refuse_faults(faults: Sequence[Fault], point: EntryPoint) -> None:
+    """Raise ShaderError for a faulty call, or warn if it does no harm unless a branch is taken."""
+    for fault in faults:
+        if fault.declaration in point.reachable:
+            error = point.shader.source.error(fault.offset, fault.message)
+            if fault.fatal or fault.offset in calls_outside_branches(point.function):
+                raise error
+            warnings.warn(str(error), RuntimeWarning, stacklevel=1)

@@ -10,7 +10,7 @@ import numpy as np
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.gpu.commands import Range
 from matrixlog.model.accesses import Triple
-from matrixlog.model.gpu_errors import BindingError, LimitError
+from matrixlog.model.gpu_errors import BindingError, LimitError, MissingSizeError
 
 Counts = int | Sequence[int]
 Workgroups = Counts | DeviceArray
@@ -26,7 +26,8 @@ def workgroup_counts(
     an axis. Only `invocations` may come to more than that.
     """
     if (workgroups is None) == (invocations is None):
-        raise BindingError("A dispatch needs either `workgroups` or `invocations`, and not both.")
+        error = MissingSizeError if workgroups is None else BindingError
+        raise error("A dispatch needs either `workgroups` or `invocations`, and not both.")
     if invocations is not None:
         wanted = _triple(invocations, "invocations")
         x, y, z = (-(-count // width) for count, width in zip(wanted, size, strict=True))

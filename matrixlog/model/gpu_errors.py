@@ -13,6 +13,10 @@ class BindingError(MatrixlogError, ValueError):
     """A binding is missing, surplus or empty, or its value cannot go to or from the device."""
 
 
+class MissingSizeError(BindingError, TypeError):
+    """A call has neither `workgroups` nor `invocations`. Python calls that a TypeError."""
+
+
 class LayoutError(BindingError):
     """Host data does not fit its WGSL type. `findings` has an entry for each such binding."""
 

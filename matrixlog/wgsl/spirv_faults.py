@@ -18,9 +18,10 @@ _BIT_FUNCTIONS = (
     *("firstLeadingBit", "firstTrailingBit", "extractBits", "insertBits"),
 )
 _ELEMENTARY_FUNCTIONS = (
-    *("exp", "exp2", "log", "log2", "pow", "atan2", "radians", "degrees"),
-    *(f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")),
+    *("exp", "exp2", "log", "log2", "pow", "sin", "cos", "tan"),
+    *(f"{a}{name}h" for a in ("", "a") for name in ("sin", "cos", "tan")),
 )
+"""Those that give nonsense for an f64. Mesa gets the inverse trigonometric functions right."""
 # Most modules have none of these words, and are spared the inference of all their types.
 _WORTH_A_LOOK = re.compile(r"ptr|[fiu]64|l[fiu]\b")
 
@@ -30,6 +31,8 @@ class Fault(NamedTuple):
     """The function, or other declaration at module scope, that has it."""
     offset: int
     message: str
+    fatal: bool = True
+    """False if the pipeline can be made, and only the value of this call is wrong."""
 
 
 def faulty_calls(shader: Shader) -> Iterator[Fault]:
@@ -41,7 +44,7 @@ def faulty_calls(shader: Shader) -> Iterator[Fault]:
             if isinstance(node, s.Value):
                 inference.declared(node)  # In source order, no question recurses far.
             elif isinstance(node, s.Call) and (message := _fault_of(node, inference)):
-                yield Fault(function, node.start, message)
+                yield Fault(function, node.start, message, not _gives_nonsense(node))
 
 
 def _fault_of(call: s.Call, inference: Inference) -> str:
@@ -60,6 +63,28 @@ def _fault_of(call: s.Call, inference: Inference) -> str:
                 return f"wgpu aborts on `{name}` of a {scalar}. Apply it to each 32-bit half."
             return f"Vulkan has no `{name}` of an f64, and drivers return nonsense. Use f32 for it."
     return ""
+
+
+def _gives_nonsense(call: s.Call) -> bool:
+    return not call.callee.target and call.callee.name in _ELEMENTARY_FUNCTIONS
+
+
+def calls_outside_branches(function: s.Function) -> set[int]:
+    """The offsets of the calls that `function` makes, also by helpers, outside any branch."""
+    found: set[int] = set()
+    seen: set[s.Node] = set()
+    pending: list[s.Node] = [function]
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, s.Call):
+            found.add(node.start)
+            if isinstance(node.callee.target, s.Function):
+                pending.append(node.callee.target)
+        branches = node.blocks if isinstance(node, s.If | s.Switch) else []
+        pending += (each for each in s.children(node) if each not in branches)
+    return found
 
 
 def _is_part(pointer: s.Expression) -> bool:

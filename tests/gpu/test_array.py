@@ -119,6 +119,7 @@ def test_one_cell_is_a_number():
     array = ml.DeviceArray([0.0, 2.5])
     assert (int(array[-1]), float(array[1:]), array[1].item()) == (2, 2.5, 2.5)
     assert [bool(each) for each in (array[0], array[1], array, array[:0])] == [0, 1, 1, 0]
+    assert array[:1], "an array with axes is true if it has rows, whatever they hold"
     with pytest.raises(TypeError, match="one cell"):
         int(array)
 

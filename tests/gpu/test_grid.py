@@ -51,6 +51,7 @@ def test_a_binding_called_invocations_keeps_the_keyword():
     ("size", "kind", "message"),
     [
         ({}, errors.BindingError, "either `workgroups` or `invocations`"),
+        ({}, TypeError, "either `workgroups` or `invocations`"),
         ({"workgroups": 1, "invocations": 1}, errors.BindingError, "not both"),
         ({"invocations": 2.5}, errors.BindingError, "`invocations` must be one to three counts"),
         ({"invocations": 2**32 + 1}, errors.LimitError, "along an axis"),

@@ -150,3 +150,16 @@ def test_calls_that_wgpu_cannot_compile_are_refused_where_they_are_used(body, me
         module.entry("bad")(out=out, workgroups=1)
     module.entry("good")(out=out, workgroups=1)
     assert out[0] == 1
+
+
+def test_doubles_that_come_out_right_are_not_refused():
+    if not ml.device().software or "shader-f64" not in ml.device().features:
+        pytest.skip("what works for an f64 is known only of the software driver")
+    kernel = ml.Kernel(
+        """@group(0) @binding(0) var<storage, read_write> x: f64;
+        @compute @workgroup_size(1) fn main() { x = degrees(atan(x)); if x < 0 { x = exp(x); } }"""
+    )
+    x = np.ones(1)
+    with pytest.warns(RuntimeWarning, match="<wgsl>:2:.*no `exp` of an f64"):
+        kernel(x=x, workgroups=1)
+    assert x[0] == pytest.approx(45, rel=1e-4)
