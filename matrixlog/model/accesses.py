@@ -34,6 +34,9 @@ class Act(IntEnum):
     MEMBER = 10  # The value is the first invocation of this one's subgroup.
     ARGUMENTS = 11  # Two more arguments of the texture call in the record before.
     HAZARD = 12  # An operation on which GPUs differ. The value is its argument.
+    MATCH = (
+        13  # An unchecked compare-exchange got what it expected. The value is its result's site.
+    )
 
 
 ACCESSES = (Act.READ, Act.WRITE, Act.ATOMIC_READ, Act.ATOMIC_WRITE, Act.UPDATE)
@@ -124,7 +127,10 @@ class LoadUse:
     decides: tuple[int, ...]
     """The results that are written or not, depending on it."""
     stored_back: tuple[int, ...]
-    """The stores to the same variable, and unchecked exchanges, whose value is computed from it."""
+    """The stores to the same variable whose value is computed from it, and the compare-exchanges
+    that are unchecked or that expect another value."""
+    releases: tuple[int, ...]
+    """If it is a ticket, the writes that it decides on, such as a reset by the last to finish."""
     claims: tuple[int, ...]
     """The `atomicStore`s to the same variable that it alone guards, along with an `atomicAdd`."""
 

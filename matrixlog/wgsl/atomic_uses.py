@@ -4,21 +4,27 @@ That is what tells a flag, a ticket or a compare-exchange loop from a counter th
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from matrixlog.model.accesses import LoadUse
 from matrixlog.wgsl import syntax as s
+from matrixlog.wgsl.exchanges import COMPARE_EXCHANGE
 from matrixlog.wgsl.influence import Influence, Operation
 
 _SETTLING = ("atomicMin", "atomicMax", "atomicOr", "atomicAnd")
 """An old value of a variable that goes back into it through one of these does no harm."""
-_COMPARE = "atomicCompareExchangeWeak"
 
 
 def find_uses(
-    graph: Influence, loads: Mapping[s.Node, int], stores: Mapping[s.Node, int]
+    graph: Influence,
+    loads: Mapping[s.Node, int],
+    stores: Mapping[s.Node, int],
+    stale: Collection[s.Node],
 ) -> dict[int, LoadUse]:
-    """The use of each atomic's value, by its site. `loads` and `stores` have the nodes' sites."""
+    """The use of each atomic's value, by its site.
+
+    `loads` and `stores` have the nodes' sites, and `stale` is from `stale_exchanges`.
+    """
     copies: defaultdict[s.Node, list[Operation]] = defaultdict(list)
     for each in graph.operations:
         if each.name.startswith("atomic") and each.node in loads:
@@ -44,11 +50,19 @@ def find_uses(
         own_stores = [each for each in own if each.name in ("atomicStore", "atomicExchange")]
         counted = {each.control for each in writes if each.name in ("atomicAdd", "atomicSub")}
         polled = any(each.control in decided for each in these)
+        tested = not decided.isdisjoint(graph.conditions)
+
+        def unguarded(exchange: Operation) -> bool:
+            """Whether a compare-exchange lets a change since this load go unnoticed."""
+            if exchange.node not in loads and not polled:  # Nobody looks at it, or repeats it.
+                return True
+            return not tested and (exchange.node in stale or exchange.operands[0] not in computed)
+
         return LoadUse(
-            tested=not decided.isdisjoint(graph.conditions),
+            tested=tested,
             polled=polled,
-            confirmed=these[0].name == _COMPARE
-            or any(e.name == _COMPARE and not computed.isdisjoint(e.operands) for e in own),
+            confirmed=these[0].name == COMPARE_EXCHANGE
+            or any(e.name == COMPARE_EXCHANGE and not computed.isdisjoint(e.operands) for e in own),
             signalled=any(
                 each.control in reached
                 for other, reached in influenced.items()
@@ -73,11 +87,12 @@ def find_uses(
                 each
                 for each in own
                 if each.operands[-1] in computed
-                # An exchange that nobody looks at or repeats drops its value if it fails.
-                and (
-                    each in own_stores
-                    or (each.name == _COMPARE and each.node not in loads and not polled)
-                )
+                and (each in own_stores or (each.name == COMPARE_EXCHANGE and unguarded(each)))
+            ),
+            releases=sites(
+                each
+                for each in writes
+                if these[0].name in ("atomicAdd", "atomicSub") and each.control in decided
             ),
             claims=sites(
                 each

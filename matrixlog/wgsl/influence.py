@@ -27,6 +27,8 @@ class Operation:
     """The function's, or `=` for an assignment."""
     variable: Variable | None
     """The shared memory that it acts on."""
+    memory: int
+    """The contents of that."""
     index: int
     operands: tuple[int, ...]
     """The values given to it, apart from the pointer or the texture."""
@@ -67,6 +69,8 @@ class Influence:
         """The node of each built-in value that the entry point takes."""
         self.overrides: dict[s.Value, int] = {}
         self.conditions: set[int] = set()
+        self.loops: set[int] = set()
+        """For each loop, whether it takes another turn."""
         self.workgroup_memory: set[int] = set()
         self._computes: defaultdict[int, list[int]] = defaultdict(list)
         self._decides: defaultdict[int, list[int]] = defaultdict(list)
@@ -191,6 +195,7 @@ class Influence:
             node,
             name,
             target.variable,
+            target.contents,
             target.index,
             tuple(operands),
             result,
@@ -276,6 +281,7 @@ class Influence:
     def _loop(self, node: s.Loop) -> None:
         self._statement(node.first)
         self._control = turn = self._under(0)
+        self.loops.add(turn.node)
         if node.condition:
             self._feed(turn.node, (), [self._condition(self._value(node.condition))])
         known = len(self._jumps)

@@ -16,6 +16,7 @@ from matrixlog.model.accesses import AccessSite, Act, Stray
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.exchanges import unchecked_exchanges
 from matrixlog.wgsl.hazards import Hazards
 from matrixlog.wgsl.inference import is_constant, pointee
 from matrixlog.wgsl.influence import Influence
@@ -93,6 +94,7 @@ class _Instrumenter(LogRewriter):
         self._discarded: set[s.Node] = set()
         self._selected: set[s.Node] = set()
         self._with_barrier: set[s.Declaration] = set()
+        self._unchecked: dict[s.Node, s.Call] = {}
         for function in entry.reachable:
             if isinstance(function, s.Function):
                 self._survey(function)
@@ -112,6 +114,7 @@ class _Instrumenter(LogRewriter):
         self._textures = TextureCalls(self)
 
     def _survey(self, function: s.Function) -> None:
+        self._unchecked |= unchecked_exchanges(function)
         for node in s.walk(function.body):
             self._runs.add(node)
             if isinstance(node, s.Block):
@@ -138,6 +141,8 @@ class _Instrumenter(LogRewriter):
                     place, kind = self.text(node.target), self.entry.inference.type(node.target)
                     operands = place, node.operator[:-1], self.text(node.value)
                     return f"{place} = {self._hazards.binary(node, kind, *operands)}"
+            elif node in self._unchecked:
+                return self._old_value(node, self._unchecked[node])
             elif isinstance(node, s.Chain):
                 return self._hazards.chain(node)
             elif isinstance(node, s.Call):
@@ -304,7 +309,17 @@ class _Instrumenter(LogRewriter):
         act = Act.ATOMIC_WRITE if stores else Act.UPDATE
         site, body = self._access(act, node, at, operation=name, constant=is_constant(operand))
         self.stores[node] = site
-        call = self.spliced(node, {operand: self.through(site, at.type, body, self.text(operand))})
+        given: dict[s.Node, str] = {}
+        if node in self._unchecked.values():
+            p, expected = self.prefix, node.arguments[1]
+            kept = f"{p}expected{node.end}"
+            self.added.append(f"var<private> {kept}: {self.spelled(at.type)};")
+            self.added.append(f"var<private> {kept}_changes: bool;")
+            keep = f"{kept} = {p}value;"
+            given[expected] = self.through(f"keep{site}", at.type, keep, self.text(expected))
+            body += f" {kept}_changes = {p}value != {kept};"
+        given[operand] = self.through(site, at.type, body, self.text(operand))
+        call = self.spliced(node, given)
         if not used:
             return call
         nameless = name == "atomicCompareExchangeWeak"
@@ -313,6 +328,16 @@ class _Instrumenter(LogRewriter):
         if nameless:
             return self.after(site, body, call)
         return self.through(site, at.type, body, call)
+
+    def _old_value(self, node: s.Node, call: s.Call) -> str:
+        """The `old_value` of an unchecked compare-exchange, with a record if it is as expected."""
+        text, at = self.spliced(node, {}), self._references.of(call.arguments[0])
+        if not at or call not in self.loads:
+            return text
+        p, site = self.prefix, self.site(Act.MATCH, node)
+        kept, row = f"{p}expected{call.end}", f"vec3u({site}u, 0u, {self.loads[call]}u)"
+        body = f"if {kept}_changes && {p}value == {kept} {{ {p}log({row}); }}"
+        return self.through(site, at.type, body, text)
 
     def finish(self) -> Instrumented:
         p, entry, options = self.prefix, self.entry, self._options

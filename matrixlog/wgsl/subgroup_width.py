@@ -98,3 +98,45 @@ def narrow_ballots(entry: EntryPoint, graph: Influence) -> Iterator[s.Node]:
         uses = [node for node in nodes if isinstance(node, s.Name) and node.target in names]
         if first_words.issuperset(uses or [call]):
             yield call
+
+
+def second_stages(entry: EntryPoint, graph: Influence) -> Iterator[s.Node]:
+    """The calls in which one subgroup combines the parts of all, with a lane for each part.
+
+    That needs no more subgroups than lanes. A kernel may have seen to it if it has a third stage,
+    loops as often as the size asks, branches on the size, or adds up the outcome atomically.
+    """
+    counts = graph.inputs.get("num_subgroups", 0)
+    knowing = _knowing(entry, graph)
+    if not graph.reach(knowing, decisions=True).isdisjoint(graph.loops):
+        return
+    chosen = graph.reach([each for each in knowing if each != counts], decisions=True)
+    placed = graph.reach([*knowing, graph.inputs.get("subgroup_id", 0)], decisions=False)
+    calls = [each for each in graph.operations if each.name in _COMBINING and each.operands]
+    writes = [each for each in graph.operations if each.writes]
+
+    def shared(first: Operation) -> set[int]:
+        """What is computed from the parts that `first` leaves in workgroup memory."""
+        computed = graph.reach([first.result], decisions=False)
+        kept = (e.memory for e in writes if e.operands[-1] in computed and e.index in placed)
+        return graph.reach(graph.workgroup_memory.intersection(kept), decisions=False)
+
+    parts = {each: shared(each) for each in calls}
+    for call in calls:
+        earlier = [e for e in calls if e is not call and call.operands[0] in parts[e]]
+        if len(earlier) != 1 or call.control in chosen:
+            continue
+        computed = graph.reach([call.result], decisions=False)
+        stores = [each for each in writes if each.operands[-1] in computed]
+        third = any(e not in (call, *earlier) and e.operands[0] in parts[call] for e in calls)
+        if stores and not third and not any(each.name.startswith("atomic") for each in stores):
+            yield call.node
+
+
+def heeds_subgroups(entry: EntryPoint, graph: Influence) -> bool:
+    """Whether the kernel has any way to know which invocations form its subgroup."""
+    own = (graph.inputs.get(name, 0) for name in ("subgroup_id", "subgroup_invocation_id"))
+    results = (each.result for each in graph.operations if each.name != "subgroupBarrier"
+               and each.name.startswith("subgroup"))  # fmt: skip
+    known = graph.reach([*_knowing(entry, graph), *own, *results], decisions=True)
+    return any(not known.isdisjoint((e.control, e.index, *e.operands)) for e in graph.operations)

@@ -74,6 +74,22 @@ CLEAN = {
         out[g] = value;""",
     "the last one finishes": """atomicAdd(&cells[0], a[g]); storageBarrier();
         if t == 0u && atomicAdd(&count, 1u) == 3u { out[0] = load(0u); }""",
+    "the last one resets": """atomicAdd(&cells[0], a[g]); storageBarrier();
+        if t == 0u && atomicAdd(&count, 1u) == 3u {
+            out[0] = load(0u); atomicStore(&cells[0], 0u); atomicStore(&count, 0u); }""",
+    "exchange until it shows": """var old = 0u;
+        while old < a[g] { old = atomicCompareExchangeWeak(&count, old, a[g]).old_value; }""",
+    "insert until it shows": """var slot = g % 5u; loop {
+        let held = atomicCompareExchangeWeak(&cells[slot], 0u, g % 9u + 1u).old_value;
+        if held == g % 9u + 1u { break; } if held != 0u { slot++; } }""",
+    "an exchange that only reads": """
+        if atomicCompareExchangeWeak(&count, 0u, 0u).old_value == 0u { out[g] = 1u; }""",
+    "a fixed offer": """var old = load(0u); let offer = max(old, a[g]); while old < offer {
+        let r = atomicCompareExchangeWeak(&cells[0], old, offer);
+        if r.exchanged { break; } old = r.old_value; }""",
+    "a list by exchange": """var head = load(0u); loop { atomicStore(&cells[1u + g % 63u], 1u);
+        let r = atomicCompareExchangeWeak(&cells[0], head, g);
+        if r.exchanged { out[g] = head; break; } head = r.old_value; }""",
     "after a barrier": f"""{ZERO_TOTAL} atomicAdd(&total, 1u); workgroupBarrier();
         out[g] = atomicLoad(&total);""",
     "its own cell": "atomicStore(&cells[g], load(g) + a[g]); out[g] = load(g);",
@@ -146,6 +162,32 @@ FAULTY = {
         f"{ZERO_TOTAL} if a[g] > 9u {{ atomicOr(&total, 1u); }}\n"
         "out[g] = select(0u, 1u, atomicLoad(&total) > 0u);",
         *("total", (1, 2), "Put workgroupBarrier()"),
+    ),
+    "a maximum of all workgroups": (
+        "atomicMax(&count, a[g]);\nout[g] = a[g] / (1u + atomicLoad(&count));",
+        *("count", (1, 2), "No barrier reaches another workgroup"),
+    ),
+    "a reset by an early ticket": (
+        "if atomicAdd(&count, 1u) == 3u {\natomicStore(&count, 0u); }",
+        *("count", (1, 2), "can wipe out the update"),
+    ),
+    "a loop that tests the old value": (
+        EXCHANGE.replace("DONE", "r.old_value == seen"), "cells", (2,), "may fail spuriously",
+    ),
+    "a claim that tests the old value": (
+        "if atomicCompareExchangeWeak(&cells[g], 0u, 1u).old_value == 0u { out[g] = 1u; }",
+        *("cells", (1,), "Test `exchanged`"),
+    ),
+    "a stale offer": (
+        "var old = atomicLoad(&count); let offer = old + 1u;\n"
+        "loop { let r = atomicCompareExchangeWeak(&count, old, offer); "
+        "if r.exchanged { break; } old = r.old_value; }",
+        *("count", (1, 2), "from the very value that is expected"),
+    ),
+    "an offer from another load": (
+        "loop { let offer = atomicLoad(&count) + 1u;\n"
+        "if atomicCompareExchangeWeak(&count, atomicLoad(&count), offer).exchanged { break; } }",
+        *("count", (1, 2), "from the very value that is expected"),
     ),
     "a late reset": (
         "if g == 0u { atomicStore(&count, a[1]); }\n"

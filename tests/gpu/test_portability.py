@@ -16,7 +16,10 @@ DECLARATIONS = """
 @group(0) @binding(1) var<storage, read_write> out: array<f32>;
 @group(0) @binding(2) var<storage, read_write> total: atomic<u32>;
 @group(0) @binding(3) var<uniform> limits: Limits; struct Limits { low: f32, high: f32 }
+var<workgroup> parts: array<f32, 64>;
 """
+PARTS = """let sum = subgroupAdd(x); if lane == 0u { parts[part] = sum; } workgroupBarrier(); \
+let count = 64u / size; """
 
 
 def findings(body):
@@ -52,6 +55,9 @@ def findings(body):
         ("out[t] = subgroupBroadcast(x, 7u);", "lane or distance 7"),
         ("let votes = subgroupBallot(x > 0); "
          "if lane == 0u { atomicAdd(&total, countOneBits(votes.x)); }", "at most 32"),
+        (f"{PARTS} if part == 0u {{ var v = 0.0; if lane < count {{ v = parts[lane]; }} "
+         "let all = subgroupAdd(v); if lane == 0u { out[0] = all; } }", "size of at least 8"),
+        ("parts[t] = x; subgroupBarrier(); out[t] = parts[t ^ 7u];", "Only subgroupBarrier()"),
     ],
 )  # fmt: skip
 def test_what_differs_between_gpus(body, words):
@@ -71,6 +77,10 @@ def test_what_differs_between_gpus(body, words):
         "out[t] = min(1.0 / x * 2.0, 5.0) + max(log(abs(x)) - 1.0, 0.0);",
         "let sum = subgroupAdd(x); if lane == 0u { out[part] = sum; }",
         "let sum = subgroupAdd(t); if lane == 0u { atomicAdd(&total, sum); }",
+        f"""{PARTS} var v = 0.0; for (var k = lane; k < count; k += size) {{ v += parts[k]; }}
+        let all = subgroupAdd(v); if part == 0u && lane == 0u {{ out[0] = all; }}""",
+        "parts[t] = x; subgroupBarrier(); out[t] = parts[t ^ 3u];",
+        "parts[t] = x; subgroupBarrier(); out[t] = parts[t ^ (size - 1u)];",
         "atomicMax(&total, subgroupMax(t)); out[t] = subgroupShuffleXor(x, 2u);",
         "var v = x; for (var d = 1u; d < size; d *= 2u) { v += subgroupShuffleXor(v, d); } "
         "out[t] = v;",

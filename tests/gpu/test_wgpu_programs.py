@@ -75,6 +75,18 @@ def test_writes_that_no_dispatch_can_read(device):
     assert "write_buffer at test_wgpu_programs.py line" in watched.findings[0][1].message
 
 
+@pytest.mark.parametrize("offsets", [(0, 4), (4, 0)])
+def test_a_write_that_overlaps_an_earlier_one(device, offsets):
+    with watching_wgpu() as watched:
+        step = buffer(device, 2)
+        add, recorded = program(device, ADD, buffer(device, 8), step), []
+        for offset in offsets:
+            device.queue.write_buffer(step, offset, np.uint32([7] if offset else [1, 2]))
+            recorded.append(add(submit=False))
+        device.queue.submit(recorded)
+    assert kinds(watched) == [("warning", "race", "step", (2,))]
+
+
 @pytest.mark.parametrize(
     "writes", [([0, 0], [3, 4]), ([3, 4], [3, 4]), ([1, 4], [3])], ids=["cleared", "same", "field"]
 )

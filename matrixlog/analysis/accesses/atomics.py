@@ -159,6 +159,12 @@ class _Atomics:
         if not self._stores.any():
             return
         wipes = self._stores & ((updater := self._rival(self._updates)) >= 0)
+        if wipes.any():
+            # The holder of the last ticket may reset a counter. Under every schedule its store is
+            # logged after all the updates, since those are logged before they happen.
+            released = [site for use in self._find_uses().values() for site in use.releases]
+            latest = self._records[self._rival(self._updates, -self._records)]
+            wipes &= ~np.isin(self._site, released) | (latest > self._records)
         if wipes.any() and any(use.polled and not use.confirmed for use in self._uses.values()):
             # Data that is stored for others to wait for may be taken, or supplied, by an update.
             counter = self._rival(self._updates & self._rows(lambda s: s.operation in _COUNTING))

@@ -66,6 +66,18 @@ def find_races(ordering: Ordering, variables: Sequence[str]) -> list[Race]:
     ]
 
 
+def find_wide_exchange(ordering: Ordering, variable: str, width: int) -> tuple[int, int] | None:
+    """A write to workgroup memory and an access that would race in subgroups of `width` lanes."""
+    log = ordering.log
+    records, offset = shared_cells(log, [variable], ACCESSES)
+    if not len(records):
+        return None
+    interval = (ordering.workgroup[records], ordering.epoch("workgroup")[records], offset)
+    level = Level(np.arange(len(records)), interval, log.invocation[records] % log.lanes // width)
+    pairs = _pairs(log, records, level)
+    return next(((int(records[write]), int(records[other])) for write, other, _ in pairs), None)
+
+
 def distinct_cells(
     ordering: Ordering, variable: str, records: Positions, offset: Positions
 ) -> Column:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixlog.analysis.accesses.texels import arguments_of
 from matrixlog.analysis.columns import Positions, distinct
 from matrixlog.gpu.logging.access_text import VERBS, LogDescriber, sentence, signed
 from matrixlog.gpu.logging.bound import BoundTexture
@@ -42,7 +43,10 @@ def _stray(describer: LogDescriber, variable: str, records: Positions) -> Findin
     place, cell, length = describer.stray(record)
     limit = f"the array's length is {length:,}"
     if isinstance(bound, BoundTexture):
-        limit, fix = _texture_limit(bound), _TEXTURE_FIXES[site.stray.act == Act.READ]
+        level = int(arguments_of(describer.log.records, site, np.array([record]))["level"][0])
+        limit, fix = _texture_limit(bound, level), _TEXTURE_FIXES[site.stray.act == Act.READ]
+        if not 0 <= level < bound.shape.levels:
+            fix = "Keep the level below textureNumLevels."
     elif site.stray.in_select:
         fix = "`select` evaluates both of its values, so it guards nothing: use an `if`."
     elif signed(int(describer.log.value[record])) < 0:
@@ -69,10 +73,12 @@ def _stray(describer: LogDescriber, variable: str, records: Positions) -> Findin
     )
 
 
-def _texture_limit(bound: BoundTexture) -> str:
+def _texture_limit(bound: BoundTexture, level: int) -> str:
     shape = bound.shape
-    levels = f", with {shape.levels} mip levels" if shape.levels > 1 else ""
-    return f"the texture is {' by '.join(map(str, shape.size[: shape.axes]))}{levels}"
+    size = " by ".join(map(str, shape.size[: shape.axes])) + " texels wide" * (shape.axes == 1)
+    if shape.levels > 1 or level:
+        size += f", with {shape.levels} mip level{'s' * (shape.levels > 1)}"
+    return f"the texture is {size}"
 
 
 def _harmless(describer: LogDescriber, strays: Positions) -> NDArray[np.bool_]:

@@ -104,7 +104,8 @@ class Dispatch:
                 (*group[::-1], *local[::-1]), (*log.workgroups[::-1], *log.workgroup_size[::-1])
             )
         )
-        shown = log.table(lambda site: site.act not in (Act.MEMBER, Act.ARGUMENTS, Act.HAZARD))
+        hidden = Act.MEMBER, Act.ARGUMENTS, Act.HAZARD, Act.MATCH
+        shown = log.table(lambda site: site.act not in hidden)
         records = np.flatnonzero((log.invocation == number) & shown[log.site])
         events = [self.describer.event(each) for each in records.tolist()]
         title = f"{self.describer.invocation(number)} in `{self.entry}`"

@@ -9,7 +9,8 @@ from matrixlog.analysis.accesses.races import find_races, find_unset_reads
 from matrixlog.analysis.columns import Positions, distinct
 from matrixlog.gpu.logging.access_text import VERBS, LogDescriber, sentence
 from matrixlog.gpu.logging.bounds_findings import bounds_findings
-from matrixlog.gpu.logging.portability import portability_findings
+from matrixlog.gpu.logging.exchange_findings import exchange_findings
+from matrixlog.gpu.logging.portability import portability_findings, subgroup_barrier_findings
 from matrixlog.gpu.logging.race_findings import RaceFindings
 from matrixlog.gpu.logging.source_facts import SourceFacts
 from matrixlog.model.accesses import Act
@@ -29,7 +30,10 @@ def find_all(describer: LogDescriber, facts: SourceFacts) -> list[Finding]:
         findings += race_findings.of(races)
         if log.regions[name := variables[0]].space == "workgroup" and not races:
             findings += _uninitialized(describer, name, *find_unset_reads(ordering, name))
+    findings += exchange_findings(describer, facts)
     findings += portability_findings(describer, facts)
+    if not any(each.kind in ("race", "barrier") for each in findings):
+        findings += subgroup_barrier_findings(ordering, describer, facts)
     for gap in facts.instrumented.gaps:
         findings.append(
             inconclusive(f"In {facts.entry.label}, {gap.text}.", (gap.line,), gap.variable)

@@ -5,6 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+from matrixlog.analysis.accesses.barriers import Ordering
+from matrixlog.analysis.accesses.races import find_wide_exchange
 from matrixlog.gpu.logging.access_text import LogDescriber, sentence
 from matrixlog.gpu.logging.source_facts import SourceFacts
 from matrixlog.model.accesses import Act
@@ -68,6 +70,16 @@ def portability_findings(describer: LogDescriber, facts: SourceFacts) -> Iterato
             "or subgroup_size, or add the parts atomically under subgroupElect().",
         )
         return
+    needed = 1 << ((log.lanes - 1).bit_length() + 1) // 2  # The least size whose square will do.
+    for call in [each for each in facts.second_stages if log.counts[each]][: needed > SMALLEST]:
+        site = log.sites[call]
+        yield _warning(
+            {site.line},
+            int(log.counts[call]),
+            f"`{site.text}` at line {site.line} combines the parts of all subgroups within one, "
+            f"which for {log.lanes:,} invocations assumes a subgroup size of at least {needed}. "
+            f"{_ANY_SIZE}. Loop over the parts, up to num_subgroups.",
+        )
     for call in [each for each in facts.narrow_ballots if log.counts[each] and log.lanes > 32][:1]:
         site = log.sites[call]
         yield _warning(
@@ -76,6 +88,27 @@ def portability_findings(describer: LogDescriber, facts: SourceFacts) -> Iterato
             f"Only the first word of `{site.text}` at line {site.line} is used, which assumes a "
             f"subgroup of at most 32. {_ANY_SIZE}, and AMD's often have 64. Use all four words.",
         )
+
+
+def subgroup_barrier_findings(
+    ordering: Ordering, describer: LogDescriber, facts: SourceFacts
+) -> Iterator[Finding]:
+    """The warning for accesses that `subgroupBarrier` orders only as this adapter groups them."""
+    log = describer.log
+    if not ordering.subgroups or facts.heeds_subgroups:
+        return
+    for name, region in log.regions.items():
+        if region.space == "workgroup" and (pair := find_wide_exchange(ordering, name, SMALLEST)):
+            write, other = (
+                f"{describer.author(each)} at line {log.site_of(each).line}" for each in pair
+            )
+            yield _warning(
+                set(describer.lines(list(pair))),
+                1,
+                f"Only subgroupBarrier() orders the accesses to `{name}` by {write} and by "
+                f"{other}, and the kernel never asks if they are in one subgroup, so it assumes a "
+                f"fixed subgroup size. {_ANY_SIZE}. Use workgroupBarrier().",
+            )
 
 
 def _hazards(describer: LogDescriber) -> Iterator[Finding]:

@@ -116,9 +116,10 @@ class RaceFindings:
         early = ""
         if race.cause == "still changing":
             early = "What the load gets depends on who comes first, and a result depends on it. "
-        if not apart:
+        if not apart and not self._spans_workgroups(race):
             return early + self._missing_barrier(race)
-        if early:
+        early += "" if apart else "Other workgroups do the same. "
+        if race.cause == "still changing":
             return early + (
                 "No barrier reaches another workgroup: load it in a later dispatch, or use the "
                 "value that the update itself returns."
@@ -129,9 +130,18 @@ class RaceFindings:
             )
         second = "texture" if write.arguments else "array"
         return (
-            f"No barrier reaches another workgroup. Write to a second {second}, or split the work "
-            "into two dispatches."
+            f"{early}No barrier reaches another workgroup. Write to a second {second}, or split "
+            "the work into two dispatches."
         )
+
+    def _spans_workgroups(self, race: Race) -> bool:
+        """Whether another workgroup makes one of the two accesses too: no barrier helps then."""
+        log, workgroup = self._log, self._ordering.workgroup
+        if log.regions[log.site_of(race.write).variable].space == "workgroup":
+            return False
+        same = np.isin(log.site, log.site[[race.write, race.other]])
+        same &= log.offset == log.offset[race.write]
+        return bool((workgroup[same] != workgroup[race.other]).any())
 
     def _split_update_fix(self, race: Race, line: int) -> str:
         """Advice for a load at `line` and a store that should have been one atomic operation."""
@@ -139,6 +149,12 @@ class RaceFindings:
             return (
                 f"Both can pass the test at line {line} before either has stored, and then both "
                 "count the cell. Test the old value that atomicExchange returns."
+            )
+        if "Compare" in self._log.site_of(race.write).operation:
+            return (
+                f"The new value comes from the load at line {line}, and a change since then is "
+                "lost. Repeat the exchange until `exchanged` is true, and each time work the new "
+                "value out from the very value that is expected."
             )
         return (
             f"The stored value comes from the load at line {line}, so a change between the two is "

@@ -3,13 +3,20 @@
 from functools import cached_property
 
 from matrixlog.model.accesses import Flow, LoadUse
+from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl.atomic_uses import find_uses
 from matrixlog.wgsl.axes import UnreadAxes, unread_axes
 from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.exchanges import stale_exchanges
 from matrixlog.wgsl.influence import Influence
 from matrixlog.wgsl.instrument import Instrumented
 from matrixlog.wgsl.reaching_reads import find_flow
-from matrixlog.wgsl.subgroup_width import blind_stores, narrow_ballots
+from matrixlog.wgsl.subgroup_width import (
+    blind_stores,
+    heeds_subgroups,
+    narrow_ballots,
+    second_stages,
+)
 
 
 class SourceFacts:
@@ -31,7 +38,9 @@ class SourceFacts:
     @cached_property
     def uses(self) -> dict[int, LoadUse]:
         """What becomes of each value that an atomic gives."""
-        return find_uses(self._influence, self.instrumented.loads, self.instrumented.stores)
+        functions = (each for each in self.entry.reachable if isinstance(each, s.Function))
+        stale = {call for each in functions for call in stale_exchanges(each)}
+        return find_uses(self._influence, self.instrumented.loads, self.instrumented.stores, stale)
 
     @cached_property
     def unread_axes(self) -> UnreadAxes:
@@ -49,6 +58,16 @@ class SourceFacts:
         """The ballots that lose the votes of a subgroup of more than 32."""
         sites = self.instrumented.stores
         return sorted(sites[c] for c in narrow_ballots(self.entry, self._influence) if c in sites)
+
+    @cached_property
+    def second_stages(self) -> list[int]:
+        """The subgroup operations that combine the parts of all subgroups in one go."""
+        sites = self.instrumented.stores
+        return sorted({sites[c] for c in second_stages(self.entry, self._influence) if c in sites})
+
+    @cached_property
+    def heeds_subgroups(self) -> bool:
+        return heeds_subgroups(self.entry, self._influence)
 
     @cached_property
     def scattered(self) -> set[str]:

@@ -26,7 +26,10 @@ from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.references import is_followed, texture_dimension
 from matrixlog.wgsl.shader import Shader
 
-_TOO_EARLY = "its pipeline or its bindings were made before the check began"
+_TOO_EARLY = (
+    "its pipeline or its bindings were made before the check began, so races and bad indices were "
+    "not looked for. Make them in the GPU function, or run the program under `matrixlog sanitize`."
+)
 _written_by_kernels: WeakSet[Any] = WeakSet()
 """The buffers whose padding is no longer as the host left it."""
 

@@ -4,6 +4,7 @@ A write takes effect at the next submit, before all of that submit's commands. S
 a uniform and records a dispatch, and submits only at the end, gives every dispatch the last value.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,6 +34,8 @@ class _Unsubmitted:
 
     writes: dict[int, _Write] = field(default_factory=dict)
     """The latest at each offset."""
+    offsets: list[int] = field(default_factory=list)
+    """Those offsets, in order."""
     lost: list[tuple[int, _Write, _Write]] = field(default_factory=list)
     """An offset, a write there, and the write that replaced it."""
     recorded: int = 0
@@ -46,15 +49,14 @@ class Writes:
     def written(self, buffer: Any, offset: int, data: memoryview, place: str) -> None:
         """The program wrote the bytes `data` at `offset`, from the line that `place` names."""
         pending = self._pending.setdefault(buffer, _Unsubmitted())
-        old = pending.writes.get(offset)
-        new = pending.writes[offset] = _Write(
-            len(data), bytes(data[:_COMPARED]), place, pending.recorded
-        )
-        if not old or old.start[: new.size] == new.start[: old.size]:
-            return
-        # Clearing a buffer, or setting a struct and then its first field, loses nothing.
-        if old.recorded < new.recorded or (new.size >= old.size and old.start.strip(b"\0")):
-            pending.lost.append((offset, old, new))
+        new = _Write(len(data), bytes(data[:_COMPARED]), place, pending.recorded)
+        first, end = (bisect_left(pending.offsets, each) for each in (offset, offset + new.size))
+        for start in pending.offsets[max(first - 1, 0) : end]:
+            if _is_lost(pending.writes[start], new, offset - start):
+                pending.lost.append((start, pending.writes[start], new))
+        if offset not in pending.writes:
+            insort(pending.offsets, offset)
+        pending.writes[offset] = new
 
     def recorded(self, buffer: Any, reader: Reader) -> None:
         """A dispatch that has `buffer` was recorded."""
@@ -69,6 +71,16 @@ class Writes:
             if each.lost and buffer in self._readers:
                 source, name, lines = self._readers[buffer]()
                 yield source, _finding(name, lines, each.lost)
+
+
+def _is_lost(old: _Write, new: _Write, distance: int) -> bool:
+    """Whether `new`, which begins `distance` bytes after `old`, replaces data that was needed."""
+    before, after = old.start[max(distance, 0) :], new.start[max(-distance, 0) :]
+    if before[: len(after)] == after[: len(before)]:
+        return False
+    # Clearing a buffer, or setting a struct and then one of its fields, loses nothing.
+    covered = distance <= 0 and distance + new.size >= old.size
+    return old.recorded < new.recorded or (covered and bool(old.start.strip(b"\0")))
 
 
 def _finding(name: str, lines: tuple[int, ...], lost: list[tuple[int, _Write, _Write]]) -> Finding:
