@@ -148,6 +148,8 @@ def set_attribute(
         else:
             setattr(target, name, value)
             rt.memory.forget(target)  # type: ignore[arg-type]
+            if name == "shape" and (cause := rt.contents.deep(site, value, value_tag) or control):
+                rt.memory.shadow(target, site).extent = tape.derive(site, "size", None, cause)  # type: ignore[arg-type]
     elif isinstance(described, property) and is_users(described.fset):
         rt.call(site, described.fset, 0, [target, value], [tag, value_tag], control)
     elif (

@@ -916,3 +916,37 @@ def marks_records_beside_a_minimum(a, out):
             out[i] = 1
         lo = min(lo, a[i])
     return lo
+
+
+def tests_whether_an_array_was_made(a, out):
+    made = None
+    for i in range(N):  # expect: scan
+        out[i] = made is None
+        if a[i] > 0.5:
+            made = np.zeros(2)
+
+
+def makes_its_accumulator_on_first_use(rows):
+    total = None
+    for row in rows:  # expect: reduction
+        if total is None:
+            total = np.zeros(3)
+        total += row
+    return total
+
+
+def deletes_a_variable(a, out):
+    token = 1
+    for i in range(N):  # expect: scan|sequential
+        try:
+            if a[i] > 0.5:
+                del token
+        except NameError:
+            out[i] = 1
+
+
+def reshapes_in_place(a, out):
+    pair = np.zeros(2)
+    for i in range(N):  # expect: scan|sequential
+        out[i] = pair.shape[0]
+        pair.shape = (1, 2) if a[i] > 0.5 else (2,)

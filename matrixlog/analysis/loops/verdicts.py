@@ -90,6 +90,7 @@ class LoopJudge:
             yield from self._passed_on()
         if len(self._exits):
             yield from self._early_exits()
+        yield from self._late_arrays()
         yield from self._overwritten_reads()
         yield from self._repeated_writes()
 
@@ -202,6 +203,20 @@ class LoopJudge:
         readers = [recording.sites[site] for site in distinct(recording.site[reader]).tolist()]
         is_once = (self.history.next_write[origin] == NEVER).all()
         return bool(is_once) and all((x.source, x.line) in growing for x in readers)
+
+    def _late_arrays(self) -> Iterator[Dependence]:
+        """Tests such as `x is None` of a variable that the data had an earlier iteration fill.
+
+        Assigning an array makes no node, so only the merge after the branch shows it.
+        """
+        loop, history = self.loop, self.history
+        at = np.flatnonzero(self.recording.sites_with(["is"])[loop.site])
+        merge = loop.parents[LEFT][at]
+        is_earlier = (merge >= loop.begin[at]) & (merge < loop.start[at]) & history.is_merge[merge]
+        is_filled = is_earlier & (history.origin(merge) == 0) & history.graph.from_data[merge]
+        for writer, reader in self._by_site(merge[is_filled], loop.nodes[at[is_filled]]):
+            reason = "shows whether an earlier iteration has set it"
+            yield self._conflict("scan", ("writes", writer), ("reads", reader), reason)
 
     def _early_exits(self) -> Iterator[Dependence]:
         """The tests on changing data that decide whether the loop goes on."""

@@ -148,6 +148,9 @@ class AssignmentWriter(ArrayWorkWriter, ABC):
                     self.delete(elements)
                 case ast.Name(name):
                     self.emit(f"del {name}")
+                    if name in self.carried:  # A later iteration may find out, by a `NameError`.
+                        node = f"$node({self.site('copy', shown(name))}, 0, 0, $c, -1, None)"
+                        self.emit(f"{self.variable_tag(name)} = {node}")
 
 
 def _label(target: ast.expr) -> str | tuple[str, ...]:
