@@ -69,7 +69,9 @@ class Examination:
         report.entries = list(
             {id(x.entry_point): x.entry_point for x in logged.capture.dispatches}.values()
         )
-        found = logged.findings if logged.sources else self._without_kernel()
+        found = logged.findings
+        if logged.uses_wgpu or not logged.sources:
+            found = [*found, *self._without_kernel()]
         self._add(each for each in found if not reference.computes(each.produces))
 
         coverage = Coverage(reference.recording.sources)
@@ -85,10 +87,10 @@ class Examination:
         ]
 
     def _without_kernel(self) -> list[Evidence]:
-        """Say what is left out for a GPU function that uses no `Kernel`, and log any plain wgpu."""
+        """Say what is left out for GPU code that is not a `Kernel`, and log any plain wgpu."""
         report, watched = self._report, Reruns(self._trials).watching_wgpu()
         by_changes = "Dependencies and unwritten cells are tested by changing inputs instead."
-        if not watched.dispatches and not watched.unchecked:
+        if not watched.dispatches and not watched.unchecked and not self._logged.sources:
             report.choices.append("not WGSL: no access log")
             report.skipped.append(
                 "races, bounds, barriers, layouts and unset memory: the GPU function ran no WGSL. "

@@ -19,6 +19,7 @@ from matrixlog.check.reference import Reference, sources
 from matrixlog.check.steps.record import Step, StepTracer
 from matrixlog.gpu.logging.capture import capture
 from matrixlog.gpu.logging.poison import poisoning
+from matrixlog.gpu.sanitize.watch import noticing_wgpu
 from matrixlog.model.errors import MatrixlogError, TraceError
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.recording import KERNEL_WRITES, Mask, Recording, Source
@@ -45,13 +46,16 @@ class Logged:
         self.untraced = ""
         """Why the host code was not traced."""
         try:
-            self._run(given, reference, max_accesses)
+            with noticing_wgpu() as passes:
+                self._run(given, reference, max_accesses)
         except Exception as error:
             # Host code that trips over a kernel's result is the symptom, and this the cause.
             for found in [*self.findings, *self.unset_reads] if hasattr(self, "capture") else ():
                 heading = f"{found.severity}: {found.kind}{finding_place(found)}"
                 error.add_note(f"An earlier dispatch had the {heading}\n  {found.message}")
             raise
+        self.uses_wgpu = bool(passes)
+        """Whether it also dispatched through wgpu-py itself, which this run does not log."""
 
     def _run(self, given: Arguments, reference: Reference, max_accesses: int | None) -> None:
         arguments, device_tracer = given.copy(), StepTracer()

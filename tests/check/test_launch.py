@@ -81,11 +81,14 @@ def test_an_overflow_that_the_reference_shares_is_no_warning(launch, kinds, dtyp
         assert kinds(lambda a: np.minimum(np.exp(a * 200), 9), gpu, IMAGE.astype(dtype)) == found
 
 
+@pytest.mark.parametrize("with_kernel", [False, True])
 @pytest.mark.parametrize(("groups", "found"), [(1, []), (2, ["out-of-bounds"])])
-def test_plain_wgpu_is_logged(kernel, kinds, groups, found):
-    code = kernel("a:f!", "a[i] *= 2.0;").source
+def test_plain_wgpu_is_logged(kernel, kinds, groups, found, with_kernel):
+    code, absolute = kernel("a:f!", "a[i] *= 2.0;").source, kernel("a:f!", "a[i] = abs(a[i]);")
 
     def gpu(a):
+        if with_kernel:
+            absolute(a=(a := a.copy()), workgroups=1)
         device = wgpu.utils.get_default_device()
         buffer = device.create_buffer_with_data(data=a, usage="STORAGE|COPY_SRC")
         module = device.create_shader_module(code=code)

@@ -86,6 +86,25 @@ def test_a_scalar_by_name_and_partial_sums_with_no_counterpart(kernel, count, fa
     assert f"went wrong is step {step} of 3" in only(ml.check(normalise, gpu, A)).message
 
 
+def test_a_total_is_not_compared_with_its_first_value(kernel):
+    first = kernel("a:f total:f!", "for (var k = 1; k < 64; k++) { total[0] += a[k]; }", size="1")
+    second = kernel("a:f total:f out:f!", "out[i] = a[i] / total[0];")
+
+    def cpu(a):
+        total = 0.0
+        for i in range(64):
+            total += a[i]
+        return a / total
+
+    def gpu(a):
+        total, out = ml.DeviceArray.zeros(1), ml.DeviceArray.zeros(64)
+        first(a=a, total=total, workgroups=1)
+        second(a=a, total=total, out=out, workgroups=1)
+        return out
+
+    assert "(`total += a[i]`), and" in only(ml.check(cpu, gpu, A)).message
+
+
 @pytest.mark.parametrize("factor", [2, 3])
 def test_the_passes_of_another_algorithm_are_not_blamed(kernel, factor):
     def reference(a):

@@ -84,6 +84,25 @@ def test_set_fills_a_uniform_and_the_result_takes_the_spare_binding(cli):
     assert cli("check", *launch, "--set", "width=29")[0] == 1
 
 
+def test_set_gives_a_sampler(cli):
+    Path("half.py").write_text(
+        "def half(image):\n    return (image[0, ::2] + image[0, 1::2]) / 2\n\n\n"
+        "def inputs(rng):\n    return {'image': rng.random((1, 16), dtype='f')}\n"
+    )
+    Path("half.wgsl").write_text("""
+@group(0) @binding(0) var image: texture_2d<f32>;
+@group(0) @binding(1) var blend: sampler;
+@group(0) @binding(2) var<storage, read_write> out: array<f32>;
+@compute @workgroup_size(8) fn main(@builtin(global_invocation_id) id: vec3u) {
+    out[id.x] = textureSampleLevel(image, blend, vec2f((f32(id.x) + 0.5) / 8, 0.5), 0).x;
+}""")
+    launch = ["half.py:half", "half.wgsl", "--workgroups", "1", "--set"]
+    assert cli("check", *launch, "blend={'filter':'nearest'}")[0] == 1
+    assert cli("check", *launch, "blend={'filter':'linear'}")[0] == 0
+    assert cli("gen-tests", *launch, "blend={'filter':'linear'}", "-o", "test_half.py")[0] == 0
+    runpy.run_path("test_half.py")["PAIR"].assert_equivalent(seed=1)
+
+
 def test_a_real_image(cli, shared):
     from PIL import Image
 

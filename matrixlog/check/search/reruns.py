@@ -54,7 +54,7 @@ class Reruns:
         return trial if trial.fails else None
 
     def watching_wgpu(self) -> Watched:
-        """Log what a GPU function that does not use `Kernel` dispatches through wgpu-py itself."""
+        """Log what the GPU function dispatches through wgpu-py itself, and not through `Kernel`."""
         with watching_wgpu() as watched:
             try:
                 self._run()
