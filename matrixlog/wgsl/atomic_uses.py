@@ -44,8 +44,7 @@ def find_uses(
     def use(node: s.Node) -> LoadUse:
         these, decided = copies[node], influenced[node]
         computed = graph.reach((each.result for each in these), decisions=False)
-        variable = these[0].variable
-        own = [each for each in writes if each.variable is variable]
+        own = [each for each in writes if any(map(each.overlaps, these))]
         results = [each for each in writes if each.variable and each.variable.space != "workgroup"]
         own_stores = [each for each in own if each.name in ("atomicStore", "atomicExchange")]
         counted = {each.control for each in writes if each.name in ("atomicAdd", "atomicSub")}
@@ -75,12 +74,12 @@ def find_uses(
                 each
                 for each in results
                 if not computed.isdisjoint((each.index, *each.operands))
-                and not (each.variable is variable and each.name in _SETTLING)
+                and not (each in own and each.name in _SETTLING)
             ),
             decides=sites(
                 each
                 for each in results
-                if each.variable is not variable
+                if each not in own
                 and not decided.isdisjoint((each.control, each.index, *each.operands))
             ),
             stored_back=sites(

@@ -26,6 +26,7 @@ def unchecked_exchanges(function: s.Function) -> dict[s.Node, s.Call]:
     found: dict[s.Node, s.Call] = {}
     for call in calls:
         named = [e for e in nodes if isinstance(e, s.Value) and e.value and s.bare(e.value) is call]
+        uses: list[s.Expression]
         uses = [each for each in nodes if isinstance(each, s.Name) and each.target in named]
         read = [members.get(each) for each in uses or [call]]
         if all(each and each.name == "old_value" for each in read):
@@ -50,7 +51,7 @@ def _changed_in(loop: s.Loop) -> set[s.Node | None]:
     """The declarations that `loop` makes, assigns to, or takes the address of."""
     changed: set[s.Node | None] = set()
     for node in s.walk(loop):
-        place = None
+        place: s.Node | None = None
         if isinstance(node, s.Value):
             changed.add(node)
         elif isinstance(node, s.Assign):
@@ -58,8 +59,8 @@ def _changed_in(loop: s.Loop) -> set[s.Node | None]:
         elif isinstance(node, s.Unary) and node.operator == "&":
             place = node.operand
         while place and not isinstance(place, s.Name):
-            place = next(s.children(place), None)  # type: ignore[assignment]
-        if place:
+            place = next(s.children(place), None)
+        if isinstance(place, s.Name):
             changed.add(place.target)
     return changed - {None}
 

@@ -7,12 +7,16 @@ is one of two kinds: a value is *computed* from another, or another *decides* wh
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.references import builtin_name
 from matrixlog.wgsl.shader import Variable
+
+Path = tuple[str | None, ...]
+"""The way into a variable: members' names, literal indices, and None for any other index."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Operation:
     """The function's, or `=` for an assignment."""
     variable: Variable | None
     """The shared memory that it acts on."""
+    path: Path
     memory: int
     """The contents of that."""
     index: int
@@ -43,6 +48,19 @@ class Operation:
         reads = self.name == "atomicLoad" or self.name.startswith(("textureLoad", "workgroup"))
         return self.variable is not None and not reads
 
+    def overlaps(self, other: "Operation") -> bool:
+        """Whether both may act on one cell. Two members of a struct are as two variables."""
+        steps = zip(self.path, other.path, strict=False)
+        return self.variable is other.variable and all(a == b or not (a and b) for a, b in steps)
+
+
+class Read(NamedTuple):
+    """The nodes of one read of workgroup memory."""
+
+    memory: int
+    place: int
+    value: int
+
 
 @dataclass(frozen=True)
 class _Place:
@@ -52,6 +70,7 @@ class _Place:
     index: int = 0
     variable: Variable | None = None
     is_pointer: bool = False
+    path: Path = ()
 
 
 @dataclass(frozen=True)
@@ -65,6 +84,7 @@ class Influence:
 
     def __init__(self, entry: EntryPoint) -> None:
         self.operations: list[Operation] = []
+        self.reads: list[Read] = []
         self.inputs: dict[str, int] = {}
         """The node of each built-in value that the entry point takes."""
         self.overrides: dict[s.Value, int] = {}
@@ -86,8 +106,14 @@ class Influence:
         self._declare(entry)
         self._statement(entry.function.body)
 
-    def reach(self, starts: Iterable[int], *, decisions: bool) -> set[int]:
-        """The nodes computed from `starts`, and with `decisions` also those that they decide."""
+    def reach(
+        self, starts: Iterable[int], *, decisions: bool, avoid: Iterable[int] = ()
+    ) -> set[int]:
+        """The nodes computed from `starts`, and with `decisions` also those that they decide.
+
+        Nothing is reached by way of the nodes `avoid`.
+        """
+        barred = set(avoid)
         seen = set(starts) - {0}
         pending = list(seen)
         while pending:
@@ -95,7 +121,7 @@ class Influence:
             fresh = {
                 *self._computes.get(node, ()),
                 *(self._decides.get(node, ()) if decisions else ()),
-            }
+            } - barred
             pending += fresh - seen
             seen |= fresh
         return seen
@@ -137,14 +163,14 @@ class Influence:
             case s.Parenthesis():
                 return self._place(node.inner)
             case s.Unary(operator="&" | "*"):
-                inner = self._place(node.operand)
-                return _Place(inner.contents, inner.index, inner.variable, node.operator == "&")
+                return replace(self._place(node.operand), is_pointer=node.operator == "&")
             case s.Member(base=s.Name(target=target)) if (target, node.name) in self._members:
                 return _Place(self._members[target, node.name])
             case s.Member() | s.Index():
                 base = self._place(node.base)
                 index = self._value(node.index) if isinstance(node, s.Index) else 0
-                return _Place(base.contents, self._joined(base.index, index), base.variable)
+                index, path = self._joined(base.index, index), (*base.path, _step(node))
+                return _Place(base.contents, index, base.variable, path=path)
             case s.Call():
                 return _Place(self._call(node))
         return _Place(self._joined(*map(self._value, s.children(node))))
@@ -154,21 +180,26 @@ class Influence:
         return self._new(*distinct) if len(distinct) > 1 else next(iter(distinct), 0)
 
     def _value(self, node: s.Node) -> int:
-        place = self._place(node)
-        return self._joined(place.contents, place.index)
+        return self._read(self._place(node))
+
+    def _read(self, place: _Place) -> int:
+        value = self._joined(place.contents, place.index)
+        if place.contents in self.workgroup_memory and place.index:
+            self.reads.append(Read(place.contents, place.index, value))
+        return value
 
     def _bound(self, node: s.Node) -> _Place:
         """What a `let` or a parameter stands for once it is given `node`."""
         place = self._place(node)
         if place.is_pointer or (place.variable and place.variable.space == "handle"):
             return place
-        return _Place(self._joined(place.contents, place.index))
+        return _Place(self._read(place))
 
     def _call(self, node: s.Call) -> int:
         if isinstance(function := node.callee.target, s.Function):
             return self._inline(function, node)
         name, places = builtin_name(node), [self._place(each) for each in node.arguments]
-        values = [self._joined(each.contents, each.index) for each in places]
+        values = [self._read(each) for each in places]
         if name == "select":
             result, condition = self._new(*values[:2]), self._condition(values[2])
             self._feed(result, (), [condition])
@@ -180,9 +211,7 @@ class Influence:
         if name.startswith(("subgroup", "quad")):
             return self._record(node, name, _Place(0), values, self._new(*values))
         coordinates = values[1:-1] if name.startswith("texture") else []
-        target = _Place(
-            places[0].contents, self._joined(places[0].index, *coordinates), places[0].variable
-        )
+        target = replace(places[0], index=self._joined(places[0].index, *coordinates))
         return self._record(
             node, name, target, values[1 + len(coordinates) :], self._new(values[0])
         )
@@ -195,6 +224,7 @@ class Influence:
             node,
             name,
             target.variable,
+            target.path,
             target.contents,
             target.index,
             tuple(operands),
@@ -290,6 +320,13 @@ class Influence:
         inside = self._jumps[known:]
         self._feed(turn.node, (), [each.node for keyword, each in inside if keyword != "continue"])
         self._jumps[known:] = [each for each in inside if each[0] == "return"]
+
+
+def _step(node: s.Member | s.Index) -> str | None:
+    if isinstance(node, s.Member):
+        return node.name
+    digits = node.index.text.rstrip("ui") if isinstance(node.index, s.Literal) else ""
+    return digits if digits.isdecimal() else None
 
 
 def builtin_inputs(entry: EntryPoint) -> list[tuple[s.Value, s.Value, str]]:

@@ -21,6 +21,7 @@ _COMBINING = tuple(
 )
 _BY_LANE = ("subgroupBroadcast", *(f"subgroupShuffle{way}" for way in ("", "Xor", "Up", "Down")))
 _SIZES = ("subgroup_size", "num_subgroups")
+_LANES = ("subgroup_invocation_id", "local_invocation_index", "local_invocation_id")
 _SETTLING = ("atomicMin", "atomicMax", "atomicOr", "atomicAnd")
 """It does not matter how often, or in what parts, these get their operands."""
 
@@ -106,31 +107,33 @@ def second_stages(entry: EntryPoint, graph: Influence) -> Iterator[s.Node]:
     That needs no more subgroups than lanes. A kernel may have seen to it if it has a third stage,
     loops as often as the size asks, branches on the size, or adds up the outcome atomically.
     """
-    counts = graph.inputs.get("num_subgroups", 0)
     knowing = _knowing(entry, graph)
     if not graph.reach(knowing, decisions=True).isdisjoint(graph.loops):
         return
-    chosen = graph.reach([each for each in knowing if each != counts], decisions=True)
-    placed = graph.reach([*knowing, graph.inputs.get("subgroup_id", 0)], decisions=False)
     calls = [each for each in graph.operations if each.name in _COMBINING and each.operands]
-    writes = [each for each in graph.operations if each.writes]
+    borders = {*graph.workgroup_memory, *(each.result for each in calls)}
 
-    def shared(first: Operation) -> set[int]:
-        """What is computed from the parts that `first` leaves in workgroup memory."""
-        computed = graph.reach([first.result], decisions=False)
-        kept = (e.memory for e in writes if e.operands[-1] in computed and e.index in placed)
-        return graph.reach(graph.workgroup_memory.intersection(kept), decisions=False)
+    def derived(*starts: int) -> set[int]:
+        """What one invocation computes from `starts`, with no help from another."""
+        return graph.reach(starts, decisions=False, avoid=borders)
 
-    parts = {each: shared(each) for each in calls}
-    for call in calls:
-        earlier = [e for e in calls if e is not call and call.operands[0] in parts[e]]
-        if len(earlier) != 1 or call.control in chosen:
-            continue
-        computed = graph.reach([call.result], decisions=False)
-        stores = [each for each in writes if each.operands[-1] in computed]
-        third = any(e not in (call, *earlier) and e.operands[0] in parts[call] for e in calls)
-        if stores and not third and not any(each.name.startswith("atomic") for each in stores):
-            yield call.node
+    def stores(call: Operation) -> list[Operation]:
+        computed = derived(call.result)
+        return [each for each in graph.operations if each.writes and each.operands[-1] in computed]
+
+    sized, numbered = derived(*knowing), derived(graph.inputs.get("subgroup_id", 0))
+    by_lane = derived(*(graph.inputs.get(name, 0) for name in _LANES))
+    by_subgroup = numbered | (sized & by_lane)
+    chosen = graph.reach(graph.conditions & (sized - by_lane - numbered), decisions=True)
+    parts = {each.memory for call in calls for each in stores(call) if each.index in by_subgroup}
+    gathered = derived(
+        *(e.value for e in graph.reads if e.memory in parts and e.place in by_lane - by_subgroup)
+    )
+    found = [each for each in calls if each.operands[0] in gathered and each.control not in chosen]
+    onward = (each for call in found for each in stores(call))
+    if not any(e.name.startswith("atomic") or (e.memory in parts and e.index in by_subgroup)
+               for e in onward):  # fmt: skip
+        yield from (each.node for each in found)
 
 
 def heeds_subgroups(entry: EntryPoint, graph: Influence) -> bool:

@@ -189,6 +189,11 @@ FAULTY = {
         "if atomicCompareExchangeWeak(&count, atomicLoad(&count), offer).exchanged { break; } }",
         *("count", (1, 2), "from the very value that is expected"),
     ),
+    "a verdict into the next cell": (
+        "atomicMax(&cells[0], a[g]);\n"
+        "if atomicLoad(&cells[0]) == a[g] { atomicMin(&cells[1], g); }",
+        *("cells", (1, 2), "depends on who comes first"),
+    ),
     "a late reset": (
         "if g == 0u { atomicStore(&count, a[1]); }\n"
         "loop { let old = atomicLoad(&count); "
@@ -258,3 +263,15 @@ def test_waiting_for_a_workgroup_stalls_unless_tickets_order_them():
     with pytest.raises(Stalled) as stalled, unfriendly(SCHEDULES[0]):
         run(chain.replace("PLACE", "w"))
     assert (stalled.value.finding.kind, stalled.value.finding.lines) == ("portability", (2,))
+
+
+def test_the_members_of_a_struct_are_told_apart():
+    kernel = ml.Kernel(
+        f"""{ENTRY} atomicSub(&state.waiting[t], 1u);
+        if atomicLoad(&state.waiting[t]) == 0u {{ atomicAdd(&state.ready, 1u); }} }}
+        struct State {{ ready: atomic<u32>, waiting: array<atomic<u32>, 16> }}
+        @group(0) @binding(0) var<storage, read_write> state: State;"""
+    )
+    with ml.capture() as captured:
+        kernel(state=np.full(17, 4, np.uint32), workgroups=4)
+    assert [(each.kind, each.lines) for each in captured.findings] == [("race", (1, 2))]

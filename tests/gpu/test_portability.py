@@ -79,6 +79,7 @@ def test_what_differs_between_gpus(body, words):
         "let sum = subgroupAdd(t); if lane == 0u { atomicAdd(&total, sum); }",
         f"""{PARTS} var v = 0.0; for (var k = lane; k < count; k += size) {{ v += parts[k]; }}
         let all = subgroupAdd(v); if part == 0u && lane == 0u {{ out[0] = all; }}""",
+        f"{PARTS} let rest = subgroupAdd(parts[0] - x); if lane == 0u {{ out[part] = rest; }}",
         "parts[t] = x; subgroupBarrier(); out[t] = parts[t ^ 3u];",
         "parts[t] = x; subgroupBarrier(); out[t] = parts[t ^ (size - 1u)];",
         "atomicMax(&total, subgroupMax(t)); out[t] = subgroupShuffleXor(x, 2u);",
