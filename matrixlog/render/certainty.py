@@ -50,8 +50,14 @@ def certainty(judged: Certainty) -> str:
 def certainty_text(explanation: Explanation, width: int) -> Text:
     """The same for all loops, and for the statements that the prover decided."""
     lines: dict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
-    # A statement's verdict follows from its NumPy calls, so that a lack of proof says little.
-    settled = [x for x in explanation.statements if x.proved or x.counterexample is not None]
+    # A statement's verdict follows from its NumPy calls, so a lack of proof seldom says much.
+    settled = [
+        each
+        for each in explanation.statements
+        if each.proved
+        or each.counterexample is not None
+        or (each.may_overlap and each.verdict == "parallel")
+    ]
     for each in (*explanation.loops, *settled):
         if words := certainty(each):
             style = "" if each.proved else "yellow" if each.counterexample is None else "bold red"

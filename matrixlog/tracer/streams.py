@@ -102,10 +102,13 @@ def _counted(
     control = tape.join(advancing, control, tag)
 
     def pairs() -> Iterator[Tagged]:
+        before = cursor.count
         for value, own in items.pairs:
             own = rt.contents.load(site, value, own, tape.join(site, cursor.node, tag))
             cursor.advance(tape, advancing, 1, control)
             yield value, own
+        if cursor.count == before:  # Finding nothing left shows what others have taken.
+            tape.derive(site, "is", False, cursor.node)
 
     counted = Items(pairs(), items.position, items.rank)
     counted.on_leaving = lambda branch: cursor.advance(tape, advancing, 0, branch)

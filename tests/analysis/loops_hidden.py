@@ -950,3 +950,18 @@ def reshapes_in_place(a, out):
     for i in range(N):  # expect: scan|sequential
         out[i] = pair.shape[0]
         pair.shape = (1, 2) if a[i] > 0.5 else (2,)
+
+
+def finds_the_iterator_used_up(a):
+    items, table = enumerate(a), np.zeros((3, N))
+    for i in range(3):  # expect: scan|sequential
+        for j, v in items:
+            table[i, j] = v
+    return table
+
+
+def truncates_each_step(a):
+    total = np.zeros(1, int)
+    for v in a:  # expect: sequential
+        total[0] += 5 * v - 2
+    return total

@@ -188,3 +188,15 @@ def test_a_fold_that_the_run_found_is_not_broken_by_its_own_steps():
 
     (loop,) = ml.explain(ml.trace(brightest, np.random.default_rng(0).random((6, 3)))).loops
     assert (loop.verdict, loop.counterexample) == ("reduction", None)
+
+
+def test_a_shift_by_nothing_is_not_proved_parallel():
+    def shift(a, k):
+        a[:] = np.roll(a, k)
+        a[1:] = a[1:] * 2
+
+    explanation = ml.explain(ml.trace(shift, np.arange(6.0), 0))
+    assert [(x.verdict, x.proved) for x in explanation.statements] == [
+        ("parallel", False),
+        ("parallel", True),
+    ]

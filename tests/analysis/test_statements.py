@@ -66,6 +66,7 @@ def explained(tmp_path):
         ("c = np.bincount(keys, weights=a)", "scatter", "c[keys[i]] <- a[i]"),
         ("np.add.at(bins, keys, 1)", "scatter", "bins[keys[i]] <- 1"),
         ("bins[keys] = a", "scatter", "bins[keys[i]] <- a[i]"),
+        ("bins[keys] += 1", "scatter", "bins[keys[i]] <- bins[keys[i]], 1"),
         ("c = np.sort(a)", "scatter", "c[rank] <- a[i]"),
         ("c = np.cumsum(a)", "scan", "c[i] <- a[0 .. i]"),
         ("c = a[b > 0.5]", "scan", "c[rank] <- a[i] where (b > 0.5)[i]"),

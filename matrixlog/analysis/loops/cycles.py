@@ -18,7 +18,7 @@ from matrixlog.analysis.columns import distinct
 from matrixlog.analysis.iterations import CONTROL, LEFT, RIGHT, Edges
 from matrixlog.analysis.loops.extremes import ORDERINGS, Extreme
 from matrixlog.analysis.loops.site_graph import PASSING, SiteGraph
-from matrixlog.model.recording import INDEXED_OPS, LENGTH, Mask
+from matrixlog.model.recording import INDEXED_OPS, LENGTH, Mask, Number
 
 _FAMILIES = {
     "a sum": {"add", "subtract"},
@@ -105,12 +105,29 @@ class Cycle:
         if not family or reversed_ or (moduli and family not in ("a sum", "a product")):
             is_linear = ops <= _FAMILIES["a sum"] | _FAMILIES["a product"]
             return Recurrence("linear" if is_linear else "other")
+        if self._is_narrowed(family):
+            return Recurrence("other")
         if family == "a sum" and self._is_counter(steps):
             return Recurrence("counter", partials_used=self._is_read_in_loop(guards))
         is_read = self._is_read_in_loop(guards) or self._is_guard_used(guards)
         if is_read and family in ("a maximum", "a minimum"):
             is_read = not self._is_only_compared(family)
         return self._fold(family, is_read)
+
+    def _is_narrowed(self, family: str) -> bool:
+        """Whether storing in an integer cell changes the running value, so that order matters.
+
+        Truncating a float does. Wrapping around does not harm a sum, a product or bits.
+        """
+        recording = self.recording
+        stores = self.loop.nodes[self._nodes_of({s for s, op in self.op.items() if op == "store"})]
+        stores = stores[recording.number[stores] == Number.INT]
+        given = recording.left[stores]
+        changes = recording.value[stores] != recording.value[given]
+        is_float = recording.number[given] == Number.FLOAT
+        is_extreme = family in ("a maximum", "a minimum")
+        # Truncation keeps the order of values, so it does not harm an extreme.
+        return bool((changes & (given > 0) & (is_float != is_extreme)).any())
 
     def _is_only_compared(self, operator: str) -> bool:
         """Whether `best = min(best, x)` is only read as in `if x < best: which = i`."""

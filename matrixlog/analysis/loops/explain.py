@@ -14,7 +14,7 @@ from matrixlog.analysis.loops.plan import PlanStep, make_plan
 from matrixlog.analysis.loops.statements import StatementVerdict, executions, judge_statements
 from matrixlog.analysis.passes import longest_path
 from matrixlog.model.recording import NOT_WRITES, Note, Recording, Source
-from matrixlog.program import Proofs
+from matrixlog.program import LoopProof, Proofs
 
 _FREE = (
     *NOT_WRITES,
@@ -98,8 +98,7 @@ def explain_graph(graph: Graph, proofs: Proofs) -> Explanation:
         for loop in judged.verdicts
     ]
     statements = [
-        with_proof(each, proofs.statement(each.path, each.line))
-        for each in judge_statements(history, runs)
+        with_proof(each, _statement_proof(each, proofs)) for each in judge_statements(history, runs)
     ]
     plan = make_plan(history, loops, runs)
     del history, runs
@@ -122,6 +121,14 @@ def explain_graph(graph: Graph, proofs: Proofs) -> Explanation:
         sources=recording.sources,
         notes=recording.notes,
     )
+
+
+def _statement_proof(statement: StatementVerdict, proofs: Proofs) -> LoopProof:
+    """The prover's loops may read a copy of the target, as NumPy does, which a kernel would not."""
+    proof = proofs.statement(statement.path, statement.line)
+    if statement.may_overlap and statement.verdict == "parallel" and proof.about("parallel").proved:
+        return LoopProof.undecided("it reads the array that it writes, and the cells could overlap")
+    return proof
 
 
 def _work(recording: Recording, cost: Any) -> int:

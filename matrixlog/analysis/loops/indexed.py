@@ -28,6 +28,31 @@ def indexed_formula(
     return _of_call(statement, target, ranks) or _of_subscript(statement, target, ranks, pattern)
 
 
+def reads_in_step(text: str, line: int) -> bool:
+    """Whether the assignment on a line reads its target's array only at the cell being written.
+
+    That holds at every size if each mention is written like the target, outside any call.
+    """
+    match _statements(text).get(line):
+        case ast.Assign([target], value) | ast.AugAssign(target, _, value):
+            whole = target
+            while isinstance(whole, ast.Subscript):
+                whole = whole.value
+            name, same = (
+                ast.unparse(whole),
+                {ast.unparse(target), ast.unparse(target).removesuffix("[:]")},
+            )
+            stack: list[ast.AST] = [value]
+            while stack:
+                node = stack.pop()
+                if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
+                    stack += ast.iter_child_nodes(node)
+                elif ast.unparse(node) not in same and name in map(ast.unparse, ast.walk(node)):
+                    return False
+            return True
+    return False
+
+
 def _of_call(statement: ast.stmt, target: str, ranks: Mapping[str, int]) -> Formula | None:
     """For `np.add.at`, `np.bincount`, `np.nonzero`, `np.sort` and their like."""
     item = functools.partial(_item, ranks=ranks)
@@ -84,7 +109,8 @@ def _of_subscript(
             ast.Subscript(array, key), _, value
         ):
             cell = f"{ast.unparse(array)}[{item(key)}]"
-            return _formula(target, cell, item(value), "where indices repeat, the last wins")
+            terms = f"{cell}, " * isinstance(statement, ast.AugAssign) + item(value)
+            return _formula(target, cell, terms, "where indices repeat, the last wins")
         case "compaction", ast.Assign([ast.Name()], ast.Subscript(array, key)) | ast.Return(
             ast.Subscript(array, key)
         ) if _leads(key, ranks):

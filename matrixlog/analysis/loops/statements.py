@@ -19,7 +19,7 @@ from matrixlog.analysis.loops.dependences import ADVICE, VERDICTS, Verdict
 from matrixlog.analysis.loops.excerpt import Excerpt
 from matrixlog.analysis.loops.fitting import Domain
 from matrixlog.analysis.loops.formulas import Formula, FormulaFinder
-from matrixlog.analysis.loops.indexed import indexed_formula
+from matrixlog.analysis.loops.indexed import indexed_formula, reads_in_step
 from matrixlog.analysis.walk import Longs
 from matrixlog.model.recording import Ints, Operation, Pattern, Statement, StatementRun
 
@@ -58,6 +58,8 @@ class StatementVerdict(Certainty):
     """What ties the cells together; empty for `parallel`."""
     advice: str = ""
     formulas: tuple[Formula, ...] = ()
+    may_overlap: bool = False
+    """Whether it reads the array that it writes, at cells that other scalars could shift."""
     at: str = ""
     """The iterations that the formulas are for, if they may differ in others."""
 
@@ -154,6 +156,12 @@ class Execution:
                 and any(later.pattern in ("masked", "reduction") for later in own[k:])
             )
         ]
+
+    @property
+    def reads_target(self) -> bool:
+        """Whether it reads any cell of an array that it writes to."""
+        read = self.recording.address[self.excerpt.leaves]
+        return any(np.isin(read, cells).any() for cells in self.excerpt.targets.values())
 
     @cached_property
     def overwrites(self) -> str:
@@ -298,6 +306,8 @@ def judge_statements(history: History, found: list[Execution]) -> list[Statement
                 cause=worst[1],
                 advice=worst[2],
                 formulas=samples[shown],
+                may_overlap=any(run.reads_target for run in runs)
+                and not reads_in_step(recording.sources[source].text, line),
                 at=", ".join(place) * may_differ,
             )
         )
