@@ -97,7 +97,7 @@ def _indices(array: DeviceArray, key: Any) -> DeviceArray:
     if key.memory.is_mask:
         raise BindingError(
             "A DeviceArray cannot be indexed by a mask. Pass np.flatnonzero(mask), or use "
-            "gpu_ports.compact(array, mask)."
+            "gpu_ports.compaction.compact(array, mask)."
         )
     if key.dtype.kind not in "iu" or key.offset % key.dtype.itemsize:
         raise BindingError(f"Indices must be aligned integers, not {key!r}.")

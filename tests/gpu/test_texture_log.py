@@ -121,3 +121,13 @@ def test_a_sample_is_logged_as_the_texels_that_the_driver_uses(kind, shape, call
     assert all(real <= claimed for real, claimed in zip(used, said, strict=True))
     # A weight can round to nothing, so a few more may be named.
     assert sum(map(len, said)) <= 1.2 * sum(map(len, used))
+
+
+def test_a_missing_mip_level_is_named_as_the_cause():
+    kernel = ml.Kernel("""@group(0) @binding(0) var image: texture_2d<f32>;
+        @group(0) @binding(1) var<storage, read_write> out: f32;
+        @compute @workgroup_size(1) fn main() { out = textureLoad(image, vec2u(), 1).x; }""")
+    with ml.capture() as captured:
+        kernel(image=np.ones((4, 4)), out=np.zeros(1), workgroups=1)
+    (finding,) = captured.findings
+    assert "4 by 4, with 1 mip level. Keep the level below textureNumLevels." in finding.message
