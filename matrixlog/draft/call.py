@@ -204,6 +204,9 @@ class DraftCall:
 
     def read(self, array: DeviceArray) -> NDArray[Any]:
         """Wait for the kernels, and return the contents in the dtype that the array stands for."""
+        for each in self._arguments:
+            if each.array is array and not each.is_written and isinstance(each.given, np.ndarray):
+                return each.given
         self._guard()
         return array.numpy(np.empty(array.shape, self._dtypes[array]))
 

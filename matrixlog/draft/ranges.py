@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from functools import cached_property
-from typing import Any
 
 from matrixlog.draft.intervals import Interval, Intervals, is_inside
 from matrixlog.draft.storage import MAX_LENGTH
@@ -10,7 +9,6 @@ from matrixlog.program.nodes import (
     Allocate,
     Assign,
     Call,
-    Dim,
     Expr,
     For,
     Load,
@@ -153,16 +151,7 @@ class Ranges:
 
     def trips_in_example(self, loop: For) -> int | None:
         """How often a loop runs in the example, if sizes and scalars alone decide that."""
-        examples: dict[Expr, Any] = {each.variable: each.example for each in self.program.scalars}
-        examples |= {
-            Dim(a, k): n for a, shape in self.program.arrays.items() for k, n in enumerate(shape)
-        }
-        pairs = [
-            (term, self.symbols.integer(int(examples[e])))
-            for e, term in self.execution.inputs.items()
-            if z3.is_int(term)
-        ]
-        return self.constant(replaced(self.runs[loop].trips, pairs))
+        return self.constant(replaced(self.runs[loop].trips, self.execution.example()))
 
     def never_runs_more(self, loop: For, most: int) -> bool:
         run = self.runs[loop]

@@ -323,6 +323,16 @@ def f(x):  # Special functions, and NaN where a compiler would fold to 0.
         out[i] = math.erf(v / 2) + math.log(3 + abs(v), 2), odd - odd, odd * 0
     return out
 
+def f(keys, x, mask):  # The last write wins.
+    out, when, twice = np.zeros(5), np.full((2, 5), -1), np.zeros(len(x))
+    for i in range(len(x) - 1, -1, -1):
+        twice[i] = 2 * x[i]
+        if mask[i]:
+            out[keys[i] - 2] = x[i]
+            when[i % 2, keys[i]] = i
+            out[keys[i - 1]] = 1
+    return out, when, twice
+
 def f(z):
     out = np.empty_like(z)
     for i, c in enumerate(z):
@@ -403,7 +413,7 @@ def test_a_draft_does_what_python_does(define, drafted, outcome, source):
 DECLINED = {
     "x[i] = x[i - 1] * 0.5": "line 3 has a loop whose iterations must stay in order: a cell of x",
     "x[i] = np.random.rand()": "line 4 calls np.random.rand.*Draw the random numbers into an array",
-    "x.reshape(-1)[i] = 1": "line 4 reshapes an array, and one of the two is changed later",
+    "x.reshape(-1)[i] = 1": "line 4 may make a view of an array, and one of the two is changed later",
     "print(i)": "line 4 prints",
     "x[i] = math.gamma(x[i])": "line 4 uses `math.gamma`",
     "x[i] = f(x)": "calls itself",
@@ -462,6 +472,13 @@ def test_broken_assumptions_are_named(gather):
     ]:
         with pytest.raises(ml.DraftError, match=message):
             gather(*arguments)
+
+
+def test_an_empty_list_whose_type_would_change_is_refused(define, drafted):
+    fast = drafted(define("def f(n):\n return np.array([i for i in range(n)])"), 3)
+    assert fast(2).tolist() == [0, 1]
+    with pytest.raises(ml.DraftError, match="no empty list"):
+        fast(0)
 
 
 def test_cells_that_are_not_written_keep_all_their_digits(gather):

@@ -314,6 +314,22 @@ def f(a, n):
         n = int(a[i])
         i += 2
 
+def f(a, k):
+    same = a.conj()
+    for i in range(len(a) - k):  # None
+        a[i + k] = same[i]
+
+def f(a, k):
+    same = np.real(a)
+    for i in range(len(a) - k):  # None
+        a[i + k] = same[i]
+
+def f(n):
+    out = [[0.0] * 3 for _ in range(n)]
+    for i in range(n):  # parallel
+        out[i][1] = i
+    return out
+
 def f(g):
     flat = g.ravel()
     for i in range(1, len(g)):  # None
@@ -412,6 +428,19 @@ def test_statements_and_neighbours(define):
     assert proofs.shares_dispatch(path, 3, 4) is True
     assert proofs.shares_dispatch(path, 4, 5) is False
     assert Proofs.from_json(json.loads(json.dumps(proofs.to_json()))) == proofs
+
+
+def test_a_statement_that_may_read_what_it_overwrites_is_not_proved_parallel(define):
+    function = define("def f(a, b, k):\n a[:] = np.roll(a, k)\n a[1:] = b[:-1]\n a *= 2")
+    proofs = prove(describe(function, (np.ones(5), np.ones(5), 0)))
+    found = [proofs.statement(function.__code__.co_filename, line) for line in (3, 4, 5)]
+    assert [each.verdict for each in found] == ["double-buffer", "parallel", "parallel"]
+    assert found[1].about("parallel").assumes == ("a and b do not overlap", "len(b) == len(a)")
+
+
+def test_no_size_is_blamed_for_what_the_example_has_too(proofs_of):
+    claim = proofs_of("def f(a, keys):\n for x in a:\n  keys[0] += x")(2).about("reduction")
+    assert (claim.proved, claim.counterexample) == (False, None)
 
 
 def test_a_program_prints_with_its_names_types_and_lines(define):

@@ -18,6 +18,7 @@ from matrixlog.draft.plan.kernels import (
     seems_narrow,
     spread_loops,
 )
+from matrixlog.draft.plan.last_writes import in_two_passes
 from matrixlog.draft.plan.nests import candidates
 from matrixlog.draft.plan.scratch import fits_in_registers, with_a_slice_each
 from matrixlog.draft.ranges import Ranges, narrow_inputs
@@ -30,6 +31,8 @@ from matrixlog.program.proofs.scratch import never_reads_own_write
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import (
     arrays_made,
+    arrays_read,
+    arrays_written,
     assigned,
     blocks,
     expressions,
@@ -42,7 +45,7 @@ _MAX_BOUND = 2**30
 """Of a spread loop's index, so that the invocations past its end do not leave `i32`."""
 
 _ADVICE = {
-    "scatter": "Stores that collide can be drafted only as `+=`, `min` or `max` into the cell.",
+    "scatter": "Stores that collide can be drafted as `+=`, or if the loop never reads the array.",
     "double-buffer": "Read from a copy of the array, or write to a second one.",
     "reduction": "Let each iteration write a cell of its own, or use `+=`.",
     "sequential": (
@@ -130,6 +133,7 @@ class _Planner:
     def __init__(self, program: Program) -> None:
         self.program, self.fresh, self.limits = program, Namer(program), narrow_inputs(program)
         self._ranges: Ranges | None = None
+        self._winners: set[nodes.Array] = set()
         self.conditions: list[nodes.Expr] = []
         """What rewrites have assumed of the arguments."""
 
@@ -244,6 +248,7 @@ class _Planner:
             (rewrites.with_cells_as_variables, False),
             (rewrites.with_guarded_stores, False),
             (None, True),
+            (self._with_last_writes, True),
         ]
         for rewrite, allows_atomics in attempts:
             block = start if rewrite is None else applied(rewrite, start)
@@ -273,6 +278,26 @@ class _Planner:
             return None
         self.conditions += judged.conditions
         return rewrites.reading_from_a_copy(root, fresh, arrays)
+
+    def _with_last_writes(self, root: For, fresh: Namer) -> Block | None:
+        hazards, read = self.ranges.judgement(root).hazards, arrays_read(root.body)
+        arrays = {
+            h.array: None for h in hazards if h.array and h.question and h.question.kind == "output"
+        }
+        written = arrays_written(root.body) - arrays_made(root.body)
+        aliases = self.ranges.judge.aliases.within(root)
+        if (
+            not arrays
+            or any(each.array not in arrays for each in hazards)
+            or any(each.verdict != "scatter" for each in hazards)
+            or any(aliases.may_be_one(a, b) for a in written for b in read | written - {a})
+            or read & self._winners  # The second pass has failed, and a third would too.
+            or assigned(root.body) & read_before_set(root.body)
+        ):
+            return None
+        block, winners = in_two_passes(root, arrays, fresh)
+        self._winners |= set(winners)
+        return block
 
     def _spread(self, root: For, allows_atomics: bool) -> Kernel | None:
         """Adds one axis after another, for as long as the prover allows."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from matrixlog.program.build import ONE, ZERO, apply, cast, const
+from matrixlog.program.build import ONE, ZERO, apply, cast, const, from_terms, minus, terms
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.values import (
     SCALARS,
@@ -17,7 +17,7 @@ from matrixlog.program.lower.values import (
     describe_value,
     scalar,
 )
-from matrixlog.program.nodes import Array, Const, Dim, Expr, For, Load, Store, Var
+from matrixlog.program.nodes import Array, Const, Dim, Expr, For, Load, Op, Store, Var
 from matrixlog.program.scalars import INT, Type
 from matrixlog.program.text import text
 from matrixlog.program.walk import parts
@@ -102,8 +102,7 @@ def stretched(ctx: Context, cells: Cells, shape: Position) -> Callable[[Position
     for own, wanted in zip(cells.shape, shape[extra:], strict=True):
         repeats.append(not ctx.same(own, wanted) and _is_one(ctx, own, wanted))
         if not repeats[-1] and not ctx.same(own, wanted):
-            test = apply("eq", own, wanted)
-            ctx.assume(test, text(test))
+            equal_lengths(ctx, own, wanted)
     return lambda position: cells.cell(
         tuple(ZERO if same else at for same, at in zip(repeats, position[extra:], strict=True))
     )
@@ -113,9 +112,11 @@ def _is_one(ctx: Context, length: Expr, other: Expr) -> bool:
     """Whether an axis is repeated to match another, as it is in the example."""
     if ctx.constant(length) == 1:
         return True
-    if ctx.example(length) == 1 and ctx.example(other) not in (1, None):
-        test = apply("eq", length, ONE)
-        ctx.assume(test, text(test))
+    is_first_cell = any(
+        isinstance(p, Op) and p.meaning == "min" and p.args[0] == ONE for p in parts(length)
+    )
+    if ctx.example(length) == 1 and (is_first_cell or ctx.example(other) not in (1, None)):
+        equal_lengths(ctx, length, ONE)
         return True
     return False
 
@@ -155,6 +156,45 @@ def stored(ctx: Context, cells: Cells) -> View:
     with over(ctx, cells.shape) as position:
         ctx.emit(Store(result.array, position, cells.cell(position), ctx.at))
     return result
+
+
+def standing_for_view(ctx: Context, original: Value, made: Cells) -> Cells:
+    """A copy where NumPy may give a view. They differ only if one of the two is written later.
+
+    Whether that happens is checked at the end, and lowering then starts again and refuses here.
+    """
+    if not isinstance(original, View):
+        return made
+    lesson = "shares memory", ctx.scope.key, ctx.at
+    if lesson in ctx.lessons:
+        reason = "may make a view of an array, and one of the two is changed later"
+        raise Refusal(reason, "Index the array itself, or copy it.")
+    copy = stored(ctx, made)
+    ctx.reshaped.append((lesson, original.array, copy.array))
+    return copy
+
+
+def equal_lengths(ctx: Context, first: Expr, second: Expr) -> None:
+    """Assumes that two axes are equally long, and says so as plainly as can be."""
+    sides = [
+        n.args[0] if isinstance(n, Op) and n.meaning == "max" and n.args[1] == ZERO else n
+        for n in (first, second)
+    ]
+    difference = terms(minus(*sides))
+    constant = difference.pop(ONE, 0)
+    left = {key: count for key, count in difference.items() if count > 0}
+    right = {key: -count for key, count in difference.items() if count < 0}
+    if constant:
+        (right if left else left)[ONE] = -constant if left else constant
+    is_plain = all(
+        isinstance(k, Var) or (isinstance(k, Dim) and k.array.origin != "temporary")
+        for k in difference
+    )
+    words = text(apply("eq", from_terms(left), from_terms(right)))
+    ctx.assume(
+        apply("eq", first, second),
+        words if is_plain and difference else f"the shapes on line {ctx.at.line} agree",
+    )
 
 
 def in_memory(ctx: Context, cells: Cells) -> Array:

@@ -350,8 +350,8 @@ def _attribute(ctx: Context, node: ast.Attribute, holder: Value, name: str) -> V
         return _known(holder.items[holder.keys.index(name)], node)
     if name in ("real", "imag") and (isinstance(holder, SCALARS) or library.is_array(holder)):
         part = arrays.elementwise(ctx, partial(apply, name), [holder])
-        if isinstance(holder, View) and not ctx.is_operand(node):
-            raise Refusal(f"keeps the view .{name} of an array", f"Use np.array(....{name}).")
+        if isinstance(part, Lazy) and not ctx.is_operand(node):
+            return arrays.standing_for_view(ctx, holder, part)
         return part
     if isinstance(holder, View | Lazy) and library.is_array(holder):
         return library.attribute(ctx, node, holder, name) or Method(holder, name)

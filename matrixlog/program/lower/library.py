@@ -9,7 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from matrixlog.program.build import ONE, ZERO, apply, as_int, cast, const, minus, plus, times, truth
+from matrixlog.program.build import (
+    ONE,
+    ZERO,
+    all_of,
+    apply,
+    as_int,
+    cast,
+    const,
+    minus,
+    plus,
+    times,
+    truth,
+)
 from matrixlog.program.lower import arrays, reductions
 from matrixlog.program.lower.arrays import Position, as_cells, elementwise
 from matrixlog.program.lower.context import Context
@@ -60,7 +72,12 @@ def call(
         return lowering(ctx, *args, **named)
     if (row := operator_for(function)) and len(args) == row.arity and not named:
         if row.python.startswith("np.") or (row.python == "abs" and is_array(args[0])):
-            return elementwise(ctx, partial(apply, row, at=ctx.at), args)
+            made = elementwise(ctx, partial(apply, row, at=ctx.at), args)
+            # These can give the very array that they were given, or a view of it.
+            is_view = row.meaning in ("real", "imag", "conjugate") or row.python == "np.round"
+            if is_view and isinstance(made, Lazy):
+                return arrays.standing_for_view(ctx, args[0], made)
+            return made
         return apply(row, *map(scalar, args), at=ctx.at)
     if any(function is each for each in _ON_THE_HOST):
         return on_the_host(ctx, function, args, named)
@@ -151,6 +168,11 @@ def copied(ctx: Context, a: Value, /, dtype: Value = NONE) -> Value:
     if isinstance(a, Growing):
         return on_the_host(ctx, np.array, [a], {} if _is_none(dtype) else {"dtype": dtype})
     of = None if _is_none(dtype) else type_from(dtype)
+    if isinstance(a, View) and a.array.is_list:
+        # An empty list has lost its type and its further axes: it makes a vector of doubles.
+        is_plain = of is not None or a.type.dtype == np.float64
+        lengths = a.shape[:-1] if is_plain else a.shape
+        ctx.assume(all_of(*(apply("gt", n, ZERO) for n in lengths)), "np.array gets no empty list")
     if isinstance(a, View) and a.array.origin == "temporary" and a.array.is_list and a.is_whole:
         # A comprehension that nothing else has seen can be the array itself.
         a.array.is_list, a.array.type = False, of or Type.of(a.type.dtype.type)
@@ -196,6 +218,8 @@ def _where(ctx: Context, condition: Value, x: Value, y: Value) -> Value:
 
 @rule(np.clip)
 def clip(ctx: Context, a: Value, a_min: Value, a_max: Value) -> Value:
+    if _is_none(a_min) and _is_none(a_max):
+        raise Refusal("clips an array without a limit")
     for name, limit in (("maximum", a_min), ("minimum", a_max)):
         if not _is_none(limit):
             a = elementwise(ctx, partial(apply, name, at=ctx.at), [a, limit])

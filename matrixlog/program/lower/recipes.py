@@ -208,16 +208,7 @@ def reshape(ctx: Context, a: Value, first: Value, /, *others: Value) -> Value:
         return line.cell((flat,))
 
     made = Lazy(tuple(lengths), cells.type, cell)
-    if not isinstance(cells, View):
-        return made
-    lesson = "shares memory", ctx.scope.key, ctx.at
-    if lesson in ctx.lessons:
-        raise Refusal(
-            "reshapes an array, and one of the two is changed later", "Index the array itself."
-        )
-    copy = arrays.stored(ctx, made)
-    ctx.reshaped.append((lesson, cells.array, copy.array))
-    return copy
+    return arrays.standing_for_view(ctx, cells, made)
 
 
 def check_reshaped(ctx: Context) -> None:

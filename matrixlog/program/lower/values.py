@@ -173,7 +173,9 @@ def describe_value(value: Value) -> str:
             return "None" if held is None else f"a {type(held).__name__}"
         case Span():
             return "a range"
-        case Closure() | Method():
+        case Method(name=name):
+            return f"the attribute {name}"
+        case Closure():
             return "a function"
         case Unknown(what):
             return what

@@ -9,6 +9,7 @@ from matrixlog.program.nodes import Array
 from matrixlog.program.proofs.events import Access, Run
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Symbols, Term, replaced
+from matrixlog.program.walk import arrays_made, arrays_written
 
 Kind = Literal["flow", "anti", "output", "fold"]
 """What an earlier and a later iteration do to the cell: write then read, read then write, write
@@ -54,10 +55,35 @@ class TwoIterations:
             self._touches[access, is_later] = found
         return self._touches[access, is_later]
 
+    @cached_property
+    def _same_cells_agree(self) -> list[Term]:
+        """Both iterations read the same value from a cell of a temporary that the loop never sets.
+
+        Only a temporary is certain to have no other name.
+        """
+        changing = arrays_written(self.run.loop.body) | arrays_made(self.run.loop.body)
+        reads = [
+            each
+            for each in self.run.accesses()
+            if each.value is not None
+            and each.array.origin == "temporary"
+            and each.array not in changing
+        ]
+        return [
+            z3.Implies(
+                z3.And([x == self.later(y) for x, y in zip(a.cell, b.cell, strict=True)]),
+                a.value == self.later(b.value),
+            )
+            for a in reads
+            for b in reads
+            if a.array is b.array
+        ]
+
     def meet(self, question: Question) -> Term:
         either = self.symbols.either
         return z3.And(
             self.run.iteration < self.later(self.run.iteration),
+            *self._same_cells_agree,
             either(*(self.touches(each, is_later=False) for each in question.earlier)),
             either(*(self.touches(each, is_later=True) for each in question.later)),
         )

@@ -27,6 +27,8 @@ class Access:
     """The operator, if this is half of an update such as `a[i] += x`."""
     node: Load | Store | None = None
     """None for a use of the whole array."""
+    value: Term = None
+    """What a read of an integer gives."""
 
     def is_inside(self) -> Term:
         pairs = zip(self.cell, self.lengths, strict=True)

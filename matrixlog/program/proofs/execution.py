@@ -7,6 +7,7 @@ What is listed includes all that any real run does, so what is impossible here i
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
@@ -81,6 +82,21 @@ class Execution:
     def accesses(self) -> list[Access]:
         return [a for e in self.events for a in (e.accesses() if isinstance(e, Run) else [e])]
 
+    def example(self) -> list[tuple[Term, Term]]:
+        """Each integer input's symbol, with its value in the example."""
+        program = self.program
+        values: dict[Expr, Any] = {each.variable: each.example for each in program.scalars}
+        return [
+            (
+                term,
+                self.symbols.integer(
+                    int(program.arrays[e.array][e.axis] if isinstance(e, nodes.Dim) else values[e])
+                ),
+            )
+            for e, term in self.inputs.items()
+            if z3.is_int(term)
+        ]
+
     def _given_length(self, array: Array, axis: int, example: int) -> Term:
         if array.origin == "constant":
             return self.symbols.integer(example)
@@ -153,11 +169,13 @@ class Execution:
 
     def _load(self, load: Load) -> Term:
         # Until something is stored, the same cell gives the same value.
-        cell = self._touch(load, self._updates.get(load, "")).cell
+        access = self._touch(load, self._updates.get(load, ""))
+        cell = access.cell
         key = load.array, tuple(each.get_id() for each in cell)
         if key not in self._loaded:
             self._loaded[key] = unknown(self.symbols, load.type, is_data=True), cell
-        return self._loaded[key][0]
+        access.value = self._loaded[key][0]
+        return access.value
 
     def _only_if(self, test: Term, expr: Expr) -> Term:
         before = self.state.when

@@ -1,5 +1,6 @@
 """Turns the judgement of each loop into claims that can be shown and saved."""
 
+import itertools
 from collections import defaultdict
 from typing import Any
 
@@ -13,7 +14,7 @@ from matrixlog.program.proofs.neighbours import can_share, neighbours
 from matrixlog.program.results import PROVABLE, Claim, LoopProof, Proofs
 from matrixlog.program.subject import Subject
 from matrixlog.program.text import text
-from matrixlog.program.walk import operands, statements
+from matrixlog.program.walk import arrays_read, arrays_written, operands, statements
 
 _RANKS = (*PROVABLE, SEQUENTIAL)
 
@@ -52,6 +53,12 @@ class _Summary:
                 whole[at.path, at.line].append(self._proof(judgement))
             else:
                 loops[at.path, at.line, at.column].append(self._proof(judgement))
+        for first, second in itertools.combinations(judged, 2):
+            if (reason := self._overwrites(first, second)) and (
+                key := (first.loop.at.path, first.loop.at.line)
+            ) in whole:
+                claims = dict.fromkeys(PROVABLE, Claim(True)) | {"parallel": Claim(reason=reason)}
+                whole[key].append(LoopProof(claims))
         return Proofs(
             {at: LoopProof.of_all(found) for at, found in loops.items()},
             {at: LoopProof.of_all(found) for at, found in whole.items()},
@@ -62,6 +69,29 @@ class _Summary:
             ),
             reasons[0] if reasons else Proofs.reason,
         )
+
+    def _overwrites(self, first: Run, second: Run) -> str:
+        """Says so if a statement's loops are parallel only because its operand is copied first."""
+        loops = [
+            run.loop
+            for run in (first, second)
+            if isinstance(run.loop, For) and run.loop.is_implicit
+        ]
+        if (
+            len(loops) < 2
+            or first.loop.at != second.loop.at
+            or second.loop in statements(first.loop.body)
+        ):
+            return ""
+        if not any(each.origin == "temporary" for each in arrays_written(first.loop.body)):
+            return ""
+        aliases = self.judge.aliases.within(second.loop)
+        for array in sorted(arrays_written(second.loop.body), key=lambda each: each.label):
+            if any(aliases.may_be_one(array, each) for each in arrays_read(first.loop.body)):
+                return (
+                    f"line {first.loop.at.line} may read cells of {array.label} that it also writes"
+                )
+        return ""
 
     def _neighbours(self, judged: dict[Run, Judgement]) -> dict[tuple[str, int, int], bool]:
         runs = {run.loop: run for run in judged}
@@ -83,6 +113,13 @@ class _Summary:
             for hazard in worse:
                 if id(hazard) not in tried:
                     tried[id(hazard)] = self._counterexample(judgement, hazard)
+            # Where the example has the same meeting, a run that saw a milder verdict has judged
+            # what the iterations do there differently, and no size is to blame.
+            worse = [
+                h
+                for h in worse
+                if tried[id(h)] and not (rank and self._meets_in_example(judgement, h))
+            ]
             if found := [each for hazard in worse if (each := tried[id(hazard)])]:
                 best = min(found, key=lambda each: sum(map(abs, each.sizes.values())))
                 claims[verdict] = Claim(counterexample=best.sizes, reason=best.story)
@@ -110,6 +147,11 @@ class _Summary:
             if rewritten and (has_inner_loop or not symbols.is_impossible(z3.Or(rewritten))):
                 return None
         return smallest(self.judge.execution, judgement.pair, question)
+
+    def _meets_in_example(self, judgement: Judgement, hazard: Hazard) -> bool:
+        assert hazard.question is not None
+        given = [term == value for term, value in self.judge.execution.example()]
+        return not self.judge.symbols.is_impossible(judgement.pair.meet(hazard.question), *given)
 
     def _outlives_call(self, array: Array) -> bool:
         returns = (stmt for stmt in statements(self.program.body) if isinstance(stmt, Return))
