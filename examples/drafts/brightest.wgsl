@@ -33,6 +33,7 @@ fn write_counts_iteration(y: i32, x: i32, iteration: i32) {
     // 13: counts[level] += 1
     atomicAdd(&counts[level], 1);
     if level > my_peak {
+        // 15: peak, where = level, (y, x)
         my_peak = level;
         my_peak_order = iteration;
         my_where_0 = y;
@@ -51,7 +52,7 @@ fn write_counts(
 ) {
     let y = i32(id.y);
     let x = i32(id.x);
-    let inside = !(y >= p.picture_shape_0 || x >= p.picture_shape_1);
+    let inside = y < p.picture_shape_0 && x < p.picture_shape_1;
     my_peak_order = -1;
     my_peak = p.peak;
     if inside {

@@ -11,7 +11,15 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from matrixlog.draft.faults import KINDS, NUMBER_BITS, PerhapsZeroDivision
-from matrixlog.draft.storage import MAX_CELLS, MAX_LENGTH, DType, converted, stored_as
+from matrixlog.draft.storage import (
+    LARGEST_FLOAT,
+    MAX_CELLS,
+    MAX_LENGTH,
+    SMALLEST_FLOAT,
+    DType,
+    converted,
+    stored_as,
+)
 from matrixlog.gpu import DeviceArray, Kernel, device
 from matrixlog.model.errors import DraftError
 from matrixlog.model.gpu_errors import BindingError, LayoutError
@@ -28,7 +36,6 @@ _ALIKE: dict[type, tuple[type, ...]] = {
 }
 """What a scalar argument may be in place of the example's class. Beside arrays of 64-bit floats
 these compute the same; beside others they can wrap or promote differently."""
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,8 @@ class DraftCall:
         """Raise unless each scalar is of this class, and an `int` small enough for 32 bits."""
         for name, value in scalars.items():
             self._check_class(name, value, kind)
+            if isinstance(value, float) and 0 < abs(value) < SMALLEST_FLOAT:
+                raise DraftError(f"{name} is {value}, which is 0 in this draft's 32-bit floats.")
             if kind is int and abs(int(value)) > MAX_LENGTH:
                 raise DraftError(
                     f"{name} is {value:,}, and this draft keeps it in 32 bits, within "
@@ -132,7 +141,8 @@ class DraftCall:
         try:
             return self._noted(DeviceArray(host, stored_as(host.dtype)), host.dtype)
         except BindingError as error:
-            raise DraftError(f"This draft keeps floats in 32 bits. In {name}: {error}") from None
+            misfit = str(error).partition(": ")[2]
+            raise DraftError(f"This draft keeps floats in 32 bits. In {name}: {misfit}") from None
 
     def _noted(self, array: DeviceArray, dtype: DType) -> DeviceArray:
         for name, given, kind in self._stand_ins:
@@ -313,7 +323,7 @@ def _fitted(fields: Mapping[str, Any]) -> Mapping[str, Any]:
     large = {
         name: math.copysign(math.inf, value)
         for name, value in fields.items()
-        if isinstance(value, float) and abs(value) > _LARGEST_FLOAT
+        if isinstance(value, float) and abs(value) > LARGEST_FLOAT
     }
     return {**fields, **large} if large else fields
 

@@ -79,7 +79,7 @@ class Draft:
             lines.append(
                 f"Floats are 32-bit. The largest error seen is {error:.1e} of its array's peak."
             )
-        return "\n".join(lines)
+        return "\n".join([*lines, *summary.infinities(self.composed)])
 
     def __repr__(self) -> str:
         kernels = count(len(self.composed.launches), "kernel")

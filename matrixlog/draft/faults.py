@@ -21,10 +21,11 @@ KINDS: dict[str, tuple[int, type[Exception], str]] = {
     "TOO_LARGE": (1, DraftError, "an integer is too large for the draft to keep it exact"),
     "NOT_REAL": (2, DraftError, "a power of a negative number is complex"),
     "REQUIREMENT": (3, DraftError, "a requirement does not hold"),
-    "OVERFLOW_ERROR": (4, OverflowError, "a number does not fit its integer type"),
+    "OVERFLOW_ERROR": (4, OverflowError, "a number does not fit its type"),
     "VALUE_ERROR": (5, ValueError, "a number is outside the domain of an operation"),
     "PERHAPS_ZERO": (6, PerhapsZeroDivision, "division by zero"),
     "ZERO_DIVISION": (7, ZeroDivisionError, "division by zero"),
-    "INDEX_ERROR": (8, IndexError, "an index is out of bounds"),
+    "TOO_SMALL": (8, DraftError, "a result is too near to zero for 32-bit floats"),
+    "INDEX_ERROR": (9, IndexError, "an index is out of bounds"),
 }
 """By the name of the WGSL constant: its value, the exception and the message."""

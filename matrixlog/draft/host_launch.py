@@ -99,6 +99,10 @@ class LaunchPrinter:
             found = self.text.name("found", "found")
             yield f"if ({found} := {total}) != {self._began(name, of)}:"
             yield f"    {name} = {self._as_type(found, variable.name, terms)}"
+        elif operator in ("min", "max") and of.family == "float":
+            # What it began as may be beyond 32 bits, and then stays as it is.
+            best = self._as_type(total, variable.name, of)
+            yield f"{name} = {self.text.builtin(operator)}({name}, {best})"
         else:
             yield f"{name} {_SYMBOLS.get(operator, '')}= {self._as_type(total, variable.name, of)}"
 

@@ -41,8 +41,8 @@ LIMITS: dict[str, tuple[int, int]] = {
     "i64": (-(2**63), 2**63 - 1),
     "u64": (0, 2**64 - 1),
 }
-FROM_FLOAT = 2**30
-"""The greatest integer that `int(x)` may give. Past 2**24 a 32-bit float has lost digits anyway."""
+FROM_FLOAT = 2**24
+"""The greatest integer that `int(x)` may give. Past it, 32-bit floats skip whole numbers."""
 MAX_STEPS = 2**40
 """No run adds to a variable this often, so a sum of small terms stays within 64 bits."""
 _MAX_SHIFT = 128

@@ -16,6 +16,10 @@ without leaving `i32`, and a buffer of 2 GiB, the most that adapters bind, has n
 MAX_CELLS = 2**31 - 1
 """A cell's position is an `i32`."""
 
+SMALLEST_FLOAT = float(np.finfo(np.float32).smallest_normal)
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
+"""A GPU takes what is nearer to zero for zero, and what is greater for an infinity."""
+
 _CARRIERS = {"int32": "i32", "uint32": "u32", "int64": "i64", "uint64": "u64", "float32": "f32"}
 
 

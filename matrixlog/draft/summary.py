@@ -1,5 +1,6 @@
 """What became of each loop, and what a draft assumes."""
 
+import math
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import PurePath
@@ -8,11 +9,12 @@ from typing import Any
 from matrixlog.draft.compose import Composed
 from matrixlog.draft.host import written_arguments
 from matrixlog.draft.plan.planner import on_the_host
+from matrixlog.draft.storage import LARGEST_FLOAT
 from matrixlog.draft.wgsl.names import comment_text
 from matrixlog.draft.wgsl.printer import listed
-from matrixlog.program.nodes import ASSUMED, For, HostCall, Place, Require, While
+from matrixlog.program.nodes import ASSUMED, Const, For, HostCall, Place, Require, While
 from matrixlog.program.text import text
-from matrixlog.program.walk import statements
+from matrixlog.program.walk import expressions, statements
 
 _MAX_SOURCE_WIDTH = 60
 
@@ -80,6 +82,20 @@ def assumptions(draft: Composed) -> list[str]:
     found += [each.message for each in every if isinstance(each, Require) and each.error == ASSUMED]
     found += [f"{source} is {value!r}" for source, value in program.fixed.items()]
     return list(dict.fromkeys(found))
+
+
+def infinities(draft: Composed) -> list[str]:
+    """A sentence for each number in a kernel that is too large for 32 bits."""
+    return list(
+        dict.fromkeys(
+            f"Line {stmt.at.line}: {part.value} is too large for 32 bits, and becomes an infinity."
+            for stmt in statements(draft.plan.kernels, helpers=True)
+            for part in expressions(stmt)
+            if isinstance(part, Const)
+            and isinstance(part.value, float)
+            and LARGEST_FLOAT < abs(part.value) < math.inf
+        )
+    )
 
 
 def listing(draft: Composed) -> list[str]:

@@ -56,6 +56,11 @@ def verified(example: Arguments, checker: Checker) -> Verified:
         raise FaultyDraft(f"The draft's WGSL is not valid. {_OURS}\n{error}") from None
     except (ArithmeticError, ValueError, IndexError, AssertionError) as error:
         raise Declined(f"in 32 bits the example raises {type(error).__name__}: {error}") from None
+    if any(map(_is_lost, expected, got)):
+        raise Declined(
+            "in 32-bit floats most of a result of the example has no right digit",
+            "Subtract any large offset, such as the first timestamp, before the call.",
+        )
     report = checker.check_call(example)
     _raise_errors(report, "the example")
     return Verified(report, max(map(_error, expected, got), default=0.0))
@@ -96,6 +101,20 @@ def _outputs(example: Arguments, function: Any) -> list[Any]:
         else:
             found.append(value)
     return found
+
+
+def _is_lost(expected: Any, got: Any) -> bool:
+    """Whether most cells of a float array are off by half their size, as after cancellation."""
+    if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "fc":
+        return False
+    if expected.shape != np.shape(got) or expected.size < 2:
+        return False
+    with np.errstate(all="ignore"):
+        # Doubles' own noise, such as a residual that should be 0, has no digits to lose.
+        is_off = (np.abs(expected - got) > 0.5 * np.abs(expected)) & (np.abs(expected) > 1e-9)
+    return bool(
+        is_off.mean() > 0.5 and expected.dtype.itemsize > 4 * (1 + (expected.dtype.kind == "c"))
+    )
 
 
 def _error(expected: Any, got: Any) -> float:

@@ -173,6 +173,8 @@ def fold_of(loop: Loop, name: str) -> Fold | None:
     ]
     if len({tuple(s.target.type.limits) for s in sums if s.target.type.is_integral}) > 1:
         return None  # It would wrap at different widths.
+    if any(s.target.type.limits and not s.target.type.is_integral for s in sums):
+        return None  # It would wrap only until the first float is added.
     if variable is None or len(operators) != 1 or (has_companions and len(updates) > 1):
         return None
     return Fold(variable, operators.pop(), updates, contests[0] if has_companions else None)

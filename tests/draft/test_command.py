@@ -102,6 +102,12 @@ def test_a_draft_in_python_runs_saves_and_displays(define, tmp_path):
         ml.draft(np.sum, example)
 
 
+def test_an_example_that_32_bits_cannot_hold_is_declined(define):
+    function = define("def f(t):\n return t[1:] - t[:-1]")
+    with pytest.raises(ml.DraftError, match="no right digit"):
+        ml.draft(function, 1.7e9 + np.arange(9.0))
+
+
 @pytest.mark.sweep
 def test_the_files_pass_ruff_and_their_own_test(cli, tmp_path):
     shutil.copy(EXAMPLES / "brightest.py", tmp_path)

@@ -333,6 +333,14 @@ def f(keys, x, mask):  # The last write wins.
             out[keys[i - 1]] = 1
     return out, when, twice
 
+def f(grid):  # A search of a row, in a helper.
+    return np.array([find(grid[i], 3) + find(grid[i, i:], 1) for i in range(len(grid))], int)
+def find(row, limit):
+    for j in range(len(row)):
+        if row[j] > limit:
+            return j
+    return -1
+
 def f(z):
     out = np.empty_like(z)
     for i, c in enumerate(z):
@@ -413,7 +421,8 @@ def test_a_draft_does_what_python_does(define, drafted, outcome, source):
 DECLINED = {
     "x[i] = x[i - 1] * 0.5": "line 3 has a loop whose iterations must stay in order: a cell of x",
     "x[i] = np.random.rand()": "line 4 calls np.random.rand.*Draw the random numbers into an array",
-    "x.reshape(-1)[i] = 1": "line 4 may make a view of an array, and one of the two is changed later",
+    "x.reshape(-1)[i] = 1": "line 4 may make a view of an array",
+    "x[i] *= 1e-300": "line 4 uses 1e-300, which is 0 in 32-bit floats",
     "print(i)": "line 4 prints",
     "x[i] = math.gamma(x[i])": "line 4 uses `math.gamma`",
     "x[i] = f(x)": "calls itself",
@@ -479,6 +488,35 @@ def test_an_empty_list_whose_type_would_change_is_refused(define, drafted):
     assert fast(2).tolist() == [0, 1]
     with pytest.raises(ml.DraftError, match="no empty list"):
         fast(0)
+
+
+def test_numbers_beyond_32_bits_are_never_lost_in_silence(define, drafted):
+    source = """
+        def f(x, ids):
+            out, low = np.zeros(len(x)), 1e300
+            for i in range(len(x)):
+                out[i] = np.log(x[i] + 1e-300) + (x[i] - 1 < 1e-300) + int(ids[i] / 1)
+                if x[i] > 9:
+                    low = min(low, x[i])
+            return out.sum(), low
+    """
+    one = np.ones(1, np.int64)
+    fast = drafted(define(source), np.ones(1), one)
+    assert fast(np.ones(1), one) == (2, 1e300)
+    with pytest.raises(ml.DraftError, match="line 5: a result is too near to zero"):
+        fast(np.zeros(1), one)
+    with pytest.raises(ml.DraftError, match="line 5: an integer is too large"):
+        fast(np.ones(1), one + 2**24)
+
+
+def test_integers_that_pass_through_floats_are_exact_or_refused(define, drafted):
+    source = "def f(ids):\n return [int(math.log2(v)) + int(math.log10(v)) for v in ids]"
+    function = define(source)
+    fast = drafted(function, np.ones(2, np.int64))
+    powers = np.array([*(2 ** np.arange(24)), *(10 ** np.arange(8))])
+    assert fast(powers) == function(powers)
+    with pytest.raises(ml.DraftError, match="too large"):
+        fast(np.array([2**25 - 1]))
 
 
 def test_cells_that_are_not_written_keep_all_their_digits(gather):

@@ -45,7 +45,10 @@ _MAX_BOUND = 2**30
 """Of a spread loop's index, so that the invocations past its end do not leave `i32`."""
 
 _ADVICE = {
-    "scatter": "Stores that collide can be drafted as `+=`, or if the loop never reads the array.",
+    "scatter": (
+        "Stores that collide can be drafted as `+=` into floats or integers of 32 or 64 bits, or "
+        "if the loop never reads the array."
+    ),
     "double-buffer": "Read from a copy of the array, or write to a second one.",
     "reduction": "Let each iteration write a cell of its own, or use `+=`.",
     "sequential": (

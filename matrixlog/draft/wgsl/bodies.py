@@ -159,9 +159,12 @@ class Body(Translator):
         return lines
 
     def _quote(self, stmt: Stmt) -> list[str]:
-        """The Python line, above the first store or assignment that comes from it."""
+        """The Python line, above the first store or fold that comes from it."""
         place = stmt.at.path, stmt.at.line
-        if place == self._quoted or not isinstance(stmt, Store):
+        is_fold = (
+            isinstance(stmt, Assign) and not self.scope and stmt.target.name in self.entry.shared
+        )
+        if place == self._quoted or not (isinstance(stmt, Store) or is_fold):
             return []
         self._quoted = place
         source = comment_text(self.module.plan.program.sources[stmt.at.path][stmt.at.line - 1])

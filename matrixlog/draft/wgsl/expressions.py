@@ -9,7 +9,7 @@ import numpy as np
 
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.intervals import FROM_FLOAT, LIMITS, Interval, is_inside, overlap
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.storage import SMALLEST_FLOAT, wgsl_type
 from matrixlog.draft.wgsl import floats, integers
 from matrixlog.draft.wgsl.code import ATOM, INTEGERS, UNARY, Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.module import Module
@@ -18,7 +18,7 @@ from matrixlog.program.nodes import NOWHERE, Array, Call, Const, Dim, Expr, Load
 from matrixlog.program.operators import COMPARISONS
 from matrixlog.program.scalars import PYTHON_KINDS, Type
 from matrixlog.program.text import text
-from matrixlog.program.walk import parts
+from matrixlog.program.walk import parts, reads_memory
 
 _EXACT_IN_FLOAT = 2**24
 _TESTS = {"isnan": "is_nan", "isinf": "is_infinite", "isfinite": "is_finite"}
@@ -36,6 +36,8 @@ class Translator(ABC):
         """`scope` is the helper that is being translated, or None for a kernel's own body."""
         self.module, self.ranges, self.scope = module, module.plan.ranges, scope
         self.at = NOWHERE
+        self._decisive: set[int] = set()
+        """Integers that become floats on their way to another integer, and so must stay exact."""
         self._done: dict[int, tuple[Op, Code]] = {}
 
     @abstractmethod
@@ -111,6 +113,9 @@ class Translator(ABC):
             return integer(int(value))
         if isinstance(value, complex | np.complexfloating):
             return call("vec2f", "vec2f", self.number(value.real), self.number(value.imag))
+        if 0 < abs(value) < SMALLEST_FLOAT:
+            advice = "Use a number of 1e-37 or more."
+            raise Declined(f"uses {value}, which is 0 in 32-bit floats", advice, self.at)
         with np.errstate(over="ignore"):
             narrow = float(np.float32(value))
         if not math.isfinite(narrow):
@@ -170,6 +175,8 @@ class Translator(ABC):
             return code
         if code.is_abstract and code.text.lstrip("-").isdigit():
             return self.number(float(code.value))
+        if id(expr) in self._decisive and code.carrier in INTEGERS:
+            code = integers.fitted(self, expr, (-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT), code.carrier)
         return call("f32", "f32", code)
 
     def complex(self, expr: Expr) -> Code:
@@ -203,6 +210,7 @@ class Translator(ABC):
             return floats.operation(self, op)
         if "float" not in families:
             return integers.operation(self, op)
+        self._decisive |= set(map(id, parts(op)))
         rounded = self.real(op.args[0])
         if meaning not in ("truncate", "cast"):
             if meaning not in ("floor", "ceil", "round"):
@@ -303,7 +311,11 @@ class Translator(ABC):
             )
         if not value.type.is_integral:
             return integers.recast(
-                self, self._whole(self.real(value), of, "OVERFLOW_ERROR"), carrier
+                self,
+                self._whole(
+                    self.real(value), of, "TOO_LARGE" if of.dtype.kind == "u" else "OVERFLOW_ERROR"
+                ),
+                carrier,
             )
         bounds = overlap(*of.limits, LIMITS[carrier])
         # NumPy's own integers wrap into an unsigned cell. Anything else that does not fit raises.
@@ -344,13 +356,21 @@ class Translator(ABC):
         if first.type.is_integral and second.type.is_integral:
             left, right = integers.in_common(self, first, second)
             return binary(left, op.operator.wgsl, right)
+        self._decisive |= {id(part) for part in parts(op) if reads_memory(part)}
         if op.meaning == "eq":
             return self._equal(first, second)
         if op.meaning == "ne":  # With a NaN, Python's `!=` is true, and some drivers' is not.
             return unary("!", self._equal(first, second))
         if "complex" in (first.type.family, second.type.family):
             raise self.unsupported(op)
-        return binary(self.real(first), op.operator.wgsl, self.real(second))
+        # Against any 32-bit float but the very smallest, a tinier number compares as that one does.
+        left, right = (
+            self.number(math.copysign(SMALLEST_FLOAT, value_of(each)))
+            if floats.is_tiny(each)
+            else self.real(each)
+            for each in op.args
+        )
+        return binary(left, op.operator.wgsl, right)
 
     def _equal(self, first: Expr, second: Expr) -> Code:
         if "complex" in (first.type.family, second.type.family):

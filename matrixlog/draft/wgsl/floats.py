@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from matrixlog.draft.storage import SMALLEST_FLOAT
 from matrixlog.draft.wgsl.code import ATOM, Code, binary, call, unary
 from matrixlog.program.build import value_of
-from matrixlog.program.nodes import Op
+from matrixlog.program.nodes import Expr, Op
 
 if TYPE_CHECKING:
     from matrixlog.draft.wgsl.expressions import Translator
@@ -17,14 +18,15 @@ _BY_HELPER = {
     **{"min": "python_min", "max": "python_max", "sign": "float_sign", "copysign": "copy_sign"},
     **{"modulo": "float_mod", "floor_divide": "float_floor_div", "fmod": "float_remainder"},
     **{"log": "logarithm", "cbrt": "cube_root", "erf": "error_function", "atan2": "angle"},
+    **{"log2": "logarithm2", "log10": "logarithm10"},
     **{"asin": "arc_sine", "acos": "arc_cosine"},
     **{"sinh": "hyperbolic_sine", "tanh": "hyperbolic_tangent"},
 }
-_LOGARITHMS = {"log2": "1.4426950408889634", "log10": "0.4342944819032518"}
 _DOMAINS: dict[str, tuple[str, ...]] = {
     "sqrt": ("at_least_zero",),
+    "exp": ("bounded_exponent",),
     "log1p": ("above", "-1.0"),
-    **dict.fromkeys(("log", *_LOGARITHMS), ("above", "0.0")),
+    **dict.fromkeys(("log", "log2", "log10"), ("above", "0.0")),
     **dict.fromkeys(("asin", "acos"), ("within_one",)),
     **dict.fromkeys(("sin", "cos", "tan"), ("not_infinite",)),
 }
@@ -33,9 +35,19 @@ _MAX_REPEATED = 4
 """Whole powers up to this are products, which are exact where `pow` is not."""
 
 
+def is_tiny(expr: Expr) -> bool:
+    """Whether it is a constant such as 1e-300, which is 0 in 32 bits."""
+    return expr.type.family == "float" and 0 < abs(value_of(expr) or 0) < SMALLEST_FLOAT
+
+
 def operation(t: "Translator", op: Op) -> Code:
     """An operation on real numbers that gives a float."""
     meaning = op.meaning
+    others = [each for each in op.args if not is_tiny(each)]
+    if meaning in ("add", "max", "maximum", "fmax") and len(others) == 1:  # An epsilon.
+        rest = t.real(others[0])
+        rest = rest if meaning == "add" else t.helper("maximum", "f32", rest, "0.0")
+        return t.helper("clear_of_zero", "f32", rest, t.line)
     if meaning in ("min", "max"):
         return t.helper(_BY_HELPER[meaning], "f32", *(t.as_type(each, op.type) for each in op.args))
     args = [t.real(each) for each in op.args]
@@ -62,8 +74,6 @@ def operation(t: "Translator", op: Op) -> Code:
         args[0] = t.helper(name, "f32", args[0], *limits, t.line)
     if meaning in _BY_HELPER:
         return t.helper(_BY_HELPER[meaning], "f32", *args)
-    if meaning in _LOGARITHMS:
-        return binary(t.helper("logarithm", "f32", *args), "*", Code(_LOGARITHMS[meaning], "f32"))
     if meaning == "atan":
         return t.helper("angle", "f32", args[0], "1.0")
     spelling = meaning if meaning in ("sin", "cos", "tan") else op.operator.wgsl

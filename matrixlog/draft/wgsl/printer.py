@@ -1,5 +1,6 @@
 """Prints all the kernels of a plan as one WGSL file."""
 
+from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.kernels import Kernel
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.wgsl.entries import Entry
@@ -20,9 +21,10 @@ def print_kernels(plan: Plan) -> tuple[Module, dict[For, Launch]]:
         for p in c.function.parameters
     }
     module, launches = Module(plan, own), {}
+    short = "params" if "p" in own | {array.name for array in arrays_used(plan.kernels)} else "p"
     for number, (root, kernel) in enumerate(plan.kernels.items(), 1):
         name = module.name((root, "entry"), _entry_name(kernel))
-        uniform = module.name((root, "uniform"), "p" if len(plan.kernels) == 1 else f"p{number}")
+        uniform = module.name((root, "uniform"), short + str(number) * (len(plan.kernels) > 1))
         comment = [comment_text(line) for line in describe(kernel)]
         launches[root] = Entry(module, kernel, name, uniform).print(comment)
     return module, launches

@@ -126,7 +126,7 @@ def entry_text(entry: "Entry") -> str:
     )
     name = entry.module.name((entry.launch.entry, "iteration"), f"{entry.launch.entry}_iteration")
     lines += [
-        f"let inside = !({outside.text});",
+        f"let inside = {_opposite(outside).text};",
         *starts,
         "if inside {",
         f"    {name}({', '.join(indices)});",
@@ -158,6 +158,14 @@ def entry_text(entry: "Entry") -> str:
             "}",
         ]
     )
+
+
+def _opposite(outside: Code) -> Code:
+    assert outside.sides is not None
+    left, symbol, right = outside.sides
+    if symbol == "||":
+        return binary(_opposite(left), "&&", _opposite(right))
+    return binary(left, "<" if symbol == ">=" else ">", right)
 
 
 def _flat(positions: list[Code], counts: list[Code]) -> Code:

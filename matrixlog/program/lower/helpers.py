@@ -157,7 +157,8 @@ def _may_stay_a_function(ctx: Context, node: FunctionNode, values: dict[str, Val
     """A helper that works through whole arrays on behalf of the host is better inlined, where its
     loops can be planned with the caller's. One that is called for each cell keeps its name."""
     if not all(
-        isinstance(each, (*SCALARS, Object, Static)) or (isinstance(each, View) and each.is_whole)
+        isinstance(each, (*SCALARS, Object, Static))
+        or (isinstance(each, View) and (each.is_whole or _returns_from_loop(node)))
         for each in values.values()
     ):
         return False
@@ -181,9 +182,23 @@ def _as_function(ctx: Context, scope: Scope, values: dict[str, Value]) -> Value 
     ctx.scope, ctx.frame = scope, Frame(known=shapes)
     ctx.calling.append(scope.function)
     scope.results = []
-    own, args = [], []
+    own, args = list[Var](), list[Expr]()
+
+    def passed(expr: Expr, name: str) -> Expr:
+        """A part of a view's description, which the helper gets as a further parameter."""
+        if isinstance(expr, Const | Dim):
+            return expr
+        args.append(expr)
+        own.append(Var(ctx.fresh(name), expr.type))
+        ctx.frame.stable.add(own[-1].name)
+        return own[-1]
+
     for name in parameters(scope.definition.node):
         value = values[name]
+        if isinstance(value, View):
+            offsets = tuple(passed(each, f"{name}_at") for each in value.offsets)
+            axes = (replace(a, length=passed(a.length, f"{name}_len")) for a in value.axes)
+            value = replace(value, offsets=offsets, axes=tuple(axes))
         if isinstance(value, SCALARS):
             args.append(value)
             own.append(value := names.variable_for(ctx, name, value.type))
