@@ -19,15 +19,16 @@ from matrixlog.check.repeat import unrepeatable
 from matrixlog.check.report import Report, Waiver
 from matrixlog.check.search import describe
 from matrixlog.check.search.borders import Borders
-from matrixlog.check.search.cleared import Cleared
 from matrixlog.check.search.close_calls import settled
 from matrixlog.check.search.counterexamples import Search
 from matrixlog.check.search.dependency_diff import Suspicions
 from matrixlog.check.search.excuses import excuses
 from matrixlog.check.search.reruns import Reruns
 from matrixlog.check.search.signs import with_one_sign
+from matrixlog.check.search.sort_ties import with_equal_keys
 from matrixlog.check.search.thresholds import Thresholds
 from matrixlog.check.search.trials import Trial, Trials
+from matrixlog.check.search.uniform import Uniform
 from matrixlog.check.search.untried import untried
 from matrixlog.check.search.unwritten import unwritten
 from matrixlog.check.steps.blame import Blame
@@ -164,7 +165,7 @@ class Examination:
         self._report.suspicions = sum(len(suspicions.differing(name)) for name in unconfirmed)
         if is_wrong or found:
             return
-        if failure := Borders(trials, self._seed).run():
+        if failure := Borders(trials, self._seed).run() or with_equal_keys(trials):
             for finding in describe.on_border(self._logged, self._reference, *failure):
                 yield self._explained(finding, failure[0])
         elif failure := Thresholds(trials, self._seed).run():
@@ -175,9 +176,9 @@ class Examination:
                 yield self._explained(finding, extreme[0])
         else:
             yield from untried(trials, suspicions)
-            cleared = Cleared(trials, suspicions)
-            yield from cleared.findings()
-            self._report.notes += cleared.notes
+            uniform = Uniform(trials, suspicions)
+            yield from uniform.findings()
+            self._report.notes += uniform.notes
 
     def _explained(self, finding: Evidence, trial: Trial) -> Evidence:
         """The finding, with the step or the host's line that caused it, where that can be shown."""

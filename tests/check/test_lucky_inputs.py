@@ -1,4 +1,4 @@
-"""Kernels that are right only by the luck of the input: cleared outputs, and positive maxima."""
+"""Kernels that are right only by the input's luck: equal cells, distinct keys, positive maxima."""
 
 import numpy as np
 import pytest
@@ -82,6 +82,59 @@ def test_a_kernel_may_clear_what_the_reference_leaves_alone(launch):
 
     gpu = launch("a:f out:f!", "out[i] = f32(a[i] > 0.5);")
     assert found(ml.check(keep_large, gpu, A, A * 0)) == []
+
+
+def test_a_cleared_array_that_spoils_another(launch):
+    def move(x, v):
+        v += 2
+        x += v
+
+    for step, expected in (("v[i]", []), ("2", [("warning", "inconclusive")])):
+        gpu = launch("x:f! v:f!", f"v[i] += 2; x[i] += {step};")
+        assert found(ml.check(move, gpu, A, A * 0)) == expected
+
+
+@pytest.mark.parametrize(
+    ("cpu", "value", "right", "wrong"),
+    [
+        (lambda a, w: a + w, 0, "a[i] + w[i]", "a[i] - w[i]"),
+        (lambda a, w: a * w, 1, "select(0, a[i], w[i] > 0)", "a[i] / w[i]"),
+        (lambda a, w: a / w, 1, "a[i] / w[i]", "a[i] * w[i]"),
+        (lambda a, w: a * w, 2, "a[i] * w[i]", "a[i] * (4 - w[i])"),
+    ],
+)
+def test_agreeing_only_on_an_input_of_one_value(launch, cpu, value, right, wrong):
+    for formula, expected in ((right, []), (wrong, [("warning", "inconclusive")])):
+        gpu = launch("a:f w:f out:f!", f"out[i] = {formula};")
+        assert found(ml.check(cpu, gpu, A, np.full(64, value, F))) == expected
+
+
+@pytest.mark.parametrize(
+    ("cpu", "a", "store", "wrong"),
+    [
+        (lambda a: np.sort(a), A, "out[rank] = a[i];", "false"),
+        (lambda a: np.sort(a), (A * 1e6).astype(np.int32), "out[rank] = a[i];", "false"),
+        (lambda a: np.array(sorted(a)), A, "out[rank] = a[i];", "false"),
+        (lambda a: np.median(a[:63]), A, "if rank == 31 { out[0] = a[i]; }", "false"),
+        (lambda a: np.argsort(a, kind="stable"), A, "out[rank] = i;", "k > i"),
+        (lambda a: np.argsort(a), A, "out[rank] = i;", None),
+    ],
+)
+def test_equal_keys_in_a_sort(launch, cpu, a, store, wrong):
+    def ranking(before):
+        count, kind = 63 if "31" in store else 64, a.dtype.kind
+        body = f"""var rank = 0;
+        for (var k = 0u; k < {count}; k++) {{
+            rank += i32(a[k] < a[i] || (a[k] == a[i] && {before}));
+        }}
+        {store}"""
+        return launch(f"a:{kind} out:{'u' if '= i;' in store else kind}!", body, size=str(count))
+
+    assert found(ml.check(cpu, ranking("k < i"), a)) == []
+    if wrong:
+        assert found(ml.check(cpu, ranking(wrong), a)) == [("error", "value")]
+    else:
+        assert found(ml.check(cpu, ranking("k > i"), a)) == []
 
 
 def in_a_loop(a):

@@ -29,7 +29,7 @@ def untried(trials: Trials, suspicions: Suspicions) -> Iterator[Evidence]:
             array is not None
             and len(np.unique(parts_of(array).reshape(array.size, -1), axis=0)) == 1
         )
-        # A cleared output has a test of its own, in `cleared`.
+        # A cleared output has a test of its own, in `uniform`.
         if is_uniform and name in reference.outputs:
             continue
         # The log lets sizes, settings and indices reach whatever they guard, needed or not.
