@@ -1,6 +1,7 @@
 """Breaks long lines of generated Python at their brackets, as a formatter would."""
 
 import io
+import re
 import tokenize
 from itertools import pairwise
 
@@ -59,11 +60,18 @@ def _groups(line: str) -> list[tuple[int, list[int], int]]:
 
 
 def _split_test(indent: str, test: str) -> list[str]:
+    """A condition, broken before its outermost `and` or `or`, and inside brackets if need be."""
     if len(indent + test) <= _WIDTH:
         return [indent + test]
-    edges = [
-        0,
-        *(at for at, text, depth in _tokens(test) if not depth and text in ("and", "or")),
-        len(test),
-    ]
-    return [part for a, b in pairwise(edges) for part in fitted(indent + test[a:b].strip())]
+    words = [at for at, text, depth in _tokens(test) if not depth and text in ("and", "or")]
+    lines = []
+    for start, stop in pairwise([0, *words, len(test)]):
+        part = test[start:stop].strip()
+        group = re.fullmatch(r"((?:and |or )?(?:not )?)\((.*)\)", part)
+        if len(indent + part) <= _WIDTH:
+            lines.append(indent + part)
+        elif group and len(_groups(part)) == 1:
+            lines += [f"{indent}{group[1]}(", *_split_test(f"{indent}    ", group[2]), f"{indent})"]
+        else:
+            lines += fitted(indent + part)
+    return lines

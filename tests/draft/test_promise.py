@@ -341,6 +341,22 @@ def find(row, limit):
             return j
     return -1
 
+def f(x, k):  # The index of a loop, read after it has ended.
+    out = np.zeros(len(x), int)
+    for i in range(len(x)):
+        for j in range(k):
+            if x[i] < j:
+                break
+        out[i] = j
+    return out
+
+def f(grid, k):  # Windows, whose guards make long conditions.
+    out = np.zeros_like(grid)
+    for y in range(k, grid.shape[0] - k):
+        for x in range(k, grid.shape[1] - k):
+            out[y, x] = grid[y - k : y + k + 1, x - k : x + k + 1].mean()
+    return out
+
 def f(z):
     out = np.empty_like(z)
     for i, c in enumerate(z):
@@ -517,6 +533,13 @@ def test_integers_that_pass_through_floats_are_exact_or_refused(define, drafted)
     assert fast(powers) == function(powers)
     with pytest.raises(ml.DraftError, match="too large"):
         fast(np.array([2**25 - 1]))
+
+
+def test_a_loop_with_a_bound_from_the_data_stops_at_its_first_fault(define, drafted):
+    source = "def f(a, n):\n for i in range(len(a)):\n  for j in range(n[i]):\n   a[i, j] += 1"
+    fast = drafted(define(source), np.ones((2, 2)), np.ones(2, np.int32))
+    with pytest.raises(IndexError, match="line 5"):
+        fast(np.ones((2, 2)), np.full(2, 800_000_000, np.int32))
 
 
 def test_cells_that_are_not_written_keep_all_their_digits(gather):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.intervals import LIMITS, is_inside
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.storage import MAX_LENGTH, wgsl_type
 from matrixlog.draft.wgsl import integers
 from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.expressions import Translator
@@ -285,6 +285,11 @@ class Body(Translator):
             test = call(
                 "select", "bool", binary(index, ">", stop), test, binary(stride, ">", integer(0))
             )
+        if not all(self.is_within(each, (-MAX_LENGTH, MAX_LENGTH)) for each in ends) and any(
+            reads_memory(each) or variables(each) & self.locals.keys() for each in ends
+        ):  # A bound from the data can be huge, where Python would soon have raised.
+            self.entry.has_while = True
+            test = binary(test, "&&", Code("!failed", "bool")) if self.entry.may_fail else test
         advance = {1: "++", -1: "--"}.get(step, f" += {stride.text}")
         outer, self.locals = self.locals, self.locals | {loop.index.name: index}
         first = f"var {index.text} = {start.concrete().text}"

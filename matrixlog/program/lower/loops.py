@@ -325,6 +325,14 @@ def single_loop(
         if is_own
         else Var(ctx.fresh(f"{name}_index" if name.strip("_") else "index"), INT)
     )
+    is_unset = name not in scope.names.values or isinstance(scope.names.values[name], Unknown)
+    is_inner = ctx.frame.depth > 0 or scope.results is not None
+    if lesson in ctx.lessons and is_inner and is_unset and over.item is None and first is target:
+        # The index is read after the loop. Were the loop empty, it would be an earlier loop's.
+        ctx.assume(apply("gt", over.count, ZERO), f"the loop on line {at.line} is never empty")
+        scope.sites[name] = max(scope.sites[name], 2)
+        span = Span(*(ctx.kept(each, "bound") for each in (span.start, span.stop, span.step)))
+        names.bind(ctx, [(name, span.start)])
     was_stable = index.name in ctx.frame.stable
 
     def iterate() -> bool:
