@@ -189,3 +189,16 @@ def test_a_search_need_not_read_all_of_an_even_table(launch):
 def test_values_that_are_all_zero(launch):
     gpu, checker = launch("a:f out:f!", "out[i] = 7 * a[i];"), ml.Checker(values_only=True)
     assert found(checker.check(lambda a: 2 * a, gpu, A * 0)) == [("warning", "inconclusive")]
+
+
+def test_a_segment_may_be_walked_backwards(launch):
+    def totals(starts, a):
+        out = np.zeros(4, F)
+        for row in range(4):
+            for k in range(starts[row], starts[row + 1]):
+                out[row] += a[k]
+        return out
+
+    body = "out[i] = 0; var k = starts[i + 1]; while k > starts[i] { k--; out[i] += a[k]; }"
+    gpu = launch("starts:u a:f out:f!", body, size="4")
+    assert found(ml.check(totals, gpu, np.uint32([0, 4, 4, 8, 12]), A[:12])) == []

@@ -61,7 +61,7 @@ class Uniform:
     def _of_output(self, name: str, before: AnyArray) -> Iterator[Evidence]:
         trials, reference = self._trials, self._trials.first.reference
         function, first = reference.recording.name, number_text(before.ravel()[:1])
-        is_ignored, is_heeded = (each.any() for each in self._suspicions.of_input(name))
+        is_ignored, is_heeded = (bool(each.any()) for each in self._suspicions.of_input(name))
         if (uses := _uses_of_first_values(reference, name)).any():
             is_tested = _only_computes(reference, uses) and _updates_once(reference, name)
             is_assumed = is_ignored

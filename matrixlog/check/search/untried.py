@@ -40,10 +40,12 @@ def untried(trials: Trials, suspicions: Suspicions) -> Iterator[Evidence]:
         if use and (use.indexes or use.bounds) and missing.any():
             missing = missing & _used_as_values(reference, name)
         # The first and last of a table of offsets are 0 and a length, which a kernel may know.
-        if use and use.bounds and len(missing) > 2:
-            missing = np.pad(missing[1:-1], 1)
+        # Any other is a start and an end, and a loop that runs backwards only stops at its start.
+        if use and use.bounds and len(missing) > 2 and missing.any():
+            missing = np.pad(missing[1:-1], 1) & ~_reaching_outputs(trials, name)
         # There are many ways to search a sorted table, and each reads other cells of it.
-        if use and use.is_searched and name in variation.kept_sorted and _is_read(trials, name):
+        is_table = use and use.is_searched and name in variation.kept_sorted
+        if is_table and _reaching_outputs(trials, name)[1:-1].any():
             missing, extra = np.zeros((2, len(missing)), bool)
         shape = reference.graph.array(name).shape
         for cells, claim in ((missing, "ignore"), (extra, "heed")):
@@ -66,15 +68,16 @@ def _used_as_values(reference: Reference, name: str) -> Mask:
     return np.isin(graph.array(name).addresses, recording.address[used]).any(axis=-1).ravel()
 
 
-def _is_read(trials: Trials, name: str) -> bool:
-    """Whether more cells of an input than its two ends reach an output on the GPU."""
-    graph, outputs = trials.logged.graph, trials.first.reference.outputs
-    if graph is None or name not in graph.recording.arrays:
-        return False
+def _reaching_outputs(trials: Trials, name: str) -> Mask:
+    """For each flat cell of an input, whether it reaches any output on the GPU."""
+    graph, reference = trials.logged.graph, trials.first.reference
+    shape = reference.graph.array(name).shape
+    if graph is None or not trials.logged.follows(name, shape):
+        return np.zeros(shape, bool).ravel()
     recording = graph.recording
-    finals = [graph.final_nodes(each).ravel() for each in outputs if each in recording.arrays]
+    finals = [graph.final_nodes(x).ravel() for x in reference.outputs if x in recording.arrays]
     used = upstream(recording, np.concatenate(finals)) & recording.nodes_with(["input"])
-    return bool(np.isin(graph.array(name).addresses.ravel()[1:-1], recording.address[used]).any())
+    return np.isin(graph.array(name).addresses, recording.address[used]).any(axis=-1).ravel()
 
 
 def _obstacle(trials: Trials, name: str, is_uniform: bool) -> str:
