@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+# isort: split
 import matrixlog as ml
 
 WGSL = Path(__file__).with_name("smooth.wgsl")

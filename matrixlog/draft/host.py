@@ -137,7 +137,7 @@ class HostPrinter:
         imports += [
             "from pathlib import Path",
             "",
-            *["import numpy as np", ""] * ("np" in words),
+            *["import numpy as np", "", "# isort: split"] * ("np" in words),
             "import matrixlog as ml",
             "",
         ]

@@ -38,6 +38,8 @@ class Array:
     is_list: bool = False
     """Whether it is a Python list, or a rectangular list of lists."""
     constant: Any = None
+    stands_for: "Array | None" = None
+    """For a copy in the place of what NumPy may make a view, the array that it would view."""
 
     @property
     def is_given(self) -> bool:

@@ -374,6 +374,11 @@ def test_assumptions_are_only_those_that_the_proof_needs(proofs_of):
     assert proofs_of(source)(2).about("parallel").assumes == ("mode is 'wrap'",)
 
 
+def test_a_reshaped_argument_may_still_overlap_another(proofs_of):
+    source = "def f(g, a):\n flat = g.ravel()\n for i in range(len(a)):\n  a[i] = flat[i - 1]"
+    assert proofs_of(source)(3).about("parallel").assumes == ("g and a do not overlap",)
+
+
 def test_nothing_is_assumed_that_the_example_breaks(proofs_of):
     source = "def f(a, out, k):\n for i in range(len(a)):\n  out[i * k] = a[i]"
     cells = np.zeros(20)

@@ -170,6 +170,7 @@ def standing_for_view(ctx: Context, original: Value, made: Cells) -> Cells:
         reason = "may make a view of an array, and one of the two is changed later"
         raise Refusal(reason, "Index the array itself, or copy it.")
     copy = stored(ctx, made)
+    copy.array.stands_for = original.array
     ctx.reshaped.append((lesson, original.array, copy.array))
     return copy
 

@@ -36,6 +36,10 @@ class Aliases:
     def given(self, array: Array) -> list[Array]:
         return sorted((of for each, of in self.origins if each is array), key=lambda a: a.source)
 
+    def behind(self, array: Array) -> list[Array]:
+        """The same as `given`, and also for what the array would be a view of in NumPy."""
+        return self.given(array) + (self.behind(array.stands_for) if array.stands_for else [])
+
     def after(self, sources: dict[Array, Array | None]) -> "Aliases":
         """With each key bound to its value, or to new memory."""
         every = {*sources, *filter(None, sources.values()), *(a for a, _ in self.shared)}

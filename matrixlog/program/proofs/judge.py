@@ -125,8 +125,8 @@ class Judge:
         self, result: Judgement, aliases: Aliases, first: Array, second: Array
     ) -> Iterator[Hazard]:
         order = list(self.program.arrays)
-        for one in aliases.given(first):
-            for other in aliases.given(second):
+        for one in aliases.behind(first):
+            for other in aliases.behind(second):
                 if order.index(one) >= order.index(other) or one.is_list != other.is_list:
                     continue
                 if frozenset((one.source, other.source)) in self.program.overlapping:
