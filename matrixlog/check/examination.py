@@ -26,6 +26,7 @@ from matrixlog.check.search.excuses import excuses
 from matrixlog.check.search.reruns import Reruns
 from matrixlog.check.search.signs import with_one_sign
 from matrixlog.check.search.sort_ties import with_equal_keys
+from matrixlog.check.search.strays import stray_indices
 from matrixlog.check.search.thresholds import Thresholds
 from matrixlog.check.search.trials import Trial, Trials
 from matrixlog.check.search.uniform import Uniform
@@ -165,12 +166,15 @@ class Examination:
         self._report.suspicions = sum(len(suspicions.differing(name)) for name in unconfirmed)
         if is_wrong or found:
             return
+        thresholds = Thresholds(trials, self._seed)
         if failure := Borders(trials, self._seed).run() or with_equal_keys(trials):
             for finding in describe.on_border(self._logged, self._reference, *failure):
                 yield self._explained(finding, failure[0])
-        elif failure := Thresholds(trials, self._seed).run():
+        elif failure := thresholds.run():
             for finding in describe.on_border(self._logged, self._reference, *failure, tie=False):
                 yield self._explained(finding, failure[0])
+        elif thresholds.agreed and (strays := list(stray_indices(trials, thresholds.agreed))):
+            yield from strays
         elif extreme := with_one_sign(trials):
             for finding in describe.of_one_sign(self._logged, self._reference, *extreme):
                 yield self._explained(finding, extreme[0])

@@ -202,3 +202,45 @@ def test_a_segment_may_be_walked_backwards(launch):
     body = "out[i] = 0; var k = starts[i + 1]; while k > starts[i] { k--; out[i] += a[k]; }"
     gpu = launch("starts:u a:f out:f!", body, size="4")
     assert found(ml.check(totals, gpu, np.uint32([0, 4, 4, 8, 12]), A[:12])) == []
+
+
+def by_bisection(table, keys):
+    out = np.zeros(64, np.int32)
+    for i in range(64):
+        low, high = 0, len(table)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if table[middle] < keys[i] else (low, middle)
+        out[i] = low
+    return out
+
+
+@pytest.mark.parametrize("cpu", [lambda table, keys: np.searchsorted(table, keys), by_bisection])
+@pytest.mark.parametrize("dtype", [np.int32, F])
+def test_a_key_past_the_end_of_a_table(launch, cpu, dtype):
+    table, keys = np.array([-19, -8, -2, 0, 10, 14, 18], dtype), (A * 34 - 17).astype(dtype)
+    for last, expected in ((7, []), (6, [("error", "value")])):
+        body = f"var n = 0; while n < {last} && table[n] < keys[i] {{ n++; }} out[i] = n;"
+        gpu = launch(f"table:{keys.dtype.kind} keys:{keys.dtype.kind} out:i!", body)
+        assert found(ml.check(cpu, gpu, table, keys)) == expected
+
+
+@pytest.mark.parametrize(("a", "scale"), [(A, 8), (A * 3.9, 2), ((A * 64).astype(np.int32), 0.125)])
+def test_a_value_past_the_last_bin(launch, a, scale):
+    def bins(a):
+        return np.array([min(int(x * scale), 7) for x in a])
+
+    for last, expected in ((7, []), (8, [("error", "value")])):
+        gpu = launch(f"a:{a.dtype.kind} out:i!", f"out[i] = min(i32(f32(a[i]) * {scale}), {last});")
+        assert found(ml.check(bins, gpu, a)) == expected
+
+
+def test_a_stray_index_that_the_driver_clamps(launch):
+    def look_up(a, table):
+        return np.array([table[min(int(x * 2), 7)] for x in a])
+
+    for last, expected in ((7, []), (8, ["error"])):
+        gpu = launch("a:f table:f out:f!", f"out[i] = table[min(i32(a[i] * 2), {last})];")
+        report = ml.check(look_up, gpu, A * 3.9, A[:8])
+        assert [x.severity for x in report.findings] == expected
+        assert all(each.counterexample for each in report.findings)

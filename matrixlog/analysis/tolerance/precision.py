@@ -48,12 +48,14 @@ def filter_error(texels: Floats, axes: int, stored: Format | None) -> Floats:
 
     A weight that is off moves the sample toward a neighbour, so the error is a share of the
     difference from that neighbour. A sampler may also round to the format that is `stored`.
+    With several axes, NVIDIA's also round each product of their weights to 8 bits, a second step.
     """
+    share = SUBTEXEL * min(axes, 2)
     texels = np.nan_to_num(texels, posinf=0, neginf=0)
     error = stored.error(texels) * axes if stored else np.zeros(texels.shape)
     for axis in range(axes):
         steps = (np.abs(texels - np.roll(texels, shift, axis)) for shift in (1, -1))
-        error += SUBTEXEL * np.maximum(*steps)
+        error += share * np.maximum(*steps)
     return error
 
 

@@ -49,6 +49,8 @@ class Borders:
         self._trials, self._rng = trials, np.random.default_rng(seed)
         self._graph = trials.first.reference.graph
         self._recording = self._graph.recording
+        self.agreed: Changes = {}
+        """The latest changed input on which both sides gave the same."""
 
     def run(self) -> tuple[Trial, list[Site]] | None:
         """A trial that fails, with the comparisons that it puts on their borders; or None."""
@@ -77,7 +79,10 @@ class Borders:
             halves = ([x for x in ties if (x.site in first) == side] for side in (True, False))
             return next(filter(None, map(self._failure, halves)), None)
         trial = settled(trials, trial)
-        return trial if trial.fails else None
+        if trial.fails:
+            return trial
+        self.agreed = changes
+        return None
 
     def _ties(self) -> Iterator[Tie]:
         recording = self._recording

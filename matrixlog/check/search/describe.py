@@ -65,7 +65,7 @@ def _finding(
 def wrong_values(logged: Logged, trial: Trial, name: str, wrong: Mask, flat: int = -1) -> Evidence:
     """The `value` finding for an output. Its witness is the cell `flat`, or the first wrong one."""
     compared, reference = trial.arrays[name], trial.reference
-    lead = _given(trial.changes)
+    lead = given_text(trial.changes)
     if compared.misfit:
         message = f"{lead}`{name}` has shape {wrong.shape} on the CPU, but {compared.misfit}."
         return _finding(logged, "value", name, wrong, 0, message, counterexample=trial.changes)
@@ -160,7 +160,7 @@ def dependency(
         if is_missing
         else f"On the GPU {output} heeds {culprit}, which it does not need.",
         f"Likely cause: {cause}." if cause else "",
-        f"{_given(changes)}{_values(found.trial.arrays[name], flat)}.",
+        f"{given_text(changes)}{_values(found.trial.arrays[name], flat)}.",
     ]
     message = " ".join(filter(None, sentences))
     more = {"reads": reads, "counterexample": changes}
@@ -225,7 +225,7 @@ def _cells(reads: Reads) -> str:
     return ", ".join(cell_name(reads.name, cell_at(reads.shape, at)) for at in reads.cpu)
 
 
-def _given(changes: Changes) -> str:
+def given_text(changes: Changes) -> str:
     """The start of a sentence that lists the changed cells: "With a[3] = 0.5, "."""
     listed = [
         f"{cell_name(n, at)} = {x}" for n, cells in changes.items() for at, x in cells.items()

@@ -18,7 +18,7 @@ from matrixlog.render.phrases import cell_name, count
 
 _LOOSE = 0.01
 """A tolerance above this share of the output proves little."""
-_FILTERING = 0.0125  # What any sampler may lose on a noisy 8-bit image. It is no news, so a note.
+_FILTERING = 0.02  # What any sampler may lose on a noisy 8-bit image. It is no news, so a note.
 _NOISE = 1e-6  # Values this far below their tolerance are the rounding errors of float64.
 _MOST_SITES = 16  # Places with close calls that are tried, to find one behind a given cell.
 _STAGES = {

@@ -236,7 +236,7 @@ def _tolerance(compared: Comparison, margin: Margin | None) -> Iterator[str]:
     )
     if precision.is_sampled and compared.fails:
         yield (
-            "A sampler's linear filter may be off by 1/256 of the difference between neighbouring "
+            "A sampler's linear filter may be off by 1/128 of the difference between neighbouring "
             "texels, which is not allowed for. If the differences are that small, give atol."
         )
     if compared.noisy.only_arguments and compared.fails:
