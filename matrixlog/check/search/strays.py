@@ -5,6 +5,7 @@ make up for the very clamp that the kernel got wrong.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from matrixlog.analysis.accesses.merging import merged
 from matrixlog.check.search.describe import given_text
@@ -30,5 +31,6 @@ def stray_indices(trials: Trials, changes: Changes) -> Iterator[Evidence]:
     for source, found in merged((x.source, each) for x in log.dispatches for each in x.findings):
         if found.kind == "out-of-bounds":
             message = f"{given_text(changes)}an index strays. {found.message}"
-            fields = vars(found) | {"message": message}
-            yield Evidence(**fields, source=source, counterexample=changes)
+            yield Evidence(
+                **vars(replace(found, message=message)), source=source, counterexample=changes
+            )

@@ -93,6 +93,7 @@ class Thresholds(Borders):
         """If `node` searches a sorted table, an input that puts the key past one of its ends."""
         recording = self._recording
         key, table = int(recording.left[node]), int(recording.right[node])
+        entries: Floats | None
         if recording.site_of(node).op in _SEARCHES:
             entries = recording.value[self._leaves(table)]
         elif (entries := self._table_of(table)) is None:
