@@ -135,6 +135,11 @@ FAULTY = {
         "atomicMax(&count, a[g]);\nif atomicLoad(&count) == a[g] { out[g] = 1u; }",
         *("count", (1, 2), "depends on who comes first"),
     ),
+    "a decision that happens to be right": (
+        "if w > 0u || t > 3u { return; } atomicMax(&count, t);\n"
+        "if atomicLoad(&count) == t { out[t] = 1u; }",
+        *("count", (1, 2), "depends on who comes first"),
+    ),
     "through workgroup memory": (
         "atomicAdd(&count, 1u); storageBarrier();\nif t == 0u { one = atomicLoad(&count); }\n"
         "let n = workgroupUniformLoad(&one); if t == 1u { out[w] = n; }",
@@ -170,6 +175,11 @@ FAULTY = {
     "a reset by an early ticket": (
         "if atomicAdd(&count, 1u) == 3u {\natomicStore(&count, 0u); }",
         *("count", (1, 2), "can wipe out the update"),
+    ),
+    "a reset that happens to come last": (
+        "if w > 0u { return; } if t < 4u { if atomicAdd(&count, 1u) == 2u {\n"
+        "atomicStore(&count, 0u); } }",
+        *("count", (1, 2), "with nothing to order them"),
     ),
     "a loop that tests the old value": (
         EXCHANGE.replace("DONE", "r.old_value == seen"), "cells", (2,), "may fail spuriously",

@@ -227,7 +227,7 @@ def test_a_dispatch_that_does_nothing():
 def test_a_subgroup_barrier_orders_only_its_subgroup():
     body = "tile[t] = t; subgroupBarrier(); out[g] = tile[t ^ 8u];"
     kinds = [finding.kind for finding in findings(body)]
-    assert kinds == (["race"] if ml.device().subgroup_sizes[1] <= 8 else [])
+    assert kinds == (["race"] if ml.device().subgroup_sizes[1] <= 8 else ["portability"])
 
 
 def test_a_subgroup_barrier_orders_no_storage():

@@ -164,7 +164,8 @@ class _Atomics:
             # logged after all the updates, since those are logged before they happen.
             released = [site for use in self._find_uses().values() for site in use.releases]
             latest = self._records[self._rival(self._updates, -self._records)]
-            wipes &= ~np.isin(self._site, released) | (latest > self._records)
+            is_early = (latest > self._records) | self._holds_a_middle_ticket()
+            wipes &= ~np.isin(self._site, released) | is_early
         if wipes.any() and any(use.polled and not use.confirmed for use in self._uses.values()):
             # Data that is stored for others to wait for may be taken, or supplied, by an update.
             counter = self._rival(self._updates & self._rows(lambda s: s.operation in _COUNTING))
@@ -176,6 +177,30 @@ class _Atomics:
         if (same := known & (rival >= 0) & (self._value[rival] == self._value)).any():
             rival = np.where(same, self._rival(known, -self._value), rival)
         yield from self._races("two values", known & (self._value[rival] != self._value), rival)
+
+    def _holds_a_middle_ticket(self) -> Mask:
+        """The rows whose invocation drew neither the first nor the last ticket from their cell.
+
+        A GPU may hand out all tickets before anyone acts on one, which hides that in the log.
+        """
+        log = self._log
+        results = log.where(lambda s: s.variable in self._variables and s.act == Act.RESULT)
+        if not len(results):
+            return np.zeros(len(self._site), bool)
+        # A ticket is its invocation's next result after the update, from the same cell.
+        keys = np.sort(log.invocation[results].astype(np.int64) << 32 | results)
+        at = np.searchsorted(keys, self._invocation.astype(np.int64) << 32 | self._records)
+        result = keys[np.minimum(at, len(keys) - 1)] & 0xFFFFFFFF
+        draws = self._rows(lambda site: site.operation in ("atomicAdd", "atomicSub"))
+        draws &= (log.invocation[result] == self._invocation) & (result > self._records)
+        draws &= log.offset[result] == log.offset[self._records]
+        ticket = log.value[result].astype(np.int32).astype(np.int64)
+        lowest, highest = self._rival(draws, ticket), self._rival(draws, -ticket)
+        middle = draws & (lowest >= 0) & (ticket[lowest] < ticket) & (ticket < ticket[highest])
+        own_cell, bound = group_ids(self._invocation, self._offset)
+        last_draw = np.full(bound, -1)
+        np.maximum.at(last_draw, own_cell[draws], self._records[draws])
+        return np.isin(own_cell, own_cell[middle & (self._records == last_draw[own_cell])])
 
     def early_loads(self) -> Iterator[Race]:
         """Loads whose value reaches a result, of cells that others may change before or after."""
@@ -189,6 +214,9 @@ class _Atomics:
                 racing = loads & self._writes_at(results, use.passed_on)
                 if not (results and racing.any()):
                     continue
+                if results is use.decides:
+                    # Which bidder passed the test is luck. Any of them could have, in its turn.
+                    racing |= loads & self._follows_own_bid()
                 rival = self._changer(changes)
                 if use.signalled:
                     # Updates are logged before they happen and loads after, so a load that did
@@ -219,6 +247,14 @@ class _Atomics:
         saves_work = self._rows(lambda site: site.constant) & np.isin(workgroup, workgroup[loads])
         saves_work &= self._log.regions[self._variables[0]].space != "workgroup"
         yield use.decides, accumulating | (flags & ~saves_work)
+
+    def _follows_own_bid(self) -> Mask:
+        """The rows that come after their invocation's `atomicMin` or `atomicMax` on their cell."""
+        bids = self._rows(lambda site: site.operation in ("atomicMin", "atomicMax"))
+        own_cell, bound = group_ids(self._invocation, self._offset)
+        first_bid = np.full(bound, len(self._log.site))
+        np.minimum.at(first_bid, own_cell[bids], self._records[bids])
+        return np.asarray(first_bid[own_cell] < self._records)
 
     def _writes_at(self, sites: tuple[int, ...], whole_workgroup: bool) -> Mask:
         """Which rows' invocations, or workgroups, wrote at one of `sites` and so can use a load."""
