@@ -167,6 +167,7 @@ def diffuse(u, rate=0.24):
     return u
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("rate", "found"), [(0.24, []), (0.2403, ["value"])])
 def test_the_tolerance_does_not_blow_up_over_many_steps(kinds, rate, found):
     def other_form(u):

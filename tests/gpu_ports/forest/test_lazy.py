@@ -32,6 +32,7 @@ def test_grey_features_and_tables(trained, scene):
     np.testing.assert_array_equal(lazy.compute(), trained.predict(table))
 
 
+@pytest.mark.sweep
 def test_a_stack_on_a_local_cluster(trained, scene):
     stack = np.stack([scene[0], scene[0][::-1], scene[0][:, ::-1]])
     lazy = trained.predict(image=da.from_array(stack, chunks=(2, 32, 40, 3)))
