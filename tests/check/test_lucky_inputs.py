@@ -244,3 +244,25 @@ def test_a_stray_index_that_the_driver_clamps(launch):
         report = ml.check(look_up, gpu, A * 3.9, A[:8])
         assert [x.severity for x in report.findings] == expected
         assert all(each.counterexample for each in report.findings)
+
+
+@pytest.mark.parametrize(("sign", "test"), [(1, ">="), (-1, "<=")])
+def test_a_cell_that_counts_only_at_the_end_of_a_long_run(launch, sign, test):
+    def long_run(a, out):
+        run = longest = 0
+        for x in a:
+            run = run + 1 if sign * x >= 0.5 else 0
+            longest = max(longest, run)
+        out[0] = max(longest, 40)
+
+    def check(end):
+        body = f"""var run = 0u; var longest = 40u;
+            for (var k = 0; k < {end}; k++) {{
+                if a[k] {test} {sign * 0.5} {{ run++; }} else {{ run = 0u; }}
+                longest = max(longest, run); }}
+            out[0] = longest;"""
+        gpu = launch("a:f out:u!", body, size="1")
+        return ml.check(long_run, gpu, sign * A, np.zeros(1, np.uint32))
+
+    assert found(check(64)) == []
+    assert [severity for severity, _ in found(check(63))] == ["error"]

@@ -111,6 +111,14 @@ class Search:
         rounds = [(suspects, 1.0), (everything, 0.5), (suspects, 0.2), (everything, 1.0)]
         for picks, share in rounds[: self._runs - 2 * len(groups)]:
             yield {n: x[rng.random(len(x)) < share] for n, x in picks.items()}, "other"
+        # A suspect may count only when its neighbours pass a test too, as at the end of a run.
+        if self._has_contests:
+            yield everything, "high"
+            yield everything, "low"
+
+    @property
+    def _has_contests(self) -> bool:
+        return bool(self._trials.first.reference.recording.nodes_with(_CONTESTS).any())
 
     def _past_extremes(self, everything: Picks) -> Iterator[tuple[Picks, How]]:
         """Yield rounds that can show a cell that a maximum or minimum leaves out.
@@ -120,7 +128,7 @@ class Search:
         raise the suspects to the old maximum; and likewise for the smallest.
         """
         trials, sets = self._trials, self._suspicions
-        if not trials.first.reference.recording.nodes_with(_CONTESTS).any():
+        if not self._has_contests:
             return
         steps: tuple[tuple[How, How], ...] = (("below high", "high"), ("above low", "low"))
         for back, how in steps:
