@@ -572,3 +572,17 @@ def test_more_workgroups_than_an_axis_allows(define, drafted):
     source = "def f(n):\n s = 0\n for i in range(n):\n  s += i % 3\n return s"
     count = 3 * (65_536 * 256 // 3 + 1)
     assert drafted(define(source), 5)(count) == count
+
+
+@pytest.mark.parametrize("zero", ["0.0", "-0.0", "0", "(np.floor(1.5) - 1)"])
+@pytest.mark.parametrize("sign", ["/", "//", "%"])
+def test_numpy_floats_over_a_constant_zero(define, drafted, outcome, sign, zero):
+    function = define(
+        f"def f(x, y):\n    for i in range(len(x)):\n        y[i] = x[i] {sign} {zero}"
+    )
+
+    def make():
+        return [np.array([-0.25, 0, 3, np.inf, np.nan]), np.zeros(5)]
+
+    with np.errstate(all="ignore"):
+        assert outcome(function, drafted(function, *make()), make) == "right"

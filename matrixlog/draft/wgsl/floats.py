@@ -69,6 +69,8 @@ def operation(t: "Translator", op: Op) -> Code:
             )
         elif not (t.is_nonzero(divisor) if divisor.type.is_integral else value_of(divisor)):
             args[1] = t.nonzero(args[1], op)
+    if meaning == "divide" and args[1].value == 0:
+        return t.helper("over_zero", "f32", *args)
     if op.operator.raises_outside_domain and meaning in _DOMAINS and value_of(op) is None:
         name, *limits = _DOMAINS[meaning]
         args[0] = t.helper(name, "f32", args[0], *limits, t.line)
