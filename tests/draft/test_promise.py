@@ -586,3 +586,14 @@ def test_numpy_floats_over_a_constant_zero(define, drafted, outcome, sign, zero)
 
     with np.errstate(all="ignore"):
         assert outcome(function, drafted(function, *make()), make) == "right"
+
+
+def test_a_negative_index_in_a_branch_that_is_never_taken(define, drafted, outcome):
+    function = define(
+        "def f(x, y):\n    for i in range(len(x)):\n        y[i] = x[i] if i >= i else x[-1]"
+    )
+
+    def make():
+        return [np.arange(5.0), np.zeros(5)]
+
+    assert outcome(function, drafted(function, *make()), make) == "right"

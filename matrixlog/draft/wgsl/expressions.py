@@ -266,10 +266,14 @@ class Translator(ABC):
             at = call("select", at.carrier, at, behind, binary(at, "<", integer(0)))
         return integers.recast(self, call("min", at.carrier, at, size), "i32")
 
+    def _counts_from_start(self, position: Expr) -> bool:
+        """Whether an index is never negative. In dead code that is proved even of -1."""
+        return (value_of(position) or 0) >= 0 and self.is_within(position, integers.NOT_NEGATIVE)
+
     def _index(self, position: Expr, count: Code, *, is_valid: bool) -> Code:
         """The cell that a Python index names, as an `i32`."""
         code = self.integer(position)
-        if is_valid and self.is_within(position, integers.NOT_NEGATIVE):
+        if is_valid and self._counts_from_start(position):
             return integers.recast(self, code, "i32")
         if is_valid and code.is_abstract:
             return binary(count, "-", integer(-code.value))
@@ -283,7 +287,7 @@ class Translator(ABC):
         flat = None
         for axis, position in enumerate(node.index):
             is_valid = self.ranges.is_in_bounds(node, axis)
-            is_plain = is_valid and self.is_within(position, integers.NOT_NEGATIVE)
+            is_plain = is_valid and self._counts_from_start(position)
             count = integer(0) if is_plain and not axis else self.length(node.array, axis)
             along = self._index(position, count, is_valid=is_valid)
             if flat is None or flat.value == 0:
