@@ -94,6 +94,18 @@ class _Atomics:
     def _rows(self, test: Callable[[AccessSite], bool]) -> Mask:
         return np.asarray(self._log.table(test)[self._site])
 
+    @cached_property
+    def _own_cells(self) -> tuple[Column, int]:
+        """For each row, a number for its invocation and cell together; and a bound on those."""
+        return group_ids(self._invocation, self._offset)
+
+    def _follows_own(self, among: Mask) -> Mask:
+        """The rows that come after a row of `among` by the same invocation on the same cell."""
+        own_cell, bound = self._own_cells
+        first = np.full(bound, len(self._log.site))
+        np.minimum.at(first, own_cell[among], self._records[among])
+        return np.asarray(first[own_cell] < self._records)
+
     def _rival(self, among: Mask, key: Column | None = None) -> Positions:
         """For each row, a row of `among` on the same cell that nothing orders it with, or -1.
 
@@ -140,14 +152,11 @@ class _Atomics:
         if not ((self._stores | exchanges).any() and self._loads.any()):
             return
         writer = self._rival(self._stores | self._updates)
-        own_cell, bound = group_ids(self._invocation, self._offset)
         for site, use in self._uses.items():
             loads = self._site == site
             if not (loads.any() and (use.stored_back or use.claims)):
                 continue
-            loaded_first = np.full(bound, len(self._log.site))
-            np.minimum.at(loaded_first, own_cell[loads], self._records[loads])
-            follows = loaded_first[own_cell] < self._records
+            follows = self._follows_own(loads)
             stored = follows & np.isin(self._site, use.stored_back)
             yield from self._races("lost update", stored, writer, site)
             # Whether a second invocation passes the test is luck. That it makes the test is not.
@@ -197,7 +206,7 @@ class _Atomics:
         ticket = log.value[result].astype(np.int32).astype(np.int64)
         lowest, highest = self._rival(draws, ticket), self._rival(draws, -ticket)
         middle = draws & (lowest >= 0) & (ticket[lowest] < ticket) & (ticket < ticket[highest])
-        own_cell, bound = group_ids(self._invocation, self._offset)
+        own_cell, bound = self._own_cells
         last_draw = np.full(bound, -1)
         np.maximum.at(last_draw, own_cell[draws], self._records[draws])
         return np.isin(own_cell, own_cell[middle & (self._records == last_draw[own_cell])])
@@ -216,7 +225,8 @@ class _Atomics:
                     continue
                 if results is use.decides:
                     # Which bidder passed the test is luck. Any of them could have, in its turn.
-                    racing |= loads & self._follows_own_bid()
+                    bids = self._rows(lambda site: site.operation in ("atomicMin", "atomicMax"))
+                    racing |= loads & self._follows_own(bids)
                 rival = self._changer(changes)
                 if use.signalled:
                     # Updates are logged before they happen and loads after, so a load that did
@@ -247,14 +257,6 @@ class _Atomics:
         saves_work = self._rows(lambda site: site.constant) & np.isin(workgroup, workgroup[loads])
         saves_work &= self._log.regions[self._variables[0]].space != "workgroup"
         yield use.decides, accumulating | (flags & ~saves_work)
-
-    def _follows_own_bid(self) -> Mask:
-        """The rows that come after their invocation's `atomicMin` or `atomicMax` on their cell."""
-        bids = self._rows(lambda site: site.operation in ("atomicMin", "atomicMax"))
-        own_cell, bound = group_ids(self._invocation, self._offset)
-        first_bid = np.full(bound, len(self._log.site))
-        np.minimum.at(first_bid, own_cell[bids], self._records[bids])
-        return np.asarray(first_bid[own_cell] < self._records)
 
     def _writes_at(self, sites: tuple[int, ...], whole_workgroup: bool) -> Mask:
         """Which rows' invocations, or workgroups, wrote at one of `sites` and so can use a load."""

@@ -7,6 +7,7 @@ sides run again. If they then disagree, the change is cut down to as few cells a
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -116,7 +117,7 @@ class Search:
             yield everything, "high"
             yield everything, "low"
 
-    @property
+    @cached_property
     def _has_contests(self) -> bool:
         return bool(self._trials.first.reference.recording.nodes_with(_CONTESTS).any())
 
