@@ -13,9 +13,9 @@ from matrixlog.check.narrowing import narrowings
 from matrixlog.check.reference import Reference
 from matrixlog.gpu import Kernel
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.angles import has_wide_angles
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.precision import HALF, builtins_called, narrow_routes
+from matrixlog.wgsl.facts.angles import has_wide_angles
+from matrixlog.wgsl.facts.precision import HALF, builtins_called, narrow_routes
 
 _FINE = 2.0**-20  # The least error assumed of an angle function: 8 ULP of a result near 1.
 _ANGLES = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}

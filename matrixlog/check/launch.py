@@ -13,8 +13,8 @@ from matrixlog.check.errors import CheckError
 from matrixlog.gpu import Kernel
 from matrixlog.support.nearest import nearest, no_such
 from matrixlog.tracer.shadows import AnyArray
-from matrixlog.wgsl import fit
 from matrixlog.wgsl import types as t
+from matrixlog.wgsl.layout import fit
 from matrixlog.wgsl.shader import Variable
 
 

@@ -23,10 +23,10 @@ from matrixlog.gpu import DeviceArray
 from matrixlog.gpu.logging.bound import Bound, BoundTexture
 from matrixlog.gpu.logging.dispatch import Dispatch
 from matrixlog.model.recording import KERNEL_WRITES, Mask, Source
-from matrixlog.wgsl import precision
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.routes import Route, Routes, joined
-from matrixlog.wgsl.texels import TexelFormat
+from matrixlog.wgsl.facts import precision
+from matrixlog.wgsl.facts.routes import Route, Routes, joined
+from matrixlog.wgsl.layout.texels import TexelFormat
 
 _Place = tuple[Source, int]
 """A line of WGSL that stores to a binding."""

@@ -15,8 +15,8 @@ from matrixlog.gpu.hooks import Hook
 from matrixlog.gpu.memory import Memory
 from matrixlog.gpu.transfers import Transfers, host_bytes
 from matrixlog.model.gpu_errors import BindingError
-from matrixlog.wgsl import casting, fit
-from matrixlog.wgsl.packing import as_bytes
+from matrixlog.wgsl.layout import casting, fit
+from matrixlog.wgsl.layout.packing import as_bytes
 
 Shape = int | Sequence[int]
 Rows = Union[int, slice, "DeviceArray", NDArray[Any], Sequence[int]]

@@ -16,11 +16,11 @@ from matrixlog.gpu.memory import Memory
 from matrixlog.gpu.textures import Sampler, Texture
 from matrixlog.model.findings import Finding
 from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError
-from matrixlog.wgsl import fit
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.packing import Packed, empty_error, pack
+from matrixlog.wgsl.layout import fit
+from matrixlog.wgsl.layout.packing import Packed, empty_error, pack
+from matrixlog.wgsl.layout.texels import pack_texture
 from matrixlog.wgsl.shader import Variable
-from matrixlog.wgsl.texels import pack_texture
 
 _CONSTANT_BYTES = 4096  # Read-only host data up to this size is kept on the device for reuse.
 _NUMBERS = (int, float, np.number)

@@ -24,7 +24,7 @@ import numpy as np
 
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.gpu.binding import Argument
-from matrixlog.wgsl.packing import pack
+from matrixlog.wgsl.layout.packing import pack
 from matrixlog.wgsl.types import round_up
 
 _NUMBERS = frozenset(

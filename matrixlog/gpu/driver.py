@@ -28,8 +28,8 @@ from matrixlog.gpu.transfers import Transfers
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import LimitError, LoopCutError
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.packing import Bytes
-from matrixlog.wgsl.rewrite import Program, adapted, unchanged
+from matrixlog.wgsl.layout.packing import Bytes
+from matrixlog.wgsl.rewriting.rewrite import Program, adapted, unchanged
 from matrixlog.wgsl.shader import Shader
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from matrixlog.gpu.commands import Range
 from matrixlog.gpu.transfers import Transfers
-from matrixlog.wgsl.packing import Bytes
+from matrixlog.wgsl.layout.packing import Bytes
 
 _MOST_PENDING = 256  # Each holds a buffer. Past this many, one wait settles them all.
 

@@ -11,7 +11,7 @@ from matrixlog.gpu.commands import Range, cause
 from matrixlog.gpu.textures import Sampler, Texture, handle_layout
 from matrixlog.model.gpu_errors import BindingError, LimitError, ShaderError
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.rewrite import Program
+from matrixlog.wgsl.rewriting.rewrite import Program
 from matrixlog.wgsl.shader import Variable
 
 Slot = tuple[int, int]

@@ -16,7 +16,7 @@ import numpy as np
 
 from matrixlog.gpu import native
 from matrixlog.gpu.commands import Commands, Usage
-from matrixlog.wgsl.packing import Bytes
+from matrixlog.wgsl.layout.packing import Bytes
 
 _POLL_SECONDS = 0.005
 _tickets = itertools.count(1)

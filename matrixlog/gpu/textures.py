@@ -12,9 +12,9 @@ from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import BindingError, LimitError
 from matrixlog.support.nearest import no_such
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.packing import Bytes
+from matrixlog.wgsl.layout.packing import Bytes
+from matrixlog.wgsl.layout.texels import FORMATS, TexelFormat
 from matrixlog.wgsl.shader import Variable
-from matrixlog.wgsl.texels import FORMATS, TexelFormat
 
 if TYPE_CHECKING:
     from matrixlog.gpu.driver import Device

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from matrixlog.gpu.commands import Commands, Range, Usage
 from matrixlog.gpu.memory import Pool
 from matrixlog.gpu.staging import Staging
-from matrixlog.wgsl.casting import cast_into
-from matrixlog.wgsl.packing import Bytes
+from matrixlog.wgsl.layout.casting import cast_into
+from matrixlog.wgsl.layout.packing import Bytes
 from matrixlog.wgsl.types import round_up
 
 _CHUNK = 32 << 20

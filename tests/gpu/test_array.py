@@ -4,7 +4,7 @@ import pytest
 import matrixlog as ml
 from matrixlog.gpu import transfers
 from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError
-from matrixlog.wgsl import casting
+from matrixlog.wgsl.layout import casting
 
 
 @pytest.mark.parametrize(

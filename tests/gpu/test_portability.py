@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
-from matrixlog.wgsl.hazards import Hazards
+from matrixlog.wgsl.rewriting.hazards import Hazards
 
 ENTRY = (
     "enable f16; @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) t: u32, "

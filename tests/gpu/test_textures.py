@@ -3,7 +3,7 @@ import pytest
 
 import matrixlog as ml
 from matrixlog.model import gpu_errors as errors
-from matrixlog.wgsl.texels import FORMATS
+from matrixlog.wgsl.layout.texels import FORMATS
 
 PLACES = {
     "1d": ((5,), "id.x"),

@@ -3,7 +3,7 @@ import pytest
 
 from matrixlog.model.gpu_errors import BindingError, LayoutError
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.packing import pack
+from matrixlog.wgsl.layout.packing import pack
 from matrixlog.wgsl.shader import Shader
 
 STRUCTS = """struct Body { mass: f32, at: vec3f, id: u32 } struct Size { w: u32, h: u32, d: u32 }

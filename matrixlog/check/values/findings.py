@@ -27,7 +27,7 @@ from matrixlog.model.gpu_errors import LayoutError
 from matrixlog.model.recording import Mask
 from matrixlog.render.phrases import cell_name, count
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.precision import builtins_called
+from matrixlog.wgsl.facts.precision import builtins_called
 
 _SEARCH_SECONDS = 5.0
 """Of CPU time, to look for a smaller size that fails. Most are found in a tenth of that."""

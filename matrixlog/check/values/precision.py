@@ -10,7 +10,7 @@ from matrixlog.check.accuracy import accuracy_of_entries
 from matrixlog.check.compare import Margin
 from matrixlog.tracer.shadows import AnyArray
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.precision import HALF, SAMPLED, STEPS, narrow_routes
+from matrixlog.wgsl.facts.precision import HALF, SAMPLED, STEPS, narrow_routes
 
 HALF_ULP = float(np.finfo(np.float16).eps)
 _FLUSHED, _HALF_FLUSHED = (float(np.finfo(x).smallest_normal) for x in (np.float32, np.float16))

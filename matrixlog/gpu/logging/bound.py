@@ -12,10 +12,10 @@ from matrixlog.analysis.accesses.texels import TextureShape
 from matrixlog.gpu.array import DeviceArray
 from matrixlog.model.recording import Cell
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.packing import Key, Piece, scalar_offsets
+from matrixlog.wgsl.layout.packing import Key, Piece, scalar_offsets
+from matrixlog.wgsl.layout.texels import TexelFormat
 from matrixlog.wgsl.references import unit_of
 from matrixlog.wgsl.shader import Variable
-from matrixlog.wgsl.texels import TexelFormat
 
 
 @dataclass(eq=False)

@@ -21,7 +21,7 @@ from matrixlog.gpu.memory import Memory
 from matrixlog.gpu.pipeline import slot
 from matrixlog.gpu.textures import Sampler, Texture
 from matrixlog.model.findings import Finding
-from matrixlog.wgsl.packing import Packed, pack
+from matrixlog.wgsl.layout.packing import Packed, pack
 from matrixlog.wgsl.references import texture_dimension
 
 _loggers: WeakKeyDictionary[CompiledEntry, Logger] = WeakKeyDictionary()

@@ -16,8 +16,8 @@ from matrixlog.gpu.pipeline import Layout, Pipeline, Slot, compile_module, slot
 from matrixlog.model.accesses import Triple, Words
 from matrixlog.model.gpu_errors import LimitError, ShaderError
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.instrument import Options, instrument
-from matrixlog.wgsl.log_code import HEADER_BYTES, MAX_RECORDS, RECORD_BYTES, Gap
+from matrixlog.wgsl.rewriting.instrument import Options, instrument
+from matrixlog.wgsl.rewriting.log_code import HEADER_BYTES, MAX_RECORDS, RECORD_BYTES, Gap
 
 _FIRST_TRY = 4 << 20  # The most records to make room for on a guess: 64 MB.
 _HEADER = HEADER_BYTES // RECORD_BYTES

@@ -7,8 +7,8 @@ import numpy as np
 
 from matrixlog.model.findings import Finding
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.packing import Bytes
-from matrixlog.wgsl.padding import Padding, paddings
+from matrixlog.wgsl.layout.packing import Bytes
+from matrixlog.wgsl.layout.padding import Padding, paddings
 from matrixlog.wgsl.shader import Variable
 
 

@@ -11,7 +11,7 @@ from matrixlog.gpu.logging.access_text import LogDescriber, sentence
 from matrixlog.gpu.logging.source_facts import SourceFacts
 from matrixlog.model.accesses import Act
 from matrixlog.model.findings import Finding
-from matrixlog.wgsl.subgroup_width import SMALLEST
+from matrixlog.wgsl.facts.subgroup_width import SMALLEST
 
 _ANY_SIZE = f"A subgroup has from {SMALLEST} to 128 invocations, as each driver chooses"
 _HAZARDS = {
@@ -50,7 +50,7 @@ _HAZARDS = {
         "its kin.",
     ),
 }
-"""For each hazard of `wgsl/hazards.py`: what the invocation did, and what to do about it."""
+"""For each of `wgsl/rewriting/hazards.py`: what the invocation did, and what to do about it."""
 
 
 def portability_findings(describer: LogDescriber, facts: SourceFacts) -> Iterator[Finding]:

@@ -4,19 +4,19 @@ from functools import cached_property
 
 from matrixlog.model.accesses import Flow, LoadUse
 from matrixlog.wgsl import syntax as s
-from matrixlog.wgsl.atomic_uses import find_uses
-from matrixlog.wgsl.axes import UnreadAxes, unread_axes
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.exchanges import stale_exchanges
-from matrixlog.wgsl.influence import Influence
-from matrixlog.wgsl.instrument import Instrumented
-from matrixlog.wgsl.reaching_reads import find_flow
-from matrixlog.wgsl.subgroup_width import (
+from matrixlog.wgsl.facts.atomic_uses import find_uses
+from matrixlog.wgsl.facts.axes import UnreadAxes, unread_axes
+from matrixlog.wgsl.facts.exchanges import stale_exchanges
+from matrixlog.wgsl.facts.influence import Influence
+from matrixlog.wgsl.facts.subgroup_width import (
     blind_stores,
     heeds_subgroups,
     narrow_ballots,
     second_stages,
 )
+from matrixlog.wgsl.rewriting.instrument import Instrumented
+from matrixlog.wgsl.rewriting.reaching_reads import find_flow
 
 
 class SourceFacts:

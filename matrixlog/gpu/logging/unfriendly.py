@@ -25,7 +25,7 @@ from matrixlog.model.gpu_errors import LoopCutError
 from matrixlog.model.recording import Source
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.reordering import PLAN, is_atomic_call, reordered
+from matrixlog.wgsl.rewriting.reordering import PLAN, is_atomic_call, reordered
 
 _MOST_LAUNCHES = 512
 """For one dispatch: about 30 ms. With more workgroups, neighbours in the order share one."""

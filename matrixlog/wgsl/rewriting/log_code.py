@@ -8,7 +8,7 @@ from matrixlog.model.accesses import AccessSite, Act
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.rewrite import Rewriter
+from matrixlog.wgsl.rewriting.rewrite import Rewriter
 
 RECORD_BYTES = 16
 HEADER_BYTES = 2 * RECORD_BYTES

@@ -17,10 +17,10 @@ from collections.abc import Collection, Iterator
 from matrixlog.model.accesses import Act
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
+from matrixlog.wgsl.facts.subgroup_width import SMALLEST
 from matrixlog.wgsl.inference import is_constant, pointee
-from matrixlog.wgsl.log_code import LogRewriter
 from matrixlog.wgsl.references import builtin_name
-from matrixlog.wgsl.subgroup_width import SMALLEST
+from matrixlog.wgsl.rewriting.log_code import LogRewriter
 
 TANH_LIMITS = {"f32": 43, "f16": 11}
 """WGSL promises nothing once exp(x) overflows, at 88.7 or 11.09. Metal takes exp(2x) in f32."""

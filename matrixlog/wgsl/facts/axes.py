@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl.constants import swizzle
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.influence import builtin_inputs
+from matrixlog.wgsl.facts.influence import builtin_inputs
 
 _ALL = frozenset(range(3))
 

@@ -6,7 +6,7 @@ reaches `N` turns, and float32 then holds it `N` times less precisely than one t
 
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.precision import builtin_calls
+from matrixlog.wgsl.facts.precision import builtin_calls
 
 
 def has_wide_angles(entry: EntryPoint) -> bool:

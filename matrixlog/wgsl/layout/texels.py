@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import BindingError
-from matrixlog.wgsl import fit
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.fit import Misfit
-from matrixlog.wgsl.packing import Packed, Piece, empty_error
+from matrixlog.wgsl.layout import fit
+from matrixlog.wgsl.layout.fit import Misfit
+from matrixlog.wgsl.layout.packing import Packed, Piece, empty_error
 from matrixlog.wgsl.shader import Variable
 
 

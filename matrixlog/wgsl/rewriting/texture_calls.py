@@ -14,8 +14,8 @@ from matrixlog.model.accesses import Act, Stray
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.constants import swizzle
-from matrixlog.wgsl.log_code import LogRewriter
 from matrixlog.wgsl.references import texture_dimension
+from matrixlog.wgsl.rewriting.log_code import LogRewriter
 from matrixlog.wgsl.shader import Variable
 
 _SAMPLES = {

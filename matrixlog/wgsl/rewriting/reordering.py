@@ -12,7 +12,7 @@ from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.inference import scalar_of
 from matrixlog.wgsl.references import builtin_name
-from matrixlog.wgsl.rewrite import Program, Rewriter
+from matrixlog.wgsl.rewriting.rewrite import Program, Rewriter
 
 PLAN = (
     *("x", "y", "z", "at_once"),

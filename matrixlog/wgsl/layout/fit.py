@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from matrixlog.model.findings import Finding
 from matrixlog.model.gpu_errors import LayoutError
-from matrixlog.wgsl import casting
 from matrixlog.wgsl import types as t
+from matrixlog.wgsl.layout import casting
 from matrixlog.wgsl.shader import Variable
 
 DType = np.dtype[Any]

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 from matrixlog.model.accesses import LoadUse
 from matrixlog.wgsl import syntax as s
-from matrixlog.wgsl.exchanges import COMPARE_EXCHANGE
-from matrixlog.wgsl.influence import Influence, Operation
+from matrixlog.wgsl.facts.exchanges import COMPARE_EXCHANGE
+from matrixlog.wgsl.facts.influence import Influence, Operation
 
 _SETTLING = ("atomicMin", "atomicMax", "atomicOr", "atomicAnd")
 """An old value of a variable that goes back into it through one of these does no harm."""

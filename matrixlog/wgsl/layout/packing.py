@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from matrixlog.model.gpu_errors import BindingError
 from matrixlog.support.nearest import no_such
-from matrixlog.wgsl import casting, fit
 from matrixlog.wgsl import types as t
-from matrixlog.wgsl.fit import Misfit
+from matrixlog.wgsl.layout import casting, fit
+from matrixlog.wgsl.layout.fit import Misfit
 from matrixlog.wgsl.shader import Variable
 
 Bytes = NDArray[np.uint8]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.influence import Influence, Operation
+from matrixlog.wgsl.facts.influence import Influence, Operation
 
 SMALLEST = 4
 """The least size that WGSL allows a subgroup."""

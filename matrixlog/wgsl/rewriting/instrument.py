@@ -16,11 +16,10 @@ from matrixlog.model.accesses import AccessSite, Act, Stray
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.exchanges import unchecked_exchanges
-from matrixlog.wgsl.hazards import Hazards
+from matrixlog.wgsl.facts.exchanges import unchecked_exchanges
+from matrixlog.wgsl.facts.influence import Influence
+from matrixlog.wgsl.facts.subgroup_width import blind_shuffles
 from matrixlog.wgsl.inference import is_constant, pointee
-from matrixlog.wgsl.influence import Influence
-from matrixlog.wgsl.log_code import MAX_RECORDS, Gap, LogRewriter
 from matrixlog.wgsl.references import (
     Reference,
     References,
@@ -29,9 +28,10 @@ from matrixlog.wgsl.references import (
     texture_dimension,
     unit_of,
 )
-from matrixlog.wgsl.rewrite import Program
-from matrixlog.wgsl.subgroup_width import blind_shuffles
-from matrixlog.wgsl.texture_calls import TextureCalls, touches_texels
+from matrixlog.wgsl.rewriting.hazards import Hazards
+from matrixlog.wgsl.rewriting.log_code import MAX_RECORDS, Gap, LogRewriter
+from matrixlog.wgsl.rewriting.rewrite import Program
+from matrixlog.wgsl.rewriting.texture_calls import TextureCalls, touches_texels
 
 _BARRIERS = {
     "workgroupBarrier": ("workgroup",),

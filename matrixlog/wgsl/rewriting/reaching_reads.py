@@ -18,7 +18,7 @@ from itertools import count
 from matrixlog.model.accesses import Feed, Flow
 from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.instrument import Instrumented
+from matrixlog.wgsl.rewriting.instrument import Instrumented
 
 _BUDGET = 3_000_000  # Operations on taints, weighted by their size: about a second.
 

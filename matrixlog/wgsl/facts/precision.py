@@ -14,8 +14,8 @@ from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.constants import number
 from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.facts.routes import Route, Routes, joined
 from matrixlog.wgsl.inference import pointee, scalar_of
-from matrixlog.wgsl.routes import Route, Routes, joined
 
 HALF = "float16"
 SAMPLED = "sampled"
