@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -51,11 +52,15 @@ class DraftCall:
 
     NumPy arguments are changed only by `finish`, so a call that raises leaves them as they were.
     `source` names the original file in messages. `requirements` are the exceptions that kernels
-    can raise by number, with `fail(REQUIREMENT, number)`.
+    can raise by number, with `fail(REQUIREMENT, number)`. With `float64`, doubles stay doubles on
+    the device, and otherwise they are narrowed to 32 bits.
     """
 
-    def __init__(self, source: str, requirements: Sequence[Exception] = ()) -> None:
-        self._source, self._requirements = source, requirements
+    def __init__(
+        self, source: str, requirements: Sequence[Exception] = (), *, float64: bool = False
+    ) -> None:
+        self._source, self._requirements, self._float64 = source, requirements, float64
+        self._stored_as = partial(stored_as, float64=float64)
         self._arguments: list[_Argument] = []
         self._dtypes: WeakKeyDictionary[Any, DType] = WeakKeyDictionary()
         self._stand_ins: list[tuple[str, type, type]] = []
@@ -67,7 +72,7 @@ class DraftCall:
         """Raise unless each scalar is of this class, and an `int` small enough for 32 bits."""
         for name, value in scalars.items():
             self._check_class(name, value, kind)
-            if isinstance(value, float) and 0 < abs(value) < SMALLEST_FLOAT:
+            if isinstance(value, float) and 0 < abs(value) < SMALLEST_FLOAT and not self._float64:
                 raise DraftError(f"{name} is {value}, which is 0 in this draft's 32-bit floats.")
             if kind is int and abs(int(value)) > MAX_LENGTH:
                 raise DraftError(
@@ -122,7 +127,11 @@ class DraftCall:
     def _adopt(self, name: str, given: DeviceArray, wanted: DType, ndim: int) -> DeviceArray:
         """An array that is on the device already, as `DeviceArray(host)` or a draft left it."""
         narrowed = {"int64": "int32", "uint64": "uint32"}.get(wanted.name)
-        names = (wanted.name if wanted.kind in "iu" else None, stored_as(wanted).name, narrowed)
+        names = (
+            wanted.name if wanted.kind in "iu" else None,
+            self._stored_as(wanted).name,
+            narrowed,
+        )
         is_widened = wanted.kind in "iu" and wanted.itemsize < 4 and given.dtype != wanted
         if given.dtype.name not in names or is_widened or given.ndim != ndim:
             raise _other_type(name, given, wanted, ndim)
@@ -130,7 +139,7 @@ class DraftCall:
         # A part of a buffer may not be aligned for binding, and may share the buffer with another.
         is_shared = any(given.memory is each.array.memory for each in self._arguments)
         array = given.copy() if given.offset or is_shared else given
-        return self._noted(self._converted(array, stored_as(wanted)), wanted)
+        return self._noted(self._converted(array, self._stored_as(wanted)), wanted)
 
     def _converted(self, array: DeviceArray, dtype: DType) -> DeviceArray:
         return array if array.dtype == dtype else converted(array, dtype, self._fault_word())
@@ -139,10 +148,11 @@ class DraftCall:
         """A copy on the device of an array that the host has made."""
         _check_size(name, host.shape)
         try:
-            return self._noted(DeviceArray(host, stored_as(host.dtype)), host.dtype)
+            return self._noted(DeviceArray(host, self._stored_as(host.dtype)), host.dtype)
         except BindingError as error:
             misfit = str(error).partition(": ")[2]
-            raise DraftError(f"This draft keeps floats in 32 bits. In {name}: {misfit}") from None
+            message = f"This draft keeps floats in 32 bits, unless made with --float64. In {name}"
+            raise DraftError(f"{message}: {misfit}") from None
 
     def _noted(self, array: DeviceArray, dtype: DType) -> DeviceArray:
         for name, given, kind in self._stand_ins:
@@ -156,7 +166,9 @@ class DraftCall:
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """A new array that stands for one of this dtype, whatever type the device keeps it in."""
         _check_size("a new array", shape)
-        return self._noted(DeviceArray.empty(shape, stored_as(np.dtype(dtype))), np.dtype(dtype))
+        return self._noted(
+            DeviceArray.empty(shape, self._stored_as(np.dtype(dtype))), np.dtype(dtype)
+        )
 
     def full(self, shape: Sequence[int], value: Any, dtype: DTypeLike) -> DeviceArray:
         array = self.empty(shape, dtype)
@@ -166,7 +178,9 @@ class DraftCall:
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         _check_size("a new array", shape)
-        return self._noted(DeviceArray.zeros(shape, stored_as(np.dtype(dtype))), np.dtype(dtype))
+        return self._noted(
+            DeviceArray.zeros(shape, self._stored_as(np.dtype(dtype))), np.dtype(dtype)
+        )
 
     def copy(self, array: DeviceArray) -> DeviceArray:
         return self._noted(array.copy(), self._dtypes[array])
@@ -182,7 +196,7 @@ class DraftCall:
             return
         for name, value in bindings.items():
             if type(value) is dict:
-                bindings[name] = _fitted(value)
+                bindings[name] = value if self._float64 else _fitted(value)
             elif not value.size:  # A binding cannot be empty. No valid index reaches this cell.
                 bindings[name] = DeviceArray.zeros(1, value.dtype)
         if any(each.name == "fault" for each in kernel.used_bindings):

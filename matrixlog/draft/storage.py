@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from matrixlog.draft.faults import KINDS, NUMBER_BITS
+from matrixlog.draft.precision import inexact_carrier
 from matrixlog.gpu import DeviceArray, Kernel
 
 DType = np.dtype[Any]
@@ -20,13 +21,15 @@ SMALLEST_FLOAT = float(np.finfo(np.float32).smallest_normal)
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
 """A GPU takes what is nearer to zero for zero, and what is greater for an infinity."""
 
-_CARRIERS = {"int32": "i32", "uint32": "u32", "int64": "i64", "uint64": "u64", "float32": "f32"}
+_CARRIERS = {"int32": "i32", "uint32": "u32", "int64": "i64", "uint64": "u64"}
 
 
 @cache
-def stored_as(dtype: DType) -> DType:
-    """The dtype on the device: floats have 32 bits, and narrow integers get a word each."""
+def stored_as(dtype: DType, *, float64: bool = False) -> DType:
+    """The dtype on the device. Narrow integers get a word, as do doubles unless `float64`."""
     if dtype.kind in "fc":
+        if float64 and np.finfo(dtype).bits > 32:
+            return np.dtype(np.float64 if dtype.kind == "f" else np.complex128)
         return np.dtype(np.float32 if dtype.kind == "f" else np.complex64)
     if dtype.kind == "b":
         return np.dtype(np.uint32)
@@ -34,7 +37,8 @@ def stored_as(dtype: DType) -> DType:
 
 
 def wgsl_type(dtype: DType) -> str:
-    return _CARRIERS.get(stored_as(dtype).name, "vec2f")
+    """The type of an array's cells in the draft that is being made."""
+    return inexact_carrier(dtype) if dtype.kind in "fc" else _CARRIERS[stored_as(dtype).name]
 
 
 def converted(array: DeviceArray, dtype: DType, fault: DeviceArray) -> DeviceArray:
