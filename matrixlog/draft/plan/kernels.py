@@ -32,6 +32,13 @@ class Choice:
     """With one, the first of `variables` is the best value."""
 
 
+class Form:
+    """How a kernel lays its iterations over invocations, where not simply one on each.
+
+    A subclass holds what a pass has decided, and `wgsl/forms.py` names the function that prints it.
+    """
+
+
 @dataclass
 class Kernel:
     loops: list[For]
@@ -48,6 +55,7 @@ class Kernel:
     """The loops that seem to run over channels or coordinates, and not over the data."""
     obstacle: Hazard | None = None
     """Why the loops may not be spread, if they may not."""
+    form: Form | None = None
 
     @property
     def root(self) -> For:

@@ -1,7 +1,7 @@
 """Prints one kernel: its entry point, and what it needs from the host."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import atomics, integers, reductions
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, call, integer
+from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.launch import Field, Launch
 from matrixlog.draft.wgsl.module import Binding, Module
 from matrixlog.draft.wgsl.names import free_name
@@ -55,6 +56,10 @@ class Entry:
             variable,
             carrier or self._width(variable, term),
         )
+
+    def host_value(self, wanted: str, value: Expr, carrier: str = "i32") -> Code:
+        """A member of the uniform, for something that the host works out before the launch."""
+        return self._field(value, wanted, value, carrier)
 
     def _width(self, variable: Var, term: Term) -> str:
         low, high = LIMITS["i32"]
@@ -212,20 +217,15 @@ class Entry:
             outside = past if outside is None else binary(outside, "||", past)
         return lines, outside
 
-    def print(self, comment: list[str]) -> Launch:
-        text = self._text()
+    def print(self, form: Callable[["Entry"], EntryText]) -> Launch:
+        """Adds the kernel to the module. `form` may be called twice, and the last text counts."""
+        functions = dict(self.module.functions)
+        text = form(self).text(self.launch.entry)
         if self.has_while and self.module.can_fail(text):
-            self.may_fail, self.module.functions = True, self._functions_before
-            text = self._text()
+            self.may_fail, self.module.functions = True, functions
+            text = form(self).text(self.launch.entry)
         launch = self.launch
-        sizes = ", ".join(map(str, self.kernel.workgroup))
-        before, _, own = text.rpartition("@compute")
-        self.module.entries.append(
-            before
-            + "".join(f"// {line}\n" for line in comment)
-            + f"@compute @workgroup_size({sizes})"
-            + own
-        )
+        self.module.entries.append(text)
         if launch.fields:
             struct = self.module.name(
                 (launch.entry, "struct"), launch.entry.title().replace("_", "")
@@ -234,17 +234,3 @@ class Entry:
             self.module.structs.append("\n".join([f"struct {struct} {{", *indented(members), "}"]))
             self.module.bindings[launch.uniform] = Binding(launch.uniform, struct, "uniform")
         return replace(launch, has_while=self.has_while)
-
-    def _text(self) -> str:
-        self._functions_before = dict(self.module.functions)
-        if self.kernel.is_reduction:
-            return reductions.entry_text(self)
-        body = Body(self, None)
-        lines, outside = self.indices(body)
-        if outside is not None:
-            lines += [f"if {outside.text} {{", "    return;", "}"]
-        lines += body.block(self.kernel.body)
-        parameter = "" if self.kernel.is_single else "@builtin(global_invocation_id) id: vec3u"
-        return "\n".join(
-            ["@compute", f"fn {self.launch.entry}({parameter}) {{", *indented(lines), "}"]
-        )

@@ -15,6 +15,8 @@ from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import integers
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, integer
+from matrixlog.draft.wgsl.comments import describe
+from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.launch import Partial
 from matrixlog.draft.wgsl.module import Binding
 from matrixlog.program.build import apply, const
@@ -66,7 +68,7 @@ class _Slot:
     partial: Partial
 
 
-def entry_text(entry: "Entry") -> str:
+def entry_text(entry: "Entry") -> EntryText:
     kernel, body = entry.kernel, Body(entry, None)
     lines, outside = entry.indices(body)
     assert outside is not None
@@ -143,20 +145,9 @@ def entry_text(entry: "Entry") -> str:
         *(f"    {each.partial.binding}[group] = {each.tile}[0];" for each in slots),
         "}",
     ]
-    return "\n".join(
-        [
-            f"fn {name}({', '.join(parameters)}) {{",
-            *indented(body.block(kernel.body)),
-            "}",
-            "",
-            "@compute",
-            f"fn {entry.launch.entry}(",
-            "    @builtin(global_invocation_id) id: vec3u,",
-            "    @builtin(local_invocation_index) lane: u32,",
-            ") {",
-            *indented(lines),
-            "}",
-        ]
+    function = [f"fn {name}({', '.join(parameters)}) {{", *indented(body.block(kernel.body)), "}"]
+    return EntryText(
+        describe(kernel), kernel.workgroup, ["id", "lane"], lines, ["\n".join(function)]
     )
 
 

@@ -1,0 +1,18 @@
+"""Which function prints each form of kernel."""
+
+from collections.abc import Callable
+
+from matrixlog.draft.plan.kernels import Form, Kernel
+from matrixlog.draft.wgsl import plain, reductions
+from matrixlog.draft.wgsl.entries import Entry
+from matrixlog.draft.wgsl.entry_text import EntryText
+
+Printer = Callable[[Entry], EntryText]
+
+_PRINTERS: dict[type[Form], Printer] = {}
+
+
+def printer_of(kernel: Kernel) -> Printer:
+    if kernel.form is not None:
+        return _PRINTERS[type(kernel.form)]
+    return reductions.entry_text if kernel.is_reduction else plain.entry_text
