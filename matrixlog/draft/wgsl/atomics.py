@@ -1,5 +1,6 @@
 """Updates of cells that several invocations share."""
 
+from matrixlog.draft.precision import FLOATS
 from matrixlog.program.nodes import Array
 
 _BUILT_IN = {
@@ -9,10 +10,10 @@ _BUILT_IN = {
 
 _ADD_FLOAT = """\
 // WGSL has no atomic addition of floats, so this tries until no other invocation gets in between.
-fn {name}(cell: i32, term: f32) {{
+fn {name}(cell: i32, term: {carrier}) {{
     var old = atomicLoad(&{array}[cell]);
     loop {{
-        let total = bitcast<u32>(bitcast<f32>(old) + term);
+        let total = bitcast<u{bits}>(bitcast<{carrier}>(old) + term);
         let attempt = atomicCompareExchangeWeak(&{array}[cell], old, total);
         if attempt.exchanged {{
             break;
@@ -41,6 +42,6 @@ def built_in(array: Array, operator: str) -> str | None:
 
 def adder(name: str, binding: str, carrier: str) -> str:
     """A function that adds to a float or a 64-bit integer, in an array of atomic words."""
-    return (_ADD_FLOAT if carrier == "f32" else _ADD_WIDE).format(
-        name=name, array=binding, carrier=carrier
+    return (_ADD_FLOAT if carrier in FLOATS else _ADD_WIDE).format(
+        name=name, array=binding, carrier=carrier, bits=carrier[1:]
     )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.intervals import LIMITS, is_inside
+from matrixlog.draft.precision import scalar_carrier
 from matrixlog.draft.storage import MAX_LENGTH, wgsl_type
 from matrixlog.draft.wgsl import integers
 from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
@@ -34,7 +35,6 @@ from matrixlog.program.walk import assigned, reads_memory, statements, variables
 if TYPE_CHECKING:
     from matrixlog.draft.wgsl.entries import Entry
 
-_CARRIERS = {"bool": "bool", "float": "f32", "complex": "vec2f"}
 _MAX_QUOTE = 96
 _MARGIN = 2**20
 """A loop's index passes its bound by one step, which must not leave `i32` either."""
@@ -72,7 +72,7 @@ class Body(Translator):
     def carrier_for(self, of: Type, values: list[Expr]) -> str:
         """The type of a variable that is given these values."""
         if of.family != "int":
-            return _CARRIERS[of.family]
+            return scalar_carrier(of)
         if (
             not of.can_be_python
             and len(of.limits) == 1

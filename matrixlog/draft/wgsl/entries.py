@@ -7,6 +7,7 @@ from functools import cached_property
 
 from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.kernels import Kernel, private_shape
+from matrixlog.draft.precision import FLOATS, scalar_carrier
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import atomics, integers, reductions
 from matrixlog.draft.wgsl.bodies import Body, indented
@@ -46,9 +47,8 @@ class Entry:
                 self._field(variable.name, variable.name, variable, "u32"), "!=", integer(0)
             )
         if variable.type.family != "int":
-            return self._field(
-                variable.name, variable.name, variable, wgsl_type(variable.type.dtype)
-            )
+            carrier = carrier or scalar_carrier(variable.type)
+            return self._field(variable.name, variable.name, variable, carrier)
         term = self.state.values.get(variable.name)
         return self._field(
             variable.name if term is None else term.get_id(),
@@ -126,7 +126,7 @@ class Entry:
         name = module.name((array, is_atomic), array.name)
         if is_atomic and not atomics.built_in(array, self.kernel.atomics[array]):
             self.launch.as_words.add(name)
-            cells = "u32"
+            cells = "u64" if cells == "f64" else "u32"
         binding = module.bindings.setdefault(
             name,
             Binding(
@@ -140,8 +140,8 @@ class Entry:
 
     def atomic_update(self, body: Body, store: Store, term: Expr) -> str:
         array, carrier = store.array, wgsl_type(store.array.type.dtype)
-        if carrier == "f32":
-            value = body.real(term)
+        if carrier in FLOATS:
+            value = body.stored(term, array)
         elif store.value.type == array.type and not term.type.can_be_python:
             value = integers.recast(body, body.integer(term), carrier)
         else:
