@@ -12,6 +12,7 @@ from matrixlog.program.nodes import (
     Expr,
     For,
     Load,
+    Loop,
     Program,
     Require,
     Store,
@@ -78,7 +79,7 @@ class Ranges:
         for access in self.execution.accesses():
             self._accesses[id(access.node)].append(access)
         self._answers: dict[tuple[int, int], tuple[Term, Term, bool]] = {}
-        self._judgements: dict[For, Judgement] = {}
+        self._judgements: dict[Loop, Judgement] = {}
 
     @cached_property
     def intervals(self) -> Intervals:
@@ -88,7 +89,7 @@ class Ranges:
     def python_intervals(self) -> Intervals:
         return Intervals(self.program, self.limits, python_only=True)
 
-    def judgement(self, loop: For) -> Judgement:
+    def judgement(self, loop: Loop) -> Judgement:
         if loop not in self._judgements:
             self._judgements[loop] = self.judge.judge(self.runs[loop])
         return self._judgements[loop]

@@ -25,10 +25,15 @@ class Outcome:
 
     at: Place
     plan: str
-    """`invocations`, `reduction`, `atomic`, `serial` (inside an invocation), `merged` or `host`."""
+    """`invocations`, `reduction`, `atomic`, `serial` (inside an invocation), `merged`, `host`,
+    or the word with which a plan labelled the loop."""
     kernel: str = ""
+    words: str = ""
+    """What a plan says of the loop, in place of the usual words."""
 
     def __str__(self) -> str:
+        if self.words:
+            return self.words
         return {
             "invocations": f"an invocation each, in {self.kernel}",
             "reduction": f"an invocation each and a tree, in {self.kernel}",
@@ -68,7 +73,28 @@ def outcomes(draft: Composed) -> list[Outcome]:
     for stmt in statements(draft.lowered.body):
         if isinstance(stmt, For):
             note(stmt.at, "merged")
+    found |= _labelled(draft)
     return [found[key] for key in sorted(found)]
+
+
+def _labelled(draft: Composed) -> dict[tuple[str, int], Outcome]:
+    """The loops that a plan has its own words for, each with all the kernels that it became."""
+    found = {}
+    for label in draft.plan.labels:
+        line = label.at.path, label.at.line
+        own = [each for each in draft.plan.labels if (each.at.path, each.at.line) == line]
+        entries = [
+            launch.entry
+            for launch in draft.launches.values()
+            if any(
+                isinstance(stmt, For | While) and (stmt.at.path, stmt.at.line) == line
+                for stmt in statements([launch.kernel.root], helpers=True)
+            )
+        ]
+        words = "; ".join(dict.fromkeys(each.words for each in own))
+        words += f", in {listed(list(dict.fromkeys(entries)))}" if entries else ""
+        found[line] = Outcome(own[0].at, own[0].plan, entries[0] if entries else "", words)
+    return found
 
 
 def assumptions(draft: Composed) -> list[str]:

@@ -1,0 +1,39 @@
+"""Why a loop is declined, and a rewrite that would help."""
+
+from matrixlog.draft.errors import Declined
+from matrixlog.draft.ranges import Ranges
+from matrixlog.program.nodes import Loop
+from matrixlog.program.proofs.judge import Hazard
+
+_ADVICE = {
+    "scatter": (
+        "Stores that collide can be drafted as `+=` into floats or integers of 32 or 64 bits, or "
+        "if the loop never reads the array."
+    ),
+    "double-buffer": "Read from a copy of the array, or write to a second one.",
+    "reduction": "Let each iteration write a cell of its own, or use `+=`.",
+    "sequential": (
+        "Give each iteration a cell of its own that no other reads. For a running value, "
+        "gpu_ports.scan may help; `matrixlog explain` tells more."
+    ),
+}
+_ADVICE_BY_REASON = {
+    "end the loop early": "Let every iteration run, and keep `first = min(first, i)` on a match.",
+    "prints": "Print after the loop.",
+    "appends": "Write a flag and a value for each item, and select with the flags afterwards.",
+    "`while` loop": "If each iteration has work of its own, write it as `for i in range(n)`.",
+}
+
+
+def declined(loop: Loop, hazard: Hazard) -> Declined:
+    reason = f"has a loop whose iterations must stay in order: {hazard.reason}"
+    special = (advice for words, advice in _ADVICE_BY_REASON.items() if words in hazard.reason)
+    return Declined(reason, next(special, _ADVICE[hazard.verdict]), loop.at)
+
+
+def declined_as_it_stands(loop: Loop, ranges: Ranges) -> Declined:
+    """Names the gravest of the loop's dependences."""
+    order = list(_ADVICE)
+    fallback = Hazard("sequential", "its variables cannot be split among invocations", loop.at)
+    hazards = ranges.judgement(loop).hazards
+    return declined(loop, max(hazards, key=lambda h: order.index(h.verdict), default=fallback))

@@ -1,0 +1,59 @@
+"""The plan for a loop of steps: the host runs it, and the loops inside become kernels."""
+
+from matrixlog.draft.plan.editing import arrays_used
+from matrixlog.draft.plan.guards import host_guards
+from matrixlog.draft.plan.kernels import is_short
+from matrixlog.draft.plan.spreading import can_be_in_a_kernel
+from matrixlog.draft.plan.state import MustInline, Planning
+from matrixlog.program.build import ONE, ZERO
+from matrixlog.program.liveness import read_before_set
+from matrixlog.program.nodes import Block, Call, For, Load, Loop, Stmt, Store, Var, While
+from matrixlog.program.scalars import INT
+from matrixlog.program.walk import arrays_made, assigned, expressions, reads_memory, statements
+
+
+def as_host_loop(state: Planning, loop: Loop) -> Block | None:
+    """The loop itself, which tells the planner to leave it to the host and plan its body."""
+    has_loops = any(isinstance(s, For) and not is_short(s) for s in statements(loop.body))
+    if isinstance(loop, For) and is_short(loop) and not has_loops:
+        shared = state.ranges.judge.live[loop] | read_before_set((loop,))
+        stays_inside = not assigned([loop]) & shared and not arrays_made([loop])
+        if stays_inside and arrays_used([loop]) and can_be_in_a_kernel(loop):
+            return alone(state, loop)
+    if calls := [
+        p
+        for s in statements(loop.body)
+        for p in expressions(s)
+        if isinstance(p, Call) and _has_loops(p)
+    ]:
+        raise MustInline(calls)
+    # A dispatch or a read-back for each cell would be far slower than the original.
+    cell_by_cell = state.depth > 0 and any(
+        isinstance(part, Store | Load)
+        for stmt in loop.body
+        if not isinstance(stmt, For | While)
+        for inner in statements([stmt])
+        for part in (inner, *expressions(inner))
+    )
+    cell_by_cell |= any(
+        isinstance(s, For) and any(map(reads_memory, (s.start, s.stop)))
+        for s in statements(loop.body)
+    )
+    return (loop,) if is_few(loop) or (has_loops and not cell_by_cell) else None
+
+
+def is_few(loop: Loop) -> bool:
+    return isinstance(loop, For) and is_short(loop)
+
+
+def alone(state: Planning, stmt: Stmt) -> Block:
+    """Swaps the statement for a kernel of one invocation, after its guards."""
+    root = For(Var("", INT), ZERO, ONE, ONE, (stmt,), stmt.at, is_implicit=True, is_spread=True)
+    state.swap(stmt, (root,))
+    return state.swap(root, (*host_guards(root, state.ranges), root))
+
+
+def _has_loops(call: Call) -> bool:
+    return any(
+        isinstance(s, For) and not is_short(s) for s in statements(call.function.body, helpers=True)
+    )

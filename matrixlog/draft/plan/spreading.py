@@ -1,0 +1,235 @@
+"""The first plan: spreads a nest of loops over invocations, after a small rewrite if need be."""
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+from matrixlog.draft.errors import Declined
+from matrixlog.draft.plan import rewrites
+from matrixlog.draft.plan.editing import arrays_used, edited
+from matrixlog.draft.plan.guards import host_guards
+from matrixlog.draft.plan.kernels import (
+    SHORT,
+    Kernel,
+    is_short,
+    kernel_of,
+    private_shape,
+    seems_narrow,
+    spread_loops,
+)
+from matrixlog.draft.plan.last_writes import in_two_passes
+from matrixlog.draft.plan.nests import candidates
+from matrixlog.draft.plan.scratch import fits_in_registers, with_a_slice_each
+from matrixlog.draft.plan.state import LoopPlan, MustInline, Planning, replaced
+from matrixlog.program import nodes
+from matrixlog.program.build import all_of, apply, const, times, trips, value_of
+from matrixlog.program.liveness import read_before_set
+from matrixlog.program.nodes import ASSUMED, Block, For, Stmt, While
+from matrixlog.program.proofs.scratch import never_reads_own_write
+from matrixlog.program.walk import (
+    arrays_made,
+    arrays_read,
+    arrays_written,
+    assigned,
+    expressions,
+    statements,
+)
+
+_MAX_AXES = 3
+_MAX_BOUND = 2**30
+"""Of a spread loop's index, so that the invocations past its end do not leave `i32`."""
+
+
+def as_kernel(state: Planning, loop: For) -> Block | None:
+    """The block that replaces the loop, if any rewrite of it can be spread over invocations."""
+    if not can_be_in_a_kernel(loop):
+        return None
+
+    def applied(step: LoopPlan, block: Block) -> Block | None:
+        root = _the_loop(block)
+        new = step(state, root)
+        return None if new is None else replaced(block, root, state.swap(root, new))
+
+    start = applied(_plain(rewrites.with_closed_counters), (loop,)) or (loop,)
+    start = applied(_with_guards, start) or start
+    prepared = state.checkpoint()
+    attempts: list[tuple[LoopPlan | None, bool]] = [
+        (None, False),
+        (_with_copies, False),
+        (_plain(rewrites.with_extremes_apart), False),
+        (_plain(rewrites.split_by_divisors), False),
+        (_plain(rewrites.with_cells_as_variables), False),
+        (_plain(rewrites.with_guarded_stores), False),
+        (None, True),
+        (_with_last_writes, True),
+    ]
+    for rewrite, allows_atomics in attempts:
+        block = start if rewrite is None else applied(rewrite, start)
+        if block is not None:
+            block = applied(_with_guards, block) if rewrite else block
+            block = applied(_plain(rewrites.counted), block or start) or start
+            root = _the_loop(block)
+            if (spread := _spread(state, root, allows_atomics)) is not None:
+                return replaced(block, root, _completed(state, spread))
+        state.roll_back(prepared)
+    return None
+
+
+def _plain(rewrite: rewrites.Rewrite) -> LoopPlan:
+    return lambda state, root: rewrite(root, state.fresh)
+
+
+def _with_guards(state: Planning, root: For) -> Block:
+    return *host_guards(root, state.ranges), root
+
+
+def _with_copies(state: Planning, root: For) -> Block | None:
+    """Copies the arrays whose only trouble is that a cell is read before it is overwritten."""
+    ranges = state.ranges
+    judged, hazards = ranges.judgement(root), ranges.judgement(root).hazards
+    arrays = dict.fromkeys(each.array for each in hazards if each.array)
+    is_plain = all(each.verdict == "double-buffer" for each in hazards if each.array)
+    aliases = ranges.judge.aliases.within(root)
+    if not (arrays and is_plain) or any(a in arrays for a, _ in aliases.shared):
+        return None
+    if not all(never_reads_own_write(ranges.symbols, judged.run, each) for each in arrays):
+        return None
+    state.conditions += judged.conditions
+    return rewrites.reading_from_a_copy(root, state.fresh, arrays)
+
+
+def _with_last_writes(state: Planning, root: For) -> Block | None:
+    hazards, read = state.ranges.judgement(root).hazards, arrays_read(root.body)
+    arrays = {
+        h.array: None for h in hazards if h.array and h.question and h.question.kind == "output"
+    }
+    written = arrays_written(root.body) - arrays_made(root.body)
+    aliases = state.ranges.judge.aliases.within(root)
+    if (
+        not arrays
+        or any(each.array not in arrays for each in hazards)
+        or any(each.verdict != "scatter" for each in hazards)
+        or any(aliases.may_be_one(a, b) for a in written for b in read | written - {a})
+        or read & state.winners  # The second pass has failed, and a third would too.
+        or assigned(root.body) & read_before_set(root.body)
+    ):
+        return None
+    block, winners = in_two_passes(root, arrays, state.fresh)
+    state.winners |= set(winners)
+    return block
+
+
+def _spread(state: Planning, root: For, allows_atomics: bool) -> Kernel | None:
+    """Adds one axis after another, for as long as the prover allows."""
+    best: Kernel | None = None
+    is_in_order = True
+    for _ in range(_MAX_AXES):
+        before, ranges = state.program, state.ranges
+        outer = best.loops if best else []
+        for candidate in candidates(best.body if best else (root,), root, ranges):
+            has_enough = (
+                best and best.narrow != best.loops and seems_narrow(candidate.model, ranges)
+            )
+            is_only_few = not best and is_short(candidate.loop) and not candidate.keeps_order
+            if has_enough or is_only_few:
+                continue
+            nest = replace(candidate.loop, is_spread=True)
+            for loop in reversed(outer):
+                nest = replace(loop, body=(nest,))
+            state.swap(root, (nest,))
+            kernel = kernel_of(nest, state.ranges)
+            in_order = is_in_order and candidate.keeps_order
+            # Atomic operations are a last resort, and no reason for a further axis.
+            may_be_atomic = allows_atomics and (
+                not best or best.atomics.keys() >= kernel.atomics.keys()
+            )
+            if (
+                not kernel.obstacle
+                and (in_order or not kernel.choices)
+                and (may_be_atomic or not kernel.atomics)
+            ):
+                best, root, is_in_order = kernel, nest, in_order
+                break
+            state.program = before
+        else:
+            break
+    if best is None or _is_worthwhile(root):
+        return best
+    # A few invocations will do only if they have little to do.
+    inner = [s for s in statements(best.body, helpers=True) if isinstance(s, For | While)]
+    is_little = all(isinstance(s, For) and state.ranges.never_runs_more(s, SHORT) for s in inner)
+    return best if is_little else None
+
+
+def _completed(state: Planning, kernel: Kernel) -> Block:
+    """The kernel's loops with what must come before them."""
+    block: Block = (kernel.root,)
+    for array in kernel.private:
+        shape = private_shape(array, kernel, state.ranges)
+        if shape and fits_in_registers(shape):
+            continue
+        calls = [
+            p
+            for s in statements(kernel.body)
+            for p in expressions(s)
+            if isinstance(p, nodes.Call) and array in arrays_used(p.function.body)
+        ]
+        if calls:
+            raise MustInline(calls)
+        if shape is None:
+            advice = "Make one array of the greatest length, and use a part of it."
+            raise Declined(
+                f"has a loop in which the length of {array.name} varies", advice, kernel.root.at
+            )
+        new = state.swap(kernel.root, with_a_slice_each(kernel, array, shape, state.fresh))
+        block = replaced(block, kernel.root, new)
+        kernel = kernel_of(_the_loop(new), state.ranges)
+    root = kernel.root
+    ends = [end for loop in kernel.loops for end in (loop.start, loop.stop)]
+    limit = const(_MAX_BOUND)
+    small = [
+        apply("le", apply("abs", end), limit)
+        for end in ends
+        if not state.ranges.is_within(end, (-_MAX_BOUND, _MAX_BOUND), None)
+    ]
+    if kernel.choices and len(kernel.loops) > 1:  # A choice is known by its iteration's number.
+        count = reduce(times, (trips(each.start, each.stop, each.step) for each in kernel.loops))
+        small.append(apply("lt", count, const(2**31)))
+    guards = (
+        [nodes.Require(all_of(*small), ASSUMED, "the loop's indices fit 32 bits", root.at)]
+        if small
+        else []
+    )
+    sites = {
+        stmt: (fold, update)
+        for fold in kernel.sums
+        for stmt, update in fold.updates.items()
+        if update.needs_numbers
+    }
+
+    def refuse_nan(stmt: Stmt) -> Block | None:
+        if stmt not in sites:
+            return None
+        fold, update = sites[stmt]
+        test = apply("not", apply("isnan", update.term))
+        return nodes.Require(
+            test, ASSUMED, f"no term of {fold.variable.name} is NaN", stmt.at
+        ), stmt
+
+    return replaced(block, root, state.swap(root, (*guards, *edited((root,), refuse_nan))))
+
+
+def _is_worthwhile(root: For) -> bool:
+    counts = [value_of(trips(each.start, each.stop, each.step)) for each in spread_loops(root)]
+    return None in counts or math.prod(counts) > SHORT
+
+
+def _the_loop(block: Block) -> For:
+    return next(stmt for stmt in block if isinstance(stmt, For))
+
+
+def can_be_in_a_kernel(loop: For) -> bool:
+    inner = list(statements(loop.body))
+    return not any(
+        isinstance(s, nodes.Bind | nodes.Append | nodes.HostCall | nodes.Return) for s in inner
+    )

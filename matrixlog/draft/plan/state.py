@@ -1,0 +1,94 @@
+"""What the planner knows while it works. Every plan is given this, and a loop."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+from matrixlog.draft.plan.editing import Namer, edited
+from matrixlog.draft.ranges import Ranges, narrow_inputs
+from matrixlog.program.nodes import Array, Block, Call, Expr, For, Loop, Place, Program, Stmt
+
+_KEPT_RANGES = 8
+"""A plan that fails goes back to a recent program, which need not be run on symbols again."""
+
+
+class MustInline(Exception):
+    """The plan needs these calls of helpers inlined. Planning then starts again."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        self.calls = calls
+
+
+@dataclass(frozen=True)
+class Label:
+    """What a plan did to the loop on one line of the source."""
+
+    at: Place
+    plan: str
+    """One word for programs to read, such as `scan`."""
+    words: str
+    """For people, such as "a scan of total". The summary adds the names of the kernels."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    program: Program
+    conditions: tuple[Expr, ...]
+    labels: tuple[Label, ...]
+    winners: frozenset[Array]
+    names: Namer
+
+
+class Planning:
+    """`program` changes as loops are planned. A statement that no edit touched stays itself."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.fresh, self.limits = program, Namer(program), narrow_inputs(program)
+        self.conditions: list[Expr] = []
+        """What plans have assumed of the arguments."""
+        self.labels: list[Label] = []
+        self.winners: set[Array] = set()
+        """The arrays in which a plan notes the iteration that wins each cell."""
+        self.host_loops: set[Loop] = set()
+        """Loops that a plan made for the host to run. Only their bodies are planned."""
+        self.depth = 0
+        """How many loops of many iterations the host runs around the loop in hand."""
+        self._ranges: dict[Program, Ranges] = {}
+
+    @property
+    def ranges(self) -> Ranges:
+        """The prover, for the program as it now stands."""
+        found = self._ranges.pop(self.program, None) or Ranges(self.program, self.limits)
+        self._ranges[self.program] = found
+        if len(self._ranges) > _KEPT_RANGES:
+            del self._ranges[next(iter(self._ranges))]
+        return found
+
+    def swap(self, old: Stmt, new: Block) -> Block:
+        """Puts `new` in the place of `old`, so that `ranges` can be asked about it."""
+        if new != (old,):
+            self.program = replace(self.program, body=replaced(self.program.body, old, new))
+        return new
+
+    def label(self, at: Place, plan: str, words: str) -> None:
+        """Tells the summary what became of the loop at `at`. The labels of one line add up."""
+        self.labels.append(Label(at, plan, words))
+
+    def checkpoint(self) -> Checkpoint:
+        conditions, labels = tuple(self.conditions), tuple(self.labels)
+        names = deepcopy(self.fresh)
+        return Checkpoint(self.program, conditions, labels, frozenset(self.winners), names)
+
+    def roll_back(self, to: Checkpoint) -> None:
+        """Forgets every swap, condition, label and fresh name since the checkpoint."""
+        self.program, self.conditions = to.program, list(to.conditions)
+        self.labels, self.winners = list(to.labels), set(to.winners)
+        vars(self.fresh).update(deepcopy(vars(to.names)))  # In place: a plan may be holding it.
+
+
+LoopPlan = Callable[[Planning, For], Block | None]
+"""Gives a block that does what the loop does and is nearer to being kernels, or None."""
+
+
+def replaced(block: Block, old: Stmt, new: Block) -> Block:
+    return edited(block, lambda stmt: new if stmt is old else None)
