@@ -13,6 +13,7 @@ from matrixlog.draft.host_text import HostText
 from matrixlog.draft.layout import fitted
 from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.planner import Plan, on_the_host
+from matrixlog.draft.precision import keeps_doubles
 from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.draft.wgsl.module import Module
 from matrixlog.draft.wgsl.names import comment_text
@@ -185,7 +186,8 @@ class HostPrinter:
         errors = ", ".join(
             self._error(each.error, each.message, each.at) for each in self.module.requirements
         )
-        yield f"{call} = ml.DraftCall({_string(self.source)}{f', [{errors}]' * bool(errors)})"
+        options = f", [{errors}]" * bool(errors) + ", float64=True" * keeps_doubles()
+        yield f"{call} = ml.DraftCall({_string(self.source)}{options})"
         for source, (kind, count) in program.holders.items():
             is_tuple = issubclass(kind, tuple)
             test = (
