@@ -8,6 +8,7 @@ from pathlib import PurePath
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.host import HostPrinter, written_arguments
 from matrixlog.draft.plan.planner import MustInline, Plan, plan
+from matrixlog.draft.precision import drafting_in, keeps_doubles
 from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.draft.wgsl.names import comment_text
 from matrixlog.draft.wgsl.printer import print_kernels
@@ -25,10 +26,16 @@ class Composed:
     launches: dict[For, Launch]
     wgsl: str
     python: str
+    float64: bool
 
 
-def compose(subject: Subject, name: str = "") -> Composed:
-    """Raises Declined if the function has no draft."""
+def compose(subject: Subject, name: str = "", *, float64: bool = False) -> Composed:
+    """Raises Declined if the function has no draft. With `float64`, doubles stay doubles."""
+    with drafting_in(float64=float64):
+        return _composed(subject, name)
+
+
+def _composed(subject: Subject, name: str) -> Composed:
     try:
         lowered, planned = _planned(subject)
     except RecursionError:
@@ -39,16 +46,16 @@ def compose(subject: Subject, name: str = "") -> Composed:
     assert subject.function is not None
     name = name or (program.name if program.name.isidentifier() else "drafted")
     source = re.sub(r"^<ipython.*|^\d+\.py$", "notebook", PurePath(program.at.path).name)
+    width = "as wide as in NumPy" if keeps_doubles() else "32-bit"
     heading = [
         comment_text(f"Drafted by matrixlog from {source}:{program.name}. Yours to edit."),
-        "Floats are 32-bit. Booleans and narrow integers take a word each.",
+        f"Floats are {width}. Booleans and narrow integers take a word each.",
     ]
     module, launches = print_kernels(planned)
     signature = inspect.signature(subject.function, follow_wrapped=False)
     host = HostPrinter(planned, module, launches, signature, name, source)
-    return Composed(
-        name, lowered, planned, launches, module.text(heading), host.file(f"{name}.wgsl")
-    )
+    wgsl, python = module.text(heading), host.file(f"{name}.wgsl")
+    return Composed(name, lowered, planned, launches, wgsl, python, keeps_doubles())
 
 
 def _planned(subject: Subject) -> tuple[Program, Plan]:

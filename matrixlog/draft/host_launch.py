@@ -6,9 +6,11 @@ import numpy as np
 
 from matrixlog.draft.host_text import HostText
 from matrixlog.draft.plan.kernels import Choice
+from matrixlog.draft.precision import COMPLEXES, FLOATS
+from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl.launch import Field, Launch
 from matrixlog.program.folds import Fold
-from matrixlog.program.nodes import Assign, Expr
+from matrixlog.program.nodes import Array, Assign, Expr
 from matrixlog.program.scalars import PYTHON_KINDS, Type, kind_name
 from matrixlog.program.text import ATOM
 from matrixlog.program.walk import statements
@@ -22,6 +24,11 @@ _SYMBOLS = {"add": "+", "multiply": "*", "bit_xor": "^"}
 
 def _type_of(exprs: Iterable[Expr]) -> Type:
     return Type(frozenset().union(*(each.type.kinds for each in exprs)))
+
+
+def _as_words(array: Array) -> str:
+    """The view for atomic operations, which change a double whole and an integer word by word."""
+    return f".view(np.uint{64 if wgsl_type(array.type.dtype) == 'f64' else 32})"
 
 
 class LaunchPrinter:
@@ -43,7 +50,7 @@ class LaunchPrinter:
         for key, each in launch.partials.items():
             yield f"{parts[key]} = {self.call}.partials({kernel}, {counts}, np.{each.dtype})"
         bound = {
-            name: text.array(array) + ".view(np.uint32)" * (name in launch.as_words)
+            name: text.array(array) + _as_words(array) * (name in launch.as_words)
             for name, array in launch.arrays.items()
         }
         bound |= {each.binding: parts[key] for key, each in launch.partials.items()}
@@ -59,11 +66,11 @@ class LaunchPrinter:
             yield from self._choice(choice)
 
     def _field(self, field: Field) -> str:
-        if field.carrier == "vec2f":
+        if field.carrier in COMPLEXES:
             number = self.text(field.value, ATOM)
             return f"({number}.real, {number}.imag)"
         is_flag = any(np.dtype(kind).kind == "b" for kind in field.value.type.kinds)
-        kind = self.text.builtin("float" if field.carrier == "f32" else "int")
+        kind = self.text.builtin("float" if field.carrier in FLOATS else "int")
         return f"{kind}({self.text(field.value)})" if is_flag else self.text(field.value)
 
     def _read(self, name: str) -> str:
@@ -109,7 +116,7 @@ class LaunchPrinter:
     @staticmethod
     def _began(name: str, of: Type) -> str:
         """The variable as the kernel received it."""
-        return f"np.float32({name})" if of.family == "float" else name
+        return f"np.float32({name})" if wgsl_type(of.dtype) == "f32" else name
 
     def _choice(self, choice: Choice) -> Iterator[str]:
         first, winner = choice.variables[0].name, self.text.name("winner", "winner")
