@@ -6,12 +6,12 @@ from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div
 from gpu_ports.window_attention.arrays import Array, Like, delivered, floats
 from gpu_ports.window_attention.gpu import MAX_DEPTH, operands, padded, sizes_of
-from gpu_ports.window_attention.launch import for_each
+from gpu_ports.window_attention.launch import for_each, in_bands
 from gpu_ports.window_attention.layers import resized
 from gpu_ports.window_attention.windows import PerAxis, Windows, windows_of
 from matrixlog import DeviceArray
 
-_LANES, _BAND = 32, 16  # As in backward.wgsl.
+_LANES = 32  # As in backward.wgsl.
 # The workgroups' own bias tables, together: enough workgroups to fill a large GPU, in its cache.
 _PARTIAL_CELLS = 1 << 23
 _MOST_TABLES = 1 << 10  # For one head, since one invocation adds them up.
@@ -59,7 +59,7 @@ def window_attention_backward(
     }
     by_q, by_k, by_v = (DeviceArray.empty((count, heads, 4 * quads)) for _ in range(3))
     partial = DeviceArray.zeros(max(1, tables * table.size))
-    run(ceil_div(count, _BAND) * _BAND * heads, "by_query", grad_q=by_q, **pairs)
+    run(in_bands(count, heads), "by_query", grad_q=by_q, **pairs)
     own = {"tables": tables, "partial": partial}
     run((tables or runs) * heads * _LANES, "by_key", grad_k=by_k, grad_v=by_v, **own, **pairs)
     by_bias = None

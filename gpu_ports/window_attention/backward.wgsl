@@ -4,15 +4,6 @@
 // the table is a true scatter. Weights are computed again in each kernel, and never stored.
 // The host declares QUADS: the features of a head, in fours.
 const LANES = 32u;
-const BAND = 16u; // As in fused.wgsl.
-const LOWEST = -3.4028234e38;
-
-struct Sizes {
-    heads: u32,
-    quads: u32,
-    centre: u32, // The row of the bias table for a token and itself.
-    scale: f32,
-}
 
 @group(0) @binding(0) var<uniform> sizes: Sizes;
 @group(0) @binding(1) var<uniform> tables: u32; // For each head. 0 where no bias is learned.

@@ -1,21 +1,9 @@
 // Attention in one pass. Each (token, head) is independent of the others, and its loop over keys
 // carries only a maximum and two sums, so logits are folded in as they come and never stored.
-//
-// A band of lanes takes consecutive positions of the partition for one head, and so reads the same
-// key at the same time. The next band takes the next head, which lies beside it in the cache.
 // The host declares QUADS: the features of a head, in fours.
 const LANES = 128u;
-const BAND = 16u; // Short enough that its lanes are mostly in one window.
-const LOWEST = -3.4028234e38;
 // A logit may exceed `peak` by this much before the sums are rescaled, which makes that rare.
 const SLACK = 8.0;
-
-struct Sizes {
-    heads: u32,
-    quads: u32,
-    centre: u32, // The row of the bias table for a token and itself.
-    scale: f32,
-}
 
 @group(0) @binding(0) var<uniform> sizes: Sizes;
 @group(0) @binding(1) var<storage, read> slots: array<vec4u>; // Token, code, start, end.

@@ -5,13 +5,12 @@ import math
 from gpu_ports.common.errors import InputError
 from gpu_ports.common.kernels import ceil_div
 from gpu_ports.window_attention.arrays import Array, Like, delivered, floats
-from gpu_ports.window_attention.launch import for_each
+from gpu_ports.window_attention.launch import for_each, in_bands
 from gpu_ports.window_attention.layers import resized
 from gpu_ports.window_attention.windows import PerAxis, Windows, bias_rows, windows_of
 from matrixlog import DeviceArray, device
 
 MAX_DEPTH = 128
-_BAND = 16  # As in fused.wgsl.
 
 
 def window_attention(
@@ -41,7 +40,7 @@ def window_attention(
     quads = ceil_div(depth, 4)
     out = DeviceArray.empty((count, heads, 4 * quads))
     for_each(
-        ceil_div(count, _BAND) * _BAND * heads,
+        in_bands(count, heads),
         "fused",
         "attend",
         f"const QUADS = {quads}u;",

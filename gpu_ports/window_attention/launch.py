@@ -4,6 +4,15 @@ import matrixlog as ml
 from gpu_ports.common.build import cached_per_build
 from gpu_ports.common.kernels import ceil_div, grid, shader
 
+_ATTENTION = ("fused", "steps", "backward")
+"""The modules that need heads.wgsl."""
+_BAND = 16  # As in heads.wgsl.
+
+
+def in_bands(tokens: int, heads: int) -> int:
+    """The invocations for every token and head, where each head takes whole bands of lanes."""
+    return ceil_div(tokens, _BAND) * _BAND * heads
+
 
 def for_each(
     items: int, module: str, entry: str, generated: str = "", /, **bindings: object
@@ -16,6 +25,7 @@ def for_each(
 
 @cached_per_build
 def _kernel(module: str, entry: str, generated: str) -> tuple[ml.Kernel, int]:
-    files = f"window_attention/{module}.wgsl", "window_attention/launch.wgsl"
+    names = module, "launch", *["heads"] * (module in _ATTENTION)
+    files = [f"window_attention/{name}.wgsl" for name in names]
     kernel = shader(*files, generated=generated, finite_loops=True).entry(entry)
     return kernel, kernel.workgroup_size[0]

@@ -3,13 +3,6 @@
 // another, so each gets an invocation; neighbouring invocations take neighbouring heads.
 const LANES = 128u;
 
-struct Sizes {
-    heads: u32,
-    quads: u32, // The features of a head, in fours.
-    centre: u32, // The row of the bias table for a token and itself.
-    scale: f32,
-}
-
 struct Row {
     head: u32,
     token: u32,
