@@ -3,25 +3,59 @@
 import builtins
 import keyword
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
 
 from matrixlog.draft.errors import Declined
 from matrixlog.program.build import value_of
-from matrixlog.program.nodes import Array, Call, Const, Dim, Load, Op, Var
+from matrixlog.program.nodes import ASSUMED, NOWHERE, Array, Call, Const, Dim, Load, Op, Place, Var
+from matrixlog.program.scalars import PYTHON_KINDS, is_number, kind_name
 from matrixlog.program.text import ATOM, PythonText, Spelled, literal
 
-_MODULES = ("np", "ml", "math", "cmath", "Path", "builtins")
+_MODULES = ("np", "ml", "math", "cmath", "Path", "builtins", "gpu_ports")
 _LIBRARY_CONSTANTS = {"PI": "np.pi"}
 
 
+def indented(lines: Iterable[str]) -> list[str]:
+    return ["    " + line for line in lines] or ["    pass"]
+
+
+def quoted(text: str) -> str:
+    spelled = repr(text)
+    return f'"{spelled[1:-1]}"' if '"' not in text and "'" not in text else spelled
+
+
+def plain_value(value: Any) -> str | None:
+    """Source for a default or a fixed argument, if it has any."""
+    if value is None or type(value) is str:
+        return "None" if value is None else quoted(value)
+    if is_number(value):
+        return literal(value)
+    if type(value) in (tuple, list) and None not in (items := list(map(plain_value, value))):
+        inside = ", ".join(map(str, items))
+        return f"[{inside}]" if type(value) is list else f"({inside}{',' * (len(items) == 1)})"
+    if isinstance(value, type) and (
+        value in PYTHON_KINDS or issubclass(value, np.number | np.bool_)
+    ):
+        return kind_name(value)
+    return (
+        f"np.dtype({quoted(value.name)})"
+        if isinstance(value, np.dtype) and value.kind in "biufc"
+        else None
+    )
+
+
 class HostText(PythonText):
-    def __init__(self, parameters: list[str], function: str) -> None:
-        self._parameters = parameters
+    def __init__(self, parameters: list[str], function: str, source: str) -> None:
+        """`function` is the draft's name, and `source` that of the original's file."""
+        self._parameters, self.source = parameters, source
         self._taken = {*parameters, function, *_MODULES, *dir(builtins), *keyword.kwlist}
         self._names: dict[Hashable, str] = {}
         self.constants: dict[str, str] = {}
-        self.lists: set[Array] = set()
-        """The arrays that stay on the host."""
+        self.imports: set[str] = set()
+        """Lines that the file needs, beyond those for NumPy, math and matrixlog."""
         self.call = self.name("our call", "call")
         if hidden := set(parameters) & set(_MODULES):
             raise Declined(
@@ -47,6 +81,17 @@ class HostText(PythonText):
 
     def array(self, array: Array) -> str:
         return self.name(array, array.name)
+
+    def error(self, error: str, message: str, at: Place) -> str:
+        """Source for the exception of a requirement that fails."""
+        where = f"{self.source}, line {at.line}: " if at.line else ""
+        if error == ASSUMED:
+            return f"ml.DraftError({quoted(f'{where}this draft assumes that {message}')})"
+        return f"{self.builtin(error)}({quoted((where + message).rstrip(': '))})"
+
+    def unless(self, test: str, assumption: str) -> list[str]:
+        """Lines that raise DraftError if `test` holds, since `assumption` then does not."""
+        return [f"if {test}:", f"    raise {self.error(ASSUMED, assumption, NOWHERE)}"]
 
     def leaf(self, expr: Const | Var | Dim | Load | Call) -> str:
         match expr:

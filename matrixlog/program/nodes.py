@@ -226,13 +226,17 @@ class Require:
 
 @dataclass(frozen=True, eq=False)
 class HostCall:
-    """A call that only reads its arguments: `print`, or a NumPy function that makes `target`."""
+    """A call that only reads its arguments: `print`, or a function that makes a new `target`."""
 
     target: Array | None
     template: str
-    """Python source, with `{0}`, `{1}` for the values."""
+    """Python source, with `{0}`, `{1}` for the values and `{call}` for the `DraftCall`."""
     values: tuple[Expr | Array, ...]
     at: Place
+    imports: tuple[str, ...] = ()
+    """The lines that import what the template names, other than `np`."""
+    on_device: bool = False
+    """Whether it takes and gives `DeviceArray`s, so that nothing is read back or uploaded."""
 
 
 @dataclass(frozen=True, eq=False)

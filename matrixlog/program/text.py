@@ -182,7 +182,7 @@ def _statement(stmt: Stmt) -> Iterator[str]:
         case Require():
             yield f"{'assume' if stmt.error == ASSUMED else 'assert'} {text(stmt.test)}"
         case HostCall():
-            call = stmt.template.format(*map(text.result, stmt.values))
+            call = stmt.template.format(*map(text.result, stmt.values), call="call")
             yield f"{stmt.target.name} = {call}" if stmt.target else call
         case _:
             yield f"not_understood({stmt.reason!r})"
