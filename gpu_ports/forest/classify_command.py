@@ -169,7 +169,7 @@ def _classify(
     deep, classes = output.suffix.lower() in _STACKS, forest.classes
     with results.whole_result(output) as partial, progress() as show:
         show(f"Reading {name}", 0)
-        picture = pictures.read(name, args.axes, len(features.axes))
+        picture = pictures.read(name, args.axes, len(features.axes), tinted=forest.channels == 3)
         *grid, channels = picture.pixels.shape
         image = picture.pixels if channels == forest.channels else picture.without_alpha
         if image.shape[-1] != forest.channels:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpu_ports.common.errors import require
+from gpu_ports.common.errors import InputError, require
 from gpu_ports.forest.files.stored import Spacing, Stored, micrometres
 
 PNG, JPEG = (".png",), (".jpg", ".jpeg")
@@ -23,6 +23,9 @@ def read(path: Path) -> Stored:
     data = path.read_bytes()
     jpeg, palette = data.startswith(_JPEG_START), None
     with require("PIL.Image", "images").open(io.BytesIO(data)) as opened:
+        # A camera's JPEG may hold previews beside the picture, which Pillow counts as frames.
+        if not jpeg and (frames := opened.n_frames) > 1:
+            raise InputError(f"{path} is an animation of {frames} frames: save them as a TIFF")
         dpi = opened.info.get("dpi", (0, 0))
         if not jpeg and data[_PNG_DEPTH] == 16:  # Pillow would cut 16-bit colour to 8 bits.
             pixels = require("imagecodecs", "images").png_decode(data)

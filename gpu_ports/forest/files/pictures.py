@@ -89,10 +89,15 @@ def open_stored(path: StrPath) -> Stored:
     return replace(stored, cells=_OnDisk(stored.cells, path))
 
 
-def read(path: StrPath, axes: str | None = None, dimensions: int | None = None) -> Picture:
-    """The image as it looks: a palette gives colours, and black is 0. See `arranged`."""
+def read(
+    path: StrPath, axes: str | None = None, dimensions: int | None = None, *, tinted: bool = False
+) -> Picture:
+    """The image as it looks: a palette gives colours, and black is 0. See `arranged`.
+
+    ImageJ's lookup tables are left aside, unless `tinted`.
+    """
     stored = named(open_stored(path), os.fspath(path), axes)
-    if (palette := stored.palette) is not None:
+    if (palette := stored.palette) is not None and (tinted or not stored.is_lookup_table):
         colours = palette[np.asarray(stored.cells, np.intp if stored.cells.dtype == bool else None)]
         stored = replace(
             stored,

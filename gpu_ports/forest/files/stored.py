@@ -60,6 +60,8 @@ class Stored:
     lossy: bool = False
     palette: NDArray[np.uint8] | None = None
     """If the cells are indices, the RGB or RGBA of each."""
+    is_lookup_table: bool = False
+    """Whether the cells are measured intensities, and the palette only tints them for display."""
     white: int | None = None
     """Where 0 stands for white: the value that does in other files."""
 

@@ -1,7 +1,9 @@
 """TIFF, with the axes and sizes of ImageJ and OME. It is mapped, so it may exceed memory."""
 
 import errno
+import logging
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,12 +24,40 @@ _UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}  # By ResolutionUnit.
 _EXTRAS = ("Thumbnail", "Label", "Macro")  # What slide scanners store beside the slide.
 _IMAGEJ_TYPES = (np.uint8, np.uint16, np.float32)
 _IMAGEJ_BYTES = 2**32 - 2**25  # It has no BigTIFF; this leaves room for the pages' tags.
+_LOST = re.compile(
+    r"page offset|offset to page|corrupted (file|tag list)|circular|failed to read"
+    r"|[Mm]issing (data|files)|expected \d+ frames|TiffTag [23]\d\d .*invalid value offset"
+)
+"""What tifffile logs when it goes on without some pages, or without a standard tag such as the
+description, which names the axes. Makers' own tags are often faulty, and do no harm."""
+_SMOOTH_STEP = 32
+"""Between neighbouring colours of a lookup table. Those of an indexed picture lie further apart."""
+
+
+@contextmanager
+def _refusing_losses(path: Path) -> Iterator[None]:
+    """Raises if tifffile finds that a part of the file is lost, which it only logs."""
+    losses: list[str] = []
+
+    def is_harmless(record: logging.LogRecord) -> bool:
+        if is_lost := bool(_LOST.search(message := record.getMessage())):
+            losses.append(re.sub(r"^<.*?> ", "", message))
+        return not is_lost
+
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(is_harmless)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_harmless)
+        if losses:
+            raise InputError(f"{path} is truncated, damaged or lacks a companion: {losses[0]}")
 
 
 def read(path: Path, part: str) -> Stored:
     """`part` is the number of a series, or "" for all, which must then be alike."""
     tifffile = require("tifffile", "images")
-    with tifffile.TiffFile(path) as file:
+    with _refusing_losses(path), tifffile.TiffFile(path) as file:
         chosen = _series(file, path, part)
         series, page = chosen[0], chosen[0].keyframe
         axes = "".join(_LETTERS.get(axis, UNNAMED) for axis in series.axes)
@@ -48,8 +78,14 @@ def read(path: Path, part: str) -> Stored:
             alpha=any(extra in (1, 2) for extra in page.extrasamples[-1:]),
             lossy=page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG),
             palette=None if "c" in axes else palette,
+            is_lookup_table=file.is_imagej and palette is not None and _is_smooth(palette),
             white=white,
         )
+
+
+def _is_smooth(palette: NDArray[np.uint8]) -> bool:
+    """Leaves out the two ends, which some tables mark, as ImageJ's HiLo does."""
+    return bool(np.abs(np.diff(palette[1:-1].astype(int), axis=0)).max(initial=0) <= _SMOOTH_STEP)
 
 
 def _series(file: Any, path: Path, part: str) -> list[Any]:

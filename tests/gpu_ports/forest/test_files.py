@@ -11,6 +11,7 @@ import tifffile
 import zarr
 from PIL import Image
 
+from gpu_ports.common.errors import InputError
 from gpu_ports.forest import Features, Forest
 from gpu_ports.forest.files import pictures
 from gpu_ports.forest.files.labels import read_labels
@@ -268,3 +269,49 @@ def test_a_folder_of_trees_named_txt(tmp_path):
         forest = Forest.from_graphviz(tmp_path)
     assert "notes.txt" in str(warned[0].message) and "2 trees" in repr(forest)
     assert forest.predict(table).tolist() == tree.predict(table).tolist()
+
+
+def pillow_pages(path):
+    first, *rest = map(Image.fromarray, VOLUME[..., 0])
+    first.save(path, save_all=True, append_images=rest, compression="tiff_lzw")
+
+
+def plain_pages(path):
+    tifffile.imwrite(path, ordered("zcyx"), photometric="minisblack")
+
+
+@pytest.mark.parametrize("write", [imagej, ome_tiff, pillow_pages, plain_pages])
+def test_a_stack_that_is_cut_short_never_passes_for_a_smaller_one(write, tmp_path):
+    write(whole := tmp_path / "whole.tif")
+    expected, data, cut = np.asarray(pictures.read(whole).pixels), whole.read_bytes(), []
+    for length in range(16, len(data), 37):
+        (path := tmp_path / "cut.tif").write_bytes(data[:length])
+        try:
+            pixels = np.asarray(pictures.read(path).pixels)
+        except InputError as error:
+            cut.append(str(error))
+        else:
+            assert np.array_equal(pixels, expected), length
+    assert any("cut.tif is truncated" in each for each in cut)
+
+
+def test_an_animated_png_is_refused_and_not_read_as_its_first_frame(tmp_path):
+    pillow_pages(tmp_path / "film.png")
+    with pytest.raises(InputError, match="animation of 5 frames"):
+        pictures.read(tmp_path / "film.png")
+
+
+def test_a_lookup_table_of_imagej_tints_only_for_a_forest_of_colours(run):
+    grey, green = VOLUME[0, ..., 0], np.outer([0, 257, 0], range(256)).astype(np.uint16)
+    tifffile.imwrite("green.tif", grey, imagej=True, colormap=green)
+    tifffile.imwrite("indexed.tif", grey, imagej=True, colormap=RNG.permuted(green, axis=1))
+    tifffile.imwrite("labels.tif", LABELS[0])
+    assert np.array_equal(pictures.read("green.tif").pixels, grey[..., None])
+    assert pictures.read("indexed.tif").pixels.shape[-1] == 3
+    run("train green.tif labels.tif -o grey.forest")
+    assert Forest.load("grey.forest").channels == 1
+    colours = np.uint8([0, 1, 0]) * grey[..., None]
+    forest = Forest.train(colours, LABELS[0], Features("smoothing", 1), trees=3)
+    forest.save("colours.forest")
+    run("classify colours.forest green.tif -o out.tif")
+    assert np.array_equal(tifffile.imread("out.tif"), forest.predict(image=colours))
