@@ -15,11 +15,21 @@ from gpu_ports.common.errors import InputError, require
 from gpu_ports.forest.files.stored import UNNAMED, Spacing, Stored, micrometres
 
 HDF5, ZARR = (".h5", ".hdf5", ".hdf"), (".zarr",)
-HDF5_START = b"\x89HDF\r\n\x1a\n"
+_HDF5_START = b"\x89HDF\r\n\x1a\n"
 _ZARR_FILES = ("zarr.json", ".zarray", ".zgroup")
 _LETTERS = {**{each: each for each in "tzyxc"}, "time": "t", "channel": "c", "channels": "c"}
 _CHUNK_SIDES = {2: 512, 3: 64}  # By spatial axes: a quarter of a million cells.
 _AXIS_TYPES = {"c": 1, "t": 8}  # VIGRA's flags, in which 2 is space.
+
+
+def is_hdf5(path: Path) -> bool:
+    """It needs no h5py. A header of the writer's own, as MATLAB adds, has 512 * 2^k bytes."""
+    with path.open("rb") as file:
+        for place in (0, *(1 << bits for bits in range(9, path.stat().st_size.bit_length()))):
+            file.seek(place)
+            if file.read(len(_HDF5_START)) == _HDF5_START:
+                return True
+    return False
 
 
 def is_zarr(path: Path) -> bool:
@@ -35,7 +45,7 @@ def is_zarr_array(path: Path) -> bool:
 def has_several_parts(path: Path) -> bool:
     """Whether `path` is an HDF5 file with more in it than one dataset."""
     h5py = require("h5py", "volumes")
-    if not (path.is_file() and h5py.is_hdf5(path)):
+    if not (path.is_file() and is_hdf5(path)):
         return False
     with h5py.File(path, "r") as file:
         return len(file) > 1 or any(isinstance(each, h5py.Group) for each in file.values())

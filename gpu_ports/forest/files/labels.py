@@ -94,6 +94,8 @@ def _labels(picture: Picture, name: str) -> Labels:
     # On a transparent ground black is a colour like any other.
     painted = paint.any(axis=-1) if opaque.all() else opaque
     strokes = paint[painted]
+    if strokes.dtype.kind == "f" and np.isnan(strokes).any():
+        raise InputError(f"{name} holds NaN. Write 0 where a pixel has no label")
     if (strokes == strokes[:, :1]).all() and strokes.all():
         numbers, colours = strokes[:, 0], None
         if numbers.dtype.kind == "f":

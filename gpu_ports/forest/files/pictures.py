@@ -78,12 +78,12 @@ def open_stored(path: StrPath) -> Stored:
             stored = chunked.read_zarr(file, part)
         else:
             with file.open("rb") as opened:
-                start = opened.read(len(chunked.HDF5_START))
+                start = opened.read(max(map(len, tiff.STARTS + flat.STARTS)))
             if start.startswith(tiff.STARTS):
                 return tiff.read(file, part)
             if start.startswith(flat.STARTS) and not part:
                 return flat.read(file)
-            if start != chunked.HDF5_START:
+            if not chunked.is_hdf5(file):
                 raise InputError(f"{os.fspath(path)} is not a PNG, JPEG, TIFF, HDF5 or Zarr file")
             stored = chunked.read_hdf5(file, part)
     return replace(stored, cells=_OnDisk(stored.cells, path))

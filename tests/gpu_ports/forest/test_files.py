@@ -315,3 +315,16 @@ def test_a_lookup_table_of_imagej_tints_only_for_a_forest_of_colours(run):
     forest.save("colours.forest")
     run("classify colours.forest green.tif -o out.tif")
     assert np.array_equal(tifffile.imread("out.tif"), forest.predict(image=colours))
+
+
+@pytest.mark.parametrize("header", [512, 4096])
+def test_hdf5_may_begin_with_a_header_of_its_writer(header, tmp_path):
+    with h5py.File(path := tmp_path / "cells.mat", "w", userblock_size=header) as file:
+        file["raw"] = VOLUME
+    assert np.array_equal(pictures.read(path, "zyxc").pixels, VOLUME)
+
+
+def test_nan_among_labels_is_named(tmp_path):
+    tifffile.imwrite(path := tmp_path / "labels.tif", np.where(LABELS[0], LABELS[0], np.nan))
+    with pytest.raises(InputError, match="holds NaN"):
+        read_labels(path)
