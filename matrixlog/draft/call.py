@@ -2,41 +2,36 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from matrixlog.draft import admission
 from matrixlog.draft.faults import KINDS, NUMBER_BITS, PerhapsZeroDivision
 from matrixlog.draft.storage import (
     LARGEST_FLOAT,
-    MAX_CELLS,
     MAX_LENGTH,
     SMALLEST_FLOAT,
     DType,
     converted,
+    download,
+    native,
     stored_as,
+    uploaded,
 )
 from matrixlog.gpu import DeviceArray, Kernel, device
+from matrixlog.gpu.bulk import read_changes, read_together, run_deferred_checks, whole_words
+from matrixlog.gpu.transfers import LEAST_KEPT, host_bytes
 from matrixlog.model.errors import DraftError
 from matrixlog.model.gpu_errors import BindingError, LayoutError
-from matrixlog.program.scalars import PYTHON_KINDS
-from matrixlog.program.subject import overlaps_itself, share_memory
 
-_ALIKE: dict[type, tuple[type, ...]] = {
-    int: (np.int64,),
-    float: (int, np.float64, np.int64),
-    complex: (int, float, np.complex128),
-    bool: (np.bool_,),
-    np.int64: (int,),
-    np.float64: (int, float),
-}
-"""What a scalar argument may be in place of the example's class. Beside arrays of 64-bit floats
-these compute the same; beside others they can wrap or promote differently."""
+_MOST_READ_TOGETHER = 1 << 18
+"""Cells of a dispatch's partial results. More would take longer to copy than a second wait."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,11 @@ class DraftCall:
         self._stand_ins: list[tuple[str, type, type]] = []
         self._results: dict[int, Any] = {}
         self._fault: DeviceArray | None = None
-        self._stays_on_device = self._may_have_failed = False
+        self._stays_on_device = self._may_have_failed = self._has_packed = False
+        self._launches = self._partials_made_at = 0
+        self._partials: list[DeviceArray] = []
+        """Those of the latest dispatch that has any. They are read together."""
+        self._partials_read: dict[DeviceArray, NDArray[Any]] = {}
 
     def expect(self, kind: type, /, **scalars: Any) -> None:
         """Raise unless each scalar is of this class, and an `int` small enough for 32 bits."""
@@ -89,8 +88,7 @@ class DraftCall:
 
     def _check_class(self, name: str, value: object, kind: type) -> None:
         if type(value) is not kind:
-            if type(value) not in _ALIKE.get(kind, ()):
-                raise _other_class(name, type(value), kind)
+            admission.check_class(name, type(value), kind)
             self._stand_ins.append((name, type(value), kind))
 
     def nonzero(self, divisor: Any, line: int) -> Any:
@@ -100,75 +98,71 @@ class DraftCall:
         return divisor
 
     def upload(
-        self, name: str, given: Any, dtype: DTypeLike, ndim: int, *, writes: bool = False
+        self,
+        name: str,
+        given: Any,
+        dtype: DTypeLike,
+        ndim: int,
+        *,
+        writes: bool = False,
+        packed: bool = False,
     ) -> DeviceArray:
-        """An argument on the device. With `writes`, `finish` brings its changes back."""
-        wanted = np.dtype(dtype)
+        """An argument on the device. With `writes`, `finish` brings its changes back.
+
+        With `packed`, integers of 8 or 16 bits stay several to a word, and are bound as words.
+        """
+        wanted = native(dtype)
+        stored = wanted if packed else self._stored_as(wanted)
+        self._has_packed |= packed
         if isinstance(given, DeviceArray):
-            array, self._stays_on_device = self._adopt(name, given, wanted, ndim), True
+            admission.check_device_array(name, given, wanted, stored, ndim)
+            array, self._stays_on_device = self._noted(self._adopt(given, stored), wanted), True
         else:
-            if type(given) is list and not writes:
-                given = _as_array(name, given, wanted)
-            if type(given) not in (np.ndarray, np.memmap):
-                raise DraftError(f"{name} is a {type(given).__name__}; this draft takes an array.")
-            if (given.dtype.name, given.ndim) != (wanted.name, ndim):
-                raise _other_type(name, given, wanted, ndim)
-            if writes and (not given.flags.writeable or overlaps_itself(given)):
-                raise DraftError(f"{name} is written to, but is read-only or overlaps itself.")
-            array = self.array(given, name)
+            given = admission.host_array(name, given, wanted, ndim, writes)
+            array = self._uploaded(given, name, stored)
         for other in self._arguments:
-            if (writes or other.is_written) and _overlap(given, other.given):
+            if (writes or other.is_written) and admission.overlap(given, other.given):
                 raise DraftError(
                     f"This draft assumes that {other.name} and {name} do not overlap, and they do."
                 )
         self._arguments.append(_Argument(name, given, array, writes))
         return array
 
-    def _adopt(self, name: str, given: DeviceArray, wanted: DType, ndim: int) -> DeviceArray:
-        """An array that is on the device already, as `DeviceArray(host)` or a draft left it."""
-        narrowed = {"int64": "int32", "uint64": "uint32"}.get(wanted.name)
-        names = (
-            wanted.name if wanted.kind in "iu" else None,
-            self._stored_as(wanted).name,
-            narrowed,
-        )
-        is_widened = wanted.kind in "iu" and wanted.itemsize < 4 and given.dtype != wanted
-        if given.dtype.name not in names or is_widened or given.ndim != ndim:
-            raise _other_type(name, given, wanted, ndim)
-        _check_size(name, given.shape)
+    def _adopt(self, given: DeviceArray, stored: DType) -> DeviceArray:
         # A part of a buffer may not be aligned for binding, and may share the buffer with another.
         is_shared = any(given.memory is each.array.memory for each in self._arguments)
-        array = given.copy() if given.offset or is_shared else given
-        return self._noted(self._converted(array, self._stored_as(wanted)), wanted)
+        return self._converted(given.copy() if given.offset or is_shared else given, stored)
 
     def _converted(self, array: DeviceArray, dtype: DType) -> DeviceArray:
-        return array if array.dtype == dtype else converted(array, dtype, self._fault_word())
+        if array.dtype == dtype:
+            return array
+        return converted(array, dtype, self._fault_word() if array.dtype.itemsize == 8 else None)
 
     def array(self, host: NDArray[Any], name: str = "an array") -> DeviceArray:
         """A copy on the device of an array that the host has made."""
-        _check_size(name, host.shape)
+        return self._uploaded(host, name, self._stored_as(host.dtype))
+
+    def _uploaded(self, host: NDArray[Any], name: str, stored: DType) -> DeviceArray:
+        admission.check_size(name, host.shape)
         try:
-            return self._noted(DeviceArray(host, self._stored_as(host.dtype)), host.dtype)
+            return self._noted(uploaded(host, stored), native(host.dtype))
         except BindingError as error:
             misfit = str(error).partition(": ")[2]
             message = f"This draft keeps floats in 32 bits, unless made with --float64. In {name}"
             raise DraftError(f"{message}: {misfit}") from None
 
     def _noted(self, array: DeviceArray, dtype: DType) -> DeviceArray:
-        for name, given, kind in self._stand_ins:
-            is_same = dtype.kind in "fc" and given is int and kind in PYTHON_KINDS
-            is_same |= dtype.name in ("float64", "complex128")
-            if not (is_same or (dtype.name == "int64" and {given, kind} == {int, np.int64})):
-                raise _other_class(name, given, kind)
-        self._dtypes[array] = np.dtype(dtype.name)
+        """Remember the dtype that an array on the device stands for."""
+        for stand_in in self._stand_ins:
+            admission.check_stand_in(*stand_in, dtype)
+        self._dtypes[array] = dtype
         return array
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """A new array that stands for one of this dtype, whatever type the device keeps it in."""
-        _check_size("a new array", shape)
-        return self._noted(
-            DeviceArray.empty(shape, self._stored_as(np.dtype(dtype))), np.dtype(dtype)
-        )
+        admission.check_size("a new array", shape)
+        wanted = native(dtype)
+        return self._noted(DeviceArray.empty(shape, self._stored_as(wanted)), wanted)
 
     def full(self, shape: Sequence[int], value: Any, dtype: DTypeLike) -> DeviceArray:
         array = self.empty(shape, dtype)
@@ -177,34 +171,55 @@ class DraftCall:
         return array
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
-        _check_size("a new array", shape)
-        return self._noted(
-            DeviceArray.zeros(shape, self._stored_as(np.dtype(dtype))), np.dtype(dtype)
-        )
+        admission.check_size("a new array", shape)
+        wanted = native(dtype)
+        return self._noted(DeviceArray.zeros(shape, self._stored_as(wanted)), wanted)
 
     def copy(self, array: DeviceArray) -> DeviceArray:
-        return self._noted(array.copy(), self._dtypes[array])
+        """A copy as `empty` would keep it, and so not packed."""
+        dtype = self._dtypes[array]
+        made = self._converted(array, self._stored_as(dtype))
+        return self._noted(array.copy() if made is array else made, dtype)
 
     def partials(self, kernel: Kernel, invocations: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """A new array with a cell for each workgroup of a dispatch."""
         sides = zip(invocations, kernel.workgroup_size, strict=False)
-        return self.empty((math.prod(max(0, -(-n // side)) for n, side in sides),), dtype)
+        array = self.empty((math.prod(max(0, -(-n // side)) for n, side in sides),), dtype)
+        if self._partials_made_at != self._launches:
+            self._partials, self._partials_made_at = [], self._launches
+        if 0 < array.size <= _MOST_READ_TOGETHER:
+            self._partials.append(array)
+        return array
 
     def launch(self, kernel: Kernel, invocations: Sequence[int], /, **bindings: Any) -> None:
         """Dispatch at least this many invocations along x, y and z; none if a count is under 1."""
         if min(invocations) < 1:
             return
-        for name, value in bindings.items():
-            if type(value) is dict:
-                bindings[name] = value if self._float64 else _fitted(value)
-            elif not value.size:  # A binding cannot be empty. No valid index reaches this cell.
-                bindings[name] = DeviceArray.zeros(1, value.dtype)
-        if any(each.name == "fault" for each in kernel.used_bindings):
+        self._launches += 1
+        if self._partials_read:
+            self._partials_read = {}
+        if _can_fail(kernel):
             bindings["fault"] = self._fault_word()
+        if self._has_packed:
+            bindings = {name: _as_bound(value) for name, value in bindings.items()}
         try:
             kernel(bindings, invocations=tuple(invocations))
-        except LayoutError as error:
-            raise DraftError(f"A value does not fit this draft: {error}") from None
+        except (BindingError, LayoutError):  # Rare, and looking for them costs as much as the call.
+            fitted = {name: self._fitted(value) for name, value in bindings.items()}
+            try:
+                kernel(fitted, invocations=tuple(invocations))
+            except LayoutError as error:
+                raise DraftError(f"A value does not fit this draft: {error}") from None
+
+    def _fitted(self, value: Any) -> Any:
+        """What can be bound for an empty array, or for floats beyond the range of 32 bits."""
+        if type(value) is not dict:
+            return value if value.size else DeviceArray.zeros(1, value.dtype)  # No index is valid.
+        return value | {
+            name: math.copysign(math.inf, each)
+            for name, each in value.items()
+            if isinstance(each, float) and abs(each) > LARGEST_FLOAT and not self._float64
+        }
 
     def _fault_word(self) -> DeviceArray:
         if self._fault is None:
@@ -231,8 +246,14 @@ class DraftCall:
         for each in self._arguments:
             if each.array is array and not each.is_written and isinstance(each.given, np.ndarray):
                 return each.given
+        if array in self._partials_read:
+            return self._partials_read[array]
         self._guard()
-        return array.numpy(np.empty(array.shape, self._dtypes[array]))
+        if array in self._partials and self._partials_made_at == self._launches - 1:
+            found = read_together(self._partials, [self._dtypes[each] for each in self._partials])
+            self._partials_read = dict(zip(self._partials, found, strict=True))
+            return self._partials_read[array]
+        return download(array, _host_array(array.shape, self._dtypes[array]))
 
     def cell(self, array: DeviceArray, index: Sequence[int], line: int) -> Any:
         """One cell. It waits for the kernels, unless it is a NumPy argument's that none writes."""
@@ -274,7 +295,7 @@ class DraftCall:
         on_host = [each for each in written if isinstance(each.given, np.ndarray)]
         self._guard()
         if on_host or not self._stays_on_device:
-            device().synchronize()
+            run_deferred_checks()
         for each in on_host:
             _bring_back(each.array, each.given)
 
@@ -293,61 +314,27 @@ class DraftCall:
         return self._results[id(array)][0]
 
 
-def _other_class(name: str, given: type, kind: type) -> DraftError:
-    return DraftError(
-        f"{name} is of type {given.__name__}, and this draft is for {kind.__name__}. "
-        "Convert it, or draft again from such an example."
-    )
+@lru_cache(maxsize=1024)
+def _can_fail(kernel: Kernel) -> bool:
+    return any(each.name == "fault" for each in kernel.used_bindings)
 
 
-def _as_array(name: str, given: list[Any], dtype: DType) -> NDArray[Any]:
-    try:
-        array = np.array(given) if given else np.empty(0, dtype)
-    except ValueError:
-        raise DraftError(f"The rows of {name} differ in length.") from None
-    return array.astype(dtype) if dtype.kind == "f" and array.dtype.kind == "i" else array
+def _as_bound(value: Any) -> Any:
+    is_packed = type(value) is DeviceArray and value.dtype.itemsize < 4
+    return whole_words(value) if is_packed else value
 
 
-def _other_type(name: str, given: Any, wanted: DType, ndim: int) -> DraftError:
-    return DraftError(
-        f"{name} is a {given.ndim}-D array of {given.dtype}, and this draft is for a {ndim}-D "
-        f"array of {wanted}. Convert it, or draft again from such an example."
-    )
-
-
-def _check_size(name: str, shape: Sequence[int]) -> None:
-    if min(shape) < 0:
-        raise ValueError("negative dimensions are not allowed")
-    if max(shape) > MAX_LENGTH or math.prod(map(int, shape)) > MAX_CELLS:
-        raise DraftError(f"The shape of {name}, {tuple(shape)}, is too large for 32-bit indices.")
-
-
-def _overlap(first: Any, second: Any) -> bool:
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return share_memory(first, second)
-    if isinstance(first, DeviceArray) and isinstance(second, DeviceArray):
-        start = max(first.offset, second.offset)
-        stop = min(first.offset + first.nbytes, second.offset + second.nbytes)
-        return first.memory is second.memory and start < stop
-    return False
-
-
-def _fitted(fields: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Uniform values, with floats beyond the range of 32 bits made infinite."""
-    large = {
-        name: math.copysign(math.inf, value)
-        for name, value in fields.items()
-        if isinstance(value, float) and abs(value) > LARGEST_FLOAT
-    }
-    return {**fields, **large} if large else fields
+def _host_array(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    """As `np.empty`. A large one may reuse the memory of a result that has been dropped."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < LEAST_KEPT:
+        return np.empty(shape, dtype)
+    return host_bytes(nbytes).view(dtype).reshape(shape)
 
 
 def _bring_back(array: DeviceArray, host: NDArray[Any]) -> None:
     """Copy to the host. A double that the kernels left alone keeps all its digits."""
-    if host.dtype.kind not in "fc" or host.dtype.itemsize == array.dtype.itemsize:
-        array.numpy(host)
-        return
-    before = host.copy()
-    array.numpy(host)
-    with np.errstate(over="ignore"):
-        np.copyto(host, before, where=before.astype(array.dtype) == host)
+    if host.dtype.kind in "fc" and host.dtype.itemsize > array.dtype.itemsize:
+        read_changes(array, host)
+    else:
+        download(array, host)

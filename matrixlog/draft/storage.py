@@ -4,10 +4,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from matrixlog.draft.faults import KINDS, NUMBER_BITS
 from matrixlog.draft.precision import inexact_carrier
 from matrixlog.gpu import DeviceArray, Kernel
+from matrixlog.gpu.bulk import whole_words
 
 DType = np.dtype[Any]
 
@@ -22,6 +24,18 @@ LARGEST_FLOAT = float(np.finfo(np.float32).max)
 """A GPU takes what is nearer to zero for zero, and what is greater for an infinity."""
 
 _CARRIERS = {"int32": "i32", "uint32": "u32", "int64": "i64", "uint64": "u64"}
+
+_LEAST_PACKED = 1 << 16
+"""Cells. The host widens fewer in less time than a further dispatch takes."""
+_PER_INVOCATION = 8
+"""Words that an invocation converts. With one, too few loads are in flight to fill the bus."""
+
+
+@cache
+def native(dtype: DTypeLike) -> DType:
+    """The dtype in the machine's byte order, and under its usual name."""
+    dtype = np.dtype(dtype)
+    return np.dtype(dtype.name) if dtype.kind in "biufc" else dtype
 
 
 @cache
@@ -41,51 +55,77 @@ def wgsl_type(dtype: DType) -> str:
     return inexact_carrier(dtype) if dtype.kind in "fc" else _CARRIERS[stored_as(dtype).name]
 
 
-def converted(array: DeviceArray, dtype: DType, fault: DeviceArray) -> DeviceArray:
-    """A copy of an array of integers with another width. One that does not fit is a fault."""
-    words = -(-array.size * dtype.itemsize // 4)
-    result = DeviceArray.empty(words * 4 // dtype.itemsize, dtype)
-    source = array
-    if array.nbytes % 4:  # A binding is whole words.
-        source = DeviceArray.zeros(-(-array.nbytes // 4) * 4 // array.dtype.itemsize, array.dtype)
-        source[: array.size].write(array)
+def uploaded(host: NDArray[Any], stored: DType) -> DeviceArray:
+    """`host` on the device as `stored`. Many narrow cells cross the bus packed."""
+    if not _travels_packed(host.dtype, host.size) or stored == host.dtype:
+        return DeviceArray(host, stored)
+    return converted(DeviceArray(host.view(np.uint8) if host.dtype == bool else host), stored)
+
+
+def download(array: DeviceArray, host: NDArray[Any]) -> NDArray[Any]:
+    """Read `array` into `host`, which has the dtype that it stands for."""
+    if not _travels_packed(host.dtype, host.size) or array.dtype == host.dtype:
+        return array.numpy(host)
+    cells = host.view(np.uint8) if host.dtype == bool else host
+    converted(array, native(cells.dtype)).numpy(cells)
+    return host
+
+
+def _travels_packed(dtype: DType, cells: int) -> bool:
+    return dtype.kind in "biu" and dtype.itemsize < 4 and cells >= _LEAST_PACKED
+
+
+def converted(array: DeviceArray, dtype: DType, fault: DeviceArray | None = None) -> DeviceArray:
+    """A copy of an array of integers with another width.
+
+    From 64 bits it needs a `fault` word, for those that do not fit. Words are taken to fit.
+    """
+    result = DeviceArray.empty(array.shape, dtype)
     if array.size:
-        count = words if dtype.itemsize < 4 else array.size
-        kernel = _converter(array.dtype, dtype)
-        kernel(source=source, result=result, fault=fault, cells=array.size, invocations=count)
-    return result[: array.size].reshape(array.shape)
+        source, target = (whole_words(x) if x.dtype.itemsize < 4 else x for x in (array, result))
+        bindings = {"source": source, "result": target, "cells": array.size}
+        bindings |= {"fault": fault} if array.dtype.itemsize == 8 else {}
+        _converter(array.dtype, dtype)(bindings, invocations=-(-target.size // _PER_INVOCATION))
+    return result
 
 
 @cache
 def _converter(source: DType, target: DType) -> Kernel:
-    """Narrow integers are packed in words, so an invocation makes one whole word of them."""
-    read, written = (wgsl_type(each) for each in (source, target))
-    bits, per_word = 8 * source.itemsize, 4 // source.itemsize
-    cell = "source[cell]"
+    """Narrow integers are packed in words, so each invocation makes whole words of them."""
+    read, written = ("u32" if each.itemsize < 4 else wgsl_type(each) for each in (source, target))
+    value = "source[cell]"
     if source.itemsize < 4:
-        read = "i32" if source.kind == "i" else "u32"
-        cell = f"extractBits(source[cell / {per_word}], cell % {per_word} * {bits}, {bits})"
-    store = f"result[id.x] = {written}(value);"
-    together = max(1, 4 // target.itemsize)
-    if together > 1:
-        written, width = "u32", 8 * target.itemsize
-        store = f"result[id.x] = insertBits(result[id.x], u32(value), part * {width}, {width});"
+        bits, per_word = 8 * source.itemsize, 4 // source.itemsize
+        word = f"{'i32' if source.kind == 'i' else 'u32'}(source[cell / {per_word}])"
+        value = f"extractBits({word}, cell % {per_word} * {bits}, {bits})"
+    together, width = max(1, 4 // target.itemsize), 8 * target.itemsize
+    made = " | ".join(
+        f"((value_at({together} * at + {part}) & {2**width - 1}) << {part * width})"
+        for part in range(together)
+    )
     too_large = KINDS["TOO_LARGE"][0] << NUMBER_BITS
     check = f"if {read}({written}(value)) != value {{ atomicMax(&fault, {too_large}); }}"
+    stores = "\n".join(f"store(first + {256 * turn});" for turn in range(_PER_INVOCATION))
     return Kernel(f"""
         @group(0) @binding(0) var<storage, read> source: array<{read}>;
         @group(0) @binding(1) var<storage, read_write> result: array<{written}>;
         @group(0) @binding(2) var<storage, read_write> fault: atomic<u32>;
         @group(0) @binding(3) var<uniform> cells: u32;
-        @compute @workgroup_size(256)
-        fn convert(@builtin(global_invocation_id) id: vec3u) {{
-            if id.x * {together} < cells {{ result[id.x] = 0; }}
-            for (var part = 0u; part < {together}; part++) {{
-                let cell = id.x * {together} + part;
-                if cell < cells {{
-                    let value = {cell};
-                    {check if source.itemsize == 8 else ""}
-                    {store}
-                }}
+        fn value_at(wanted: u32) -> {written} {{
+            let cell = min(wanted, cells - 1); // The padding of the last word repeats a cell.
+            let value = {value};
+            {check if source.itemsize == 8 else ""}
+            return {written}(value);
+        }}
+        fn store(at: u32) {{
+            if at < arrayLength(&result) {{
+                result[at] = {made if together > 1 else "value_at(at)"};
             }}
+        }}
+        @compute @workgroup_size(256)
+        fn convert(
+            @builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) lane: u32
+        ) {{
+            let first = group.x * {256 * _PER_INVOCATION} + lane;
+            {stores}
         }}""")

@@ -24,10 +24,11 @@ from matrixlog.gpu.pipeline import (
 from matrixlog.gpu.staging import wait
 from matrixlog.gpu.textures import Texture
 from matrixlog.gpu.timer import Timer
-from matrixlog.gpu.transfers import Transfers
+from matrixlog.gpu.transfers import Store, Transfers
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import LimitError, LoopCutError
 from matrixlog.wgsl.entry import EntryPoint
+from matrixlog.wgsl.layout.casting import cast_into
 from matrixlog.wgsl.layout.packing import Bytes
 from matrixlog.wgsl.rewriting.rewrite import Program, adapted, unchanged
 from matrixlog.wgsl.shader import Shader
@@ -235,18 +236,24 @@ class Device:
 
     def read(self, source: Range, out: Bytes | None = None) -> Bytes:
         """The bytes of `source` once all queued work is done, unless a deferred check raises."""
-        early = self._guards.settle(source) if self._guards.waiting else None
-        if early is None:
+        along = [source] if self.transfers.is_small(source) else []
+        if not (early := self._guards.waiting and self._guards.settle(along)):
             return self.transfers.read(source, out)
         if out is not None:
-            out[:] = early
-        return early if out is None else out
+            out[:] = early[0]
+        return early[0] if out is None else out
 
-    def read_cells(self, source: Range, dtype: np.dtype[Any], out: NDArray[Any]) -> None:
+    def read_together(self, sources: list[Range]) -> list[Bytes]:
+        """As `Transfers.read_together`, unless a deferred check raises."""
+        return self._guards.settle(sources)
+
+    def read_cells(
+        self, source: Range, dtype: np.dtype[Any], out: NDArray[Any], store: Store = cast_into
+    ) -> None:
         """As `Transfers.read_cells`, unless a deferred check raises."""
         if self._guards.waiting:
-            self._guards.settle(source)
-        self.transfers.read_cells(source, dtype, out)
+            self._guards.settle([])
+        self.transfers.read_cells(source, dtype, out, store)
 
     def snapshot(self, resource: Range | Texture) -> Callable[[], None]:
         """Copy `resource` on the device, and return a function that puts the copy back."""

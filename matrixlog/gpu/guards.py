@@ -42,17 +42,16 @@ class Guards:
         if len(self._pending) > _MOST_PENDING:
             self._run_checks([])
 
-    def settle(self, source: Range) -> Bytes | None:
-        """Run the pending checks before `source` is read, and raise what they have found.
+    def settle(self, along: list[Range]) -> list[Bytes]:
+        """Run the pending checks before a read, and raise what they have found.
 
         The reader and each thread that deferred the check are told once, at their next read.
-        Returns the bytes of `source` if they could share the wait.
+        Returns the bytes of the small ranges `along`, which share the wait.
         """
-        along = [source] if self._transfers.is_small(source) else []
-        early = self._run_checks(along) if self._pending else []
+        found = self._run_checks(along) if self._pending or along else []
         if error := self._untold.pop(threading.get_ident(), None):
             raise error
-        return early[0] if early else None
+        return found
 
     def _run_checks(self, along: list[Range]) -> list[Bytes]:
         """Run the pending checks. Returns the bytes of `along`, which share their one wait."""

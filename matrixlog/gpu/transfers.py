@@ -2,7 +2,9 @@
 
 import weakref
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,9 +19,13 @@ from matrixlog.wgsl.types import round_up
 
 _CHUNK = 32 << 20
 _SMALL = 64 << 10
-_LARGEST_KEPT = 512 << 20
+LEAST_KEPT = 4 << 20  # A smaller block is quick to fault in, and `malloc` often keeps it.
+_MOST_KEPT = 512 << 20  # In all blocks together.
 _READ, _WRITE = Usage.MAP_READ | Usage.COPY_DST, Usage.MAP_WRITE | Usage.COPY_SRC
-_spare_block: deque[Bytes] = deque(maxlen=1)
+_spare_blocks: deque[Bytes] = deque()
+
+Store = Callable[[NDArray[Any], NDArray[Any]], bool]
+"""Puts cells that have arrived, its second argument, into the host's array, its first."""
 
 
 def host_bytes(size: int) -> Bytes:
@@ -27,18 +33,31 @@ def host_bytes(size: int) -> Bytes:
 
     Faulting in fresh pages takes as long as the transfer: 6 GB/s against 11 on an H200.
     """
-    if not _CHUNK <= size <= _LARGEST_KEPT:
+    if not LEAST_KEPT <= size <= _MOST_KEPT:
         return np.empty(size, np.uint8)
-    try:
-        block = _spare_block.pop()
-    except IndexError:
-        block = np.empty(0, np.uint8)
-    if not size <= len(block) <= 2 * size:
-        block = np.empty(size, np.uint8)
+    block = _take_block(size)
     # Views of this array refer to it and not to the block, so it dies with the last of them.
     array = np.frombuffer(block.data, np.uint8, size)
-    weakref.finalize(array, _spare_block.append, block)
+    weakref.finalize(array, _keep_block, block)
     return array
+
+
+def _take_block(size: int) -> Bytes:
+    # Other threads and the collector may add and take blocks meanwhile; each step here is atomic.
+    with suppress(IndexError):
+        for _ in range(len(_spare_blocks)):
+            block = _spare_blocks.popleft()
+            if size <= len(block) <= 2 * size:
+                return block
+            _spare_blocks.append(block)
+    return np.empty(size, np.uint8)
+
+
+def _keep_block(block: Bytes) -> None:
+    _spare_blocks.append(block)
+    with suppress(IndexError):
+        while sum(map(len, list(_spare_blocks))) > _MOST_KEPT:
+            _spare_blocks.popleft()
 
 
 class Transfers:
@@ -99,13 +118,15 @@ class Transfers:
         if source.size <= _SMALL:
             out[:] = self.read_together([source])[0]
         elif (source.offset | source.size) % 4:
-            cover, inside = _cover(source)
-            out[:] = self.read(cover)[inside]
+            for part, span in _split_at_words(source):
+                self.read(part, out[span])
         else:
             self.read_cells(source, out.dtype, out)
         return out
 
-    def read_cells(self, source: Range, dtype: np.dtype[Any], out: NDArray[Any]) -> None:
+    def read_cells(
+        self, source: Range, dtype: np.dtype[Any], out: NDArray[Any], store: Store = cast_into
+    ) -> None:
         """Read whole words that hold `dtype` into the flat `out`, whose type may be wider."""
         chunks = self._chunks(source, _READ, out)
 
@@ -120,11 +141,15 @@ class Transfers:
             part, staging, cells = coming
             mapped = staging.map(part.size)
             coming = request()
-            cast_into(cells, mapped.view(dtype))
+            store(cells, mapped.view(dtype))
             staging.unmap()
 
     def write(self, target: Range, data: Bytes) -> None:
         cover, inside = _cover(target)
+        if cover != target and target.size > _SMALL:
+            for part, span in _split_at_words(target):
+                self.write(part, data[span])
+            return
         if cover != target:
             whole = self.read(cover)
             whole[inside] = data
@@ -160,6 +185,14 @@ class Transfers:
             self._commands.copy(target, between.range)
         elif source.size:
             self._commands.copy(target, source)
+
+
+def _split_at_words(where: Range) -> Iterator[tuple[Range, slice]]:
+    """The bytes before the first whole word, the whole words, and the rest, each with its place."""
+    head = -where.offset % 4
+    for start, stop in pairwise([0, head, where.size - (where.size - head) % 4, where.size]):
+        if start < stop:
+            yield Range(where.buffer, where.offset + start, stop - start), slice(start, stop)
 
 
 def _cover(where: Range) -> tuple[Range, slice]:
