@@ -15,11 +15,12 @@ from matrixlog.program.nodes import (
     Loop,
     Program,
     Require,
+    Stmt,
     Store,
     While,
 )
-from matrixlog.program.proofs.arithmetic import as_int
-from matrixlog.program.proofs.events import Access, Run
+from matrixlog.program.proofs.arithmetic import as_bool, as_int
+from matrixlog.program.proofs.events import Access, Run, State
 from matrixlog.program.proofs.execution import Execution
 from matrixlog.program.proofs.judge import Judge, Judgement
 from matrixlog.program.proofs.library import z3
@@ -70,9 +71,12 @@ def narrow_inputs(program: Program) -> dict[str, int]:
 class Ranges:
     """Answers are about the very nodes of `program`, each where it stands."""
 
-    def __init__(self, program: Program, limits: dict[str, int]) -> None:
-        self.program, self.limits = program, limits
-        self.execution = Execution(program, MAX_LENGTH, limits)
+    def __init__(
+        self, program: Program, limits: dict[str, int], skipped: frozenset[Stmt] = frozenset()
+    ) -> None:
+        """Nothing may be asked about the `skipped` loops, nor about the loops around them."""
+        self.program, self.limits, self.skipped = program, limits, skipped
+        self.execution = Execution(program, MAX_LENGTH, limits, skipped)
         self.symbols, self.judge = self.execution.symbols, Judge(program, self.execution)
         self.runs: dict[object, Run] = {run.loop: run for run in self.execution.runs}
         self._accesses: dict[int, list[Access]] = defaultdict(list)
@@ -99,6 +103,26 @@ class Ranges:
         if key not in self._answers:
             self._answers[key] = when, test, self.symbols.implies(when, test)
         return self._answers[key][2]
+
+    def holds_before(self, loop: Loop, test: Expr) -> bool:
+        """Whether a test, which need not be in the program, holds as the loop starts."""
+        return self._holds(self.runs[loop].entry, test)
+
+    def holds_inside(self, loop: Loop, test: Expr) -> bool:
+        """The same, as each iteration starts."""
+        head = self.runs[loop].head
+        return head is not None and self._holds(head, test)
+
+    def _holds(self, state: State, test: Expr) -> bool:
+        return self._follows(state.when, as_bool(self.execution.probe(test, state)))
+
+    def outcome(self, test: Expr) -> bool | None:
+        """What a test of the program gives every time, if that is shown."""
+        found = self.execution.values.get(id(test), [])
+        for outcome in (True, False) if found else ():
+            if all(self._follows(when, as_bool(value) == outcome) for when, _, value in found):
+                return outcome
+        return None
 
     def is_within(
         self, expr: Expr, bounds: Interval, scope: object, *, exact: bool = False

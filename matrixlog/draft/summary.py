@@ -10,8 +10,8 @@ from matrixlog.draft.compose import Composed
 from matrixlog.draft.host import written_arguments
 from matrixlog.draft.plan.planner import on_the_host
 from matrixlog.draft.storage import LARGEST_FLOAT
+from matrixlog.draft.wgsl.comments import listed
 from matrixlog.draft.wgsl.names import comment_text
-from matrixlog.draft.wgsl.printer import listed
 from matrixlog.program.nodes import ASSUMED, Const, For, HostCall, Place, Require, While
 from matrixlog.program.text import text
 from matrixlog.program.walk import expressions, statements

@@ -14,6 +14,8 @@ from matrixlog.program.walk import arrays_made, assigned, expressions, reads_mem
 
 def as_host_loop(state: Planning, loop: Loop) -> Block | None:
     """The loop itself, which tells the planner to leave it to the host and plan its body."""
+    if loop in state.device_loops:
+        return None
     has_loops = any(isinstance(s, For) and not is_short(s) for s in statements(loop.body))
     if isinstance(loop, For) and is_short(loop) and not has_loops:
         shared = state.ranges.judge.live[loop] | read_before_set((loop,))

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan import tidy
 from matrixlog.draft.plan.advice import declined, declined_as_it_stands
+from matrixlog.draft.plan.editing import Namer
 from matrixlog.draft.plan.host_loops import alone, as_host_loop, is_few
 from matrixlog.draft.plan.kernels import SHORT, Kernel, kernel_of, spread_loops
 from matrixlog.draft.plan.spreading import as_kernel
@@ -17,7 +19,7 @@ from matrixlog.program.nodes import Block, For, If, Loop, Program, Stmt, Store, 
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import blocks, expressions, reads_memory, statements
 
-__all__ = ["MustInline", "Plan", "on_the_host", "plan"]
+__all__ = ["MustInline", "Placed", "Plan", "on_the_host", "placed", "plan", "proved"]
 
 PLANS: list[LoopPlan] = [
     as_kernel,
@@ -38,9 +40,29 @@ class Plan:
     labels: list[Label] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Placed:
+    """A program whose loops are marked as spread, or left to the host. Passes may still tune it."""
+
+    program: Program
+    limits: dict[str, int]
+    conditions: list[nodes.Expr]
+    labels: list[Label]
+    fresh: Namer
+
+
 def plan(program: Program) -> Plan:
+    return proved(placed(program))
+
+
+def placed(program: Program) -> Placed:
     state = Planning(replace(program, body=tidy.in_every_function(program.body, tuple)))
     _Planner(state).place_all(state.program.body)
+    return Placed(state.program, state.limits, state.conditions, state.labels, state.fresh)
+
+
+def proved(state: Placed) -> Plan:
+    """Tidies the program, and proves each of its kernels afresh."""
     program = tidy.spelled_out(state.program, state.fresh)
     program = tidy.without_needless(program, Ranges(program, state.limits))
     ranges = Ranges(program, state.limits)
@@ -79,7 +101,12 @@ class _Planner:
 
     def place_all(self, block: Block) -> bool:
         """Plans a block that the host runs. Tells if it has real work for the device."""
-        return any([self._place(stmt) for stmt in block])  # noqa: C419
+        has_work = False
+        for stmt in block:
+            is_placed_whole = isinstance(stmt, For | While | Store)
+            with self.state.working_on(stmt) if is_placed_whole else nullcontext():
+                has_work |= self._place(stmt)
+        return has_work
 
     def _place(self, stmt: Stmt) -> bool:
         state = self.state

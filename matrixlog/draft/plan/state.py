@@ -1,12 +1,14 @@
 """What the planner knows while it works. Every plan is given this, and a loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import Namer, edited
 from matrixlog.draft.ranges import Ranges, narrow_inputs
-from matrixlog.program.nodes import Array, Block, Call, Expr, For, Loop, Place, Program, Stmt
+from matrixlog.program.nodes import Array, Block, Call, Expr, For, Loop, Place, Program, Stmt, While
+from matrixlog.program.walk import blocks, statements
 
 _KEPT_RANGES = 8
 """A plan that fails goes back to a recent program, which need not be run on symbols again."""
@@ -53,12 +55,35 @@ class Planning:
         """Loops that a plan made for the host to run. Only their bodies are planned."""
         self.depth = 0
         """How many loops of many iterations the host runs around the loop in hand."""
+        self.device_loops: set[Loop] = set()
+        """Loops that a plan made, and that are no gain if the host has to run them."""
         self._ranges: dict[Program, Ranges] = {}
+        self._elsewhere: frozenset[Stmt] = frozenset()
+
+    @contextmanager
+    def working_on(self, stmt: Stmt) -> Iterator[None]:
+        """Lets `ranges` skip all loops but those in this statement, or in what replaces it."""
+
+        def loops_beside(block: Block) -> Iterator[Stmt]:
+            for each in block:
+                if isinstance(each, For | While) and stmt not in statements([each]):
+                    yield each
+                elif each is not stmt:
+                    for inner in blocks(each):
+                        yield from loops_beside(inner)
+
+        outer, self._elsewhere = self._elsewhere, frozenset(loops_beside(self.program.body))
+        try:
+            yield
+        finally:
+            self._elsewhere = outer
 
     @property
     def ranges(self) -> Ranges:
-        """The prover, for the program as it now stands."""
-        found = self._ranges.pop(self.program, None) or Ranges(self.program, self.limits)
+        """The prover, for the program as it now stands. It knows only of the loop in hand."""
+        found = self._ranges.pop(self.program, None)
+        if found is None or not found.skipped <= self._elsewhere:
+            found = Ranges(self.program, self.limits, self._elsewhere)
         self._ranges[self.program] = found
         if len(self._ranges) > _KEPT_RANGES:
             del self._ranges[next(iter(self._ranges))]

@@ -29,6 +29,8 @@ class Access:
     """None for a use of the whole array."""
     value: Term = None
     """What a read of an integer gives."""
+    stmt: nodes.Stmt | None = None
+    """The statement that makes the access, or that calls the helper which does."""
 
     def is_inside(self) -> Term:
         pairs = zip(self.cell, self.lengths, strict=True)
@@ -59,6 +61,9 @@ class Run:
     """The symbols that differ from one iteration to another."""
     inside: Term = None
     """The condition for starting this iteration."""
+    head: "State | None" = None
+    end: "State | None" = None
+    """The states in which this iteration starts, and in which it hands over to the next."""
     runs_whole: bool = False
     """Whether it is a `for` loop that nothing leaves early."""
     events: list["Access | Run"] = field(default_factory=list)

@@ -5,7 +5,7 @@ assigns begins that iteration as an unknown, and afterwards gets whatever facts 
 What is listed includes all that any real run does, so what is impossible here is impossible.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -46,8 +46,16 @@ class Execution:
         program: Program,
         max_length: int = _MAX_LENGTH,
         limits: Mapping[str, int] | None = None,
+        skipped: Collection[Stmt] = (),
     ) -> None:
-        """`limits` has the greatest magnitude of each integer input for which that is known."""
+        """`limits` has the greatest magnitude of each integer input for which that is known.
+
+        The bodies of the `skipped` loops need not be run. Nothing is then listed of them, and the
+        loops around them are left out of `runs`.
+        """
+        self._skipped, self._skips = skipped, 0
+        self._stmt: Stmt | None = None
+        self._is_in_helper = False
         self.program, self.symbols, self._max_length = program, Symbols(), max_length
         self.inputs: dict[Expr, Term] = {}
         self.runs: list[Run] = []
@@ -96,6 +104,15 @@ class Execution:
             for e, term in self.inputs.items()
             if z3.is_int(term)
         ]
+
+    def probe(self, expr: Expr, state: State) -> Term:
+        """The value that an expression would have in a state, of which nothing is listed."""
+        outer = self.state, self.events, self.values, self._loaded
+        self.state, self.events, self.values, self._loaded = state.under(state.when), [], {}, {}
+        try:
+            return self.value(expr)
+        finally:
+            self.state, self.events, self.values, self._loaded = outer
 
     def _given_length(self, array: Array, axis: int, example: int) -> Term:
         if array.origin == "constant":
@@ -156,6 +173,7 @@ class Execution:
         access = Access(
             node.array, cell, lengths, self.state.when, isinstance(node, Store), node.at, fold, node
         )
+        access.stmt = self._stmt
         self.events.append(access)
         return access
 
@@ -163,7 +181,9 @@ class Execution:
         if isinstance(value, Array):
             lengths = self._lengths(value)
             cell = tuple(self.symbols.new("index") for _ in lengths)
-            self.events.append(Access(value, cell, lengths, self.state.when, False, at))
+            self.events.append(
+                Access(value, cell, lengths, self.state.when, False, at, stmt=self._stmt)
+            )
         elif value is not None:
             self.value(value)
 
@@ -230,7 +250,9 @@ class Execution:
             [],
             {},
         )
+        was_in_helper, self._is_in_helper = self._is_in_helper, True
         self._block(call.function.body)
+        self._is_in_helper = was_in_helper
         returns = self._returns
         self.state, self._returns, self._updates = outer
         if not call.type.is_integral:
@@ -248,6 +270,8 @@ class Execution:
 
     def _statement(self, stmt: Stmt) -> None:
         state = self.state
+        if not self._is_in_helper:
+            self._stmt = stmt
         match stmt:
             case nodes.Assign(target, value):
                 result = self.value(value)
@@ -355,7 +379,12 @@ class Execution:
         stops_early = _may_stop_early(loop)
         if changes_cells:
             self._loaded.clear()
-        loaded, first = dict(self._loaded), len(symbols.all)
+        carried = read_before_set(loop.body if isinstance(loop, For) else (loop,))
+        if loop in self._skipped and not any(types[n].is_integral for n in carried & set(types)):
+            self._skips += 1
+            self._leave(loop, before, types)
+            return
+        loaded, first, skips = dict(self._loaded), len(symbols.all), self._skips
 
         iteration = symbols.new("index")
         index = bounds[0] + iteration * bounds[2] if bounds else iteration
@@ -363,7 +392,6 @@ class Execution:
         # A `while` loop evaluates its test once more than it runs its body.
         is_running = iteration < trips if isinstance(loop, For) else iteration <= trips
         self.state = before.under(symbols.both(before.when, iteration >= 0, is_running))
-        carried = read_before_set(loop.body if isinstance(loop, For) else (loop,))
         heads = {
             name: unknown(symbols, of, is_data=False) if name in carried else None
             for name, of in types.items()
@@ -380,26 +408,35 @@ class Execution:
         if stops_early:
             self._perhaps()
         run.inside, run.runs_whole = self.state.when, isinstance(loop, For) and not stops_early
+        run.head = self.state.under(self.state.when)
         self._block(loop.body)
         ends = [*self._continues, self.state]
         end = self._merged(symbols.either(*(s.when for s in ends)), [(s.when, s) for s in ends])
         self.events, self._continues = outer
-        run.own = range(first, len(symbols.all))
+        run.own, run.end = range(first, len(symbols.all)), end
         # What an earlier iteration of an outer loop assumed can matter to the loops inside it.
         for each in self.runs[self.runs.index(run) :]:
             each.assumed = [check for check, _, _ in self.checks if check.error == nodes.ASSUMED]
+        if self._skips > skips:
+            self.runs.remove(run)
 
-        self.state = before.under(before.when)
         self._loaded = {} if changes_cells else loaded
-        if any(isinstance(each, nodes.Return | nodes.Opaque) for each in inner):
-            self._perhaps()
-        self.state.values |= dict.fromkeys(sorted(assigned([loop])))
+        self._leave(loop, before, types)
         for name, of in types.items():
-            after = self.state.values[name] = unknown(symbols, of, is_data=False)
+            after = self.state.values[name]
             terms = before.values.get(name), heads[name], end.values.get(name), after
             if of.family == "int" and all(each is not None and z3.is_int(each) for each in terms):
                 run.cursors[name] = Cursor(*terms)
                 self._follow(run, name, end.when)
+
+    def _leave(self, loop: Loop, before: State, types: dict[str, Type]) -> None:
+        """Goes on after the loop, knowing nothing of the variables that it assigns."""
+        self.state = before.under(before.when)
+        if any(isinstance(each, nodes.Return | nodes.Opaque) for each in statements(loop.body)):
+            self._perhaps()
+        self.state.values |= dict.fromkeys(sorted(assigned([loop])))
+        for name, of in types.items():
+            self.state.values[name] = unknown(self.symbols, of, is_data=False)
 
     def _trips(self, loop: Loop, bounds: list[Term]) -> Term:
         zero = self.symbols.integer(0)

@@ -28,7 +28,8 @@ class Symbols:
         self._numbers: dict[int, int] = {}
         self._roles: list[Role] = []
         self._facts: list[list[Term]] = []
-        self._within: dict[int, tuple[Term, frozenset[int]]] = {}
+        self._within: dict[int, frozenset[int]] = {}
+        self._kept: list[Term] = []
         self._integers: dict[int, Term] = {}
         self._spent = 0
 
@@ -36,6 +37,7 @@ class Symbols:
         name = f"{role}{len(self.all)}"
         symbol = (z3.Bool if is_bool else z3.Int)(name, self.context)
         self._numbers[symbol.get_id()] = len(self.all)
+        self._within[symbol.ast.value] = frozenset((len(self.all),))
         self.all.append(symbol)
         self._roles.append(role)
         self._facts.append([])
@@ -54,13 +56,18 @@ class Symbols:
 
     def within(self, term: Term) -> frozenset[int]:
         """The numbers of the symbols that appear in a term."""
-        key = term.get_id()
-        if key in self._numbers:
-            return frozenset((self._numbers[key],))
-        if key not in self._within:
-            found = frozenset[int]().union(*map(self.within, term.children()))
-            self._within[key] = term, found  # The term is kept, or z3 would reuse its id.
-        return self._within[key][1]
+        if term.ast.value not in self._within:
+            self._kept.append(term)  # Or z3 would reuse its address, and those of its parts.
+        return self._within_ast(term.ast)
+
+    def _within_ast(self, ast: Any) -> frozenset[int]:
+        # z3's Python objects for the parts would take four times as long as its C interface.
+        if ast.value not in self._within:
+            context = self.context.ref()
+            count = z3.Z3_get_app_num_args(context, ast)
+            inner = (self._within_ast(z3.Z3_get_app_arg(context, ast, k)) for k in range(count))
+            self._within[ast.value] = frozenset[int]().union(*inner)
+        return self._within[ast.value]
 
     def behind(self, terms: Iterable[Term]) -> set[int]:
         """The symbols in these terms, and in the facts about those, and so on."""
