@@ -27,5 +27,6 @@ KINDS: dict[str, tuple[int, type[Exception], str]] = {
     "ZERO_DIVISION": (7, ZeroDivisionError, "division by zero"),
     "TOO_SMALL": (8, DraftError, "a result is too near to zero for 32-bit floats"),
     "INDEX_ERROR": (9, IndexError, "an index is out of bounds"),
+    "UNSTABLE": (32, DraftError, "a running value grows, cancels or turns NaN too much for a scan"),
 }
 """By the name of the WGSL constant: its value, the exception and the message."""
