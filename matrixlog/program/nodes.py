@@ -134,6 +134,18 @@ class If:
     at: Place
 
 
+@dataclass(frozen=True)
+class Role:
+    """What a plan knows about a loop of its own making, and the program does not show."""
+
+    name: str
+    """For the loop's kernel. If it is empty, the kernel is named as any other."""
+    comment: tuple[str, ...]
+    """The dependence that shaped the loop, in sentences."""
+    apart: frozenset[Array] = frozenset()
+    """The arrays of which the plan has shown that no two iterations touch one cell."""
+
+
 @dataclass(frozen=True, eq=False)
 class For:
     """A loop over a range, whose bounds are evaluated once. The body never assigns `index`."""
@@ -148,6 +160,7 @@ class For:
     """Whether it spells out a whole-array operation, and is no loop in the source."""
     is_spread: bool = False
     """Whether a plan gives each iteration an invocation of its own."""
+    role: Role | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,6 +250,8 @@ class HostCall:
     """The lines that import what the template names, other than `np`."""
     on_device: bool = False
     """Whether it takes and gives `DeviceArray`s, so that nothing is read back or uploaded."""
+    shape: tuple[Dim | Const, ...] = ()
+    """That of `target`, if it is known: constants, and lengths of the arrays among the values."""
 
 
 @dataclass(frozen=True, eq=False)
