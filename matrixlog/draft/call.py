@@ -51,6 +51,9 @@ class DraftCall:
     the device, and otherwise they are narrowed to 32 bits.
     """
 
+    class OutOfBounds(DraftError, IndexError):
+        """An array is shorter than a loop over it. Python raises too, unless it skips the rest."""
+
     def __init__(
         self, source: str, requirements: Sequence[Exception] = (), *, float64: bool = False
     ) -> None:
