@@ -21,6 +21,8 @@ def _folded(kernel: Kernel) -> list[str]:
 
 
 def entry_name(kernel: Kernel) -> str:
+    if roles := [loop.role.name for loop in kernel.loops if loop.role and loop.role.name]:
+        return roles[0]
     written, folded = _written(kernel), _folded(kernel)
     return f"write_{written[0]}" if written else f"reduce_{folded[0]}" if folded else "check"
 
@@ -43,6 +45,8 @@ def describe(kernel: Kernel) -> list[str]:
     ties += [f"atomic updates of {listed([a.name for a in kernel.atomics])}"] * bool(kernel.atomics)
     apart = f", apart from {listed(ties)}" * bool(ties)
     sentences = [f"{lines}: at every size, no iteration touches a cell that another writes{apart}."]
+    if roles := [loop.role for loop in kernel.loops if loop.role]:
+        sentences = [*roles[0].comment, *[f"What is left in common is {listed(ties)}."] * bool(ties)]
     along = f", with {kernel.axes[0].index.name} varying fastest" * (len(kernel.loops) > 1)
     sentences.append(f"One invocation for each {each}{along}.")
     if kernel.private:
