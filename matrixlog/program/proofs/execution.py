@@ -318,6 +318,8 @@ class Execution:
                         )
                     )
                     self._perhaps()
+                elif stmt.target and stmt.shape:
+                    state.lengths[stmt.target] = tuple(map(self.value, stmt.shape))
                 elif stmt.target:
                     state.lengths.pop(stmt.target, None)
                     self._lengths(stmt.target)

@@ -107,6 +107,8 @@ class Judge:
     def _through_arrays(self, result: Judgement) -> Iterator[Hazard]:
         run = result.run
         aliases, private = self.aliases.within(run.loop), arrays_made(run.loop.body)
+        if isinstance(run.loop, For) and run.loop.role:
+            private |= run.loop.role.apart
         groups = {a: found for a, found in by_array(run.accesses()).items() if a not in private}
         for first, earlier in groups.items():
             for second, later in groups.items():
