@@ -152,6 +152,9 @@ class Ranges:
         )
         return low > 0 or high < 0 or shown
 
+    def accesses_of(self, node: Load | Store) -> list[Access]:
+        return self._accesses.get(id(node), [])
+
     def is_in_bounds(self, node: Load | Store, axis: int) -> bool:
         """Whether the index never raises. It may still be negative."""
         found = self._accesses.get(id(node), [])

@@ -65,6 +65,11 @@ class AliasAnalysis:
         self._anywhere = self._start
         self._block(program.body, self._start, [])
 
+    @property
+    def anywhere(self) -> Aliases:
+        """What may hold at any point of the program."""
+        return self._anywhere
+
     def within(self, loop: Loop) -> Aliases:
         """What may hold at any point of the loop. For a helper's loop, at any point at all."""
         return self._found.get(loop, self._anywhere)
