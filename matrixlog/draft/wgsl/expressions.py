@@ -10,7 +10,7 @@ import numpy as np
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.intervals import FROM_FLOAT, LIMITS, Interval, is_inside, overlap
 from matrixlog.draft.storage import SMALLEST_FLOAT, wgsl_type
-from matrixlog.draft.wgsl import floats, integers
+from matrixlog.draft.wgsl import floats, integers, packed
 from matrixlog.draft.wgsl.code import ATOM, INTEGERS, UNARY, Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.module import Module
 from matrixlog.program.build import value_of
@@ -95,6 +95,8 @@ class Translator(ABC):
                 return self.variable(expr)
             case Dim(array, axis):
                 return self.length(array, axis)
+            case Load(array) if packed.stays_packed(self.module.plan.program, array):
+                return packed.load(self.module, array, self.array(array), self.flat_index(expr))
             case Load(array):
                 cell = Code(self.cell(expr), wgsl_type(array.type.dtype))
                 return binary(cell, "!=", integer(0)) if array.type.family == "bool" else cell
