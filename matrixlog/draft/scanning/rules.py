@@ -1,0 +1,339 @@
+"""The kinds of step that a scan composes, each as the WGSL functions that `scan.wgsl.txt` calls.
+
+| Rule | A step takes `x` to | Its columns |
+|---|---|---|
+| An operator, such as `add` or `max` | `op(x, term)` | term |
+| `last` | `x` | the value of a reset |
+| `linear` | `gain @ x + offset` | offsets, gains row by row |
+| `increment` | `x + gain @ x + offset` | the same |
+| `clamp` | `min(max(gain * x + offset, low), high)` | offset, low, high, and for floats gain |
+| `table` | `table[x]` | table |
+
+With `resets` there is a last column, which is 0 if the step gives its first whatever `x` is.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+import numpy as np
+
+from matrixlog.draft.storage import DType
+from matrixlog.draft.wgsl.helpers import helper_name, with_needs
+
+_INFIX = {"add": "+", "bit_and": "&", "bit_or": "|", "bit_xor": "^"}
+_FLOAT_HELPERS = {"min": "python_min", "max": "python_max"}
+_FLOAT_HELPERS |= {name: name for name in ("minimum", "maximum", "fmin", "fmax")}
+
+
+def _listed(items: Iterable[str]) -> str:
+    return ", ".join(items)
+
+
+class Rule(ABC):
+    """In the kernels a complex number is two *parts*, and any other number one."""
+
+    def __init__(self, name: str, dtype: DType, order: int, resets: bool) -> None:
+        self.name, self.order, self.resets = name, order, resets
+        self.each = 2 if dtype.kind == "c" else 1
+        self.is_float = dtype.kind in "fc"
+        self.cell = f"{'f' if self.is_float else dtype.kind}{8 * dtype.itemsize // self.each}"
+        self.parts = order * self.each
+        self.columns = order + resets
+        self.extras = 0
+        """The cells of a `Step` beyond its flag and its value."""
+        self._helpers: dict[str, str] = {}
+
+    @property
+    def width(self) -> int:
+        return self.columns * self.each
+
+    @property
+    def kept(self) -> str:
+        return f"steps[at + {self.width - self.each}]" if self.resets else "1"
+
+    def helper(self, name: str) -> str:
+        self._helpers |= with_needs(name, self.cell)
+        return helper_name(name, self.cell)
+
+    def functions(self) -> str:
+        signatures = {
+            "first_value(v: Value) -> Value": self.first_value(),
+            "loaded(at: i32) -> Step": self.loaded(),
+            "applied(s: Step, v: Value) -> Value": self.applied(),
+            "composed(a: Step, b: Step) -> Step": self.composed(),
+        } | self.others()
+        own = [f"fn {head} {{\n{body}\n}}" for head, body in signatures.items()]
+        return "\n\n".join([*own, *self._helpers.values()])
+
+    def first_value(self) -> str:
+        return "return v;"
+
+    def loaded(self) -> str:
+        cells = range(self.parts + self.extras)
+        return f"return Step({self.kept}, {_listed(f'steps[at + {k}]' for k in cells)});"
+
+    @abstractmethod
+    def applied(self) -> str: ...
+
+    @abstractmethod
+    def composed(self) -> str: ...
+
+    def others(self) -> dict[str, str]:
+        return {}
+
+
+class _Fold(Rule):
+    def _joined(self, first: str, second: str) -> str:
+        if self.name == "last":
+            return first
+        if self.name in _INFIX:
+            return f"{first} {_INFIX[self.name]} {second}"
+        function = self.helper(_FLOAT_HELPERS[self.name]) if self.is_float else self.name
+        return f"{function}({first}, {second})"
+
+    def applied(self) -> str:
+        parts = (self._joined(f"v[{k}]", f"s[{1 + k}]") for k in range(self.parts))
+        return f"return Value({_listed(parts)});"
+
+    def composed(self) -> str:
+        parts = (self._joined(f"a[{1 + k}]", f"b[{1 + k}]") for k in range(self.parts))
+        return f"return Step(1, {_listed(parts)});"
+
+
+class _Table(Rule):
+    def __init__(self, dtype: DType, states: int) -> None:
+        super().__init__("table", dtype, 1, resets=False)
+        self.columns, self.extras = states, states - 1
+
+    def applied(self) -> str:
+        chosen = "s[1]"
+        for state in range(1, self.columns):
+            chosen = f"select({chosen}, s[{1 + state}], v[0] == {state})"
+        return f"return Value({chosen});"
+
+    def composed(self) -> str:
+        table = (f"applied(b, Value(a[{1 + k}]))[0]" for k in range(self.columns))
+        return f"return Step(1, {_listed(table)});"
+
+
+class _Clamp(Rule):
+    """Among floats a bound that is not there is an infinity. Any NaN is refused."""
+
+    def __init__(self, dtype: DType) -> None:
+        super().__init__("clamp", dtype, 1, resets=False)
+        self.extras = 2 + self.is_float
+        self.columns = 1 + self.extras
+
+    def first_value(self) -> str:
+        check = f"if {self.helper('is_nan')}(v[0]) {{ refuse(); }}" if self.is_float else ""
+        return f"{check} return v;"
+
+    def loaded(self) -> str:
+        if not self.is_float:
+            return super().loaded()
+        is_nan, is_finite = self.helper("is_nan"), self.helper("is_finite")
+        return f"""
+            let s = Step(1, steps[at], steps[at + 1], steps[at + 2], steps[at + 3]);
+            if {is_nan}(s[2]) || {is_nan}(s[3]) || !{is_finite}(s[1]) || !{is_finite}(s[4])
+                || s[4] <= 0 {{ refuse(); }}
+            return s;"""
+
+    def applied(self) -> str:
+        moved = "v[0] + s[1]"
+        if self.is_float:  # The gain is positive, though it may have been rounded to 0.
+            moved = f"select(v[0], s[4] * v[0] + s[1], {self.helper('is_finite')}(v[0]))"
+        return f"return Value(min(max({moved}, s[2]), s[3]));"
+
+    def composed(self) -> str:
+        bounds = "applied(b, Value(a[2]))[0], applied(b, Value(a[3]))[0]"
+        if not self.is_float:
+            return f"return Step(1, a[1] + b[1], {bounds});"
+        is_finite = self.helper("is_finite")
+        return f"""
+            let s = Step(1, b[4] * a[1] + b[1], {bounds}, a[4] * b[4]);
+            if !{is_finite}(s[1]) || !{is_finite}(s[4]) {{ refuse(); }}
+            return s;"""
+
+
+class _Linear(Rule):
+    """Of integers, which wrap."""
+
+    def __init__(self, name: str, dtype: DType, order: int, resets: bool) -> None:
+        super().__init__(name, dtype, order, resets)
+        self.columns += order**2
+        self.extras = self.parts**2
+        self.cells = [(row, column) for row in range(self.parts) for column in range(self.parts)]
+
+    def gain(self, step: str, row: int, column: int) -> str:
+        return f"{step}[{1 + self.parts * (1 + row) + column}]"
+
+    def total(self, products: Iterable[tuple[str, str]], *rest: str) -> str:
+        return " + ".join([*(f"{first} * {second}" for first, second in products), *rest])
+
+    def product(self, row: int, column: int) -> str:
+        """A cell of the gain of `a` and then `b`."""
+        inner = range(self.parts)
+        return self.total((self.gain("b", row, k), self.gain("a", k, column)) for k in inner)
+
+    def terms(self, row: int) -> list[tuple[str, str]]:
+        return [(self.gain("s", row, k), f"v[{k}]") for k in range(self.parts)]
+
+    def applied(self) -> str:
+        rows = (self.total(self.terms(row), f"s[{1 + row}]") for row in range(self.parts))
+        return f"return Value({_listed(rows)});"
+
+    def composed(self) -> str:
+        offsets = _listed(f"v[{k}]" for k in range(self.parts))
+        gains = _listed(self.product(*cell) for cell in self.cells)
+        return f"let v = applied(b, value_of(a)); return Step(1, {offsets}, {gains});"
+
+
+class _Modular(_Linear):
+    """Every cell is below the modulus, which is at most 2^32, so a product fits 64 bits."""
+
+    def total(self, products: Iterable[tuple[str, str]], *rest: str) -> str:
+        modulus = "(u64(sizes.modulus_less_one) + 1)"
+        found = [f"u64({first}) * u64({second}) % {modulus}" for first, second in products]
+        return f"Cell(({' + '.join([*found, *(f'u64({each})' for each in rest)])}) % {modulus})"
+
+
+class _FloatLinear(_Linear):
+    """A product of many gains must neither overflow, nor vanish, nor lose its distance from 1.
+
+    So a step ends with an exponent that scales its gain, and a flag. With the flag the gain is
+    *near* the identity, and only the difference is kept.
+    """
+
+    def __init__(self, name: str, dtype: DType, order: int, resets: bool) -> None:
+        super().__init__(name, dtype, order, resets)
+        self.extras += 2
+        self.exponent, self.near = self.parts + self.extras - 1, self.parts + self.extras
+        self.limits = np.finfo(dtype)
+
+    def total(self, products: Iterable[tuple[str, str]], *rest: str) -> str:
+        return " + ".join([*(f"times({first}, {second})" for first, second in products), *rest])
+
+    def _stored_gain(self, row: int, column: int) -> str:
+        """A complex gain becomes the matrix that multiplies as it does."""
+        at = self.each * (self.order * (1 + row // self.each) + column // self.each)
+        if row % self.each == column % self.each:
+            return f"steps[at + {at}]"
+        return f"{'-' * (column % 2)}steps[at + {at + 1}]"
+
+    def _largest(self, values: Iterable[str]) -> str:
+        first, *others = (f"abs({each})" for each in values)
+        for each in others:
+            first = f"max({first}, {each})"
+        return first
+
+    def _gains(self, step: str) -> list[str]:
+        return [self.gain(step, *cell) for cell in self.cells]
+
+    def _offsets(self, step: str) -> str:
+        return _listed(f"{step}[{1 + k}]" for k in range(self.parts))
+
+    def loaded(self) -> str:
+        offsets = _listed(f"steps[at + {k}]" for k in range(self.parts))
+        gains = _listed(self._stored_gain(*cell) for cell in self.cells)
+        is_near = int(self.name == "increment")
+        return f"return in_range(Step({self.kept}, {offsets}, {gains}, 0, {is_near}));"
+
+    def applied(self) -> str:
+        return "return applied_far(far(s), v);"
+
+    def _applied_far(self) -> str:
+        parts, is_finite = range(self.parts), self.helper("is_finite")
+        rows = (f"scaled({self.total(self.terms(row))}, exponent) + s[{1 + row}]" for row in parts)
+        term = self._largest(self.total([each]) for row in parts for each in self.terms(row))
+        given, result = (self._largest(f"{name}[{k}]" for k in parts) for name in ("v", "result"))
+        inputs = (*self._gains("s"), *(f"s[{1 + k}]" for k in parts), *(f"v[{k}]" for k in parts))
+        much = f"{2.0 ** ((self.limits.nmant + 1) // 2)}"
+        vanished = f"{self.gain('s', 0, 0)} == 0 && {self.helper('is_infinite')}(v[0])"
+        return f"""
+            let exponent = i32(s[{self.exponent}]);
+            let result = Value({_listed(rows)});
+            let term = scaled({term}, exponent);
+            if {" && ".join(f"{is_finite}({each})" for each in inputs)} {{
+                // What has grown this much and then cancels has lost half of its digits.
+                let cancels = term > {much} * {given} && term > {much} * {result};
+                if cancels || !{is_finite}(term) {{ refuse(); }}
+            }} else if {vanished if self.parts == 1 else "false"} {{
+                refuse();
+            }}
+            return result;"""
+
+    def composed(self) -> str:
+        changes = (
+            f"{self.gain('a', *cell)} + {self.gain('b', *cell)} + {self.product(*cell)}"
+            for cell in self.cells
+        )
+        return f"""
+            let v = applied(b, value_of(a));
+            if a[{self.near}] != 0 && b[{self.near}] != 0 {{
+                return in_range(Step(1, {self._values}, {_listed(changes)}, 0, 1));
+            }}
+            return composed_far(far(a), far(b), v);"""
+
+    @property
+    def _values(self) -> str:
+        return _listed(f"v[{k}]" for k in range(self.parts))
+
+    def others(self) -> dict[str, str]:
+        is_finite, is_infinite = self.helper("is_finite"), self.helper("is_infinite")
+        gains = self._gains("s")
+        whole = [
+            f"{each} + 1" if row == column else each
+            for each, (row, column) in zip(gains, self.cells, strict=True)
+        ]
+        third = -self.limits.minexp - 1
+        shrunk = _listed(f"scaled({each}, -shift)" for each in gains)
+        products = _listed(self.product(*cell) for cell in self.cells)
+        exponent = f"a[{self.exponent}] + b[{self.exponent}]"
+        return {
+            "applied_far(s: Step, v: Value) -> Value": self._applied_far(),
+            "composed_far(a: Step, b: Step, v: Value) -> Step": (
+                f"return in_range(Step(1, {self._values}, {products}, {exponent}, 0));"
+            ),
+            # In a matrix, 0 stands for no dependence, which passes on no NaN.
+            "times(gain: Cell, x: Cell) -> Cell": (
+                "return gain * x;" if self.parts == 1 else "return select(gain * x, 0, gain == 0);"
+            ),
+            "scaled(x: Cell, exponent: i32) -> Cell": f"""
+                var result = x;
+                var left = clamp(exponent, {-3 * third}, {3 * third});
+                while left != 0 && result != 0 && {is_finite}(result) {{
+                    let now = clamp(left, -100, 100);
+                    result *= Cell(bitcast<f32>((127 + now) << 23));
+                    left -= now;
+                }}
+                return result;""",
+            "far(s: Step) -> Step": f"""
+                if s[{self.near}] == 0 {{ return s; }}
+                return Step(s[0], {self._offsets("s")}, {_listed(whole)}, 0, 0);""",
+            "in_range(given: Step) -> Step": f"""
+                var s = given;
+                if s[0] == 0 || (s[{self.near}] != 0 && {self._largest(gains)} <= 0.5) {{
+                    return s;
+                }}
+                s = far(s);
+                let size = {self._largest(gains)};
+                if {is_infinite}(size) {{ refuse(); }}
+                if size == 0 || !{is_finite}(size) || (size > 1e-3 && size < 1e3) {{ return s; }}
+                let shift = frexp(size).exp;
+                let exponent = clamp(s[{self.exponent}] + Cell(shift), -1e7, 1e7);
+                return Step(1, {self._offsets("s")}, {shrunk}, exponent, 0);""",
+        }
+
+
+def rule_of(name: str, dtype: DType, order: int, resets: bool, is_modular: bool) -> Rule:
+    """For a table, `order` is the number of states."""
+    if name in ("linear", "increment"):
+        kind = _FloatLinear if dtype.kind in "fc" else _Modular if is_modular else _Linear
+        return kind(name, dtype, order, resets)
+    if name == "table":
+        return _Table(dtype, order)
+    if name == "clamp":
+        return _Clamp(dtype)
+    if name not in (*_INFIX, *_FLOAT_HELPERS, "last"):
+        raise ValueError(f"{name!r} is not a rule for a scan")
+    return _Fold(name, dtype, order, resets)
