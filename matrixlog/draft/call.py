@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from matrixlog.draft import admission
+from matrixlog.draft import admission, scanning
 from matrixlog.draft.faults import KINDS, NUMBER_BITS, PerhapsZeroDivision
 from matrixlog.draft.storage import (
     LARGEST_FLOAT,
@@ -193,6 +193,26 @@ class DraftCall:
         if 0 < array.size <= _MOST_READ_TOGETHER:
             self._partials.append(array)
         return array
+
+    def scan(
+        self,
+        steps: DeviceArray,
+        rule: str,
+        *,
+        line: int,
+        order: int = 1,
+        resets: bool = False,
+        modulus: int = 0,
+    ) -> DeviceArray:
+        """The running value at the start of each chunk of a loop, and then after the last.
+
+        `steps` has the first value, and then what each chunk does to it. `rule` is an operator such
+        as "add", or a kind of map such as "linear"; `scanning/rules.py` has their columns.
+        """
+        scan = scanning.scan_of(rule, steps.dtype, order, resets, modulus != 0)
+        starts = self.empty(scan.shape_of_result(steps.shape), self._dtypes[steps])
+        scan.run(self.launch, steps, starts, line, modulus)
+        return starts
 
     def launch(self, kernel: Kernel, invocations: Sequence[int], /, **bindings: Any) -> None:
         """Dispatch at least this many invocations along x, y and z; none if a count is under 1."""
