@@ -77,8 +77,9 @@ class Module:
         used = self._reached("\n".join(self.entries), self.functions | self._helpers)
         helpers = {name: text for name, text in self._helpers.items() if name in used}
         bindings, variables = list(self.bindings.values()), list(self.variables.values())
-        if "fail" in helpers:
+        if "fault" in used:
             bindings.append(Binding("fault", "atomic<u32>", "storage, read_write"))
+        if "fail" in helpers:
             variables.append("var<private> failed: bool;")
         kinds = [
             f"const {name} = {value}u;" for name, (value, _, _) in KINDS.items() if name in used
