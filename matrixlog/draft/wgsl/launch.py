@@ -38,3 +38,7 @@ class Launch:
     partials: dict[str, Partial] = field(default_factory=dict)
     """By the name of the variable, or of the choice's first variable and a space."""
     has_while: bool = False
+    grid: dict[str, object] | None = None
+    """The options of `DraftCall.grid`, if the workgroup's shape is fitted to each launch."""
+    pieces: dict[str, str] = field(default_factory=dict)
+    """The dtype of each binding in which workgroups that share a loop leave their results."""

@@ -1,0 +1,187 @@
+"""Fits a kernel's workgroups to the sizes of one launch.
+
+A drafted kernel leaves the shape of its workgroups to WGSL's `override` constants, since no one
+shape suits both a (3, n) and an (n, 3) array. Every length here is a power of two, so a kernel is
+compiled for only a few shapes, however many sizes it meets.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from matrixlog.gpu import Kernel
+
+LANES = 256
+"""The invocations of a workgroup: the most that every adapter allows."""
+BLOCK = 4
+"""The side of the block of cells that an invocation of a product keeps in registers."""
+_FULL = 2**18
+"""Invocations that fill a large GPU. An H100 holds 270,336 at a time."""
+_ROW = 32
+"""Neighbours along x whose accesses the memory system serves as one."""
+_SECTOR = 8
+"""The fewest neighbours along x that waste nothing: memory is fetched 32 bytes at a time."""
+_MOST_ALONG_Z = 64
+_SMALL = 2**14
+"""Launches of so few iterations take no time in any shape, and so all get the same one. That saves
+compiling others, and has small tests run the trees and blocks that large launches rely on."""
+_MOST_FIXED = 128
+"""The longest loop that is unrolled. What it reads must fit an invocation's 255 registers."""
+_LEAST_TERMS = 8
+"""Of an invocation that shares a loop. With fewer, combining the shares costs what it saves."""
+_LEAST_TERMS_OF_A_PIECE = 32
+"""The same where workgroups share a loop, which takes a second dispatch."""
+
+Axis = Literal["x", "y"]
+Counts = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    overrides: tuple[tuple[str, int], ...]
+    invocations: Counts
+
+
+@dataclass(frozen=True)
+class Grid:
+    dispatches: tuple[Dispatch, ...] = ()
+    workgroups: int = 0
+    """Those of the first dispatch."""
+    pieces: int = 1
+    """The length of the arrays in which a first dispatch leaves its results for a second."""
+
+
+@lru_cache(maxsize=1024)
+def variant(kernel: Kernel, overrides: tuple[tuple[str, int], ...]) -> Kernel:
+    return kernel.entry(**dict(overrides)) if overrides else kernel
+
+
+@lru_cache(maxsize=4096)
+def fitted(
+    *counts: int,
+    strides: bool = False,
+    teams: Axis | None = None,
+    pieces: bool = False,
+    blocks: bool = False,
+    **fixed: int,
+) -> Grid:
+    """The grid for so many iterations along x, y and z, to give to `launch` and `partials`.
+
+    With `strides` the kernel loops over its iterations, so that few workgroups will do. `teams` is
+    the axis whose count is that of an inner loop, which as many invocations share as seems best.
+    With `pieces` several workgroups may share it, and with `blocks` an invocation may work out
+    several cells. Any other keyword is an override that takes the length of an inner loop, if that
+    is short enough to unroll.
+    """
+    counts = tuple(map(int, counts))
+    axis = "xy".index(teams) if teams else None
+    if min(count for each, count in enumerate(counts) if each != axis) < 1:
+        return Grid()
+    is_small = math.prod(counts) <= _SMALL and (len(counts) == 1 or max(counts) <= _SMALL // _ROW)
+    more = {name: int(n) for name, n in fixed.items() if 0 < n <= _MOST_FIXED and not is_small}
+    if axis is not None:
+        return _for_teams(counts, axis, pieces, blocks, is_small, more)
+    sides = _sides((LANES,) * len(counts) if is_small else counts, LANES)
+    groups = _fewer(_groups(counts, sides)) if strides else _groups(counts, sides)
+    return Grid((_dispatch(sides, groups, more),), math.prod(groups))
+
+
+def _power_above(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def _groups(counts: Counts, sides: list[int]) -> list[int]:
+    return [-(-count // side) for count, side in zip(counts, sides, strict=True)]
+
+
+def _fewer(groups: list[int]) -> list[int]:
+    """No more workgroups than fill the GPU, with about as many strides for each to make."""
+    fewer = list(groups)
+    while (excess := math.prod(fewer) * LANES / _FULL) > 1:
+        longest = fewer.index(max(fewer))
+        fewer[longest] = int(fewer[longest] / min(excess, 2))
+    return [-(-count // -(-count // few)) for count, few in zip(groups, fewer, strict=True)]
+
+
+def _sides(counts: Counts, lanes: int, row: int = _ROW) -> list[int]:
+    """Lays `lanes` over the axes: a row along x, then what each axis can use, and the rest on x."""
+    sides = [1] * len(counts)
+    for axis, most in [(0, row), (1, LANES), (2, _MOST_ALONG_Z)][: len(counts)]:
+        sides[axis] = min(_power_above(counts[axis]), most, lanes // math.prod(sides))
+    sides[0] *= lanes // math.prod(sides)
+    return sides
+
+
+def _dispatch(sides: list[int], groups: list[int], more: dict[str, int]) -> Dispatch:
+    """The last side is left out: the kernel works it out from the others."""
+    shape = dict(zip(("LANES_X", "LANES_Y"), sides[:-1], strict=False))
+    invocations = tuple(side * count for side, count in zip(sides, groups, strict=True))
+    return Dispatch(tuple((shape | more).items()), invocations)
+
+
+def _for_teams(
+    counts: Counts,
+    axis: int,
+    may_split: bool,
+    may_block: bool,
+    is_small: bool,
+    more: dict[str, int],
+) -> Grid:
+    terms, outputs = max(counts[axis], 0), (*counts[:axis], *counts[axis + 1 :])
+    cells, row = math.prod(outputs), _ROW
+    is_small &= cells <= _SMALL
+    if may_block and (is_small or min(outputs) >= _ROW):
+        outputs, row = tuple(-(-count // BLOCK) for count in outputs), math.isqrt(LANES)
+        more = more | {"BLOCK": BLOCK}
+    if is_small:
+        team, pieces = _SECTOR, 1
+        sides = _sides((LANES,) * len(outputs), LANES // team, _SECTOR)
+    else:
+        team, pieces = _team(outputs, terms, axis, may_split)
+        sides = _beside(outputs, team, row)
+    if pieces > 1:
+        more = more | {"PIECES": pieces}
+    first = _with_teams(outputs, sides, axis, team, pieces, more)
+    workgroups = pieces * math.prod(_groups(outputs, sides))
+    if pieces == 1:
+        return Grid((first,), workgroups)
+    team, _ = _team(outputs, pieces, axis, may_split=False)
+    second = _with_teams(
+        outputs, _beside(outputs, team, row), axis, team, 1, more | {"GATHERS": True}
+    )
+    return Grid((first, second), workgroups, cells * pieces)
+
+
+def _beside(outputs: Counts, team: int, row: int) -> list[int]:
+    """A workgroup's sides along the axes of the outputs, with teams of this size."""
+    sides = _sides(outputs, LANES // team, row)
+    if len(outputs) == 2 and sides[1] > _MOST_ALONG_Z:
+        return [sides[0] * sides[1] // _MOST_ALONG_Z, _MOST_ALONG_Z]
+    return sides
+
+
+def _with_teams(
+    outputs: Counts, sides: list[int], axis: int, team: int, pieces: int, more: dict[str, int]
+) -> Dispatch:
+    groups = _groups(outputs, sides)
+    groups.insert(axis, pieces)
+    return _dispatch([*sides[:axis], team, *sides[axis:]], groups, more)
+
+
+def _team(outputs: Counts, terms: int, axis: int, may_split: bool) -> tuple[int, int]:
+    """How many invocations of a workgroup share each output's loop, and how many workgroups."""
+    # The invocations for each output: enough to fill the GPU, if there are terms for so many.
+    most = _power_above(terms // _LEAST_TERMS + 1) // 2 or 1
+    wanted = min(most, _power_above(-(-_FULL // math.prod(outputs))))
+    pieces = 1
+    if axis == 0:  # The terms lie side by side, so a team reads them faster than one lane does.
+        team = min(max(wanted, min(most, _ROW)), LANES)
+    else:  # The outputs lie side by side, so a large team leaves little of each fetch used.
+        team = min(wanted, LANES // min(_SECTOR, _power_above(outputs[0])))
+    if may_split and wanted > team:
+        pieces = min(wanted, _power_above(terms // _LEAST_TERMS_OF_A_PIECE + 1) // 2) // team or 1
+    if pieces == 1:
+        while team < min(wanted, LANES) and team * math.prod(outputs) < _FULL // _SECTOR:
+            team *= 2
+    return team, pieces
