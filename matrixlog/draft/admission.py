@@ -1,8 +1,7 @@
 """What a draft accepts as an argument when it is called, and the errors for what it does not."""
 
 import math
-from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -70,11 +69,14 @@ def _device_types(wanted: DType, stored: DType) -> tuple[DType, ...]:
     return (wanted, np.dtype(f"{wanted.kind}4")) if wanted.itemsize == 8 else (wanted,)
 
 
-def check_size(name: str, shape: Sequence[int]) -> None:
+@lru_cache(maxsize=1024)  # It takes half as long as making an array does.
+def check_size(name: str, shape: tuple[int, ...]) -> None:
     if min(shape, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
     if max(shape, default=0) > MAX_LENGTH or math.prod(map(int, shape)) > MAX_CELLS:
-        raise DraftError(f"The shape of {name}, {tuple(shape)}, is too large for 32-bit indices.")
+        raise DraftError(
+            f"The shape of {name}, {tuple(map(int, shape))}, is too large for 32-bit indices."
+        )
 
 
 def overlap(first: Any, second: Any) -> bool:

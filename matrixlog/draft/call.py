@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from matrixlog.draft import admission, scanning
-from matrixlog.draft.faults import KINDS, NUMBER_BITS, PerhapsZeroDivision
+from matrixlog.draft.fault_word import FaultWord
+from matrixlog.draft.faults import PerhapsZeroDivision
 from matrixlog.draft.storage import (
     LARGEST_FLOAT,
     MAX_LENGTH,
@@ -24,17 +25,24 @@ from matrixlog.draft.storage import (
     stored_as,
     uploaded,
 )
-from matrixlog.gpu import DeviceArray, Kernel, device
-from matrixlog.gpu.bulk import read_changes, read_together, run_deferred_checks, whole_words
+from matrixlog.gpu import DeviceArray, Kernel
+from matrixlog.gpu.bulk import (
+    read_changes,
+    read_together,
+    run_deferred_checks,
+    start_if_idle,
+    whole_words,
+)
 from matrixlog.gpu.transfers import LEAST_KEPT, host_bytes
 from matrixlog.model.errors import DraftError
 from matrixlog.model.gpu_errors import BindingError, LayoutError
 
 _MOST_READ_TOGETHER = 1 << 18
 """Cells of a dispatch's partial results. More would take longer to copy than a second wait."""
+_STORED_AS = {each: cache(partial(stored_as, float64=each)) for each in (False, True)}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Argument:
     name: str
     given: Any
@@ -57,14 +65,14 @@ class DraftCall:
     def __init__(
         self, source: str, requirements: Sequence[Exception] = (), *, float64: bool = False
     ) -> None:
-        self._source, self._requirements, self._float64 = source, requirements, float64
-        self._stored_as = partial(stored_as, float64=float64)
+        self._source, self._float64 = source, float64
+        self._stored_as = _STORED_AS[float64]
         self._arguments: list[_Argument] = []
         self._dtypes: WeakKeyDictionary[Any, DType] = WeakKeyDictionary()
         self._stand_ins: list[tuple[str, type, type]] = []
         self._results: dict[int, Any] = {}
-        self._fault: DeviceArray | None = None
-        self._stays_on_device = self._may_have_failed = self._has_packed = False
+        self._fault = FaultWord(source, requirements)
+        self._stays_on_device = self._has_packed = False
         self._launches = self._partials_made_at = 0
         self._partials: list[DeviceArray] = []
         """Those of the latest dispatch that has any. They are read together."""
@@ -133,13 +141,13 @@ class DraftCall:
 
     def _adopt(self, given: DeviceArray, stored: DType) -> DeviceArray:
         # A part of a buffer may not be aligned for binding, and may share the buffer with another.
-        is_shared = any(given.memory is each.array.memory for each in self._arguments)
+        is_shared = given.memory in [each.array.memory for each in self._arguments]
         return self._converted(given.copy() if given.offset or is_shared else given, stored)
 
     def _converted(self, array: DeviceArray, dtype: DType) -> DeviceArray:
         if array.dtype == dtype:
             return array
-        return converted(array, dtype, self._fault_word() if array.dtype.itemsize == 8 else None)
+        return converted(array, dtype, self._fault.array() if array.dtype.itemsize == 8 else None)
 
     def array(self, host: NDArray[Any], name: str = "an array") -> DeviceArray:
         """A copy on the device of an array that the host has made."""
@@ -163,7 +171,7 @@ class DraftCall:
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """A new array that stands for one of this dtype, whatever type the device keeps it in."""
-        admission.check_size("a new array", shape)
+        admission.check_size("a new array", shape := tuple(shape))
         wanted = native(dtype)
         return self._noted(DeviceArray.empty(shape, self._stored_as(wanted)), wanted)
 
@@ -174,7 +182,7 @@ class DraftCall:
         return array
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
-        admission.check_size("a new array", shape)
+        admission.check_size("a new array", shape := tuple(shape))
         wanted = native(dtype)
         return self._noted(DeviceArray.zeros(shape, self._stored_as(wanted)), wanted)
 
@@ -186,8 +194,7 @@ class DraftCall:
 
     def partials(self, kernel: Kernel, invocations: Sequence[int], dtype: DTypeLike) -> DeviceArray:
         """A new array with a cell for each workgroup of a dispatch."""
-        sides = zip(invocations, kernel.workgroup_size, strict=False)
-        array = self.empty((math.prod(max(0, -(-n // side)) for n, side in sides),), dtype)
+        array = self.empty((_workgroups(kernel, *invocations),), dtype)
         if self._partials_made_at != self._launches:
             self._partials, self._partials_made_at = [], self._launches
         if 0 < array.size <= _MOST_READ_TOGETHER:
@@ -222,17 +229,19 @@ class DraftCall:
         if self._partials_read:
             self._partials_read = {}
         if _can_fail(kernel):
-            bindings["fault"] = self._fault_word()
+            bindings["fault"] = self._fault.array()
         if self._has_packed:
             bindings = {name: _as_bound(value) for name, value in bindings.items()}
         try:
-            kernel(bindings, invocations=tuple(invocations))
+            kernel.dispatch(bindings, None, tuple(invocations))
         except (BindingError, LayoutError):  # Rare, and looking for them costs as much as the call.
             fitted = {name: self._fitted(value) for name, value in bindings.items()}
             try:
-                kernel(fitted, invocations=tuple(invocations))
+                kernel.dispatch(fitted, None, tuple(invocations))
             except LayoutError as error:
                 raise DraftError(f"A value does not fit this draft: {error}") from None
+        if self._launches == 1:
+            start_if_idle()
 
     def _fitted(self, value: Any) -> Any:
         """What can be bound for an empty array, or for floats beyond the range of 32 bits."""
@@ -244,26 +253,6 @@ class DraftCall:
             if isinstance(each, float) and abs(each) > LARGEST_FLOAT and not self._float64
         }
 
-    def _fault_word(self) -> DeviceArray:
-        if self._fault is None:
-            self._fault = DeviceArray.zeros(1, np.uint32)
-        self._may_have_failed = True
-        return self._fault
-
-    def _raise_fault(self, words: NDArray[Any]) -> None:
-        code, number = divmod(int(words[0]), 1 << NUMBER_BITS)
-        if code == KINDS["REQUIREMENT"][0]:
-            raise self._requirements[number]
-        for value, error, message in KINDS.values():
-            if value == code:
-                raise error(f"{self._source}{f', line {number}' * bool(number)}: {message}")
-
-    def _guard(self) -> None:
-        """Have the next read-back raise whatever a kernel has reported."""
-        if self._may_have_failed and self._fault is not None:
-            self._may_have_failed = False
-            device().defer(self._fault, self._raise_fault)
-
     def read(self, array: DeviceArray) -> NDArray[Any]:
         """Wait for the kernels, and return the contents in the dtype that the array stands for."""
         for each in self._arguments:
@@ -271,7 +260,7 @@ class DraftCall:
                 return each.given
         if array in self._partials_read:
             return self._partials_read[array]
-        self._guard()
+        self._fault.guard()
         if array in self._partials and self._partials_made_at == self._launches - 1:
             found = read_together(self._partials, [self._dtypes[each] for each in self._partials])
             self._partials_read = dict(zip(self._partials, found, strict=True))
@@ -316,7 +305,7 @@ class DraftCall:
             if isinstance(each.given, DeviceArray) and each.given is not each.array:
                 each.given.write(self._converted(each.array, each.given.dtype))
         on_host = [each for each in written if isinstance(each.given, np.ndarray)]
-        self._guard()
+        self._fault.guard()
         if on_host or not self._stays_on_device:
             run_deferred_checks()
         for each in on_host:
@@ -340,6 +329,12 @@ class DraftCall:
 @lru_cache(maxsize=1024)
 def _can_fail(kernel: Kernel) -> bool:
     return any(each.name == "fault" for each in kernel.used_bindings)
+
+
+@lru_cache(maxsize=1024)
+def _workgroups(kernel: Kernel, *invocations: int) -> int:
+    sides = zip(invocations, kernel.workgroup_size, strict=False)
+    return math.prod(max(0, -(-n // side)) for n, side in sides)
 
 
 def _as_bound(value: Any) -> Any:

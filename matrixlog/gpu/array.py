@@ -119,16 +119,13 @@ class DeviceArray:
 
     def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         self.shape, self.size, self.offset = shape, math.prod(shape), 0
-        self.dtype = np.dtype(dtype)
+        self.dtype = cell = np.dtype(dtype)
         if shape and min(shape) < 0:
             raise BindingError(f"A DeviceArray cannot have shape {shape}.")
-        numeric = self.dtype.kind in "iufc" or (self.dtype.names and not self.dtype.hasobject)
-        if not (numeric and self.dtype.isnative):
-            raise BindingError(f"A DeviceArray holds native numbers or records, not {self.dtype}.")
-        gpu = device()
-        with gpu.commands:
-            self.memory = gpu.pool.allocate(self.size * self.dtype.itemsize)
-        self.form = frozenset((self.memory.buffer, 0, shape, self.dtype))
+        if not (cell.isnative and (cell.kind in "iufc" or (cell.names and not cell.hasobject))):
+            raise BindingError(f"A DeviceArray holds native numbers or records, not {cell}.")
+        self.memory = device().pool.allocate(self.size * cell.itemsize)
+        self.form = frozenset((self.memory.buffer, 0, shape, cell))
         for observer in array_observers.get():
             observer.allocated(self)
 
@@ -274,7 +271,15 @@ class DeviceArray:
         gpu = device()
         with gpu.commands:
             if isinstance(cells, DeviceArray):
-                gpu.transfers.copy(self.range, cells.range)
+                # The padding of an allocation may go along. Only the host can split a word.
+                is_last = self.offset + self.nbytes == self.memory.nbytes
+                size = self.nbytes + -self.nbytes % 4 * (
+                    is_last and not (self.offset | cells.offset) % 4
+                )
+                gpu.transfers.copy(
+                    Range(self.memory.buffer, self.offset, size),
+                    Range(cells.memory.buffer, cells.offset, size),
+                )
             elif not (self._converts_in_transit(cells) and self._upload_converting(cells, fresh)):
                 gpu.transfers.write(self.range, as_bytes(_converted(cells, self.dtype)))
         for observer in array_observers.get():

@@ -11,6 +11,7 @@ from matrixlog.gpu.driver import device
 from matrixlog.wgsl.layout.casting import _in_parts
 
 _WORD = np.dtype(np.uint32)
+_BATCH_AFTER_START = 4  # Dispatches. The device has only one, and would soon be idle again.
 _BLOCK_CELLS = 1 << 15  # A block of each array, and their comparison, stay in a core's cache.
 
 
@@ -38,6 +39,14 @@ def read_together(arrays: Sequence[DeviceArray], dtypes: Sequence[Any]) -> list[
 def run_deferred_checks() -> None:
     """Raise what `Device.defer` has been asked to look for. With no such check, do not wait."""
     read_together([], [])
+
+
+def start_if_idle() -> None:
+    """Submit now if the device has nothing to do, so that it works while the host goes on."""
+    commands = device().commands
+    if commands.is_idle and not commands.held:
+        with commands:
+            commands.submit(_BATCH_AFTER_START)
 
 
 def read_changes(array: DeviceArray, host: NDArray[Any]) -> None:

@@ -64,6 +64,8 @@ class Commands:
         self.raw = raw
         self.held = False
         """Whether to put off submitting for as long as possible."""
+        self.is_idle = False
+        """Whether nothing has been submitted since the host last waited for the device."""
         self.lock = threading.RLock()
         self.failure = ""
         """Why the device can no longer be used, if so."""
@@ -115,6 +117,7 @@ class Commands:
 
     def open_early(self) -> None:
         """Begin the next pass. Before a wait, that takes 7 microseconds off the call after it."""
+        self.is_idle = True
         if self._pass is None:
             self.begin_pass()
             self._opened_early = True
@@ -185,15 +188,16 @@ class Commands:
         self._opened_early = False
         self._recorder.write(buffer, offset, data)
 
-    def submit(self) -> None:
-        """Send what has gathered, without waiting for it."""
-        self._batch = _FIRST_BATCH
+    def submit(self, next_batch: int = _FIRST_BATCH) -> None:
+        """Send what has gathered, without waiting. The next submit is due after so many more."""
+        self._batch = next_batch
         self._send()
 
     def _send(self) -> None:
         self._room = self._batch
         if self._opened_early and self._pipeline is None:
             return
+        self.is_idle = False
         recorder = self._outside_pass()
         if self._sent < len(self._block):
             recorder.write(self.parameters, self._sent, self._block[self._sent :])

@@ -79,12 +79,19 @@ class Pool:
                 f"An array of {nbytes:,} bytes exceeds the adapter's limit of {self._largest:,} "
                 "(max-buffer-size). Process the data in parts."
             )
-        size = _size_class(nbytes, self._largest)
-        self._collect()
-        buffer = self._take(size)
-        self._live_bytes += size
-        for meter, start in self._meters.items():
-            meter.peak_bytes = max(meter.peak_bytes, self._live_bytes - start)
+        size, commands = _size_class(nbytes, self._largest), self._commands
+        with commands.lock:  # `with commands` would add a tenth to the time.
+            if self._dropped:
+                self._collect()
+            if (fitting := self._spare_by_size.get(size)) and not commands.failure:
+                _, buffer = heapq.heappop(fitting)
+                del self._spare[buffer]
+            else:
+                buffer = self._new(size)
+            self._live_bytes += size
+            if self._meters:
+                for meter, start in self._meters.items():
+                    meter.peak_bytes = max(meter.peak_bytes, self._live_bytes - start)
         return Memory(buffer, nbytes, self._dropped)
 
     def _collect(self) -> None:
@@ -94,13 +101,10 @@ class Pool:
             heapq.heappush(self._spare_by_size[size], (self._owned[buffer], buffer))
             self._live_bytes -= size
 
-    def _take(self, size: int) -> Any:
-        if fitting := self._spare_by_size.get(size):
-            _, buffer = heapq.heappop(fitting)
-            del self._spare[buffer]
-            return buffer
-        self.trim(self._spare_bytes)
-        buffer = self.create(size, _USAGE)
+    def _new(self, size: int) -> Any:
+        with self._commands:
+            self.trim(self._spare_bytes)
+            buffer = self.create(size, _USAGE)
         self._owned[buffer] = next(self._numbers)
         return buffer
 
