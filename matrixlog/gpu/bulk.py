@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 
 from matrixlog.gpu.array import DeviceArray, array_observers
 from matrixlog.gpu.driver import device
-from matrixlog.wgsl.layout.casting import _in_parts
 
 _WORD = np.dtype(np.uint32)
 _BATCH_AFTER_START = 4  # Dispatches. The device has only one, and would soon be idle again.
-_BLOCK_CELLS = 1 << 15  # A block of each array, and their comparison, stay in a core's cache.
+_BLOCK_CELLS = 1 << 17  # So many stay in a core's cache from one pass to the next.
 
 
 def whole_words(array: DeviceArray) -> DeviceArray:
@@ -67,14 +66,11 @@ def read_changes(array: DeviceArray, host: NDArray[Any]) -> None:
 
 
 def _widen_changed(wide: NDArray[Any], narrow: NDArray[Any]) -> bool:
-    def work(wide: NDArray[Any], narrow: NDArray[Any]) -> bool:
-        bits = f"u{narrow.itemsize}"
-        with np.errstate(all="ignore"):
-            for start in range(0, len(wide), _BLOCK_CELLS):
-                old, new = wide[start : start + _BLOCK_CELLS], narrow[start : start + _BLOCK_CELLS]
-                changed = old.astype(new.dtype).view(bits) != new.view(bits)
-                if changed.any():
-                    old[:] = new if changed.all() else np.where(changed, new, old)
-        return True
-
-    return _in_parts(work, wide, narrow)
+    bits = f"u{narrow.itemsize}"
+    with np.errstate(all="ignore"):
+        for start in range(0, len(wide), _BLOCK_CELLS):
+            old, new = wide[start : start + _BLOCK_CELLS], narrow[start : start + _BLOCK_CELLS]
+            changed = old.astype(new.dtype).view(bits) != new.view(bits)
+            if changed.any():
+                old[:] = new if changed.all() else np.where(changed, new, old)
+    return True

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matrixlog.gpu import adapter, native, own_kernels
+from matrixlog.gpu.chunks import Store
 from matrixlog.gpu.commands import Commands, Range
 from matrixlog.gpu.guards import Guards
 from matrixlog.gpu.memory import Memory, Meter, Pool
@@ -24,11 +25,11 @@ from matrixlog.gpu.pipeline import (
 from matrixlog.gpu.staging import wait
 from matrixlog.gpu.textures import Texture
 from matrixlog.gpu.timer import Timer
-from matrixlog.gpu.transfers import Store, Transfers
+from matrixlog.gpu.transfers import Transfers
 from matrixlog.model.accesses import Triple
 from matrixlog.model.gpu_errors import LimitError, LoopCutError
 from matrixlog.wgsl.entry import EntryPoint
-from matrixlog.wgsl.layout.casting import cast_into
+from matrixlog.wgsl.layout.casting import cast_here
 from matrixlog.wgsl.layout.packing import Bytes
 from matrixlog.wgsl.rewriting.rewrite import Program, adapted, unchanged
 from matrixlog.wgsl.shader import Shader
@@ -248,7 +249,7 @@ class Device:
         return self._guards.settle(sources)
 
     def read_cells(
-        self, source: Range, dtype: np.dtype[Any], out: NDArray[Any], store: Store = cast_into
+        self, source: Range, dtype: np.dtype[Any], out: NDArray[Any], store: Store = cast_here
     ) -> None:
         """As `Transfers.read_cells`, unless a deferred check raises."""
         if self._guards.waiting:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -10,22 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixlog.gpu import chunks
 from matrixlog.gpu.commands import Commands, Range, Usage
 from matrixlog.gpu.memory import Pool
 from matrixlog.gpu.staging import Staging
-from matrixlog.wgsl.layout.casting import cast_into
+from matrixlog.wgsl.layout.casting import cast_here
 from matrixlog.wgsl.layout.packing import Bytes
 from matrixlog.wgsl.types import round_up
 
-_CHUNK = 32 << 20
 _SMALL = 64 << 10
 LEAST_KEPT = 4 << 20  # A smaller block is quick to fault in, and `malloc` often keeps it.
 _MOST_KEPT = 512 << 20  # In all blocks together.
 _READ, _WRITE = Usage.MAP_READ | Usage.COPY_DST, Usage.MAP_WRITE | Usage.COPY_SRC
 _spare_blocks: deque[Bytes] = deque()
-
-Store = Callable[[NDArray[Any], NDArray[Any]], bool]
-"""Puts cells that have arrived, its second argument, into the host's array, its first."""
 
 
 def host_bytes(size: int) -> Bytes:
@@ -61,13 +58,13 @@ def _keep_block(block: Bytes) -> None:
 
 
 class Transfers:
-    """Moves bytes in chunks. The bus works on one staging buffer while the host has the other."""
+    """Moves bytes in chunks. The bus works on some staging buffers while the host has others."""
 
     def __init__(self, commands: Commands, pool: Pool) -> None:
         self._commands = commands
         self._pool = pool
         self._staging: dict[tuple[int, int], Staging] = {}
-        # wgpu takes staging memory from blocks of 64 MiB, one of which two chunks would fill. Each
+        # wgpu takes staging memory from blocks of 64 MiB, which chunks would fill exactly. Each
         # small write would then allocate and free a further block, in 4 ms on an H100. This buffer
         # keeps the chunks apart, and so room in the first block.
         self._spacer = pool.create(_SMALL, _WRITE)
@@ -79,17 +76,6 @@ class Transfers:
             buffer = self._pool.create(max(_SMALL, 1 << (size - 1).bit_length()), usage)
             staging = self._staging[usage, turn] = Staging(self._commands, buffer)
         return staging
-
-    def _chunks(
-        self, where: Range, usage: int, cells: NDArray[Any]
-    ) -> Iterator[tuple[Range, Staging, NDArray[Any]]]:
-        """Each part of `where`, with a buffer for it and the host's `cells` that belong to it."""
-        cell_bytes = where.size // max(1, len(cells))
-        for turn, start in enumerate(range(0, where.size, _CHUNK)):
-            size = min(_CHUNK, where.size - start)
-            part = Range(where.buffer, where.offset + start, size)
-            span = slice(start // cell_bytes, (start + size) // cell_bytes)
-            yield part, self._buffer(usage, turn % 2, size), cells[span]
 
     @staticmethod
     def is_small(where: Range) -> bool:
@@ -125,24 +111,29 @@ class Transfers:
         return out
 
     def read_cells(
-        self, source: Range, dtype: np.dtype[Any], out: NDArray[Any], store: Store = cast_into
+        self,
+        source: Range,
+        dtype: np.dtype[Any],
+        out: NDArray[Any],
+        store: chunks.Store = cast_here,
     ) -> None:
         """Read whole words that hold `dtype` into the flat `out`, whose type may be wider."""
-        chunks = self._chunks(source, _READ, out)
-
-        def request() -> tuple[Range, Staging, NDArray[Any]] | None:
-            if chunk := next(chunks, None):
-                self._commands.copy(Range(chunk[1].buffer, 0, chunk[0].size), chunk[0])
-                self._commands.submit()
-            return chunk
-
-        coming = request()
-        while coming:
-            part, staging, cells = coming
-            mapped = staging.map(part.size)
-            coming = request()
-            store(cells, mapped.view(dtype))
-            staging.unmap()
+        parts = chunks.split(source, out)
+        requested: deque[Staging] = deque()
+        with chunks.Copies(store, len(parts)) as copies:
+            for turn in range(len(parts) + chunks.AHEAD):
+                if turn >= chunks.AHEAD:
+                    (part, cells), staging = parts[turn - chunks.AHEAD], requested.popleft()
+                    copies.start(staging, cells, staging.map(part.size).view(dtype))
+                if turn < len(parts):
+                    if turn >= chunks.RING:
+                        copies.finish_oldest()
+                    part = parts[turn][0]
+                    requested.append(self._buffer(_READ, turn % chunks.RING, part.size))
+                    self._commands.copy(Range(requested[-1].buffer, 0, part.size), part)
+                    self._commands.submit()
+            while copies:
+                copies.finish_oldest()
 
     def write(self, target: Range, data: Bytes) -> None:
         cover, inside = _cover(target)
@@ -162,18 +153,22 @@ class Transfers:
     def write_cells(self, target: Range, dtype: np.dtype[Any], cells: NDArray[Any]) -> bool:
         """Fill whole words with the flat `cells`, converted to `dtype` on their way.
 
-        Returns False, with a part of `target` written, if a value does not fit.
+        Returns False, with `target` spoilt, if a value does not fit.
         """
-        for part, staging, own in self._chunks(target, _WRITE, cells):
-            mapped = staging.map(part.size)
-            self._commands.submit()
-            fits = cast_into(mapped.view(dtype), own)
-            staging.unmap()
-            if not fits:
-                return False
-            self._commands.copy(part, Range(staging.buffer, 0, part.size))
-        self._commands.submit()
-        return True
+        parts, all_fit = chunks.split(target, cells), True
+        self._commands.submit()  # The device can work on what has gathered meanwhile.
+        with chunks.Copies(cast_here, len(parts)) as copies:
+            for turn in range(len(parts) + (lag := min(len(parts), chunks.RING))):
+                if turn >= lag:
+                    (fits, staging), part = copies.finish_oldest(), parts[turn - lag][0]
+                    all_fit &= fits
+                    self._commands.copy(part, Range(staging.buffer, 0, part.size))
+                    self._commands.submit()
+                if turn < len(parts):
+                    part, own = parts[turn]
+                    staging = self._buffer(_WRITE, turn % chunks.RING, part.size)
+                    copies.start(staging, staging.map(part.size).view(dtype), own)
+        return all_fit
 
     def copy(self, target: Range, source: Range) -> None:
         """Copy on the device. The ranges may overlap."""

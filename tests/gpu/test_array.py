@@ -1,8 +1,10 @@
+import time
+
 import numpy as np
 import pytest
 
 import matrixlog as ml
-from matrixlog.gpu import transfers
+from matrixlog.gpu import chunks, transfers
 from matrixlog.model.gpu_errors import BindingError, LayoutError, LimitError
 from matrixlog.wgsl.layout import casting
 
@@ -19,8 +21,7 @@ def test_round_trip(given, held):
 
 
 def test_transfers_in_several_chunks(monkeypatch):
-    monkeypatch.setattr(transfers, "_CHUNK", 1 << 16)
-    monkeypatch.setattr(casting, "_PART_BYTES", 1 << 12)
+    monkeypatch.setattr(chunks, "_MOST_BYTES", 1 << 14)
     host = np.random.default_rng(0).random(100_003, np.float32)
     wide = np.zeros(100_003)
     assert ml.DeviceArray(host).numpy(wide) is wide
@@ -82,7 +83,7 @@ def test_the_meter_counts_what_is_alive_at_once():
 
 
 def test_host_memory_is_reused_only_once_every_view_is_gone(monkeypatch):
-    monkeypatch.setattr(transfers, "_CHUNK", 1 << 16)
+    monkeypatch.setattr(transfers, "LEAST_KEPT", 1 << 16)
     view = ml.DeviceArray(np.ones((200, 200))).numpy()[5].view("f4")
     address = view.ctypes.data - 5 * 800
     other = ml.DeviceArray.zeros((200, 200)).numpy()
@@ -93,7 +94,7 @@ def test_host_memory_is_reused_only_once_every_view_is_gone(monkeypatch):
 
 @pytest.mark.parametrize(("wide", "unfit"), [("f8", 1e39), ("i8", -(2**31) - 1), ("u8", 2**32)])
 def test_wide_arrays_convert_in_transit_or_change_nothing(monkeypatch, wide, unfit):
-    monkeypatch.setattr(transfers, "_CHUNK", 1 << 16)
+    monkeypatch.setattr(chunks, "_MOST_BYTES", 1 << 14)
     monkeypatch.setattr(casting, "_PART_BYTES", 1 << 12)
     monkeypatch.setattr(casting, "_BLOCK_CELLS", 1000)
     host = np.arange(50_000).astype(wide).reshape(-1, 10)
@@ -188,3 +189,33 @@ def test_records_must_already_have_the_shaders_layout():
 def test_misuse(act, kind, message):
     with pytest.raises(kind, match=message):
         act()
+
+
+@pytest.mark.parametrize("start", [0, 1, 3, 4])
+def test_large_ranges_that_split_words_leave_their_neighbours_alone(start):
+    host = np.random.default_rng(0).integers(0, 256, 200_003, np.uint8)
+    array, part = ml.DeviceArray(host), slice(start, start + 150_002)
+    host[part] = host[part][::-1]
+    array[part].write(host[part])
+    assert np.array_equal(array[part], host[part])
+    assert np.array_equal(array.copy(), host)
+
+
+def test_no_thread_touches_the_result_of_an_interrupted_read(monkeypatch):
+    monkeypatch.setattr(chunks, "_MOST_BYTES", 1 << 14)
+    host, stored = np.arange(100_000, dtype=np.uint32), []
+
+    def store(target, source):
+        if source[0] == 0:
+            raise KeyboardInterrupt
+        time.sleep(0.01)
+        stored.append(source[0])
+        return True
+
+    array, gpu = ml.DeviceArray(host), ml.device()
+    with pytest.raises(KeyboardInterrupt), gpu.commands:
+        gpu.read_cells(array.range, array.dtype, host.copy(), store)
+    count = len(stored)
+    time.sleep(0.05)
+    assert len(stored) == count > 0
+    assert np.array_equal(array.numpy(), host)

@@ -46,9 +46,14 @@ def cast_into(target: NDArray[Any], source: NDArray[Any]) -> bool:
 
     It never reads `target`, which is slow in memory that is mapped for writing.
     """
+    return _in_parts(cast_here, target, source)
+
+
+def cast_here(target: NDArray[Any], source: NDArray[Any]) -> bool:
+    """As `cast_into`, in the caller's thread alone."""
     if np.can_cast(source.dtype, target.dtype):
-        return _in_parts(_copy, target, source)
-    return _in_parts(_narrow_floats if target.dtype.kind == "f" else _narrow_ints, target, source)
+        return _copy(target, source)
+    return (_narrow_floats if target.dtype.kind == "f" else _narrow_ints)(target, source)
 
 
 def _copy(target: NDArray[Any], source: NDArray[Any]) -> bool:
