@@ -126,7 +126,7 @@ def spread_loops(root: For) -> list[For]:
 
 def kernel_of(root: For, ranges: Ranges) -> Kernel:
     """Asks the prover about each spread loop, and finds a way to honour each dependence."""
-    kernel = Kernel(spread_loops(root))
+    kernel = Kernel(spread_loops(root), form=getattr(root, "form", None))
     kernel.private = [a for a in arrays_used(kernel.body) if a in arrays_made(kernel.body)]
     kernel.narrow = [loop for loop in kernel.loops if seems_narrow(loop, ranges)]
     folds: dict[str, Fold] = {}

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 
 from matrixlog.draft.plan.kernels import Form, Kernel
-from matrixlog.draft.wgsl import plain, reductions
+from matrixlog.draft.plan.wavefronts.loops import Wavefront
+from matrixlog.draft.wgsl import plain, reductions, wavefronts
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 
 Printer = Callable[[Entry], EntryText]
 
-_PRINTERS: dict[type[Form], Printer] = {}
+_PRINTERS: dict[type[Form], Printer] = {
+    Wavefront: wavefronts.entry_text,
+}
 
 
 def printer_of(kernel: Kernel) -> Printer:
