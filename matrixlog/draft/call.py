@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from matrixlog.draft import admission, scanning
 from matrixlog.draft.fault_word import FaultWord
 from matrixlog.draft.faults import PerhapsZeroDivision
+from matrixlog.draft.grid import Grid, fitted, variant
 from matrixlog.draft.storage import (
     LARGEST_FLOAT,
     MAX_LENGTH,
@@ -192,9 +193,16 @@ class DraftCall:
         made = self._converted(array, self._stored_as(dtype))
         return self._noted(array.copy() if made is array else made, dtype)
 
-    def partials(self, kernel: Kernel, invocations: Sequence[int], dtype: DTypeLike) -> DeviceArray:
+    grid = staticmethod(fitted)
+
+    def partials(
+        self, kernel: Kernel, invocations: Sequence[int] | Grid, dtype: DTypeLike
+    ) -> DeviceArray:
         """A new array with a cell for each workgroup of a dispatch."""
-        array = self.empty((_workgroups(kernel, *invocations),), dtype)
+        if isinstance(invocations, Grid):
+            array = self.empty((invocations.workgroups,), dtype)
+        else:
+            array = self.empty((_workgroups(kernel, *invocations),), dtype)
         if self._partials_made_at != self._launches:
             self._partials, self._partials_made_at = [], self._launches
         if 0 < array.size <= _MOST_READ_TOGETHER:
@@ -221,27 +229,34 @@ class DraftCall:
         scan.run(self.launch, steps, starts, line, modulus)
         return starts
 
-    def launch(self, kernel: Kernel, invocations: Sequence[int], /, **bindings: Any) -> None:
+    def launch(self, kernel: Kernel, invocations: Sequence[int] | Grid, /, **bindings: Any) -> None:
         """Dispatch at least this many invocations along x, y and z; none if a count is under 1."""
-        if min(invocations) < 1:
-            return
         self._launches += 1
         if self._partials_read:
             self._partials_read = {}
-        if _can_fail(kernel):
-            bindings["fault"] = self._fault.array()
         if self._has_packed:
             bindings = {name: _as_bound(value) for name, value in bindings.items()}
-        try:
-            kernel.dispatch(bindings, None, tuple(invocations))
-        except (BindingError, LayoutError):  # Rare, and looking for them costs as much as the call.
-            fitted = {name: self._fitted(value) for name, value in bindings.items()}
-            try:
-                kernel.dispatch(fitted, None, tuple(invocations))
-            except LayoutError as error:
-                raise DraftError(f"A value does not fit this draft: {error}") from None
+        if isinstance(invocations, Grid):
+            for each in invocations.dispatches:
+                self._dispatch(variant(kernel, each.overrides), each.invocations, bindings)
+        elif min(invocations) > 0:
+            self._dispatch(kernel, tuple(invocations), bindings)
         if self._launches == 1:
             start_if_idle()
+
+    def _dispatch(
+        self, kernel: Kernel, invocations: tuple[int, ...], bindings: dict[str, Any]
+    ) -> None:
+        if _can_fail(kernel):
+            bindings["fault"] = self._fault.array()
+        try:
+            kernel.dispatch(bindings, None, invocations)
+        except (BindingError, LayoutError):  # Rare, and looking for them costs as much as the call.
+            bindings = {name: self._fitted(value) for name, value in bindings.items()}
+            try:
+                kernel.dispatch(bindings, None, invocations)
+            except LayoutError as error:
+                raise DraftError(f"A value does not fit this draft: {error}") from None
 
     def _fitted(self, value: Any) -> Any:
         """What can be bound for an empty array, or for floats beyond the range of 32 bits."""
