@@ -16,7 +16,9 @@ from matrixlog.draft import summary
 from matrixlog.draft.compose import Composed, compose
 from matrixlog.draft.errors import Declined, FaultyDraft
 from matrixlog.draft.files import file_names, write_files
+from matrixlog.draft.precision import FEATURES_FOR_DOUBLES
 from matrixlog.draft.verify import Verified, verified
+from matrixlog.gpu import device
 from matrixlog.loading.functions import load_function, user_code
 from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.program import describe
@@ -118,10 +120,19 @@ class Drafter:
                 "`def run(model, x): return model.apply(x)`.",
             )
         if self._float64:
-            raise Declined("drafts in 64-bit floats are not supported yet", "Leave out float64.")
+            _require_doubles()
         with user_code(f"calling {getattr(function, '__name__', 'the function')}"):
             inspect.signature(function).bind(*example.args, **example.kwargs)
-        return Draft(compose(describe(function, example.args, example.kwargs), name), example)
+        subject = describe(function, example.args, example.kwargs)
+        return Draft(compose(subject, name, float64=self._float64), example)
+
+
+def _require_doubles() -> None:
+    if missing := [each for each in FEATURES_FOR_DOUBLES if each not in device().features]:
+        raise Declined(
+            f"this adapter has no {' and no '.join(missing)}, which drafts in doubles need",
+            "Leave out --float64, or choose another adapter.",
+        )
 
 
 def draft(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Draft:

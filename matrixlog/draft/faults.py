@@ -7,6 +7,10 @@ the list that the draft gives to `DraftCall`. A greater kind wins if invocations
 from matrixlog.model.errors import DraftError
 
 NUMBER_BITS = 24
+POLE = 1 << 23
+"""Kind 0 is no fault by itself. Its number is the line of a result that is not finite, or this, if
+the function has an infinity or a NaN of its own. `overflows` explains."""
+_WIDER = ". If they have 32 bits, draft again with --float64"
 
 
 class PerhapsZeroDivision(DraftError, ZeroDivisionError):
@@ -25,8 +29,9 @@ KINDS: dict[str, tuple[int, type[Exception], str]] = {
     "VALUE_ERROR": (5, ValueError, "a number is outside the domain of an operation"),
     "PERHAPS_ZERO": (6, PerhapsZeroDivision, "division by zero"),
     "ZERO_DIVISION": (7, ZeroDivisionError, "division by zero"),
-    "TOO_SMALL": (8, DraftError, "a result is too near to zero for 32-bit floats"),
+    "TOO_SMALL": (8, DraftError, "a result is too near to zero for 32-bit floats. Try --float64"),
     "INDEX_ERROR": (9, IndexError, "an index is out of bounds"),
+    "OUT_OF_RANGE": (10, DraftError, f"a value is beyond the range of the draft's floats{_WIDER}"),
     "UNSTABLE": (32, DraftError, "a running value grows, cancels or turns NaN too much for a scan"),
 }
 """By the name of the WGSL constant: its value, the exception and the message."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from matrixlog.draft.precision import keeps_doubles
 from matrixlog.draft.storage import MAX_LENGTH
 from matrixlog.program.build import value_of
 from matrixlog.program.folds import update_of
@@ -41,13 +42,18 @@ LIMITS: dict[str, tuple[int, int]] = {
     "i64": (-(2**63), 2**63 - 1),
     "u64": (0, 2**64 - 1),
 }
-FROM_FLOAT = 2**24
-"""The greatest integer that `int(x)` may give. Past it, 32-bit floats skip whole numbers."""
 MAX_STEPS = 2**40
 """No run adds to a variable this often, so a sum of small terms stays within 64 bits."""
 _MAX_SHIFT = 128
 _PATIENCE = 3
 """An interval that has grown this often is taken to grow for ever."""
+EXACT_IN = {"f32": (-(2**24), 2**24), "f64": (-(2**53), 2**53)}
+"""Beyond these, floats skip whole numbers."""
+
+
+def from_float() -> Interval:
+    """What `int(x)` may give in the draft that is being made. Anything else is a fault."""
+    return EXACT_IN["f64" if keeps_doubles() else "f32"]
 
 
 def hull(*intervals: Interval) -> Interval:
@@ -251,11 +257,7 @@ class Intervals:
         if expr.meaning in ("if", "pick"):
             return hull(*(self(arg, scope) for arg in expr.args[1:]))
         if not all(arg.type.is_integral for arg in expr.args):
-            return (
-                overlap(*expr.type.limits, ANY)
-                if expr.meaning == "cast"
-                else (-FROM_FLOAT, FROM_FLOAT)
-            )
+            return overlap(*expr.type.limits, ANY) if expr.meaning == "cast" else from_float()
         # `int(x)` and the like make a Python integer of any.
         converts = (len(expr.args) == 1 and expr.type.kinds == {int}) or expr.meaning in (
             "index",

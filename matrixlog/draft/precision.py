@@ -16,6 +16,8 @@ from matrixlog.program.scalars import Type
 FLOATS = ("f32", "f64")
 COMPLEXES = ("vec2f", "vec2<f64>")
 """The WGSL types that carry floats and complex numbers, the narrow one first."""
+FEATURES_FOR_DOUBLES = ("shader-f64", "shader-int64")
+"""The functions of doubles work on their bits."""
 
 _KEEPS_DOUBLES = ContextVar("keeps_doubles", default=False)
 

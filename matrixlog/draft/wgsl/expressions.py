@@ -1,5 +1,6 @@
 """Translates the expressions of one function."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -8,19 +9,28 @@ from typing import Any
 import numpy as np
 
 from matrixlog.draft.errors import Declined
-from matrixlog.draft.intervals import FROM_FLOAT, LIMITS, Interval, is_inside, overlap
+from matrixlog.draft.intervals import EXACT_IN, LIMITS, Interval, from_float, is_inside, overlap
+from matrixlog.draft.overflows import overflows_of
+from matrixlog.draft.precision import (
+    COMPLEXES,
+    FLOATS,
+    complex_of,
+    inexact_carrier,
+    keeps_doubles,
+    part_of,
+    scalar_carrier,
+)
 from matrixlog.draft.storage import SMALLEST_FLOAT, wgsl_type
-from matrixlog.draft.wgsl import floats, integers, packed
+from matrixlog.draft.wgsl import complexes, floats, integers, packed, watching
 from matrixlog.draft.wgsl.code import ATOM, INTEGERS, UNARY, Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.module import Module
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import NOWHERE, Array, Call, Const, Dim, Expr, Load, Op, Store, Var
 from matrixlog.program.operators import COMPARISONS
-from matrixlog.program.scalars import PYTHON_KINDS, Type
+from matrixlog.program.scalars import FLOAT, PYTHON_KINDS, Type
 from matrixlog.program.text import text
 from matrixlog.program.walk import parts, reads_memory
 
-_EXACT_IN_FLOAT = 2**24
 _TESTS = {"isnan": "is_nan", "isinf": "is_infinite", "isfinite": "is_finite"}
 _LOGIC = {
     **dict.fromkeys(("and",), "&&"),
@@ -36,6 +46,8 @@ class Translator(ABC):
         """`scope` is the helper that is being translated, or None for a kernel's own body."""
         self.module, self.ranges, self.scope = module, module.plan.ranges, scope
         self.at = NOWHERE
+        self.overflows = overflows_of(module.plan.program)
+        self.flows = self.overflows.flows
         self._decisive: set[int] = set()
         """Integers that become floats on their way to another integer, and so must stay exact."""
         self._done: dict[int, tuple[Op, Code]] = {}
@@ -61,7 +73,7 @@ class Translator(ABC):
 
     def nonzero(self, divisor: Code, op: Op) -> Code:
         """The divisor of an operation that raises for zero, at least on Python's own numbers."""
-        name = "complex_nonzero" if divisor.carrier == "vec2f" else "nonzero"
+        name = "complex_nonzero" if divisor.carrier in COMPLEXES else "nonzero"
         kind = "ZERO_DIVISION" if op.type.kinds <= set(PYTHON_KINDS) else "PERHAPS_ZERO"
         return self.helper(name, divisor.carrier, divisor, kind, self.line)
 
@@ -76,6 +88,17 @@ class Translator(ABC):
 
     def is_nonzero(self, expr: Expr) -> bool:
         return self.ranges.is_nonzero(expr, self.scope)
+
+    def is_never_negative(self, expr: Expr) -> bool:
+        if expr.type.is_integral:
+            return self.is_within(expr, integers.NOT_NEGATIVE)
+        return self.flows.is_never_negative(expr, self.scope)
+
+    def is_never_zero(self, expr: Expr) -> bool:
+        """Whether it is above zero, or NaN."""
+        if expr.type.is_integral:
+            return self.is_within(expr, (1, math.inf))
+        return self.flows.is_never_zero(expr, self.scope)
 
     def python_interval(self, expr: Expr, *, exact: bool = False) -> Interval:
         """What the value can be while it is a Python `int`, and not one of NumPy's."""
@@ -106,25 +129,28 @@ class Translator(ABC):
             self._done[id(expr)] = expr, self._constant(expr) or self._operation(expr)
         return self._done[id(expr)][1]
 
-    def number(self, value: Any) -> Code:
+    def number(self, value: Any, carrier: str = "") -> Code:
+        """A literal. A float is given in `carrier`, or else as wide as it is in this draft."""
         if isinstance(value, bool | np.bool_):
             return Code(str(bool(value)).lower(), "bool")
         if isinstance(value, int | np.integer):
             if not -(2**63) <= int(value) < 2**64:
                 raise Declined("has an integer of over 64 bits", "", self.at)
             return integer(int(value))
+        carrier = carrier or inexact_carrier(np.result_type(value))
         if isinstance(value, complex | np.complexfloating):
-            return call("vec2f", "vec2f", self.number(value.real), self.number(value.imag))
-        if 0 < abs(value) < SMALLEST_FLOAT:
-            advice = "Use a number of 1e-37 or more."
+            both = (self.number(each, part_of(carrier)) for each in (value.real, value.imag))
+            return call(carrier, carrier, *both)
+        if 0 < abs(value) < SMALLEST_FLOAT and not keeps_doubles():
+            advice = "Use a number of 1e-37 or more, or draft with --float64."
             raise Declined(f"uses {value}, which is 0 in 32-bit floats", advice, self.at)
         with np.errstate(over="ignore"):
-            narrow = float(np.float32(value))
-        if not math.isfinite(narrow):
-            code = self.helper("not_a_number" if math.isnan(narrow) else "infinity", "f32")
-            return unary("-", code) if narrow < 0 else code
-        spelled = str(value if narrow else narrow)
-        return Code(spelled, "f32", UNARY if spelled.startswith("-") else ATOM, float(value))
+            held = float(np.float32(value) if carrier == "f32" else value)
+        if not math.isfinite(held):
+            code = self.helper("not_a_number" if math.isnan(held) else "infinity", carrier)
+            return unary("-", code) if held < 0 else code
+        spelled = str(value if held and carrier == "f32" else held)
+        return Code(spelled, carrier, UNARY if spelled.startswith("-") else ATOM, float(value))
 
     def _constant(self, op: Op) -> Code | None:
         """An operation on constants. Simple ones keep their names, and the rest are worked out."""
@@ -137,7 +163,7 @@ class Translator(ABC):
             return None
         code = self.number(value)
         is_simple = op.meaning in ("add", "subtract", "multiply", "negative") or (
-            op.meaning == "divide" and code.carrier == "f32"
+            op.meaning == "divide" and code.carrier in FLOATS
         )
         if not (
             is_simple
@@ -146,7 +172,8 @@ class Translator(ABC):
             and any(isinstance(p, Const) and p.name for p in parts(op))
         ):
             return code
-        args = [(self.real if code.carrier == "f32" else self.integer)(each) for each in op.args]
+        is_real = code.carrier in FLOATS
+        args = [self.real(x, code.carrier) if is_real else self.integer(x) for x in op.args]
         if not all(each.is_abstract for each in args):
             return code
         plain = [replace(each, value=None) for each in args]
@@ -171,31 +198,48 @@ class Translator(ABC):
             return integer(int(code.text == "true"))
         return call("i32", "i32", code) if code.carrier == "bool" else code
 
-    def real(self, expr: Expr) -> Code:
+    def real(self, expr: Expr, carrier: str = "") -> Code:
+        """The value as a float. With no `carrier`, a float stays as it is."""
         code = self(expr)
-        if code.carrier == "f32":
+        if code.carrier == carrier or (code.carrier in FLOATS and not carrier):
             return code
+        carrier = carrier or scalar_carrier(FLOAT)
+        if code.carrier in FLOATS and (known := value_of(expr)) is not None:
+            made = self.number(known, carrier)
+            keeps_name = made.is_abstract and expr.type.dtype.itemsize > 4 and float(made.text)
+            return replace(code, carrier=carrier) if keeps_name else made
         if code.is_abstract and code.text.lstrip("-").isdigit():
-            return self.number(float(code.value))
+            return self.number(float(code.value), carrier)
         if id(expr) in self._decisive and code.carrier in INTEGERS:
-            code = integers.fitted(self, expr, (-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT), code.carrier)
-        return call("f32", "f32", code)
+            code = integers.fitted(self, expr, EXACT_IN[carrier], code.carrier)
+        return call(carrier, carrier, code)
 
-    def complex(self, expr: Expr) -> Code:
+    def complex(self, expr: Expr, carrier: str = "") -> Code:
         code = self(expr)
-        return code if code.carrier == "vec2f" else call("vec2f", "vec2f", self.real(expr), "0.0")
+        if code.carrier in COMPLEXES:
+            return code if carrier in ("", code.carrier) else call(carrier, carrier, code)
+        part = self.real(expr, part_of(carrier))
+        return call(complex_of(part.carrier), complex_of(part.carrier), part, "0.0")
 
     def as_type(self, expr: Expr, of: Type, carrier: str = "") -> Code:
-        """The value as one of several types, unchanged. An integer is given in `carrier`."""
+        """The value as one of several types, unchanged, in `carrier`. Integers must name one."""
         if of.family == "int":
             return integers.fitted(self, expr, LIMITS[carrier], carrier)
-        if of.family == "float" and expr.type.family == "int" and not self(expr).is_abstract:
+        if of.family == "bool":
+            return self.test(expr)
+        carrier = carrier if carrier in (*FLOATS, *COMPLEXES) else scalar_carrier(of)
+        if of.family == "complex":
+            return self.complex(expr, complex_of(carrier))
+        carrier = part_of(carrier)
+        if expr.type.family == "int" and not self(expr).is_abstract:
             # Python would keep the integer, so the float that stands for it must be exact.
-            bounds = (-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT)
-            return call(
-                "f32", "f32", integers.fitted(self, expr, bounds, self.integer(expr).carrier)
-            )
-        return {"bool": self.test, "float": self.real, "complex": self.complex}[of.family](expr)
+            whole = integers.fitted(self, expr, EXACT_IN[carrier], self.integer(expr).carrier)
+            return call(carrier, carrier, whole)
+        return self.real(expr, carrier)
+
+    def watched(self, value: Expr, code: Code) -> Code:
+        """`code`, which holds `value` for the caller or the host, with the test for an overflow."""
+        return watching.result(self, value, code)
 
     def _operation(self, op: Op) -> Code:
         meaning, family = op.meaning, op.type.family
@@ -207,7 +251,7 @@ class Translator(ABC):
         if family == "bool":
             return self._logic(op)
         if "complex" in (family, *families):
-            return floats.on_complex(self, op)
+            return complexes.operation(self, op)
         if family == "float":
             return floats.operation(self, op)
         if "float" not in families:
@@ -217,18 +261,17 @@ class Translator(ABC):
         if meaning not in ("truncate", "cast"):
             if meaning not in ("floor", "ceil", "round"):
                 raise self.unsupported(op)
-            rounded = call(meaning, "f32", rounded)
+            rounded = call(meaning, rounded.carrier, rounded)
         return self._whole(rounded, op.type, "TOO_LARGE")
 
     def _whole(self, code: Code, of: Type, kind: str) -> Code:
         """A float cut to an integer type. What NumPy gives outside its range is not defined."""
-        whole = self.helper("to_int", "f32", code, self.line, gives="i32")
-        bounds = overlap(*of.limits, (-FROM_FLOAT, FROM_FLOAT))
-        return (
-            whole
-            if bounds == (-FROM_FLOAT, FROM_FLOAT)
-            else integers.checked(self, whole, bounds, kind)
-        )
+        if keeps_doubles() and code.carrier == "f32":
+            code = call("f64", "f64", code)
+        gives = "i64" if keeps_doubles() else "i32"
+        whole = self.helper("to_int", code.carrier, code, self.line, gives=gives)
+        bounds = overlap(*of.limits, from_float())
+        return whole if bounds == from_float() else integers.checked(self, whole, bounds, kind)
 
     def _choice(self, op: Op) -> Code:
         key, items = op.args[0], op.args[1:]
@@ -309,12 +352,11 @@ class Translator(ABC):
         if of.family == "bool":
             return call("u32", "u32", self.test(value))
         if of.family != "int":
-            is_kept = array.is_list and int in of.kinds
-            return (
-                self.as_type(value, of)
-                if is_kept
-                else (self.real if of.family == "float" else self.complex)(value)
-            )
+            if array.is_list and int in of.kinds:
+                code = self.as_type(value, of, carrier)
+            else:
+                code = (self.real if of.family == "float" else self.complex)(value, carrier)
+            return self.watched(value, code) if self.overflows.is_result(array) else code
         if not value.type.is_integral:
             return integers.recast(
                 self,
@@ -342,7 +384,8 @@ class Translator(ABC):
         if meaning in _TESTS:
             if first.type.family == "complex":
                 raise self.unsupported(op)
-            return self.helper(_TESTS[meaning], "f32", self.real(first), gives="bool")
+            x = self.real(first)
+            return self.helper(_TESTS[meaning], x.carrier, x, gives="bool")
         if meaning in ("not", "invert"):
             return unary("!", self.test(first))
         if meaning in ("truth", "cast", "abs"):
@@ -369,23 +412,32 @@ class Translator(ABC):
             return unary("!", self._equal(first, second))
         if "complex" in (first.type.family, second.type.family):
             raise self.unsupported(op)
+        if (squared := complexes.size_compared(self, op)) is not None:
+            return squared
         # Against any 32-bit float but the very smallest, a tinier number compares as that one does.
         left, right = (
             self.number(math.copysign(SMALLEST_FLOAT, value_of(each)))
             if floats.is_tiny(each)
-            else self.real(each)
+            else self.real(each, _compared_in(first, second))
             for each in op.args
         )
         return binary(left, op.operator.wgsl, right)
 
     def _equal(self, first: Expr, second: Expr) -> Code:
+        carrier = _compared_in(first, second)
         if "complex" in (first.type.family, second.type.family):
-            return self.helper(
-                "complex_equal", "vec2f", self.complex(first), self.complex(second), gives="bool"
-            )
+            both = (self.complex(each, complex_of(carrier)) for each in (first, second))
+            return self.helper("complex_equal", carrier, *both, gives="bool")
         if first == second:
-            return unary("!", self.helper("is_nan", "f32", self.real(first), gives="bool"))
-        return binary(self.real(first), "==", self.real(second))
+            return unary("!", self.helper("is_nan", carrier, self.real(first), gives="bool"))
+        return binary(self.real(first, carrier), "==", self.real(second, carrier))
+
+
+def _compared_in(first: Expr, second: Expr) -> str:
+    """The float to which NumPy promotes two operands, one of which is not an integer."""
+    pairs = itertools.product(first.type.kinds, second.type.kinds)
+    dtypes = (np.result_type(a(1), b(1), 1.0) for a, b in pairs)
+    return part_of(inexact_carrier(np.result_type(*dtypes)))
 
 
 def _added(total: Code, term: Code) -> Code:

@@ -1,9 +1,14 @@
-"""Operations on floats and complex numbers, in 32 bits, with Python's errors and NumPy's NaNs."""
+"""Operations on real floats, with Python's errors and NumPy's NaNs."""
 
+import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from matrixlog.draft.precision import keeps_doubles, scalar_carrier
 from matrixlog.draft.storage import SMALLEST_FLOAT
-from matrixlog.draft.wgsl.code import ATOM, Code, binary, call, unary
+from matrixlog.draft.wgsl import watching
+from matrixlog.draft.wgsl.code import Code, binary, call, unary
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import Expr, Op
 
@@ -17,127 +22,158 @@ _BY_HELPER = {
     },
     **{"min": "python_min", "max": "python_max", "sign": "float_sign", "copysign": "copy_sign"},
     **{"modulo": "float_mod", "floor_divide": "float_floor_div", "fmod": "float_remainder"},
-    **{"log": "logarithm", "cbrt": "cube_root", "erf": "error_function", "atan2": "angle"},
-    **{"log2": "logarithm2", "log10": "logarithm10"},
-    **{"asin": "arc_sine", "acos": "arc_cosine"},
+    **{"log": "logarithm", "log2": "logarithm2", "log10": "logarithm10", "cbrt": "cube_root"},
+    **{"erf": "error_function", "erfc": "error_complement"},
+    **{"asin": "arc_sine", "acos": "arc_cosine", "atan2": "angle"},
     **{"sinh": "hyperbolic_sine", "tanh": "hyperbolic_tangent"},
+    **{"asinh": "area_sine", "acosh": "area_cosine", "atanh": "area_tangent"},
 }
+_ONLY_IN_32_BITS = ("exp", "exp2", "sin", "cos", "tan", "cosh")
+"""Built-in functions that Vulkan lacks for doubles. There a helper has the name."""
+_FACTORS = {"radians": math.pi / 180, "degrees": 180 / math.pi}
 _DOMAINS: dict[str, tuple[str, ...]] = {
     "sqrt": ("at_least_zero",),
-    "exp": ("bounded_exponent",),
+    **dict.fromkeys(("exp", "expm1"), ("bounded_exponent", "709.782712893384")),
+    "exp2": ("bounded_exponent", "1023.9999999999999"),
+    **dict.fromkeys(("sinh", "cosh"), ("bounded_size", "710.4758600739439", "OVERFLOW_ERROR")),
     "log1p": ("above", "-1.0"),
     **dict.fromkeys(("log", "log2", "log10"), ("above", "0.0")),
     **dict.fromkeys(("asin", "acos"), ("within_one",)),
+    "acosh": ("at_least_one",),
+    "atanh": ("inside_one",),
     **dict.fromkeys(("sin", "cos", "tan"), ("not_infinite",)),
 }
 """The helper that raises where a function of `math` does, with its further arguments."""
-_MAX_REPEATED = 4
-"""Whole powers up to this are products, which are exact where `pow` is not."""
+_PRODUCTS = {2: "square", 3: "cube", 4: "fourth_power"}
+"""Whole powers that are spelled as products, which are exact where `pow` is not."""
+_ROOTS = {-0.5: "inverse_root", 1.5: "root_cubed", -1.5: "inverse_root_cubed"}
+"""Powers that a square root gives sooner and more accurately than `pow` does."""
 
 
 def is_tiny(expr: Expr) -> bool:
-    """Whether it is a constant such as 1e-300, which is 0 in 32 bits."""
-    return expr.type.family == "float" and 0 < abs(value_of(expr) or 0) < SMALLEST_FLOAT
+    """Whether it is a constant such as 1e-300, which is 0 in a 32-bit draft."""
+    is_small = expr.type.family == "float" and 0 < abs(value_of(expr) or 0) < SMALLEST_FLOAT
+    return is_small and not keeps_doubles()
 
 
 def operation(t: "Translator", op: Op) -> Code:
     """An operation on real numbers that gives a float."""
-    meaning = op.meaning
+    meaning, carrier = op.meaning, scalar_carrier(op.type)
     others = [each for each in op.args if not is_tiny(each)]
     if meaning in ("add", "max", "maximum", "fmax") and len(others) == 1:  # An epsilon.
         rest = t.real(others[0])
-        rest = rest if meaning == "add" else t.helper("maximum", "f32", rest, "0.0")
-        return t.helper("clear_of_zero", "f32", rest, t.line)
+        rest = rest if meaning == "add" else t.helper("maximum", carrier, rest, "0.0")
+        return t.helper("clear_of_zero", carrier, rest, t.line)
     if meaning in ("min", "max"):
-        return t.helper(_BY_HELPER[meaning], "f32", *(t.as_type(each, op.type) for each in op.args))
-    args = [t.real(each) for each in op.args]
+        return t.helper(_BY_HELPER[meaning], carrier, *(t.as_type(x, op.type) for x in op.args))
+    args = [t.real(each, carrier) for each in op.args]
     if meaning in ("cast", "to_float", "real", "conjugate"):
         return args[0]
     if meaning == "imag":
-        return t.number(0.0)
+        return t.number(0.0, carrier)
     if meaning == "subtract" and args[0].text == args[1].text:
-        return t.helper("zero_if_finite", "f32", args[0])
+        return t.helper("zero_if_finite", carrier, args[0])
     if meaning == "multiply" and 0 in (args[0].value, args[1].value):
-        return t.helper("zero_if_finite", "f32", args[args[0].value == 0])
+        return t.helper("zero_if_finite", carrier, args[args[0].value == 0])
     if meaning == "power":
         return _power(t, op, *args)
-    if meaning in ("divide", "floor_divide", "modulo", "fmod") and op.type.can_be_python:
-        divisor = op.args[1]
-        if meaning == "fmod":
-            args[1] = t.helper(
-                "in_domain", "f32", args[1], binary(args[1], "==", t.number(0.0)), t.line
-            )
-        elif not (t.is_nonzero(divisor) if divisor.type.is_integral else value_of(divisor)):
-            args[1] = t.nonzero(args[1], op)
-    if meaning == "divide" and args[1].value == 0:
-        return t.helper("over_zero", "f32", *args)
-    if op.operator.raises_outside_domain and meaning in _DOMAINS and value_of(op) is None:
-        name, *limits = _DOMAINS[meaning]
-        args[0] = t.helper(name, "f32", args[0], *limits, t.line)
+    if meaning in ("divide", "floor_divide", "modulo", "fmod"):
+        args[1] = divisor(t, op, args[1])
+    else:
+        args[0] = watching.operand(t, op, _in_domain(t, op, args[0]))
+    if meaning == "divide" and may_be_a_known_zero(t, op):
+        return t.helper("over_zero" if args[1].value == 0 else "quotient", carrier, *args)
+    return _spelled(t, op, args, carrier)
+
+
+def _spelled(t: "Translator", op: Op, args: list[Code], carrier: str) -> Code:
+    meaning = op.meaning
     if meaning in _BY_HELPER:
-        return t.helper(_BY_HELPER[meaning], "f32", *args)
+        return t.helper(_BY_HELPER[meaning], carrier, *args)
     if meaning == "atan":
-        return t.helper("angle", "f32", args[0], "1.0")
-    spelling = meaning if meaning in ("sin", "cos", "tan") else op.operator.wgsl
+        return t.helper("angle", carrier, args[0], "1.0")
+    if meaning in _ONLY_IN_32_BITS:
+        return (
+            t.helper(meaning, carrier, *args) if carrier == "f64" else call(meaning, "f32", *args)
+        )
+    if meaning in _FACTORS and carrier == "f64":
+        return binary(args[0], "*", t.number(_FACTORS[meaning], carrier))
+    spelling = op.operator.wgsl
     if not spelling:
         raise t.unsupported(op)
     if spelling.isidentifier():
-        return call(spelling, "f32", *args)
+        return call(spelling, carrier, *args)
     return unary(spelling, args[0]) if len(args) == 1 else binary(args[0], spelling, args[1])
 
 
+def _in_domain(t: "Translator", op: Op, x: Code) -> Code:
+    """The operand of a function of `math`, which raises where NumPy's gives NaN or an infinity."""
+    if not op.operator.raises_outside_domain or op.meaning not in _DOMAINS:
+        return x
+    if op.meaning == "sqrt" and t.is_never_negative(op.args[0]):
+        return x
+    if op.meaning.startswith("log") and t.is_never_zero(op.args[0]):
+        return x
+    name, *limits = _DOMAINS[op.meaning]
+    return t.helper(name, x.carrier, x, *limits, t.line)
+
+
+def _is_nonzero(t: "Translator", expr: Expr) -> bool:
+    if expr.type.is_integral:
+        return t.is_nonzero(expr)
+    return bool(value_of(expr)) or t.is_never_zero(expr)
+
+
+def divisor(t: "Translator", op: Op, code: Code) -> Code:
+    """The second operand of a division, with the error that Python's numbers raise for zero."""
+    if _is_nonzero(t, op.args[1]):
+        return watching.divisor(t, op, code, may_be_zero=False)
+    if not op.type.can_be_python:
+        return watching.divisor(t, op, code, may_be_zero=True)
+    code = watching.divisor(t, op, code, may_be_zero=False)
+    if op.meaning != "fmod":
+        return t.nonzero(code, op)
+    return t.helper("in_domain", code.carrier, code, binary(code, "==", t.number(0.0)), t.line)
+
+
+def may_be_a_known_zero(t: "Translator", op: Op) -> bool:
+    """Whether a compiler could see that NumPy's divisor is 0. It may then give any quotient."""
+    may_go_on = not op.type.can_be_python and not _is_nonzero(t, op.args[1])
+    return may_go_on and t.flows.may_be_folded(op.args[1], t.scope)
+
+
 def _power(t: "Translator", op: Op, base: Code, exponent: Code) -> Code:
-    known = value_of(op.args[1])
-    if known in range(2, _MAX_REPEATED + 1):
-        squared = t.helper("square", "f32", base)
-        if known == 3:
-            return binary(squared, "*", base)
-        return squared if known == 2 else t.helper("square", "f32", squared)
-    if (
-        not op.type.can_be_python
-        or (isinstance(known, int) and known >= 0)
-        or (value_of(op.args[0]) or 0) > 0
-    ):
-        return (
-            call("sqrt", "f32", base) if known == 0.5 else t.helper("power", "f32", base, exponent)
-        )
-    if len(op.type.kinds) > 1:  # NumPy's floats would go on, with a NaN or an infinity.
-        return t.helper("python_power", "f32", base, exponent, "NOT_REAL", "PERHAPS_ZERO", t.line)
-    faults = (
-        ("VALUE_ERROR",) * 2 if op.operator.raises_outside_domain else ("NOT_REAL", "ZERO_DIVISION")
+    known, carrier = value_of(op.args[1]), base.carrier
+    is_python = op.type.can_be_python
+    # On paths where the numbers are NumPy's, the function would go on with a NaN or an infinity.
+    is_mixed = len(op.type.kinds) > 1
+    too_large = "OUT_OF_RANGE" if is_mixed else "OVERFLOW_ERROR"
+    may_overflow = is_python and carrier == "f64"
+    if known in _PRODUCTS:
+        if may_overflow:
+            most = repr(float(np.finfo(float).max) ** (1 / known))
+            base = t.helper("bounded_size", carrier, base, most, too_large, t.line)
+        return t.helper(_PRODUCTS[known], carrier, base)
+    is_plain = t.is_never_negative(op.args[0])
+    is_safe = t.is_never_zero(op.args[0]) or (
+        known is not None and known >= 0 and (is_plain or isinstance(known, int))
     )
-    return t.helper("python_power", "f32", base, exponent, *faults, t.line)
-
-
-def on_complex(t: "Translator", op: Op) -> Code:
-    """An operation that takes or gives a complex number, other than a comparison."""
-    meaning, is_real = op.meaning, [each.type.family != "complex" for each in op.args]
-    if meaning == "complex" and all(is_real):
-        return call("vec2f", "vec2f", *map(t.real, op.args))
-    if meaning == "multiply" and any(is_real):
-        left, right = (
-            t.real(a) if real else t.complex(a) for a, real in zip(op.args, is_real, strict=True)
-        )
-        return binary(left, "*", right, "vec2f")
-    args = [t.complex(each) for each in op.args]
-    if meaning == "divide":
-        may_raise = op.type.can_be_python and not value_of(op.args[1])
-        if is_real[1]:
-            divisor = t.real(op.args[1])
-            return binary(args[0], "/", t.nonzero(divisor, op) if may_raise else divisor)
-        args[1] = t.nonzero(args[1], op) if may_raise else args[1]
-    if meaning in ("add", "subtract"):
-        return binary(args[0], op.operator.wgsl, args[1])
-    if meaning == "negative":
-        return unary("-", args[0])
-    if meaning == "cast" and op.type.family == "complex":
-        return args[0]
-    if meaning in ("real", "imag"):
-        return Code(f"{args[0].at(ATOM)}.{'x' if meaning == 'real' else 'y'}", "f32")
-    if meaning == "power" and value_of(op.args[1]) == 2:
-        meaning, args = "square", args[:1]
-    if meaning in ("multiply", "divide", "square", "conjugate", "exp", "abs", "phase"):
+    if is_python and (not is_safe or (may_overflow and known != 0.5)):
+        faults = ("NOT_REAL", "PERHAPS_ZERO" if is_mixed else "ZERO_DIVISION")
+        faults = ("VALUE_ERROR",) * 2 if op.operator.raises_outside_domain else faults
+        base = t.helper("python_base", carrier, base, exponent, *faults, t.line)
+    elif not is_safe:
+        base = watching.base(t, op, base, exponent)
+    if known == 0.5:
+        is_root = is_plain or (op.operator.python == "**" and not is_python)  # As in NumPy.
+        return call("sqrt", carrier, base if is_root else t.helper("as_base", carrier, base))
+    if may_overflow:
+        return t.helper("bounded_power", carrier, base, exponent, too_large, t.line)
+    if known in _ROOTS:
         return t.helper(
-            f"complex_{meaning}", "f32" if meaning in ("abs", "phase") else "vec2f", *args
+            _ROOTS[known], carrier, base if is_plain else t.helper("as_base", carrier, base)
         )
-    raise t.unsupported(op)
+    if known is not None and -known in (1, *_PRODUCTS):
+        below = base if known == -1 else t.helper(_PRODUCTS[-known], carrier, base)
+        return t.helper("quotient", carrier, "1.0", below)
+    return watching.power(t, op, base, exponent)

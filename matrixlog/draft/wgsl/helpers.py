@@ -1,35 +1,64 @@
 """The small WGSL functions that give Python's meaning to an operation. A draft gets those it uses.
 
-They are in `helpers.wgsl.txt`, separated by empty lines. One that serves several types has `$T` for
-the type, `$B` for its bits and `$S` for the ending of its name.
+They are in the `helpers*.wgsl.txt` files, separated by empty lines. One that serves several types
+is a template, with `$B` for the type's bits:
+
+- In `helpers.wgsl.txt`, `$T` is any type of number, and `$S` the ending of the name, as in `_i64`.
+- In `helpers_floats.wgsl.txt`, `$F` is a float, `$C` a complex number, and `$W` the ending: `_f64`
+  for doubles, and none for 32 bits. What differs between the two is in the other files.
 """
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from string import Template
 
-_TEXTS = Path(__file__).with_name("helpers.wgsl.txt").read_text("utf-8").strip().split("\n\n")
-HELPERS = {re.findall(r"^fn (\w+)", text, re.MULTILINE)[0]: text for text in _TEXTS}
+from matrixlog.draft.precision import FLOATS, complex_of, part_of
+from matrixlog.draft.wgsl.code import INTEGERS
 
-_CALLS = {
-    name: re.findall(r"\b(\w+?)(\$S|_f32)?\(", text.partition("{")[2])
-    for name, text in HELPERS.items()
-}
+
+def _texts(name: str) -> list[str]:
+    return Path(__file__).with_name(f"{name}.wgsl.txt").read_text("utf-8").strip().split("\n\n")
+
+
+def _every_text() -> Iterator[str]:
+    for text in _texts("helpers"):
+        for carrier in (*INTEGERS, *FLOATS):
+            ending = f"_{carrier}" * (carrier != "i32")
+            made = Template(text).substitute(T=carrier, B=carrier[1:], S=ending)
+            if carrier == "i32" and "count: i32" in text:  # An index needs a cast only in 64 bits.
+                made = re.sub(r"\bi32\((\w+)\)", r"\1", made)
+            yield made
+    for text in _texts("helpers_floats"):
+        for carrier in FLOATS:
+            ending = "_f64" * (carrier == "f64")
+            yield Template(text).substitute(
+                F=carrier, C=complex_of(carrier), B=carrier[1:], W=ending
+            )
+    yield from (*_texts("helpers_f32"), *_texts("helpers_f64"), *_texts("helpers_watching"))
+
+
+HELPERS = {re.findall(r"^fn (\w+)", text, re.MULTILINE)[0]: text for text in _every_text()}
+"""By the name in WGSL."""
+HELPERS["overflow_line"] = """\
+// The Python line on which this invocation has left the range of 32-bit floats, or 0.
+var<private> overflow_line: u32;"""
 
 
 def helper_name(name: str, carrier: str) -> str:
-    is_generic = f"fn {name}$S" in HELPERS[name]
-    return f"{name}_{carrier}" if is_generic and carrier != "i32" else name
+    """The name of the version of a helper that takes this type."""
+    typed = f"{name}_{part_of(carrier)}"
+    return typed if typed in HELPERS else name
 
 
 def with_needs(name: str, carrier: str) -> dict[str, str]:
     """The text of a helper and of those that it calls, by their names."""
-    own = helper_name(name, carrier)
-    text = Template(HELPERS[name]).substitute(T=carrier, B=carrier[1:], S=own.removeprefix(name))
-    if carrier == "i32" and own in ("checked", "wrapped"):  # Their casts are only for 64 bits.
-        text = re.sub(r"\bi32\((\w+)\)", r"\1", text)
-    found = {own: text}
-    for callee, ending in _CALLS[name]:
-        if callee in HELPERS:
-            found |= with_needs(callee, "f32" if ending == "_f32" else carrier)
+    found: dict[str, str] = {}
+    waiting = [helper_name(name, carrier)]
+    while waiting:
+        own = waiting.pop()
+        if own not in found:
+            found[own] = HELPERS[own]
+            called = re.findall(r"\b(\w+(?=\()|overflow_line)", re.sub(r"//.*", "", found[own]))
+            waiting += reversed([each for each in called if each in HELPERS])
     return found

@@ -23,16 +23,13 @@ try type typedef typeid typename typeof union unless unorm unsafe unsized use us
 volatile wgsl where with writeonly yield
 """
 _PREDECLARED = """
-array atomic bool f32 i32 i64 u32 u64 vec2f vec3u abs acos asin atan atan2 bitcast ceil cos cosh
-degrees exp exp2 extractBits floor log log2 max min pow radians round select sign sin sinh sqrt tan
-tanh trunc storage uniform read read_write private workgroup
+array atomic bool f32 f64 i32 i64 u32 u64 vec2 vec2f vec3 vec3u abs acos asin atan atan2 bitcast
+ceil cos cosh inverseSqrt degrees exp exp2 extractBits floor log log2 max min pow radians round
+select sign sin sinh sqrt tan tanh trunc storage uniform read read_write private workgroup
 """
 _OURS = "fault failed id lane reach inside group iteration invocations workgroups"
 
-_ENDINGS = ("", "_f32", "_i64", "_u32", "_u64")
-
-RESERVED = {*f"{_WORDS} {_PREDECLARED} {_OURS}".split(), *KINDS}
-RESERVED |= {name + ending for name in HELPERS for ending in _ENDINGS}
+RESERVED = {*f"{_WORDS} {_PREDECLARED} {_OURS}".split(), *KINDS, *HELPERS}
 
 
 def free_name(wanted: str, *taken: Container[str]) -> str:

@@ -78,6 +78,8 @@ def element_dtype(dtype: DType, scalar: t.Scalar, what: str = "the array") -> DT
     wanted = stored_dtype(dtype, scalar)
     if dtype.kind == "c" and scalar.name == "f32":
         return np.dtype("<c8")
+    if dtype.kind == "c" and dtype.itemsize >= 16 and scalar.name == "f64":
+        return np.dtype("<c16")
     if wanted.kind == "f":
         fits = dtype.kind == "f" and (dtype.itemsize == wanted.itemsize or dtype.itemsize >= 8)
     else:

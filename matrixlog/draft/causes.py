@@ -1,0 +1,59 @@
+"""The host's part in telling an overflow from the function's own infinities. See `overflows`."""
+
+import cmath
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matrixlog.draft.faults import POLE
+from matrixlog.gpu import DeviceArray
+from matrixlog.model.errors import DraftError
+
+
+class Causes:
+    """Whether the host has given the kernels of one call an infinity or a NaN.
+
+    Arguments are searched only if a kernel reports such a result, so other calls pay nothing.
+    """
+
+    def __init__(self) -> None:
+        self._is_found = False
+        self._arguments: list[weakref.ref[NDArray[Any] | DeviceArray]] = []
+        """Weak, so that a check which waits for the next read-back keeps no memory in use."""
+
+    def argument(self, given: NDArray[Any] | DeviceArray, *, is_written: bool) -> None:
+        """An array to search if need be. What a kernel overwrites cannot be, and so is trusted."""
+        if given.dtype.kind in "fc":
+            self._is_found |= is_written and isinstance(given, DeviceArray)
+            self._arguments.append(weakref.ref(given))
+
+    def array(self, made: NDArray[Any]) -> None:
+        if made.dtype.kind in "fc" and not self._is_found:
+            self._is_found = not np.isfinite(made).all()
+
+    def scalars(self, values: Iterable[Any]) -> None:
+        """Numbers, or pairs of them."""
+        for each in values:
+            if type(each) is not int and not cmath.isfinite(
+                sum(each) if type(each) is tuple else each
+            ):
+                self._is_found = True
+
+    def judge(self, report: int, source: str) -> None:
+        """Raise if `report`, a fault word of kind 0, tells of a result that nothing explains."""
+        if not 0 < report < POLE:
+            return
+        while self._arguments and not self._is_found:
+            given = self._arguments.pop()()
+            if given is None:
+                self._is_found = True
+            else:
+                self.array(given.numpy() if isinstance(given, DeviceArray) else given)
+        if not self._is_found:
+            raise DraftError(
+                f"{source}, line {report}: a result is infinite or NaN, since a value on the way "
+                "is beyond the range of 32-bit floats. Draft again with --float64."
+            )

@@ -1,0 +1,94 @@
+"""Prints the tests by which a 32-bit draft tells an overflow from the function's own infinities.
+
+`overflows` explains the scheme, and says where they are needed. Each function here returns the
+code that it is given, wrapped in a helper if need be.
+"""
+
+from typing import TYPE_CHECKING
+
+from matrixlog.draft.overflows import is_steep
+from matrixlog.draft.wgsl.code import Code
+from matrixlog.program.nodes import Expr, Op
+
+if TYPE_CHECKING:
+    from matrixlog.draft.wgsl.expressions import Translator
+
+_POLES = {
+    "sqrt": ("noting_negative",),
+    **dict.fromkeys(("log", "log2", "log10"), ("noting_up_to", "0.0")),
+    "log1p": ("noting_up_to", "-1.0"),
+    "acosh": ("noting_up_to", "0.99999994"),
+    **dict.fromkeys(("asin", "acos"), ("noting_beyond", "1.0000001")),
+    "atanh": ("noting_beyond", "1.0"),
+}
+"""The helper that reports where NumPy's function of a finite number is not finite."""
+_LIMITS = {
+    **dict.fromkeys(("exp", "expm1"), ("steep", "88.72", "709.78")),
+    "exp2": ("steep", "127.99", "1023.99"),
+    **dict.fromkeys(("sinh", "cosh"), ("steep_both_ways", "88.72", "710.47")),
+}
+"""Past which operands a function overflows in 32 bits, and in doubles."""
+
+
+def result(t: "Translator", value: Expr, code: Code) -> Code:
+    """A value that the caller or the host will see."""
+    if not t.overflows.may_overflow(value, t.scope):
+        return code
+    if code.carrier == "vec2f":
+        is_known = t.overflows.may_be_spelled_infinite(value, t.scope)
+        return code if is_known else t.helper("complex_watched", "vec2f", code, t.line)
+    if not t.overflows.may_be_spelled_infinite(value, t.scope):
+        return t.helper("watched", "f32", code, t.line)
+    is_told = t.overflows.may_be_steep(value, t.scope)
+    return t.helper("unless_overflowed", "f32", code) if is_told else code
+
+
+def operand(t: "Translator", op: Op, x: Code) -> Code:
+    """The operand of a function that has poles, or that soon overflows."""
+    if not t.overflows.reaches_a_result(op):
+        return x
+    if op.meaning in _LIMITS and is_steep(op):
+        name, *limits = _LIMITS[op.meaning]
+        return t.helper(name, "f32", x, *limits, t.line)
+    if op.meaning in _LIMITS:  # The function overflows here too.
+        return t.helper("noting_beyond" if "h" in op.meaning else "noting_from", "f32", x, "88.72")
+    if op.meaning not in _POLES or op.operator.raises_outside_domain or t.is_never_zero(op.args[0]):
+        return x
+    if op.meaning == "sqrt" and t.is_never_negative(op.args[0]):
+        return x
+    name, *limits = _POLES[op.meaning]
+    if limits == ["0.0"] and t.overflows.may_underflow(op.args[0], t.scope):
+        name, limits = "noting_negative", []
+    return t.helper(name, "f32", x, *limits)
+
+
+def divisor(t: "Translator", op: Op, code: Code, *, may_be_zero: bool) -> Code:
+    """A real divisor. One that has overflowed would leave a harmless-looking 0."""
+    overflows, (above, below) = t.overflows, op.args
+    if not overflows.reaches_a_result(op):
+        return code
+    # `x / (1 + exp(y))` is as good as 0 by the time that `exp` overflows.
+    saturates = overflows.may_be_steep(below, t.scope) and not overflows.may_be_steep(
+        above, t.scope
+    )
+    code = code if saturates else result(t, below, code)
+    is_pole = may_be_zero and not overflows.may_underflow(below, t.scope)
+    return t.helper("noting_zero", "f32", code) if is_pole else code
+
+
+def complex_divisor(t: "Translator", op: Op, code: Code) -> Code:
+    if not t.overflows.reaches_a_result(op):
+        return code
+    return t.helper("complex_noting_zero", "vec2f", result(t, op.args[1], code))
+
+
+def base(t: "Translator", op: Op, code: Code, exponent: Code) -> Code:
+    """The base of NumPy's power."""
+    is_watched = t.overflows.reaches_a_result(op)
+    return t.helper("noting_base", "f32", code, exponent) if is_watched else code
+
+
+def power(t: "Translator", op: Op, base: Code, exponent: Code) -> Code:
+    if is_steep(op) and t.overflows.reaches_a_result(op):
+        return t.helper("steep_power", "f32", base, exponent, t.line)
+    return t.helper("power", base.carrier, base, exponent)
