@@ -1,6 +1,7 @@
 """Works out how accurate the GPU side's arithmetic is, from its kernels and the adapter."""
 
 import functools
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
@@ -12,11 +13,15 @@ from matrixlog.check.logged import Logged
 from matrixlog.check.narrowing import narrowings
 from matrixlog.check.reference import Reference
 from matrixlog.gpu import Kernel
+from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.facts.angles import has_wide_angles
 from matrixlog.wgsl.facts.precision import HALF, builtins_called, narrow_routes
 
+_IN_DOUBLES = re.compile(r"^// Precision: float64\b", re.MULTILINE)
+"""The line by which a shader asks to be held to a double's rounding. Its types cannot say that: one
+that has lost digits in an f32 would be excused by that very f32."""
 _FINE = 2.0**-20  # The least error assumed of an angle function: 8 ULP of a result near 1.
 _ANGLES = {"sin", "cos", "tan", "asin", "acos", "atan", "atan2"}
 _COARSE = {
@@ -72,7 +77,7 @@ def accuracy_of_entries(entries: Iterable[EntryPoint]) -> Accuracy:
 
 
 def _of_functions(entries: Collection[EntryPoint], traced: Collection[str]) -> Accuracy:
-    """The accuracy in f32, given the functions that `entries` call and the `traced` operations.
+    """The accuracy, given the functions that `entries` call and the `traced` operations.
 
     With no entry point the GPU code is not WGSL, and may call anything.
     """
@@ -80,7 +85,7 @@ def _of_functions(entries: Collection[EntryPoint], traced: Collection[str]) -> A
     sine, arcsine, arctangent = _angle_errors() if called & _ANGLES else (_FINE,) * 3
     # The kernel may use `pow` where the reference multiplies, and then the trace shows no sign.
     is_coarse = any(set(_COARSE[name]).isdisjoint(traced) for name in called & _COARSE.keys())
-    return Accuracy(
+    accuracy = Accuracy(
         sine=sine,
         arcsine=arcsine,
         arctangent=arctangent,
@@ -90,6 +95,15 @@ def _of_functions(entries: Collection[EntryPoint], traced: Collection[str]) -> A
         position=SUBTEXEL * any(map(_has_sampler, entries)),
         calls_tanh="tanh" in called,
     )
+    if not any(_IN_DOUBLES.search(each.shader.source.text) for each in entries):
+        return accuracy
+    return accuracy.in_double_precision(has_singles=any(map(_names_f32, entries)))
+
+
+def _names_f32(entry: EntryPoint) -> bool:
+    """Whether it has f32 by intent, and not only from a literal that nothing has made a double."""
+    names = (x for each in entry.reachable for x in s.walk(each) if isinstance(x, s.Name))
+    return any(each.name in ("f32", "vec2f") for each in names)
 
 
 def _has_sampler(entry: EntryPoint) -> bool:

@@ -16,13 +16,15 @@ from matrixlog.draft import summary
 from matrixlog.draft.compose import Composed, compose
 from matrixlog.draft.errors import Declined, FaultyDraft
 from matrixlog.draft.files import file_names, write_files
-from matrixlog.draft.precision import FEATURES_FOR_DOUBLES
+from matrixlog.draft.precision import FEATURES_FOR_DOUBLES, is_double
 from matrixlog.draft.verify import Verified, verified
 from matrixlog.gpu import device
 from matrixlog.loading.functions import load_function, user_code
 from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.program import describe
+from matrixlog.program.nodes import Const
 from matrixlog.program.subject import plain_function
+from matrixlog.program.walk import expressions, statements
 from matrixlog.render.phrases import count
 
 
@@ -49,7 +51,9 @@ class Draft:
             raise cause or error from None
         self.__wrapped__ = self.function
         self.verified: Verified = verified(
-            Arguments(example.cpu, self.function, example.args, example.kwargs), Checker()
+            Arguments(example.cpu, self.function, example.args, example.kwargs),
+            Checker(),
+            float64=composed.float64,
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -77,11 +81,25 @@ class Draft:
             lines.append(
                 f"Values and the access log are also right at {count(len(sizes), 'other size')}."
             )
-        if error := self.verified.largest_error:
-            lines.append(
-                f"Floats are 32-bit. The largest error seen is {error:.1e} of its array's peak."
-            )
-        return "\n".join([*lines, *summary.infinities(self.composed)])
+        return "\n".join([*lines, *self._rounding()])
+
+    def _rounding(self) -> list[str]:
+        """What the width of the floats has cost, and what would help."""
+        error, lines = self.verified.largest_error, []
+        seen = f"The largest error seen is {error:.1e} of its array's peak."
+        if self.composed.float64:
+            return [f"Doubles keep their 64 bits. {seen}"] if error else []
+        if error:
+            lines.append(f"Floats are 32-bit. {seen}")
+        lines += summary.infinities(self.composed)
+        if (lines or self.report.findings) and self._has_doubles():
+            lines.append("With --float64, doubles keep all their digits and their range.")
+        return lines
+
+    def _has_doubles(self) -> bool:
+        every = statements(self.composed.plan.kernels, helpers=True)
+        values = (each for stmt in every for each in expressions(stmt))
+        return any(is_double(each.type) and not isinstance(each, Const) for each in values)
 
     def __repr__(self) -> str:
         kernels = count(len(self.composed.launches), "kernel")
@@ -97,7 +115,10 @@ class Draft:
 
 
 class Drafter:
-    """`draft` with options, which are kept apart from the drafted function's own keywords."""
+    """`draft` with options, which are kept apart from the drafted function's own keywords.
+
+    With `float64`, doubles stay doubles on the device. Otherwise every float has 32 bits there.
+    """
 
     def __init__(self, *, float64: bool = False) -> None:
         self._float64 = float64

@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from matrixlog.draft.flows import Flows, Source
-from matrixlog.draft.precision import keeps_doubles
+from matrixlog.draft.precision import is_double, keeps_doubles
 from matrixlog.draft.storage import LARGEST_FLOAT
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
@@ -33,10 +33,6 @@ _GROWING = (*STEEP, "add", "subtract", "multiply", "divide", "square", "hypot", 
 _KEEP_SMALL = ("add", "multiply", "divide", "sqrt", "abs", "negative", "cast", "to_float", "if")
 """With these, a value that has underflowed can still be all that a result is made of."""
 _KNOWN: "WeakKeyDictionary[Program, Overflows]" = WeakKeyDictionary()
-
-
-def _is_double(value: Expr | Array) -> bool:
-    return not value.type.is_integral and np.finfo(value.type.dtype).bits > 32
 
 
 def overflows_of(program: Program) -> "Overflows":
@@ -74,7 +70,7 @@ class Overflows:
 
     def _may_be_large(self, value: Expr | Array, scope: object) -> bool:
         """Whether a double that is too large for 32 bits can begin here."""
-        if not _is_double(value):
+        if not is_double(value.type):
             return False
         if isinstance(value, Const):
             return bool(LARGEST_FLOAT < abs(value.value) < np.inf)
@@ -110,7 +106,7 @@ class Overflows:
         """Whether a zero is likely to be a tiny double: an `exp`, or a long product."""
         behind = self.flows.behind([(expr, scope)], lambda op: op.meaning in _KEEP_SMALL)
         return any(
-            _is_double(each)
+            is_double(each.type)
             and isinstance(each, Op)
             and (each.meaning in ("exp", "exp2") or self._is_running_product(each, at))
             for each, at in behind
@@ -127,7 +123,7 @@ def is_steep(value: Expr | Array) -> bool:
     """Whether it is an operation on doubles that tells its own overflow."""
     if not (isinstance(value, Op) and value.meaning in STEEP and value.type.family == "float"):
         return False
-    return _is_double(value) and (value.meaning != "power" or value_of(value.args[1]) is None)
+    return is_double(value.type) and (value.meaning != "power" or value_of(value.args[1]) is None)
 
 
 def _on_host(block: nodes.Block) -> Iterator[nodes.Stmt]:

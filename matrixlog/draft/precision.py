@@ -53,6 +53,11 @@ def widest_dtype(of: Type) -> np.dtype[Any]:
     return np.result_type(of.dtype, *inexact)
 
 
+def is_double(of: Type) -> bool:
+    """Whether the function itself has such a value as a double, or as a pair of them."""
+    return not of.is_integral and np.finfo(of.dtype).bits > 32
+
+
 def scalar_carrier(of: Type) -> str:
     """The WGSL type of a variable that holds a boolean, a float or a complex number."""
     return "bool" if of.family == "bool" else inexact_carrier(widest_dtype(of))

@@ -42,7 +42,7 @@ class Verified:
         return list(dict.fromkeys(found))
 
 
-def verified(example: Arguments, checker: Checker) -> Verified:
+def verified(example: Arguments, checker: Checker, *, float64: bool) -> Verified:
     """Runs the full check on the example. Raises unless it passes."""
     with warnings.catch_warnings(action="ignore"):
         expected = _outputs(example, example.cpu)
@@ -55,11 +55,15 @@ def verified(example: Arguments, checker: Checker) -> Verified:
     except ShaderError as error:
         raise FaultyDraft(f"The draft's WGSL is not valid. {_OURS}\n{error}") from None
     except (ArithmeticError, ValueError, IndexError, AssertionError) as error:
-        raise Declined(f"in 32 bits the example raises {type(error).__name__}: {error}") from None
-    if any(map(_is_lost, expected, got)):
+        what = f"the example raises {type(error).__name__}: {error}"
+        if float64:
+            raise Declined(f"with the GPU's rounding {what}") from None
+        raise Declined(f"in 32 bits {what}", "Draft with --float64.") from None
+    if not float64 and any(map(_is_lost, expected, got)):
         raise Declined(
             "in 32-bit floats most of a result of the example has no right digit",
-            "Subtract any large offset, such as the first timestamp, before the call.",
+            "Draft with --float64, or subtract any large offset, such as the first timestamp, "
+            "before the call.",
         )
     report = checker.check_call(example)
     _raise_errors(report, "the example")

@@ -32,10 +32,10 @@ from matrixlog.analysis.tolerance.rules import Steps
 from matrixlog.analysis.tolerance.spread import Spread
 from matrixlog.model.recording import Ints, Mask, Recording
 
-__all__ = ["HALF", "UNRULED_TOLERANCE", "Accuracy", "Format", "Narrowing", "Stage", "Tolerance"]
+__all__ = ["HALF", "UNRULED_ULPS", "Accuracy", "Format", "Narrowing", "Stage", "Tolerance"]
 
-UNRULED_TOLERANCE = sources.SLACK * FALLBACK
-"""What the result of a call with no rule may be off by, as a share of itself."""
+UNRULED_ULPS = sources.SLACK * FALLBACK
+"""What the result of a call with no rule may be off by."""
 
 
 class Tolerance:
@@ -143,7 +143,8 @@ class Tolerance:
         """Which of these close calls fall the other way in float32 or in exact arithmetic."""
         with np.errstate(all="ignore"):
             is_coarser = self._narrowed or self._accuracy.position
-            return calls if is_coarser else replay.turned(self._math, calls)
+            in_float32 = bool(self._accuracy.single) or not self._accuracy.is_double
+            return calls if is_coarser else replay.turned(self._math, calls, in_float32)
 
     def rests_on_fallback(self, nodes: Ints) -> Mask:
         """Which of these values come from a call that has no rounding rule."""

@@ -23,6 +23,7 @@ STAIRS = "floor ceil trunc rint floor_divide sign"
 _SAME = 1 / 256
 """A "copy" that differs from its operand by more than this share is the result of some call."""
 _SINGLE = 2.0**-21  # A relative error above this, 4 ULP, is not that of float32.
+_SHORT_BITS = 36  # A rounded double ends in the other 17 bits as zeros once in 130,000.
 
 
 class Arithmetic:
@@ -99,7 +100,13 @@ class Arithmetic:
 
 
 def fits(values: Floats, float_type: type[np.floating] = np.float32) -> Mask:
-    """Which values the type holds exactly, with no subnormal that a GPU could flush to zero."""
+    """Which values the type holds exactly, with no subnormal that a GPU could flush to zero.
+
+    A trace is in doubles itself, so there only digits to spare show that nothing was rounded off.
+    """
+    if float_type is np.float64:
+        fraction = np.ldexp(np.frexp(values)[0], _SHORT_BITS)
+        return np.asarray((fraction == np.rint(fraction)) | np.isnan(values))
     normal = (np.abs(values) >= float(np.finfo(float_type).tiny)) | (values == 0)
     return np.asarray((values.astype(float_type) == values) & normal | np.isnan(values))
 

@@ -12,8 +12,8 @@ from matrixlog.analysis.tolerance.precision import Accuracy
 from matrixlog.analysis.tolerance.trees import Operands, Totals
 from matrixlog.model.recording import Mask, Number
 
-FALLBACK = 2.0**-15
-"""The relative error of a call with no rule: 256 ULP, enough for a small, well-posed solve."""
+FALLBACK = 256
+"""The ULPs that a call with no rule may be off by: enough for a small, well-posed solve."""
 _AT_LEAST = 16  # The ULPs that such a call may be off by, however alike its results are.
 _OF_OPERAND = 4  # The ULPs of its largest operand that it may lose: a few terms of that size.
 _RANKS = ("median", "percentile", "quantile")
@@ -47,7 +47,7 @@ def rule_for(op: str, nodes: Nodes, math: Arithmetic, totals: Totals, accuracy: 
         known = (operands.count > 0) | unknown
         if known.all() and (rule := _statistic(op, nodes, math, totals, operands, accuracy.ulp)):
             return rule
-    return _fallback(nodes, math, totals, accuracy.ulp)
+    return _fallback(nodes, math, totals, accuracy)
 
 
 def _statistic(
@@ -114,7 +114,7 @@ def _range(nodes: Nodes, math: Arithmetic) -> Floats:
     return np.where((width > 0) & ~math.is_complex[nodes], width, np.inf)
 
 
-def _fallback(nodes: Nodes, math: Arithmetic, totals: Totals, ulp: float) -> Rule:
+def _fallback(nodes: Nodes, math: Arithmetic, totals: Totals, accuracy: Accuracy) -> Rule:
     """A share of the result, and the operands' errors in proportion.
 
     Results that lie close together far from zero, as pressures do, get that share of their range.
@@ -122,11 +122,11 @@ def _fallback(nodes: Nodes, math: Arithmetic, totals: Totals, ulp: float) -> Rul
     size = math.size[nodes]
     scale = np.minimum(size, _range(nodes, math))
     left, right = math.left[nodes], math.right[nodes]
-    own = np.maximum(FALLBACK * scale, _AT_LEAST * ulp * size)
+    own = np.maximum(FALLBACK * accuracy.widest_ulp * scale, _AT_LEAST * accuracy.ulp * size)
     return Rule(own, left, size / totals.peak[left], right, size / totals.peak[right], True)
 
 
-def cancellation(unruled: Mask, math: Arithmetic, totals: Totals) -> Floats:
+def cancellation(unruled: Mask, math: Arithmetic, totals: Totals, ulp: float) -> Floats:
     """The error of each result with no rule, should it be a small difference of large terms.
 
     The terms are not in the trace. They are taken to be as large as the call's largest result, or
@@ -136,5 +136,5 @@ def cancellation(unruled: Mask, math: Arithmetic, totals: Totals) -> Floats:
     call = _calls(nodes, math)
     operand = totals.peak[math.left[nodes]]
     largest = np.minimum(largest_by(call, math.size[nodes]), _range(nodes, math))
-    own[nodes] = np.maximum(FALLBACK * largest, _OF_OPERAND * Accuracy.ulp * operand)
+    own[nodes] = ulp * np.maximum(FALLBACK * largest, _OF_OPERAND * operand)
     return own

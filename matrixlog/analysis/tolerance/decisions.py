@@ -27,8 +27,8 @@ _ORDERINGS = "argmax argmin argsort"
 _TREES = {"argmax": "maximum", "argmin": "minimum", "argsort": "join"}
 """For each ordering, the operation of the tree by which the tracer gathers its candidates."""
 _KNOWN = f"{_COMPARISONS} {_AT_ZERO} {_ORDERINGS} {STAIRS} {COPIES} isnan isinf isfinite size type"
-_NOTHING = 2.0**-120  # A bound this small only allows for flushing: the value is a true zero.
-_DIVISION = 2.0**-21  # The 2.5 ULP that WGSL allows a quotient, rounded up to a power of two.
+_FLUSHING = 64  # A bound of this many smallest normal numbers only allows for flushing.
+_DIVISION = 4  # The 2.5 ULP that WGSL allows a quotient, rounded up to a power of two.
 
 
 class Errors:
@@ -45,7 +45,9 @@ class Errors:
         """For each node, whether a correct kernel can get another value than the CPU did."""
         self.is_given = ~self.inexact | math.is_leaf & ~steps.is_formula & ~is_narrowed
         """Whether its value on the GPU is known: the CPU's, at most converted to float32."""
-        self.is_sum = steps.is_sum
+        self.is_sum, self.accuracy = steps.is_sum, steps.accuracy
+        self.nothing = _FLUSHING * float(np.finfo(self.accuracy.widest_type).tiny)
+        """A value whose bound is under this is a true zero."""
 
     def of(self, nodes: Nodes, others: Nodes | None = None) -> Floats:
         """As `Spread.of`."""
@@ -67,14 +69,15 @@ def close_calls(math: Arithmetic, errors: Errors, position: float) -> Mask:
 
     for op, nodes in math.by_op(rounded & math.has(_COMPARISONS)):
         left, right = math.left[nodes], math.right[nodes]
-        in_32_bits = getattr(np, op)(*(math.value[x].astype(np.float32) for x in (left, right)))
+        converted = (math.value[x].astype(errors.accuracy.widest_type) for x in (left, right))
+        on_gpu = getattr(np, op)(*converted)
         given = errors.is_given[left] & errors.is_given[right]
-        settled = given & (in_32_bits == (math.value[nodes] != 0))
+        settled = given & (on_gpu == (math.value[nodes] != 0))
         close[nodes] = ~settled & _near(math, errors, left, right)
 
     nodes = np.flatnonzero(rounded & math.has(_AT_ZERO))
     bound = errors.of(math.left[nodes])
-    close[nodes] = np.abs(math.value[math.left[nodes]]) < bound - _NOTHING
+    close[nodes] = np.abs(math.value[math.left[nodes]]) < bound - errors.nothing
 
     truncates = math.has(COPIES) & math.is_whole
     doubted = of_floats if position else rounded
@@ -83,14 +86,15 @@ def close_calls(math: Arithmetic, errors: Errors, position: float) -> Mask:
         edge = np.floor(x) + 0.5 if op == "rint" else np.rint(x)
         is_edge = (edge != 0) | (op in ("floor", "ceil"))
         bound = errors.of(math.left[nodes]) + position
-        close[nodes] = is_edge & (np.abs(x - edge) < bound - _NOTHING)
+        close[nodes] = is_edge & (np.abs(x - edge) < bound - errors.nothing)
 
     nodes = np.flatnonzero(of_floats & math.has(_QUOTIENTS))
     left, right = math.left[nodes], math.right[nodes]
     x, y = math.value[left], math.value[right]
-    bound = errors.of(left) + np.abs(x / y) * errors.of(right) + np.abs(x) * _DIVISION
+    of_division = _DIVISION * errors.accuracy.widest_ulp
+    bound = errors.of(left) + np.abs(x / y) * errors.of(right) + np.abs(x) * of_division
     exact = ~rounded[nodes] & is_power_of_two(y)
-    close[nodes] = ~exact & (np.abs(x - y * np.rint(x / y)) < bound - _NOTHING)
+    close[nodes] = ~exact & (np.abs(x - y * np.rint(x / y)) < bound - errors.nothing)
 
     for op, nodes in math.by_op(math.has(_ORDERINGS) & errors.inexact[math.left]):
         close[nodes] = _ordering(math, errors, op, nodes)
@@ -137,7 +141,7 @@ def _near(math: Arithmetic, errors: Errors, a: Nodes, b: Nodes) -> Mask:
         equal = (x == y) | (math.value[x] == math.value[y])
         twins &= equal & errors.is_given[x] & errors.is_given[y]
     twins |= (gap == 0) & errors.is_given[a] & errors.is_given[b]
-    near[at] = ~twins & (gap < errors.of(a, b) - _NOTHING)
+    near[at] = ~twins & (gap < errors.of(a, b) - errors.nothing)
     return np.asarray(near)
 
 

@@ -94,4 +94,5 @@ def own_error(op: str, x: Floats, y: Floats, v: Floats, accuracy: Accuracy) -> F
         return own + accuracy.arcsine
     if op in ("arctan", "arctan2", "angle", "phase"):
         return own + accuracy.arctangent
-    return own + max(TANH, 4 * accuracy.ulp) if op == "tanh" else own
+    of_tanh = max(TANH * (not accuracy.is_double), 4 * accuracy.ulp)
+    return own + of_tanh if op == "tanh" else own

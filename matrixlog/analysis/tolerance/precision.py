@@ -10,6 +10,8 @@ from matrixlog.analysis.tolerance.arithmetic import Floats, fits
 from matrixlog.model.recording import Mask
 
 HALF_ULP = 2.0**-10
+DOUBLE_ULP = 2.0**-51
+"""Twice a double's own, since the reference rounds as much as such a kernel does."""
 _HALF_NORMAL = 2.0**-14  # The smallest normal float16. A GPU may turn anything smaller into zero.
 CONVERSION = 0.6
 """In steps, how far a conversion to a normalized format may be off. Direct3D allows this much."""
@@ -107,10 +109,32 @@ class Accuracy:
     position: float = 0
     """How far a position that is rounded to a texel may be off, if the kernel has a sampler."""
     narrowings: tuple[Narrowing, ...] = field(default=(), compare=False)
+    single: "Accuracy | None" = None
+    """For kernels in doubles that have f32 too, the accuracy of the reference's float32 values."""
 
     @property
     def float_type(self) -> type[np.floating]:
-        return np.float16 if self.ulp >= HALF_ULP else np.float32
+        return np.float16 if self.ulp >= HALF_ULP else self.widest_type
+
+    @property
+    def widest_type(self) -> type[np.floating]:
+        """The type of the kernel's constants and inputs, whatever it computes in."""
+        return np.float64 if self.is_double else np.float32
+
+    @property
+    def widest_ulp(self) -> float:
+        return min(self.ulp, Accuracy.ulp)
+
+    @property
+    def is_double(self) -> bool:
+        return self.ulp <= DOUBLE_ULP
+
+    def in_double_precision(self, *, has_singles: bool) -> "Accuracy":
+        """For kernels that keep doubles, with functions as good as a draft's."""
+        angles, single = 2 * DOUBLE_ULP, self if has_singles else None
+        return replace(
+            self, ulp=DOUBLE_ULP, sine=angles, arcsine=angles, arctangent=angles, single=single
+        )
 
     def in_half_precision(self) -> "Accuracy":
         """The specification's accuracy for f16."""

@@ -12,9 +12,10 @@ from matrixlog.model.recording import Mask
 _BITS = 40  # Rounding to this many bits removes the noise of float64, and leaves exact ties.
 
 
-def turned(math: Arithmetic, calls: Mask) -> Mask:
-    """Which of `calls` get another outcome in float32 or in exact arithmetic, or may."""
-    single, result = _in_float32(math, np.flatnonzero(calls)), calls.copy()
+def turned(math: Arithmetic, calls: Mask, in_float32: bool) -> Mask:
+    """Which of `calls` get another outcome, or may: in exact arithmetic, or `in_float32`."""
+    single = _in_float32(math, np.flatnonzero(calls)) if in_float32 else math.value
+    result = calls.copy()
     fraction, exponent = np.frexp(math.value)
     exact = np.ldexp(np.rint(np.ldexp(fraction, _BITS)), exponent - _BITS)
     for op, nodes in math.by_op(calls):

@@ -46,7 +46,7 @@ class Steps:
     """
 
     def __init__(self, math: Arithmetic, accuracy: Accuracy) -> None:
-        self._math, self._accuracy = math, accuracy
+        self._math, self.accuracy = math, accuracy
         self.float_type = accuracy.float_type
         self.own, self.by_left, self.by_right = np.zeros((3, len(math)))
         self.kind = np.zeros(len(math), np.int8)
@@ -101,6 +101,24 @@ class Steps:
         self.own[self.inexact & math.is_real & (math.size < tiny)] += tiny
         for column in (self.own, self.scatter, self.bias, self.by_left, self.by_right):
             column[~np.isfinite(column) | np.isinf(math.value)] = 0
+        if accuracy.single:
+            self._add_singles(Steps(math, accuracy.single))
+
+    def _add_singles(self, single: "Steps") -> None:
+        """Give the errors of `single` to each operation that may have been one in float32.
+
+        A trace has no types, so that is any whose result float32 holds. The partial sums of a NumPy
+        call are traced in doubles, and count as float32 unless a term is not.
+        """
+        math = self._math
+        is_sum = self.is_sum & ~math.is_complex
+        is_long = math.is_real & ~math.is_complex & ~fits(math.value) & ~is_sum
+        is_double = downstream(math.recording, is_long, self.left * is_sum, self.right * is_sum)
+        is_single = math.is_computed & (~is_double | fits(math.value))
+        for name in ("own", "scatter", "bias"):
+            column = getattr(self, name)
+            np.maximum(column, getattr(single, name) * is_single, out=column)
+        self.inexact |= single.inexact & self.downstream(is_single)
 
     def downstream(self, seeds: Mask) -> Mask:
         """The seeds, and every node that their errors reach."""
@@ -113,7 +131,7 @@ class Steps:
         different constants got them from a formula, such as `np.hanning`, which the kernel may
         evaluate itself. So may a table outside the function, if only the kernel has sines.
         """
-        math, accuracy, ulp = self._math, self._accuracy, self._accuracy.ulp
+        math, accuracy, ulp = self._math, self.accuracy, self.accuracy.ulp
         nodes = np.flatnonzero(~self.passes_on & ~math.is_copy)
         rounds = ~fits(math.value[nodes], accuracy.float_type) | math.is_complex[nodes]
         self._rounds[nodes] = rounds
@@ -131,7 +149,8 @@ class Steps:
             place[operands[shared]] = math.recording.site[users[shared]]
         nodes = np.flatnonzero(is_constant)
         long = nodes[grain(math.value[nodes]) < math.size[nodes] * _SHORT]
-        self.own[long] = np.maximum(self.own[long], _CONSTANT * Accuracy.ulp * math.size[long])
+        share = _CONSTANT * accuracy.widest_ulp
+        self.own[long] = np.maximum(self.own[long], share * math.size[long])
         self._rounds[long] = True
         distinct = np.unique(place[long] + 1j * math.value[long]).real.astype(int)
         varied = np.bincount(distinct, minlength=len(math.recording.sites)) >= _TABLE
@@ -146,7 +165,7 @@ class Steps:
 
     def _add_products(self, nodes: Nodes) -> None:
         """Set the errors of inner products and vector lengths, whose terms have no nodes."""
-        math, totals, ulp = self._math, self.totals, self._accuracy.ulp
+        math, totals, ulp = self._math, self.totals, self.accuracy.ulp
         left, right = math.left[nodes], math.right[nodes]
         is_dot = right != 0
         self.by_left[nodes] = np.where(is_dot, totals.peak[right], 1)
@@ -175,7 +194,7 @@ class Steps:
 
     def _add_elementwise(self, op: str, nodes: Nodes) -> Nodes:
         """Apply the rule of `op`. Returns the nodes that it cannot serve: an operand is missing."""
-        math, accuracy = self._math, self._accuracy
+        math, accuracy = self._math, self.accuracy
         function = getattr(np, op, None)
         is_binary = isinstance(function, np.ufunc) and function.nin == 2
         numbers = math.recording.number
@@ -209,7 +228,7 @@ class Steps:
         has_halves = any(each.dtype == "float16" for each in recording.arrays.values())
         for site in np.unique(sites):
             some = nodes[sites == site]
-            rule = rule_for(op, some, self._math, self.totals, self._accuracy)
+            rule = rule_for(op, some, self._math, self.totals, self.accuracy)
             self.own[some], self.kind[some] = rule.own, MIXED
             self.left[some], self.by_left[some] = rule.left, rule.by_left
             self.right[some], self.by_right[some] = rule.right, rule.by_right
@@ -223,7 +242,7 @@ class Steps:
     def _add_logistic(self) -> None:
         """A kernel may write `x / (1 + exp(t))` as `x (1 - tanh(t / 2)) / 2`, with tanh's error."""
         math = self._math
-        if not self._accuracy.calls_tanh or math.has("tanh").any():
+        if not self.accuracy.calls_tanh or self.accuracy.is_double or math.has("tanh").any():
             return
         is_exp, below = math.has("exp"), math.right
         has_exp = math.has("add") & (is_exp[math.left] | is_exp[math.right])

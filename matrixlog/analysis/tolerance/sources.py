@@ -8,7 +8,6 @@ from matrixlog.analysis.tolerance.arithmetic import Arithmetic, Floats
 from matrixlog.analysis.tolerance.calls import cancellation
 from matrixlog.analysis.tolerance.precision import (
     HALF,
-    Accuracy,
     Format,
     Narrowing,
     Stage,
@@ -55,8 +54,9 @@ def of_regrouping(math: Arithmetic, steps: Steps) -> Sources:
     is_square = math.has("square") | math.has("power") & (math.value[math.right] == 2)
     expanded = terms[math.left] * np.where(is_square, terms[math.left], terms[math.right])
     own = np.where(math.is_real, math.size, terms)
-    own = Accuracy.ulp * np.maximum(own, expanded * (is_square | math.has("multiply")))
-    own += cancellation(steps.unruled, math, steps.totals) * SLACK / _REGROUPED
+    ulp = steps.accuracy.widest_ulp
+    own = ulp * np.maximum(own, expanded * (is_square | math.has("multiply")))
+    own += cancellation(steps.unruled, math, steps.totals, ulp) * SLACK / _REGROUPED
     own[math.is_copy | math.has("norm")] = 0
     return Sources(own, own, own, _REGROUPED, once=True)
 

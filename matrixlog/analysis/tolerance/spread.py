@@ -29,6 +29,8 @@ class Spread:
         self._math, self._steps, self._factor = math, steps, sources.factor
         self._combine = np.maximum if sources.once else np.add
         self._flushed = 2 * float(np.finfo(steps.float_type).tiny)  # The samples leave it out.
+        self._type = steps.accuracy.widest_type
+        """Of the samples, which must have the range of the values."""
         self._rng = np.random.default_rng(0)
         depth = _depths(steps, sources.worst > 0)
         self.reaches = depth > 0
@@ -47,15 +49,16 @@ class Spread:
         starts = np.union1d(changes, np.arange(1, len(nodes), _BATCH))
         self._carry(starts.tolist(), steps.kind[nodes[starts]].tolist())
 
-    def _own_errors(self, sources: Sources) -> NDArray[np.float32]:
+    def _own_errors(self, sources: Sources) -> NDArray[np.floating]:
         """Draw each operation's own errors: a random part, and a bias that its site shares."""
         math, nodes = self._math, self._nodes
-        samples = self._rng.standard_normal((len(nodes), _SAMPLES), np.float32)
+        drawn = self._rng.standard_normal((len(nodes), _SAMPLES), np.float32)
+        samples: NDArray[np.floating] = drawn.astype(self._type, copy=False)
         biases = self._rng.standard_normal((len(math.recording.sites), _SAMPLES), np.float32)
         for start in range(0, len(nodes), _BATCH):
             some, rows = nodes[start : start + _BATCH], samples[start : start + _BATCH]
-            leaning = np.copysign(sources.bias[some], math.value[some]).astype(np.float32)
-            rows *= sources.scatter[some, None].astype(np.float32)
+            leaning = np.copysign(sources.bias[some], math.value[some]).astype(self._type)
+            rows *= sources.scatter[some, None].astype(self._type)
             rows += biases[math.recording.site[some]] * leaning[:, None]
         return samples
 
@@ -63,7 +66,7 @@ class Spread:
         """Add the operands' errors to each row. Rows between two starts are independent."""
         worst, samples, steps = self._worst, self._samples, self._steps
         by_left, by_right = steps.by_left[self._nodes], steps.by_right[self._nodes]
-        a, b = by_left[:, None].astype(np.float32), by_right[:, None].astype(np.float32)
+        a, b = by_left[:, None].astype(self._type), by_right[:, None].astype(self._type)
         by_left, by_right = np.abs(by_left), np.abs(by_right)
         for start, end, kind in zip(starts, [*starts[1:], len(worst)], kinds, strict=False):
             rows = slice(start, end)
@@ -99,7 +102,7 @@ class Spread:
             inherited = np.zeros(len(starts))
             for at, other in ((self._row[a], value[b]), (self._row[b], value[a])):
                 inherited += np.add.reduceat(self._worst[at] * np.abs(other), starts)
-                passed = self._samples.take(at, 0) * other[:, None].astype(np.float32)
+                passed = self._samples.take(at, 0) * other[:, None].astype(self._type)
                 samples[chunk] += np.add.reduceat(passed, starts)
             worst[chunk] = self._combine(worst[chunk], inherited)
 
@@ -144,7 +147,10 @@ class Spread:
             worst = worst + self._worst[self._row[others]]
             samples -= self._samples[self._row[others]]
         with np.errstate(all="ignore"):
-            sampled = _DEVIATIONS * np.sqrt(np.mean(samples * samples, axis=-1))
+            # In units of the worst case, since the square of a double's error may be out of range.
+            unit = np.where((worst > 0) & np.isfinite(worst) & (self._type is np.float64), worst, 1)
+            samples /= unit[..., None]
+            sampled = _DEVIATIONS * unit * np.sqrt(np.mean(samples * samples, axis=-1))
             bound = np.fmin(self._factor * worst, sampled + np.where(worst > 0, self._flushed, 0))
         return np.where(np.isnan(bound), np.inf, bound)
 

@@ -235,10 +235,10 @@ def given_text(changes: Changes) -> str:
     return f"With {' and '.join(listed)}, " if listed else ""
 
 
-def number_text(parts: np.ndarray[Any, Any]) -> str:
+def number_text(parts: np.ndarray[Any, Any], digits: int = 9) -> str:
     """A cell's numbers, with as many digits as tell them from their neighbours."""
     is_float = parts.dtype.kind in "fc"
-    texts = [f"{part:.9g}" if is_float else str(part) for part in parts.tolist()]
+    texts = [f"{part:.{digits}g}" if is_float else str(part) for part in parts.tolist()]
     if parts.dtype == np.float32:
         texts = [str(part).removesuffix(".0") for part in parts]
     return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
@@ -246,7 +246,10 @@ def number_text(parts: np.ndarray[Any, Any]) -> str:
 
 def _values(compared: Compared, flat: int) -> str:
     cell = cell_at(compared.wrong.shape, flat)
-    cpu, gpu = number_text(compared.expected[cell]), number_text(compared.actual[cell])
+    both = compared.expected[cell], compared.actual[cell]
+    cpu, gpu = map(number_text, both)
+    if cpu == gpu:  # Doubles can differ further down.
+        cpu, gpu = (number_text(each, 17) for each in both)
     return f"{cell_name(compared.name, cell)} is {cpu} on the CPU and {gpu} on the GPU"
 
 
@@ -276,7 +279,7 @@ def _hints(reference: Reference, compared: Compared, flat: int) -> Iterator[str]
             )
     elif not np.isfinite(expected):
         yield "WGSL does not promise NaNs and infinities: test for the case before it arises."
-    elif abs(expected) > float(np.finfo(np.float32).max):
+    elif abs(expected) > float(np.finfo(reference.accuracy.widest_type).max):
         yield "The CPU's value does not fit in float32."
 
 

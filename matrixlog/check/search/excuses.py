@@ -7,7 +7,7 @@ from pathlib import PurePath
 import numpy as np
 
 from matrixlog.analysis.passes import downstream
-from matrixlog.analysis.tolerance import UNRULED_TOLERANCE, Accuracy, Narrowing, Stage
+from matrixlog.analysis.tolerance import UNRULED_ULPS, Accuracy, Narrowing, Stage
 from matrixlog.check.cells import cell_at
 from matrixlog.check.compare import ZERO, Compared
 from matrixlog.check.reference import Reference
@@ -62,9 +62,10 @@ def tolerance_notes(reference: Reference) -> Iterator[str]:
         if stages := dict.fromkeys(_STAGES[x.stage].format(x.format.name) for x in crossed):
             yield f"The tolerance of {name} allows for {', and for '.join(stages)}."
     if unruled := reference.tolerance.unruled:
+        share = UNRULED_ULPS * reference.accuracy.widest_ulp
         yield (
             f"There is no rounding rule for {', '.join(unruled)}: each result may be off by "
-            f"{UNRULED_TOLERANCE:.0e} of itself. Give rtol or atol if that does not suit."
+            f"{share:.0e} of itself. Give rtol or atol if that does not suit."
         )
 
 
@@ -118,6 +119,9 @@ def _loose(reference: Reference, compared: Compared) -> Mask:
     differs = (error > Accuracy.least * Accuracy.ulp * size + np.finfo(np.float32).tiny) & (
         ~compared.wrong[..., None]
     )
+    if reference.accuracy.is_double:
+        # What is all but zero, such as a residual, is the reference's rounding too.
+        differs &= size.max(initial=0) > compared.allowed
     shape = compared.wrong.shape
     is_table = len(shape) > 1 and shape[-1] <= FEW < compared.wrong.size // max(1, shape[-1])
     largest = size.max(axis=tuple(range(len(shape) - is_table)), initial=0)
