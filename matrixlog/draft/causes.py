@@ -2,7 +2,7 @@
 
 import cmath
 import weakref
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -34,18 +34,16 @@ class Causes:
         if made.dtype.kind in "fc" and not self._is_found:
             self._is_found = not np.isfinite(made).all()
 
-    def scalars(self, values: Iterable[Any]) -> None:
+    def scalars(self, values: Collection[Any]) -> None:
         """Numbers, or pairs of them."""
-        for each in values:
-            if type(each) is not int and not cmath.isfinite(
-                sum(each) if type(each) is tuple else each
-            ):
-                self._is_found = True
+        try:
+            self._is_found |= not all(map(cmath.isfinite, values))
+        except TypeError:
+            self.array(np.hstack([*values], dtype=complex))
 
     def judge(self, report: int, source: str) -> None:
         """Raise if `report`, a fault word of kind 0, tells of a result that nothing explains."""
-        if not 0 < report < POLE:
-            return
+        self._is_found |= report == POLE
         while self._arguments and not self._is_found:
             given = self._arguments.pop()()
             if given is None:
