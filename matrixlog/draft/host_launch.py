@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from matrixlog.draft.host_grid import grid_text, pieces_text
 from matrixlog.draft.host_text import HostText
 from matrixlog.draft.plan.kernels import Choice
 from matrixlog.draft.precision import COMPLEXES, FLOATS
@@ -42,9 +43,9 @@ class LaunchPrinter:
     def lines(self, kernel: str) -> Iterator[str]:
         """`kernel` is the name of its `ml.Kernel`."""
         text, launch, parts = self.text, self.launch, self.parts
-        counts = text.tupled(launch.counts)
-        if parts:
-            name = text.name("counts", "invocations")
+        counts = grid_text(text, launch)
+        if parts or launch.pieces:
+            name = text.name("counts", "grid")
             yield f"{name} = {counts}"
             counts = name
         for key, each in launch.partials.items():
@@ -54,6 +55,7 @@ class LaunchPrinter:
             for name, array in launch.arrays.items()
         }
         bound |= {each.binding: parts[key] for key, each in launch.partials.items()}
+        bound |= pieces_text(text, launch, counts)
         if launch.fields:
             fields = (f'"{name}": {self._field(each)}' for name, each in launch.fields.items())
             bound[launch.uniform] = "{" + ", ".join(fields) + "}"
