@@ -46,10 +46,13 @@ def _composed(subject: Subject, name: str) -> Composed:
     assert subject.function is not None
     name = name or (program.name if program.name.isidentifier() else "drafted")
     source = re.sub(r"^<ipython.*|^\d+\.py$", "notebook", PurePath(program.at.path).name)
-    width = "as wide as in NumPy" if keeps_doubles() else "32-bit"
     heading = [
         comment_text(f"Drafted by matrixlog from {source}:{program.name}. Yours to edit."),
-        f"Floats are {width}. Booleans and narrow integers take a word each.",
+        "Floats are as wide as in NumPy. Booleans and narrow integers take a word each."
+        if keeps_doubles()
+        else "Floats are 32-bit. Booleans and narrow integers take a word each.",
+        *["Precision: float64. By this line, checks allow only a double's rounding."]
+        * keeps_doubles(),
     ]
     module, launches = print_kernels(planned)
     signature = inspect.signature(subject.function, follow_wrapped=False)
