@@ -5,7 +5,7 @@ from dataclasses import replace
 from matrixlog.draft.plan.editing import Namer
 from matrixlog.draft.plan.wavefronts.nests import Nest, direction, is_in_range, position
 from matrixlog.program.build import ONE, ZERO, apply, const, minus, plus
-from matrixlog.program.nodes import Assign, Block, Expr, For, If, Var
+from matrixlog.program.nodes import Assign, Block, Expr, For, If, Role, Var
 from matrixlog.program.scalars import INT
 
 
@@ -35,5 +35,20 @@ def by_diagonals(nest: Nest, skew: int, fresh: Namer) -> For:
     if not nest.is_rectangular:
         cell = (If(is_in_range(column), cell, (), column.at),)
     body = (Assign(column.index, index, column.at), *cell)
-    rows = replace(row, start=start, stop=stop, step=ONE, body=body)
+    role = Role("", (independence(nest, skew), "A dispatch takes one such diagonal."))
+    rows = replace(row, start=start, stop=stop, step=ONE, body=body, role=role)
     return For(diagonal, diagonals[0], plus(diagonals[1], ONE), ONE, (rows,), row.at)
+
+
+def diagonal_text(nest: Nest, skew: int) -> str:
+    """What is constant along a diagonal, such as `2 * i + j`."""
+    row = f"{'-' * (direction(nest.row) < 0)}{f'{skew} * ' * (skew > 1)}{nest.row.index.name}"
+    return f"{row} {'+' if direction(nest.column) > 0 else '-'} {nest.column.index.name}"
+
+
+def independence(nest: Nest, skew: int) -> str:
+    """The sentence that opens a wavefront's kernel."""
+    return (
+        f"Lines {nest.row.at.line} and {nest.column.at.line}: at every size, iterations with the "
+        f"same {diagonal_text(nest, skew)} are independent, and need none with a greater one."
+    )

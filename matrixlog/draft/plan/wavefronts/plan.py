@@ -8,11 +8,11 @@ from matrixlog.draft.plan.kernels import kernel_of, seems_narrow
 from matrixlog.draft.plan.scratch import fits_in_registers
 from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import Planning
-from matrixlog.draft.plan.wavefronts.diagonals import by_diagonals
+from matrixlog.draft.plan.wavefronts.diagonals import by_diagonals, diagonal_text
 from matrixlog.draft.plan.wavefronts.nests import Nest, long_loops, perfect
 from matrixlog.draft.plan.wavefronts.skews import Dependences
 from matrixlog.draft.plan.wavefronts.staging import Stage, Tiling, stages_of
-from matrixlog.draft.plan.wavefronts.tiles import by_tiles, diagonal_text
+from matrixlog.draft.plan.wavefronts.tiles import by_tiles
 from matrixlog.draft.plan.wavefronts.variables import with_variables_by_row
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.nodes import Allocate, Block, For, Stmt, Store

@@ -9,7 +9,7 @@ are a *front*, and the host makes a dispatch for each front.
 from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import Namer
-from matrixlog.draft.plan.wavefronts.diagonals import divided, divided_up
+from matrixlog.draft.plan.wavefronts.diagonals import divided, divided_up, independence
 from matrixlog.draft.plan.wavefronts.loops import Barrier, Lanes, Tiles, Wavefront
 from matrixlog.draft.plan.wavefronts.nests import (
     Nest,
@@ -105,17 +105,10 @@ def _under_way(front: Var, delay: int, length: Expr, total: Expr) -> tuple[Expr,
     return apply("max", first, ZERO), apply("min", plus(divided(front, delay), ONE), total)
 
 
-def diagonal_text(nest: Nest, skew: int) -> str:
-    """What is constant along a diagonal, such as `2 * i + j`."""
-    row = f"{'-' * (direction(nest.row) < 0)}{f'{skew} * ' * (skew > 1)}{nest.row.index.name}"
-    return f"{row} {'+' if direction(nest.column) > 0 else '-'} {nest.column.index.name}"
-
-
 def _comment(nest: Nest, tiling: Tiling, stages: list[Stage]) -> tuple[str, ...]:
-    row, column = nest.row, nest.column
+    row = nest.row
     lines = [
-        f"Lines {row.at.line} and {column.at.line}: at every size, iterations with the same "
-        f"{diagonal_text(nest, tiling.skew)} are independent, and need none with a greater one.",
+        independence(nest, tiling.skew),
         f"A workgroup takes a tile of {tiling.steps} such diagonals across a band of "
         f"{tiling.height} values of {row.index.name}, with a lane for each {row.index.name}. A "
         "dispatch takes the front of tiles whose neighbours above and to the left are done.",

@@ -1,0 +1,209 @@
+"""Recognises a *gate*: an `if` that tests a cell, and stores into it if the test holds."""
+
+from dataclasses import dataclass, replace
+
+from matrixlog.draft.plan.editing import invariance
+from matrixlog.program.build import cast, conjuncts
+from matrixlog.program.nodes import (
+    Array,
+    Block,
+    Expr,
+    For,
+    If,
+    Load,
+    Op,
+    Store,
+    Var,
+)
+from matrixlog.program.scalars import INT
+from matrixlog.program.walk import (
+    arrays_made,
+    arrays_written,
+    assigned,
+    jumps,
+    parts,
+    rewritten,
+    substituted,
+    variables,
+)
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`key < cell`, or another such comparison, where the key is what is then stored."""
+
+    store: Store
+    relation: str
+    """`lt`, `le`, `gt` or `ge`, with the key on its left."""
+    is_negated: bool = False
+    """Whether it was written as `not key >= cell`, which a NaN on either side passes."""
+    nan_wins: bool = False
+    """Whether `or isnan(key)` follows."""
+
+    @property
+    def operator(self) -> str:
+        return "min" if self.relation[0] == "l" else "max"
+
+    @property
+    def ties_win(self) -> bool:
+        return self.relation[1] == "e"
+
+
+@dataclass(frozen=True)
+class Vacancy:
+    """A test that a cell is still empty, such as `cell == -1` or `not cell`."""
+
+    test: Expr
+    store: Store
+
+    @property
+    def after_store(self) -> Expr:
+        """The test as it would come out once the store is made."""
+        cell, array = Load(self.store.array, self.store.index), self.store.array
+        value = self.store.value
+        is_kept = value.type == INT and array.type.family == "int" and array.type.dtype.kind == "i"
+        stored = value if is_kept else cast(value, array.type)
+        return rewritten(self.test, lambda part: stored if part == cell else None)
+
+
+@dataclass(frozen=True)
+class Gate:
+    branch: If
+    test: Expr
+    """The condition that is about the cell: the contest, the vacancy, or `or` of both."""
+    contest: Contest | None
+    vacancy: Vacancy | None
+
+    @property
+    def store(self) -> Store:
+        found = self.contest or self.vacancy
+        assert found is not None
+        return found.store
+
+    @property
+    def rule(self) -> tuple[object, ...]:
+        """What all the gates of an array must agree on."""
+        contest, cell = self.contest, Var("cell", INT)
+        empty = self.vacancy and (
+            self.vacancy.store.array,
+            rewritten(self.vacancy.test, lambda p: cell if isinstance(p, Load) else None),
+        )
+        return contest and (contest.relation, contest.nan_wins), empty
+
+
+def gate_of(branch: If, root: For) -> Gate | None:
+    written = arrays_written(branch.then) - arrays_made(root.body)
+    about = [each for each in conjuncts(branch.test) if _cells(each, written)]
+    if len(about) != 1 or any(jumps([branch])):
+        return None
+    stores = {
+        cell: found[0]
+        for cell in _cells(about[0], written)
+        if len(found := [s for s in branch.then if isinstance(s, Store) and s.array is cell.array])
+        == 1
+        and found[0].index == cell.index
+    }
+    if stores.keys() != _cells(about[0], written) or len({cell.index for cell in stores}) > 1:
+        return None
+    options = _disjuncts(about[0])
+    contests = {each: found for each in options if (found := _contest(each, stores))}
+    contest = next(iter(contests.values()), None)
+    options = [each for each in options if each not in contests]
+    if contest and (is_nan := _nan_tests(options, contest.store.value)):
+        contest, options = replace(contest, nan_wins=True), [o for o in options if o not in is_nan]
+    vacancy = _vacancy(options[0], stores, root) if len(options) == 1 else None
+    if len(contests) > 1 or (options and not vacancy):
+        return None
+    gate = Gate(branch, about[0], contest, vacancy)
+    fixed = variables(*gate.store.index, *([contest.store.value] if contest else []))
+    return None if fixed & assigned(branch.then) else gate
+
+
+def _cells(test: Expr, arrays: set[Array]) -> set[Load]:
+    return {part for part in parts(test) if isinstance(part, Load) and part.array in arrays}
+
+
+def _disjuncts(test: Expr) -> list[Expr]:
+    if isinstance(test, Op) and test.meaning == "or":
+        return [part for arg in test.args for part in _disjuncts(arg)]
+    return [test]
+
+
+def _nan_tests(options: list[Expr], key: Expr) -> list[Expr]:
+    return [o for o in options if isinstance(o, Op) and o.meaning == "isnan" and o.args == (key,)]
+
+
+def _contest(test: Expr, stores: dict[Load, Store]) -> Contest | None:
+    is_negated = isinstance(test, Op) and test.meaning == "not"
+    test = test.args[0] if isinstance(test, Op) and is_negated else test
+    if not isinstance(test, Op) or test.meaning not in _MIRRORED:
+        return None
+    relation = _OPPOSITE[test.meaning] if is_negated else test.meaning
+    for key, cell, facing in ((*test.args, relation), (*test.args[::-1], _MIRRORED[relation])):
+        if isinstance(cell, Load) and cell in stores and stores[cell].value == key:
+            return Contest(stores[cell], facing, is_negated)
+    return None
+
+
+def _vacancy(test: Expr, stores: dict[Load, Store], root: For) -> Vacancy | None:
+    """The test may depend on nothing that changes but the one cell."""
+    cells = [part for part in dict.fromkeys(parts(test)) if part in stores]
+    if len(cells) != 1 or not isinstance(cell := cells[0], Load):
+        return None
+    rest = rewritten(test, lambda part: Var("", INT) if part == cell else None)
+    return Vacancy(test, stores[cell]) if invariance(root)(rest) else None
+
+
+Footprint = frozenset[tuple[Array, tuple[Expr, ...], tuple[tuple[Expr, ...], ...]]]
+"""For each store: its array, its index in terms of the gate's cell, and the loops around it."""
+
+
+def footprint(gate: Gate, root: For) -> Footprint | None:
+    """What passing the gate writes, if every iteration that passes at a cell writes just the same.
+
+    The last to pass then leaves no trace of those before it.
+    """
+    is_invariant, private = invariance(root), arrays_made(gate.branch.then)
+    axes = {index: axis_marker(k) for k, index in enumerate(gate.store.index)}
+
+    def of(block: Block, loops: tuple[For, ...]) -> Footprint | None:
+        found: Footprint = frozenset()
+        own: dict[str, Expr] = {e.index.name: Var(f" loop {k}", INT) for k, e in enumerate(loops)}
+        for stmt in block:
+            more: Footprint | None = frozenset()
+            if not arrays_written([stmt]) - private:
+                continue
+            if isinstance(stmt, Store):
+                index = tuple(axes.get(at) or substituted(at, own) for at in stmt.index)
+                ranges = tuple((each.start, each.stop, each.step) for each in loops)
+                is_plain = {*axes.values()} <= {*index} and all(map(is_invariant, index))
+                more = frozenset([(stmt.array, index, ranges)]) if is_plain else None
+            elif isinstance(stmt, If):
+                more = of(stmt.then, loops)
+                more = more if more == of(stmt.otherwise, loops) else None
+            elif isinstance(stmt, For) and not any(jumps(stmt.body)):
+                is_fixed = all(map(is_invariant, (stmt.start, stmt.stop, stmt.step)))
+                more = of(stmt.body, (*loops, stmt)) if is_fixed else None
+            else:
+                more = None
+            if more is None:
+                return None
+            found |= more
+        return found
+
+    whole = None if gate.branch.otherwise else of(gate.branch.then, ())
+    if whole is None or len(axes) < len(gate.store.index):
+        return None
+    # An array's axes must follow the cell's in one way only, or two cells could share a place.
+    ways = {
+        (a, tuple(at if at in axes.values() else None for at in index)) for a, index, _ in whole
+    }
+    return whole if len(ways) == len({array for array, _ in ways}) else None
+
+
+def axis_marker(axis: int) -> Var:
+    """Stands for the gate's own index along an axis."""
+    return Var(f" axis {axis}", INT)
