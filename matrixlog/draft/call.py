@@ -137,6 +137,7 @@ class DraftCall:
                 raise DraftError(
                     f"This draft assumes that {other.name} and {name} do not overlap, and they do."
                 )
+        self._fault.causes.argument(given, is_written=writes)
         self._arguments.append(_Argument(name, given, array, writes))
         return array
 
@@ -152,6 +153,7 @@ class DraftCall:
 
     def array(self, host: NDArray[Any], name: str = "an array") -> DeviceArray:
         """A copy on the device of an array that the host has made."""
+        self._fault.causes.array(host)
         return self._uploaded(host, name, self._stored_as(host.dtype))
 
     def _uploaded(self, host: NDArray[Any], name: str, stored: DType) -> DeviceArray:
@@ -178,6 +180,7 @@ class DraftCall:
 
     def full(self, shape: Sequence[int], value: Any, dtype: DTypeLike) -> DeviceArray:
         array = self.empty(shape, dtype)
+        self._fault.causes.scalars([value])
         with np.errstate(over="ignore"):
             array.fill(np.full((), value, dtype).astype(array.dtype))
         return array
@@ -234,6 +237,14 @@ class DraftCall:
         self._launches += 1
         if self._partials_read:
             self._partials_read = {}
+<<<<<<< Updated upstream
+=======
+        for each in bindings.values():
+            if type(each) is dict:
+                self._fault.causes.scalars(each.values())
+        if _can_fail(kernel):
+            bindings["fault"] = self._fault.array()
+>>>>>>> Stashed changes
         if self._has_packed:
             bindings = {name: _as_bound(value) for name, value in bindings.items()}
         if isinstance(invocations, Grid):

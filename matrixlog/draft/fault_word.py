@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixlog.draft.causes import Causes
 from matrixlog.draft.faults import KINDS, NUMBER_BITS
 from matrixlog.gpu import DeviceArray, device
 from matrixlog.gpu.array import array_observers
@@ -21,11 +22,12 @@ _clean: deque[DeviceArray] = deque(maxlen=256)
 class FaultWord:
     """`source` and `requirements` are those of the `DraftCall`."""
 
-    __slots__ = ("_requirements", "_source", "_word")
+    __slots__ = ("_requirements", "_source", "_word", "causes")
 
     def __init__(self, source: str, requirements: Sequence[Exception]) -> None:
         self._source, self._requirements = source, requirements
         self._word: DeviceArray | None = None
+        self.causes = Causes()
 
     def array(self) -> DeviceArray:
         """What a kernel that can fail binds as `fault`."""
@@ -47,6 +49,8 @@ class FaultWord:
         if not (code or number):
             _clean.extend([] if reusable is None else [reusable])
             return
+        if not code:
+            self.causes.judge(number, self._source)
         if code == KINDS["REQUIREMENT"][0]:
             raise self._requirements[number]
         for value, error, message in KINDS.values():

@@ -149,6 +149,8 @@ class Comparison:
         self.cells = sum(after[name].size for name in (*changed, *expected.returned))
         self.device = run_on_device(given, expected)
         self.precision = precision_of(self.device.entries)
+        if cpu.compiled:  # Numba keeps no track of which values NumPy has in float32.
+            self.precision = self.precision.of_singles()
         self.misfits: dict[str, str] = {}
         """For each array whose cells could not be paired up, the reason as a sentence."""
         self.from_junk: dict[str, Mask] = {}

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from matrixlog.analysis.tolerance.precision import DOUBLE_ULP, Accuracy
 from matrixlog.check.values.outputs import UNSET
 
 Noise = tuple[float, float, float]
@@ -29,6 +30,7 @@ _WHOLE = 2.0**24
 _FLOATS = (float, np.float32, np.float64, np.float16)
 _HALF_OVER_SINGLE = 2.0**13
 """A reference that itself computes in float16 rounds this much more coarsely."""
+_SINGLE_OVER_DOUBLE = Accuracy.ulp / DOUBLE_ULP
 
 
 def splitter(bits: int) -> float:
@@ -96,6 +98,13 @@ def power_error(a: Number, b: Number, r: Number) -> Number:
     return abs(r) * (is_long(r) + (b != 2) * (4 + 4 * abs(b)))
 
 
+def _coarseness(noise: Noise, kind: type) -> float:
+    """How much more coarsely the reference rounds a value of this class than the noise does."""
+    if kind is np.float16:
+        return _HALF_OVER_SINGLE
+    return _SINGLE_OVER_DOUBLE if kind is np.float32 and noise[2] == EXACT[2] else 1
+
+
 def _operator(plain: Callable[[Any, Any], Any], error: Callable[..., Any]) -> Callable[..., Any]:
     """`plain` with noise. It leaves all but floats alone, and keeps the result's type."""
 
@@ -109,7 +118,7 @@ def _operator(plain: Callable[[Any, Any], Any], error: Callable[..., Any]) -> Ca
             if not math.isfinite(result) or not math.isfinite(y):
                 return result
             exact = plain(x, y)
-            value = moved(noise, exact, error(x, y, exact))
+            value = moved(noise, exact, error(x, y, exact) * _coarseness(noise, kind))
             return kind(value) if value == value else result
         if not _is_inexact(result):
             return result
@@ -132,7 +141,7 @@ def _is_inexact(value: Any) -> bool:
 def _like(result: Any, noise: Noise, exact: Any, error: Any) -> Any:
     """`exact` moved, in the type of `result`, whose infinities and NaNs it keeps."""
     dtype = np.result_type(result)
-    error = np.asarray(error, float) * (_HALF_OVER_SINGLE if dtype == np.float16 else 1)
+    error = np.asarray(error, float) * _coarseness(noise, np.finfo(dtype).dtype.type)
     value = moved(noise, np.asarray(np.real(exact), float), error)
     if dtype.kind == "c":
         value = value + 1j * moved(noise, np.asarray(np.imag(exact), float), error)
@@ -157,7 +166,7 @@ def jitter(noise: Noise, x: Any, relative: float, absolute: float) -> Any:
     kind = type(x)
     if kind in _FLOATS[:3]:
         wide = float(x)
-        value = moved(noise, wide, relative * abs(wide) + absolute)
+        value = moved(noise, wide, (relative * abs(wide) + absolute) * _coarseness(noise, kind))
         return kind(value) if value == value else x
     return _like(x, noise, x, relative * np.abs(x) + absolute) if _is_inexact(x) else x
 

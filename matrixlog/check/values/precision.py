@@ -1,7 +1,7 @@
 """What the kernels' text says about their precision, where no log says which values met what."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.facts.precision import HALF, SAMPLED, STEPS, narrow_routes
 
 HALF_ULP = float(np.finfo(np.float16).eps)
-_FLUSHED, _HALF_FLUSHED = (float(np.finfo(x).smallest_normal) for x in (np.float32, np.float16))
+_HALF_FLUSHED = float(np.finfo(np.float16).smallest_normal)
 """A GPU may take any smaller number for zero."""
 
 
@@ -28,6 +28,10 @@ class Precision:
     is_sampled: bool = False
     """Whether a result comes through a sampler, whose filter has an error of its own."""
 
+    def of_singles(self) -> "Precision":
+        """For what the reference has in float32, if the kernels have both that and doubles."""
+        return replace(self, accuracy=self.accuracy.single or self.accuracy)
+
     def first_tolerance(self, values: AnyArray, is_half: bool, margin: Margin | None) -> AnyArray:
         """What each float may be off by before any noisy run: a few ULP, or the user's margin.
 
@@ -37,7 +41,8 @@ class Precision:
         if margin:
             allowed = margin.atol + margin.rtol * size
         else:
-            allowed = self.accuracy.least * self.accuracy.ulp * size + _FLUSHED + self.step
+            flushed = float(np.finfo(self.accuracy.widest_type).smallest_normal)
+            allowed = self.accuracy.least * self.accuracy.ulp * size + flushed + self.step
         if is_half or (self.half_results and not margin):
             allowed += HALF_ULP * size + _HALF_FLUSHED
         return np.asarray(allowed)

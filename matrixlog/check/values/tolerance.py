@@ -37,7 +37,6 @@ _FRUITLESS_PAIRS, _FRUITLESS_SLOW_PAIRS = 4, 2
 _SLOW_RUN = 5.0
 """Seconds."""
 _MOST_RUNS = 40
-_LARGEST = float(np.finfo(np.float32).max)
 
 NoisyRun = Callable[[Noise], tuple[Roots, int] | None]
 
@@ -62,6 +61,9 @@ class Differences:
         parts = self.expected.shape[-1]
         ours, theirs = self.expected.reshape(-1, parts), self.actual.reshape(-1, parts)
         is_float = ~whole_parts(expected.dtype)
+        if expected.dtype.name in ("float32", "complex64"):
+            precision = precision.of_singles()
+        self._largest = float(np.finfo(precision.accuracy.widest_type).max)
         first = partial(
             precision.first_tolerance,
             is_half=np.float16 in (expected.dtype, actual.dtype),
@@ -113,7 +115,7 @@ class Differences:
         is_possible = (self._low <= size) & (size <= self._high)
         is_unstable = move > _UNSTABLE * np.maximum(np.abs(self.cpu), self._typical)
         is_lost = np.isnan(other) & np.isnan(self.gpu)
-        fits = ~(np.abs(self.cpu) > _LARGEST)
+        fits = ~(np.abs(self.cpu) > self._largest)
         # Without the second test, integers too large for a double could count as equal.
         is_near = (distance <= self.allowed) & (self.allowed > 0)
         explained = is_near | is_unstable & is_possible | is_lost
@@ -187,13 +189,13 @@ def explain_by_noise(arrays: Mapping[str, Differences], run: NoisyRun, accuracy:
 
 def noise_ulps(accuracy: Accuracy) -> float:
     """The largest move of one operation. In f16 the usual one would soon leave no digit."""
-    return _NOISE_ULPS if accuracy.ulp == Accuracy.ulp else _NOISE_ULPS / 4
+    return _NOISE_ULPS if accuracy.ulp <= Accuracy.ulp else _NOISE_ULPS / 4
 
 
 def _noises(accuracy: Accuracy) -> Iterator[Noise]:
     """The same endless series each time, so that a check's outcome repeats."""
     rng = np.random.default_rng(0)
-    factor = splitter(1 - round(np.log2(accuracy.ulp)))
+    factor = splitter(1 + np.finfo(accuracy.float_type).nmant)
     while True:
         # `noise.moved` multiplies this by a number below 2**-24, and keeps the fraction.
         yield 2 * noise_ulps(accuracy) * accuracy.ulp, float(rng.uniform(1, 2) * 2.0**44), factor
