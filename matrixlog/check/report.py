@@ -73,6 +73,8 @@ class Report:
     """Whether warnings fail the check."""
     choices: list[str] = field(default_factory=list)
     """How the user chose to weaken the check, such as "values only". The headline shows them."""
+    times: dict[str, Any] | None = None
+    """Of a check of values alone: the seconds that each side took, and on which adapter."""
 
     @property
     def ok(self) -> bool:
@@ -125,6 +127,7 @@ class Report:
             "findings": [finding.to_json() for finding in self.findings],
             "waived": [finding.to_json() | {"reason": reason} for finding, reason in self.waived],
             **{name: getattr(self, name) for name in (*counts, "notes", "skipped")},
+            **({"times": self.times} if self.times else {}),
         }
 
     @property

@@ -22,6 +22,10 @@ from matrixlog.support.process import CLEAN, FOUND_ERRORS
 EXAMPLE = """matrixlog draft blur.py:blur
 matrixlog draft heat.py:simulate -o gpu --size 12,20"""
 
+_WITH_SIZE = "run this, with your real size for --size"
+_OTHER_ARGUMENTS = "run this, with your real arrays for --inputs or --arg"
+_NO_SIZE = "run this; for your real size add --inputs FILE.npz, or define inputs(rng, size=...)"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="FILE.py:FUNC", help="the CPU function")
@@ -49,6 +53,15 @@ def run(args: argparse.Namespace, output: Output) -> int:
     host, *others = written.files
     output.print(Text(str(written.draft), no_wrap=True, overflow="ignore"))
     output.print(Text(f"\nWrote {host}, {others[0]} and {others[1]}."))
+    how = (
+        _WITH_SIZE
+        if written.is_sized
+        else _OTHER_ARGUMENTS
+        if recipe.npz or recipe.args
+        else _NO_SIZE
+    )
+    output.print(paragraph(f"To time it against the function, {how}:", output.width))
+    output.print(Text(f"  {written.timing_command}", no_wrap=True, overflow="ignore"))
     return CLEAN
 
 

@@ -11,6 +11,7 @@ from matrixlog.check.testgen.sizes import SizeChooser
 from matrixlog.draft import summary
 from matrixlog.draft.drafter import Draft, Drafter
 from matrixlog.draft.files import file_names, refuse_edited, write_files
+from matrixlog.draft.real_size import timing_command
 from matrixlog.draft.verify import holds_at
 from matrixlog.loading.functions import load_target
 from matrixlog.loading.inputs import Inputs, Size, bind
@@ -22,6 +23,9 @@ _SEEDS = 3
 class Written:
     draft: Draft
     files: list[Path]
+    timing_command: str
+    is_sized: bool
+    """Whether that command's `--size` sets the size of the arguments."""
 
     def to_json(self) -> dict[str, Any]:
         composed = self.draft.composed
@@ -31,6 +35,7 @@ class Written:
             "files": list(map(str, self.files)),
             "loops": [each.to_json() for each in summary.outcomes(composed)],
             "assumes": summary.assumptions(composed),
+            "timing_command": self.timing_command,
         }
 
 
@@ -67,4 +72,5 @@ def draft_to_files(
         recipe, gpu=f"{folder / host}:{name}", waivers=tuple(draft.verified.waivers), strict=True
     )
     texts = {host: draft.python, kernels: draft.wgsl, test: suite_text(pair, suite, folder)}
-    return Written(draft, write_files(folder, texts, force=force))
+    timing = timing_command(pair, inputs, seed, size)
+    return Written(draft, write_files(folder, texts, force=force), *timing)

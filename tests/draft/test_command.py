@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,12 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
+from matrixlog.check.recipe import Recipe
 from matrixlog.draft import drafter
 from matrixlog.draft.compose import compose
+from matrixlog.draft.real_size import timing_command
+from matrixlog.loading.functions import load_target
+from matrixlog.loading.inputs import Inputs
 from matrixlog.program import describe
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -115,3 +120,40 @@ def test_the_files_pass_ruff_and_their_own_test(cli, tmp_path):
     for command in (["ruff", "check", "--isolated"], ["pytest", "-q"]):
         done = subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, capture_output=True)
         assert done.returncode == 0, done.stdout.decode()
+
+
+GROWING = """
+import numpy as np
+def pairs(a):
+    out = np.zeros(len(a))
+    for i in range(len(a)):
+        for j in range(len(a)):
+            out[i] += a[i] * a[j]
+    return out
+def whole(a):
+    return 2 * a
+def picky(a):
+    assert len(a) < 50
+def inputs(rng, size=6):
+    return {"a": rng.random(size)}
+"""
+
+
+@pytest.mark.parametrize(("name", "size"), [("pairs", 3072), ("whole", 3145728), ("picky", 48)])
+def test_the_size_to_time_at_follows_the_growth_of_the_work(tmp_path, name, size):
+    (tmp_path / "growing.py").write_text(GROWING)
+    target = f"{tmp_path / 'growing.py'}:{name}"
+    command, _ = timing_command(Recipe(target, "g.py:f"), Inputs(load_target(target)), 0, None)
+    assert command.endswith(f"g.py:f --size {size} --values-only")
+
+
+def test_the_last_line_is_a_command_that_times_the_draft(cli, loops):
+    arrays = ["--arg", "a=f32[700]", "--arg", "out=f32[700]:zeros"]
+    last = cli("draft", "loops.py:double", "-o", "it's here", *arrays)[1].splitlines()[-1]
+    program, *words = shlex.split(last)
+    status, out, _ = cli(*words, "--json")
+    document = json.loads(out)
+    assert (program, status, document["cells"]) == ("matrixlog", 0, 700)
+    times = document["times"]
+    assert times["cpu"] > 0 and times["gpu"] > 0 and times["adapter"] == ml.device().name
+    assert times["software"] == ml.device().software == ("software" in document["notes"][0])

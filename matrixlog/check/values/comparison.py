@@ -1,6 +1,7 @@
 """One plain run of each side, compared in every array."""
 
 import time
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from matrixlog.check.arguments import Arguments, Function
 from matrixlog.check.cells import find, parts_of
 from matrixlog.check.compare import Margin, apart, fitted
-from matrixlog.check.values.device import LOW_JUNK, DeviceRun, expected_of, run_on_device
+from matrixlog.check.values.device import LOW_JUNK, expected_of, run_on_device, unobserved
 from matrixlog.check.values.outputs import arrays_of, numbers_at
 from matrixlog.check.values.precision import Precision, precision_of
 from matrixlog.check.values.reference import (
@@ -185,11 +186,11 @@ class Comparison:
 
     @cached_property
     def _with_same_junk(self) -> Roots:
-        return self.device_again().roots
+        return run_on_device(self._given, self._expected).roots
 
-    def device_again(self) -> DeviceRun:
-        """Run the GPU side once more, with the adapter open and its kernels compiled."""
-        return run_on_device(self._given, self._expected)
+    def plain_call(self) -> Callable[[], object]:
+        """One more call of the GPU side, to be timed: its arguments are copied already."""
+        return unobserved(self._given, self._expected, waits=bool(self.device.entries))
 
     def _actual(self, name: str, expected: AnyArray) -> tuple[AnyArray, str]:
         """The GPU's cells, or why there are none. Where junk matters, those of the worse run."""

@@ -15,6 +15,7 @@ from matrixlog.check.values.outputs import arrays_of
 from matrixlog.check.values.reference import Roots
 from matrixlog.gpu.array import ArrayObserver, DeviceArray, array_observers
 from matrixlog.gpu.commands import Range
+from matrixlog.gpu.driver import device
 from matrixlog.gpu.kernel import Call, run_plainly, runners
 from matrixlog.tracer.linker import is_users, numba_original
 from matrixlog.tracer.source import NoSource, find_definition
@@ -77,6 +78,20 @@ def run_on_device(given: Arguments, expected: Expected, junk: int = HIGH_JUNK) -
         roots = call.call(gpu_function(call, expected))
     roots["return"] = _fetched(roots["return"])
     return DeviceRun(roots, time.perf_counter() - start, entries, bool(observer.unset))
+
+
+def unobserved(given: Arguments, expected: Expected, *, waits: bool) -> Callable[[], object]:
+    """A call of the GPU side as a user would make it. If it `waits`, that is for every kernel."""
+    call = given.copy()
+    function = gpu_function(call, expected)
+
+    def run() -> object:
+        result = _fetched(call.call(function)["return"])
+        if waits:
+            device().synchronize()
+        return result
+
+    return run
 
 
 def most_workgroups(given: Arguments) -> int:

@@ -20,6 +20,7 @@ from matrixlog.check.values.sizes import (
     smallest_failing,
     with_launch_values,
 )
+from matrixlog.check.values.timing import measure
 from matrixlog.check.values.tolerance import Differences, noise_ulps
 from matrixlog.model.evidence import Evidence
 from matrixlog.model.findings import Kind
@@ -31,8 +32,6 @@ from matrixlog.wgsl.facts.precision import builtins_called
 
 _SEARCH_SECONDS = 5.0
 """Of CPU time, to look for a smaller size that fails. Most are found in a tenth of that."""
-_WORTH_TIMING = 0.1
-"""Seconds. For a quicker reference, the speed of the GPU side is not worth another call."""
 _CLEARLY = 4
 """The cell that a finding shows is off by this many tolerances, if any cell is."""
 
@@ -75,7 +74,9 @@ def compare_values(
             "no kernel can match it. Pass its random numbers or its other state as arguments."
         )
         report.findings = [inconclusive(message, severity="error")]
-    report.notes += [_times(cpu, compared), *_tolerance(compared, margin)]
+    times = measure(cpu, compared)
+    report.times = times.to_json()
+    report.notes += [times.describe(cpu.without_numba), *_tolerance(compared, margin)]
     return report
 
 
@@ -195,22 +196,6 @@ def _fails_alike(smaller: Comparison, whole: Comparison) -> bool:
         if (cells & ~other.cells(other.unexplained)[tuple(map(slice, cells.shape))]).any():
             return False
     return not smaller.misfits
-
-
-def _times(cpu: CpuSide, compared: Comparison) -> str:
-    how = "in Python"
-    if cpu.compiled:
-        how = f"through Numba, after {cpu.compiling:.2g} s to compile and try it"
-    elif cpu.without_numba:
-        how = f"in Python (not through Numba: {cpu.without_numba})"
-    gpu = f"{_seconds(compared.device.seconds)}, with its set-up and transfers"
-    if cpu.compiled or cpu.run.seconds > _WORTH_TIMING:
-        gpu += f", and {_seconds(compared.device_again().seconds)} on a second call"
-    return f"The CPU side took {_seconds(cpu.run.seconds)} {how}. The GPU side took {gpu}."
-
-
-def _seconds(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.2g} ms"
 
 
 def _tolerance(compared: Comparison, margin: Margin | None) -> Iterator[str]:
