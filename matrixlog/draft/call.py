@@ -237,14 +237,9 @@ class DraftCall:
         self._launches += 1
         if self._partials_read:
             self._partials_read = {}
-<<<<<<< Updated upstream
-=======
         for each in bindings.values():
             if type(each) is dict:
                 self._fault.causes.scalars(each.values())
-        if _can_fail(kernel):
-            bindings["fault"] = self._fault.array()
->>>>>>> Stashed changes
         if self._has_packed:
             bindings = {name: _as_bound(value) for name, value in bindings.items()}
         if isinstance(invocations, Grid):
