@@ -257,7 +257,8 @@ class Intervals:
         if expr.meaning in ("if", "pick"):
             return hull(*(self(arg, scope) for arg in expr.args[1:]))
         if not all(arg.type.is_integral for arg in expr.args):
-            return overlap(*expr.type.limits, ANY) if expr.meaning == "cast" else from_float()
+            is_any = expr.meaning in ("cast", "ordered_bits")
+            return overlap(*expr.type.limits, ANY) if is_any else from_float()
         # `int(x)` and the like make a Python integer of any.
         converts = (len(expr.args) == 1 and expr.type.kinds == {int}) or expr.meaning in (
             "index",

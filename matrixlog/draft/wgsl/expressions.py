@@ -21,7 +21,7 @@ from matrixlog.draft.precision import (
     scalar_carrier,
 )
 from matrixlog.draft.storage import SMALLEST_FLOAT, wgsl_type
-from matrixlog.draft.wgsl import complexes, floats, integers, packed, watching
+from matrixlog.draft.wgsl import complexes, floats, integers, sort_keys, packed, watching
 from matrixlog.draft.wgsl.code import ATOM, INTEGERS, UNARY, Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.module import Module
 from matrixlog.program.build import value_of
@@ -248,6 +248,8 @@ class Translator(ABC):
             return self._choice(op)
         if meaning in ("index", "bound", "within"):
             return self._position(op)
+        if meaning == "ordered_bits":
+            return sort_keys.ordered_bits(self, op)
         if family == "bool":
             return self._logic(op)
         if "complex" in (family, *families):
