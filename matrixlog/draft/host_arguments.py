@@ -11,6 +11,7 @@ from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.precision import keeps_doubles
 from matrixlog.draft.wgsl.module import Module
+from matrixlog.draft.wgsl.packed import stays_packed
 from matrixlog.program import nodes
 from matrixlog.program.build import negated
 from matrixlog.program.nodes import Array, Block, Dim
@@ -96,9 +97,10 @@ def _uploads(plan: Plan, text: HostText) -> Iterator[str]:
         if array not in mentioned:
             continue
         if array.origin == "argument":
-            writes = ", writes=True" * (array in written)
+            options = ", writes=True" * (array in written)
+            options += ", packed=True" * stays_packed(plan.program, array)
             given = f"{quoted(array.source)}, {array.source}, {dtype}, ndim={array.ndim}"
-            yield f"{name} = {text.call}.upload({given}{writes})"
+            yield f"{name} = {text.call}.upload({given}{options})"
             continue
         cells = np.asarray(array.constant)
         if cells.size > _MAX_CONSTANT_CELLS:
