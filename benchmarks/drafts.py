@@ -29,7 +29,7 @@ from pathlib import Path
 import drafts_program
 import drafts_report
 
-OURS, PEERS = ["host", "device"], ["numba", "prange", "cuda"]
+ON_CPU, ON_GPU = ["numba", "prange"], ["cuda", "host", "device"]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
@@ -62,7 +62,11 @@ class Worker:
             self.row["faults"][step] = fault
         return answer
 
-    def prepare(self, contenders: list[str]) -> None:
+    def prepare(self, earlier: list[dict]) -> None:
+        """`earlier` has rows whose times on the CPU need not be measured again."""
+        old = next((row["seconds"] for row in earlier if row["name"] == self.row["name"]), {})
+        self.row["seconds"] = {name: old[name] for name in ON_CPU if name in old}
+        contenders = ON_CPU * ("numba" not in old) + ON_GPU
         self._process.start()
         self._far_end.close()
         self.row |= self._ask("preparing", self._options.timeout, "prepare", contenders) or {}
@@ -72,7 +76,7 @@ class Worker:
         for name in row.pop("contenders", []):
             if times := self._ask(name, seconds, "time", name):
                 row["seconds"][name], row["runs"][name] = statistics.median_low(times), len(times)
-        if self._options.profile and row["seconds"].keys() >= set(OURS):
+        if self._options.profile and row["seconds"].keys() >= {"host", "device"}:
             row["profile"] = self._ask("profile", seconds, "profile")
 
     def stop(self) -> None:
@@ -97,7 +101,7 @@ def parse() -> argparse.Namespace:
     add("-o", "--output", type=Path, default=Path(), help="for drafts.json and drafts.png")
     add("--profile", action="store_true", help="also say where the drafts' time goes")
     add("--small", action="store_true", help="use each program's last small size, as a dry run")
-    add("--peers", type=Path, metavar="JSON", help="take the peers' times from an earlier run")
+    add("--peers", type=Path, metavar="JSON", help="take the CPU's times from an earlier run")
     add("--timeout", type=float, default=120, help="seconds to prepare one program")
     options = parser.parse_args()
     options.paths = sorted(options.folder.glob("*.py"))
@@ -120,16 +124,13 @@ def main() -> int:
         and (kind := drafts_program.import_file(path).KIND) not in ("trap", "refuse")
     ]
     with ThreadPoolExecutor(CORES) as pool:
-        prepared = pool.map(lambda each: each.prepare(OURS + PEERS * (not earlier)), workers)
+        prepared = pool.map(lambda each: each.prepare(earlier), workers)
         holds_clock = hold_the_clock()
         list(prepared)
     print(f"Prepared in {time.perf_counter() - start:.0f} s.\n{drafts_report.HEADING}", flush=True)
     for worker in workers:
         worker.measure()
         worker.stop()
-        for old in earlier:
-            if old["name"] == worker.row["name"]:
-                worker.row["seconds"] |= {k: v for k, v in old["seconds"].items() if k in PEERS}
         print(drafts_report.line(worker.row), flush=True)
     rows = [each.row for each in workers]
     run = {

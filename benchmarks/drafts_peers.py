@@ -117,7 +117,7 @@ def one_core(path: Path, example: dict):
     run = _jitted(path, REWRITES.get(path.stem, ()))
     try:
         run(example)
-    except numba.core.errors.NumbaError:
+    except Exception:  # Not always a NumbaError: a mask of two axes fails an `assert` there.
         if is_rewritten:
             raise
         reference = load(path).reference

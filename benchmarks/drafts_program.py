@@ -1,16 +1,18 @@
 """One sample program in a process of its own: its contenders, their checks and their times."""
 
 import copy
-import cProfile
 import importlib.util
-import pstats
+import inspect
 import statistics
 import sys
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -18,8 +20,13 @@ import matrixlog as ml
 from matrixlog.gpu.array import ArrayObserver, array_observers
 
 SECONDS = {"numba": 0.6, "prange": 0.2, "host": 0.25, "device": 0.1, "cuda": 0.1}
-"""How long each contender is timed for, though always at least `LEAST_RUNS` times."""
+"""How long each contender is timed for, and at least `LEAST_RUNS` times unless that is slow."""
 LEAST_RUNS = {"numba": 1, "prange": 2, "host": 3, "device": 5, "cuda": 5}
+SLOW = 1.0
+HAND_PORTED = (
+    *("nbody_accel", "heat_swap", "matmul_ikj", "weighted_moments"),
+    *("equalize_hist", "ema", "dtw", "gray_scott"),
+)
 WARMING = 0.03
 """Seconds of untimed calls on the GPU, which has been idle while others were timed."""
 
@@ -154,11 +161,13 @@ class Program:
         return Contender(run, fresh)
 
     def _cuda(self) -> Contender | None:
+        if self.path.stem not in HAND_PORTED:
+            return None
         import hand_ports
 
-        if self.path.stem not in hand_ports.PORTS or not hand_ports.cuda.is_available():
+        if not hand_ports.cuda.is_available():
             return None
-        launch, fetch = hand_ports.PORTS[self.path.stem](**self.given)
+        launch, fetch = getattr(hand_ports, self.path.stem)(**self.given)
 
         def run(_):
             launch()
@@ -179,6 +188,8 @@ class Program:
             result = contender.run(given)
             times.append(time.perf_counter() - start)
             del result, given
+            if sum(times) > SLOW:
+                break
         return times
 
     def profile(self) -> dict:
@@ -190,24 +201,44 @@ class Program:
         for label, seconds in timer.dispatches:
             count, total = kernels.get(label, (0, 0.0))
             kernels[label] = count + 1, total + seconds
-        given, start = device.fresh(), time.perf_counter()
-        self._draft(**given)
-        returned = time.perf_counter() - start
+        returned = []
+        for _ in range(3):
+            given, start = device.fresh(), time.perf_counter()
+            self._draft(**given)
+            returned.append(time.perf_counter() - start)
         given = host.fresh()
-        with cProfile.Profile() as profiler:
+        with _timing_methods() as methods:
             host.run(given)
-        drafted = self._draft.function.__code__.co_filename
-        methods = {
-            name: sum(times[3] for caller, times in callers.items() if caller[0] == drafted)
-            for (_, _, name), (*_, callers) in pstats.Stats(profiler).stats.items()
-        }
         return {
             "kernels": kernels,
             "dispatches": len(timer.dispatches),
             **{each: traffic.counts[each] for each in ("read-backs", "uploads", "copies", "fills")},
-            "returned": returned,
+            "returned": min(returned),
             "from_numpy": {name: seconds for name, seconds in methods.items() if seconds},
         }
+
+
+@contextmanager
+def _timing_methods():
+    """Gives the seconds spent in each method of `DraftCall`, with the others that it calls."""
+    seconds, entered = Counter(), []
+
+    def timed(method):
+        def wrapper(*args, **kwargs):
+            entered.append(time.perf_counter())
+            try:
+                return method(*args, **kwargs)
+            finally:
+                start = entered.pop()
+                seconds[method.__name__] += 0 if entered else time.perf_counter() - start
+
+        return wrapper
+
+    with ExitStack() as stack:
+        for name, method in list(vars(ml.DraftCall).items()):
+            if inspect.isfunction(method) and not name.startswith("_"):
+                stack.enter_context(mock.patch.object(ml.DraftCall, name, timed(method)))
+        yield seconds
 
 
 class _Traffic(ArrayObserver):
@@ -229,6 +260,10 @@ class _Traffic(ArrayObserver):
 
 def serve(pipe, path: Path, small: bool) -> None:
     """Answer each `(method, *arguments)` of `Program` with its value, or with an error's text."""
+    from numba.core.errors import NumbaPerformanceWarning
+
+    warnings.filterwarnings("ignore", category=NumbaPerformanceWarning)
+    warnings.filterwarnings("ignore", ".*Grid size")  # From Numba CUDA, for each small launch.
     program = None
     while request := pipe.recv():
         try:

@@ -105,7 +105,7 @@ def summary(run: dict) -> str:
     lines += [f"{row['name']}, {k}: {fault}" for row in rows for k, fault in row["faults"].items()]
     lines += ["", f"Geometric means, on {run['adapter']} and {run['cores']} cores:"]
     lines += map(_target_line, run["targets"])
-    lines += ["The peers' times are from an earlier run."] * (not run["peers_from_this_run"])
+    lines += ["The times on the CPU are from an earlier run."] * (not run["peers_from_this_run"])
     return "\n" + "\n".join(lines)
 
 

@@ -376,12 +376,3 @@ def gray_scott(U, V, feed, kill, steps):
         clip(fields[1 - steps % 2])
 
     return run, lambda: (tuple(fields[1 - steps % 2].copy_to_host()), {})
-
-
-PORTS = {
-    port.__name__: port
-    for port in (
-        *(nbody_accel, heat_swap, matmul_ikj, weighted_moments),
-        *(equalize_hist, ema, dtw, gray_scott),
-    )
-}
