@@ -116,6 +116,8 @@ def is_short(loop: For) -> bool:
 
 def seems_narrow(loop: For, ranges: Ranges) -> bool:
     """Whether it is short, or has so few iterations in the example that it is likely to be."""
+    if loop.role:  # Its iterations are chunks of the data, of which the example has few.
+        return False
     return is_short(loop) or 2 <= (ranges.trips_in_example(loop) or 0) <= 4
 
 
