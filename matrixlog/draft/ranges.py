@@ -113,6 +113,11 @@ class Ranges:
         head = self.runs[loop].head
         return head is not None and self._holds(head, test)
 
+    def holds_in_example(self, loop: Loop, test: Expr) -> bool:
+        """Whether the example's sizes and scalars make the test hold as the loop starts."""
+        term = as_bool(self.execution.probe(test, self.runs[loop].entry))
+        return bool(z3.is_true(z3.simplify(replaced(term, self.execution.example()))))
+
     def _holds(self, state: State, test: Expr) -> bool:
         return self._follows(state.when, as_bool(self.execution.probe(test, state)))
 

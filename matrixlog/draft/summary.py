@@ -12,7 +12,16 @@ from matrixlog.draft.plan.planner import on_the_host
 from matrixlog.draft.storage import LARGEST_FLOAT
 from matrixlog.draft.wgsl.comments import listed
 from matrixlog.draft.wgsl.names import comment_text
-from matrixlog.program.nodes import ASSUMED, Const, For, HostCall, Place, Require, While
+from matrixlog.program.nodes import (
+    ASSUMED,
+    ASSUMED_IN_BOUNDS,
+    Const,
+    For,
+    HostCall,
+    Place,
+    Require,
+    While,
+)
 from matrixlog.program.text import text
 from matrixlog.program.walk import expressions, statements
 
@@ -105,7 +114,11 @@ def assumptions(draft: Composed) -> list[str]:
     found = [f"no other argument overlaps {listed(names)}"] * bool(names and others)
     found += [text(each) for each in draft.plan.conditions]
     every = statements(program.body, helpers=True)
-    found += [each.message for each in every if isinstance(each, Require) and each.error == ASSUMED]
+    found += [
+        each.message
+        for each in every
+        if isinstance(each, Require) and each.error in (ASSUMED, ASSUMED_IN_BOUNDS)
+    ]
     found += [f"{source} is {value!r}" for source, value in program.fixed.items()]
     return list(dict.fromkeys(found))
 

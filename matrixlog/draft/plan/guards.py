@@ -1,13 +1,15 @@
 """Moves conditions on sizes out of a kernel, so that the host tests them once.
 
-Only a test that every iteration would certainly make is moved, so the host raises exactly when
-Python would. The prover then finds the kernel's own test needless.
+Where every iteration would certainly make a test, the host raises exactly when Python would. An
+inner loop that skips some iterations, as in `if i != j: mass[j]`, is assumed to stay in bounds over
+its whole range. The prover then finds the kernel's own tests needless.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import definitions, invariance
+from matrixlog.draft.plan.extents import Extent, extent, hulls, index_extent
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import (
     ONE,
@@ -19,13 +21,14 @@ from matrixlog.program.build import (
     negated,
     plus,
     terms,
-    times,
-    trips,
     value_of,
 )
 from matrixlog.program.nodes import (
+    ASSUMED_IN_BOUNDS,
     Array,
     Block,
+    Call,
+    Const,
     Dim,
     Expr,
     For,
@@ -35,11 +38,22 @@ from matrixlog.program.nodes import (
     Op,
     Place,
     Require,
+    Stmt,
     Store,
     Var,
     While,
 )
-from matrixlog.program.walk import jumps, operands, substituted
+from matrixlog.program.operators import COMPARISONS
+from matrixlog.program.text import text
+from matrixlog.program.walk import (
+    assigned,
+    jumps,
+    operands,
+    parts,
+    statements,
+    substituted,
+    variables,
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +61,11 @@ class _Path:
     """What must hold for a statement to run, and the first and last value of each loop's index."""
 
     conditions: tuple[Expr, ...] = ()
-    ends: tuple[tuple[str, Expr, Expr], ...] = ()
+    ends: tuple[tuple[str, Extent], ...] = ()
+    is_certain: bool = True
+    """Whether it then runs for every value of the indices."""
+    limited: frozenset[str] = frozenset()
+    """The indices that tests on the way may keep from their ends, as `if j < m` does."""
 
 
 def host_guards(root: For, ranges: Ranges) -> list[Require]:
@@ -62,7 +80,8 @@ def host_guards(root: For, ranges: Ranges) -> list[Require]:
         if kept := [each for each in conditions if not value_of(each)]:
             test = apply("or", negated(all_of(*kept)), test)
         guards.append(Require(test, error, message, at))
-    return guards
+    # What Python is certain to raise comes first.
+    return sorted(guards, key=lambda each: each.error == ASSUMED_IN_BOUNDS)
 
 
 _Found = Iterator[tuple[_Path, Expr, str, str, Place]]
@@ -70,7 +89,8 @@ _Found = Iterator[tuple[_Path, Expr, str, str, Place]]
 
 class _Lifter:
     def __init__(self, root: For, ranges: Ranges) -> None:
-        self.ranges, self.is_invariant, self.known = ranges, invariance(root), definitions(root)
+        self.root, self.ranges, self.hulls = root, ranges, hulls(root)
+        self.is_invariant, self.known = invariance(root), definitions(root)
 
     def resolved(self, expr: Expr) -> Expr:
         return substituted(expr, self.known)
@@ -85,79 +105,113 @@ class _Lifter:
                 case Store():
                     yield from self._access(stmt, path)
                 case Require(Op(row, (position, length))) if row.meaning == "within":
-                    for each in self._bounds(position, self.resolved(length), path):
-                        if not self.ranges.always_holds(stmt):
-                            yield path, each, stmt.error, stmt.message, stmt.at
+                    if not self.ranges.always_holds(stmt):
+                        yield from self._inside(position, self.resolved(length), path, stmt)
                 case Require() if self.is_invariant(test := self.resolved(stmt.test)):
-                    yield path, test, stmt.error, stmt.message, stmt.at
+                    if path.is_certain:
+                        yield path, test, stmt.error, stmt.message, stmt.at
                 case If() if self.is_invariant(test := self.resolved(stmt.test)):
                     for arm, holds in ((stmt.then, test), (stmt.otherwise, negated(test))):
                         yield from self.block(
                             arm, replace(path, conditions=(*path.conditions, holds))
                         )
+                case If() if (past := self._past([stmt.test], path)) is not None:
+                    for arm in (stmt.then, stmt.otherwise):
+                        yield from self.block(arm, past)
                 case For():
                     yield from self._loop(stmt, path)
-            if any(jumps([stmt])) or isinstance(stmt, While):
+            if isinstance(stmt, While) or not _only_continues([stmt]):
                 return
+            if any(jumps([stmt])):
+                tests = [each.test for each in statements([stmt]) if isinstance(each, If)]
+                if (after := self._past(tests, path)) is None:
+                    return
+                path = after
+
+    def _past(self, tests: list[Expr], path: _Path) -> _Path | None:
+        """The path beyond tests that vary. None if they may depend on how long an array is."""
+        found = [part for test in tests for part in parts(self.resolved(test))]
+        changing = assigned([self.root]) - {name for name, _ in path.ends}
+        if any(isinstance(part, Call) for part in found) or any(
+            isinstance(part, Var) and part.type.is_integral and part.name in changing
+            for part in found
+        ):
+            return None
+        compared = [
+            arg
+            for part in found
+            if isinstance(part, Op) and part.meaning in (*COMPARISONS, "within")
+            if not (part.meaning in ("eq", "ne") and all(isinstance(a, Var) for a in part.args))
+            for arg in part.args
+            if arg.type.is_integral
+        ]
+        return replace(path, is_certain=False, limited=path.limited | variables(*compared))
 
     def _loop(self, loop: For, path: _Path) -> _Found:
-        start, stop, step = map(self.resolved, (loop.start, loop.stop, loop.step))
-        runs_whole = all(isinstance(j, Jump) and j.kind == "continue" for j in jumps(loop.body))
-        if (
-            runs_whole
-            and self.is_invariant(start)
-            and self.is_invariant(stop)
-            and (size := value_of(step))
-        ):
-            last = plus(start, times(step, minus(trips(start, stop, step), ONE)))
-            ends = (loop.index.name, start, last) if size > 0 else (loop.index.name, last, start)
-            has_any = apply("gt" if size > 0 else "lt", *_balanced(stop, start))
-            yield from self.block(loop.body, _Path((*path.conditions, has_any), (*path.ends, ends)))
+        header = self.hulls.get(loop)
+        if header and _only_continues(loop.body) and (ends := index_extent(*header)):
+            start, stop, step = header
+            has_any = apply("gt" if value_of(step) > 0 else "lt", *_balanced(stop, start))
+            is_whole = (start, stop) == (self.resolved(loop.start), self.resolved(loop.stop))
+            inside = _Path(
+                (*path.conditions, has_any),
+                (*path.ends, (loop.index.name, ends)),
+                path.is_certain and is_whole,
+                path.limited,
+            )
+            yield from self.block(loop.body, inside)
 
     def _access(self, node: Load | Store, path: _Path) -> _Found:
         for axis, position in enumerate(node.index):
             length = Dim(node.array, axis)
             if self.is_invariant(length) and not self.ranges.is_in_bounds(node, axis):
-                message = f"an index is out of bounds for {node.array.label}"
-                for test in self._bounds(position, length, path):
-                    yield path, test, "IndexError", message, node.at
+                yield from self._inside(position, length, path, node)
+
+    def _inside(
+        self, position: Expr, length: Expr, path: _Path, node: Load | Store | Require
+    ) -> _Found:
+        if path.is_certain:
+            error, message = (
+                (node.error, node.message)
+                if isinstance(node, Require)
+                else ("IndexError", f"an index is out of bounds for {node.array.label}")
+            )
+            for test in self._bounds(position, length, path):
+                yield path, test, error, message, node.at
+            return
+        # A test in an inner loop costs more than the loop's own work, and bars tiles.
+        plain = self.resolved(position)
+        is_plain = isinstance(plain, Const) or (
+            isinstance(plain, Var) and plain.name not in path.limited
+        )
+        tests = self._bounds(position, length, path) if is_plain and len(path.ends) > 1 else []
+        if all(self.ranges.holds_in_example(self.root, test) for test in tests):
+            for test in tests:
+                yield path, test, ASSUMED_IN_BOUNDS, text(test), node.at
 
     def _bounds(self, position: Expr, length: Expr, path: _Path) -> list[Expr]:
-        """Tests that an index is always valid, if it is linear in the loops' indices."""
-        ends = {name: pair for name, *pair in path.ends}
-        least: Expr = from_terms({})
-        greatest = least
-        found = terms(as_int(self.resolved(position)))
-        for key, count in found.items():
-            if isinstance(key, Var) and key.name in ends:
-                low, high = ends[key.name][:: 1 if count > 0 else -1]
-            elif (moving := _divided_index(key)) in ends and len(found.keys() - {ONE}) == 1:
-                low, high = (
-                    substituted(key, {moving: end})
-                    for end in ends[moving][:: 1 if count > 0 else -1]
-                )
-            elif self.is_invariant(key):
-                low = high = key
-            else:
-                return []
-            least, greatest = plus(least, low, count), plus(greatest, high, count)
-        if not self.is_invariant(length):
+        """Tests that an index is always valid, if it reaches its extremes at the loops' ends."""
+        resolved = self.resolved(position)
+        moving = [key for key in terms(as_int(resolved)) if not self.is_invariant(key)]
+        is_linear = all(isinstance(key, Var) for key in moving)
+        if not (is_linear or (len(moving) == 1 and _is_divided_index(moving[0]))):
             return []
-        tests = [apply("le", *_balanced(plus(greatest, ONE), length))]
+        found = extent(resolved, dict(path.ends), self.is_invariant)
+        if found is None or not self.is_invariant(length):
+            return []
+        tests = [apply("le", *_balanced(plus(found[1], ONE), length))]
         if not self.ranges.is_within(position, (0, float("inf")), None):
-            tests.append(apply("ge", least, apply("negative", length)))
+            tests.append(apply("ge", found[0], apply("negative", length)))
         return tests
 
 
-def _divided_index(expr: Expr) -> str:
-    """The `i` of `i // 2`, which never falls as `i` rises."""
-    if (
-        isinstance(expr, Op)
-        and expr.meaning == "floor_divide"
-        and (value_of(expr.args[1]) or 0) > 0
-    ):
-        return expr.args[0].name if isinstance(expr.args[0], Var) else ""
-    return ""
+def _only_continues(block: Iterable[Stmt]) -> bool:
+    return all(isinstance(each, Jump) and each.kind == "continue" for each in jumps(block))
+
+
+def _is_divided_index(expr: Expr) -> bool:
+    """Whether it is such as `i // 2`, which never falls as `i` rises."""
+    return isinstance(expr, Op) and expr.meaning == "floor_divide" and isinstance(expr.args[0], Var)
 
 
 def _balanced(left: Expr, right: Expr) -> tuple[Expr, Expr]:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import definitions, invariance, renamed
+from matrixlog.draft.plan.extents import Header, hulls, tightened, within_own_range
 from matrixlog.draft.ranges import Ranges
-from matrixlog.program.build import trips, value_of
+from matrixlog.program.build import TRUE, trips, value_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     Assign,
@@ -29,8 +30,6 @@ from matrixlog.program.walk import (
     variables_read,
 )
 
-Header = tuple[Expr, ...]
-
 
 @dataclass(frozen=True)
 class Candidate:
@@ -48,20 +47,21 @@ class _Stuck(Exception):
 
 def candidates(block: Block, root: For, ranges: Ranges) -> Iterator[Candidate]:
     """Ways to make `block`, which is or lies in `root`, one loop. Outer loops come first."""
-    known, is_invariant = definitions(root), invariance(root)
+    known, is_invariant, headers = definitions(root), invariance(root), hulls(root)
 
-    def header(loop: For) -> Header:
-        return tuple(substituted(each, known) for each in (loop.start, loop.stop, loop.step))
+    def is_fixed(end: Expr) -> bool:
+        return is_invariant(substituted(end, known))
 
-    loops = [each for each in _by_depth(block) if all(map(is_invariant, header(each)))]
+    loops = [each for each in _by_depth(block) if each in headers]
     tried: list[list[For]] = []
     for model in loops:
-        alike = [each for each in loops if header(each) == header(model)]
+        alike = [each for each in loops if headers[each] == headers[model]]
         for chosen in ([each for each in alike if each.index.name == model.index.name], alike):
             if chosen not in tried:
                 tried.append(chosen)
                 try:
-                    yield _Puller(block, model, chosen, ranges).pull(header(model))
+                    guards = {c: within_own_range(c, model.index, is_fixed) for c in chosen}
+                    yield _Puller(block, model, guards, ranges).pull(headers[model])
                 except _Stuck:
                     continue
 
@@ -80,7 +80,8 @@ def _by_depth(block: Block) -> list[For]:
 
 
 class _Puller:
-    def __init__(self, block: Block, model: For, chosen: list[For], ranges: Ranges) -> None:
+    def __init__(self, block: Block, model: For, chosen: dict[For, Expr], ranges: Ranges) -> None:
+        """`chosen` has the loops to pull out, each with the test that a number is in its range."""
         self.whole, self.model, self.chosen, self.ranges = block, model, chosen, ranges
         self.pulled: list[For] = []
         self.repeated: list[Stmt] = []
@@ -91,6 +92,7 @@ class _Puller:
         keeps_order = len(self.pulled) == 1 and not any(isinstance(s, For) for s in self.repeated)
         outside = {s.target.name for s in self.repeated if isinstance(s, Assign)}
         read = {name for stmt in self.repeated for name in variables_read(stmt)}
+        read |= {name for loop in self.pulled for name in variables_read(loop)}
         # A variable that is set outside the loops must start afresh in each iteration, and one
         # that the loops carry or hand on must be theirs alone.
         is_stuck = not self.pulled or bool(outside & read_before_set(self.whole))
@@ -124,11 +126,12 @@ class _Puller:
                     raise _Stuck
                 self.pulled.append(stmt)
                 is_named = stmt.index.name == self.model.index.name
-                result += (
-                    stmt.body
-                    if is_named
-                    else renamed(stmt.body, {stmt.index.name: self.model.index.name})
+                names = {stmt.index.name: self.model.index.name}
+                body, guard = (
+                    stmt.body if is_named else renamed(stmt.body, names),
+                    self.chosen[stmt],
                 )
+                result += body if guard == TRUE else (If(guard, body, (), stmt.at),)
                 continue
             self.repeated.append(stmt)
             if isinstance(stmt, If):
@@ -139,7 +142,10 @@ class _Puller:
             elif isinstance(stmt, For) and any(
                 each in self.chosen for each in statements(stmt.body)
             ):
-                result.append(replace(stmt, body=self._block(stmt.body, is_last=True)))
+                loop = replace(stmt, body=self._block(stmt.body, is_last=True))
+                is_guarded = len(stmt.body) == 1 and stmt.body[0] in self.chosen
+                is_guarded = is_guarded and TRUE not in self.chosen.values()
+                result.append(tightened(loop) if is_guarded else loop)
             elif isinstance(stmt, Assign | Require | Jump):
                 result.append(stmt)
             else:

@@ -18,9 +18,10 @@ from matrixlog.draft.plan.kernels import (
     spread_loops,
 )
 from matrixlog.draft.plan.last_writes import in_two_passes
-from matrixlog.draft.plan.nests import candidates
+from matrixlog.draft.plan.nests import Candidate, candidates
 from matrixlog.draft.plan.scratch import fits_in_registers, with_a_slice_each
 from matrixlog.draft.plan.state import LoopPlan, MustInline, Planning, replaced
+from matrixlog.draft.ranges import Ranges
 from matrixlog.program import nodes
 from matrixlog.program.build import all_of, apply, const, times, trips, value_of
 from matrixlog.program.liveness import read_before_set
@@ -127,9 +128,7 @@ def _spread(state: Planning, root: For, allows_atomics: bool) -> Kernel | None:
         before, ranges = state.program, state.ranges
         outer = best.loops if best else []
         for candidate in candidates(best.body if best else (root,), root, ranges):
-            has_enough = (
-                best and best.narrow != best.loops and seems_narrow(candidate.model, ranges)
-            )
+            has_enough = best and best.narrow != best.loops and _is_slight(candidate, ranges)
             is_only_few = not best and is_short(candidate.loop) and not candidate.keeps_order
             if has_enough or is_only_few:
                 continue
@@ -217,6 +216,13 @@ def _completed(state: Planning, kernel: Kernel) -> Block:
         ), stmt
 
     return replaced(block, root, state.swap(root, (*guards, *edited((root,), refuse_nan))))
+
+
+def _is_slight(candidate: Candidate, ranges: Ranges) -> bool:
+    """Whether the loop is over a few channels or coordinates, with little to do for each."""
+    inner = statements(candidate.model.body, helpers=True)
+    is_long = any(isinstance(s, While) or (isinstance(s, For) and not is_short(s)) for s in inner)
+    return seems_narrow(candidate.model, ranges) and not is_long
 
 
 def _is_worthwhile(root: For) -> bool:
