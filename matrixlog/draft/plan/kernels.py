@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from matrixlog.draft.plan.editing import arrays_used, definitions, invariance
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import const, value_of
-from matrixlog.program.folds import Fold
+from matrixlog.program.folds import Fold, fold_of
 from matrixlog.program.nodes import Allocate, Array, Assign, Block, Dim, Expr, For, Load, Store, Var
 from matrixlog.program.proofs.judge import Hazard
 from matrixlog.program.proofs.library import z3
@@ -56,6 +56,8 @@ class Kernel:
     obstacle: Hazard | None = None
     """Why the loops may not be spread, if they may not."""
     form: Form | None = None
+    bins: dict[Array, int] = field(default_factory=dict)
+    """The atomic arrays that a workgroup updates in its own memory first, and the room for each."""
 
     @property
     def root(self) -> For:
@@ -92,17 +94,7 @@ class Kernel:
             return sum(2 if isinstance(each, Store) else 1 for each in along)
 
         innermost_first = self.loops[::-1]
-        return sorted(innermost_first, key=lambda loop: (loop in self.narrow, -contiguity(loop)))
-
-    @property
-    def workgroup(self) -> tuple[int, ...]:
-        """256 invocations, in rows of one subgroup or more."""
-        if self.is_single:
-            return (1,)
-        is_flat = len(self.axes) == 1 or (
-            self.axes[1] in self.narrow and self.axes[0] not in self.narrow
-        )
-        return (256, 1, 1)[: len(self.axes)] if is_flat else (32, 8, 1)[: len(self.axes)]
+        return sorted(innermost_first, key=lambda loop: (-contiguity(loop), loop in self.narrow))
 
 
 SHORT = 16
@@ -126,8 +118,11 @@ def spread_loops(root: For) -> list[For]:
     return [root, *(spread_loops(inner) if isinstance(inner, For) and inner.is_spread else [])]
 
 
-def kernel_of(root: For, ranges: Ranges) -> Kernel:
-    """Asks the prover about each spread loop, and finds a way to honour each dependence."""
+def kernel_of(root: For, ranges: Ranges, *, folds_counters: bool = False) -> Kernel:
+    """Asks the prover about each spread loop, and finds a way to honour each dependence.
+
+    With `folds_counters`, a counter that the loop does not look at is a sum like any other.
+    """
     kernel = Kernel(spread_loops(root), form=getattr(root, "form", None))
     kernel.private = [a for a in arrays_used(kernel.body) if a in arrays_made(kernel.body)]
     kernel.narrow = [loop for loop in kernel.loops if seems_narrow(loop, ranges)]
@@ -140,10 +135,11 @@ def kernel_of(root: For, ranges: Ranges) -> Kernel:
             a for a in arrays_used(kernel.body) if a in judged.scratch and a not in kernel.private
         ]
         hazards = [*judged.hazards]
-        hazards += [
-            Hazard("sequential", f"{name} counts the iterations", loop.at)
-            for name in sorted(judged.counters)
-        ]
+        for name in sorted(judged.counters):
+            if loop is root and folds_counters and (fold := fold_of(loop, name)):
+                folds[name] = fold
+            else:
+                hazards.append(Hazard("sequential", f"{name} counts the iterations", loop.at))
         for hazard in hazards:
             name, is_whole = hazard.variable, loop is root or hazard.variable in {*folds, *lasts}
             if name in judged.folds and is_whole:

@@ -9,16 +9,13 @@ _BUILT_IN = {
 }
 
 _ADD_FLOAT = """\
-// WGSL has no atomic addition of floats, so this tries until no other invocation gets in between.
+// WGSL has no atomic addition of floats. This takes the cell's value out, adds to it and puts it
+// back, and goes on with whatever another invocation has put there meanwhile.
 fn {name}(cell: i32, term: {carrier}) {{
-    var old = atomicLoad(&{array}[cell]);
-    loop {{
-        let total = bitcast<u{bits}>(bitcast<{carrier}>(old) + term);
-        let attempt = atomicCompareExchangeWeak(&{array}[cell], old, total);
-        if attempt.exchanged {{
-            break;
-        }}
-        old = attempt.old_value;
+    var held = bitcast<u{bits}>(term);
+    while held != 0 {{
+        let taken = bitcast<{carrier}>(atomicExchange(&{array}[cell], 0));
+        held = atomicExchange(&{array}[cell], bitcast<u{bits}>(taken + bitcast<{carrier}>(held)));
     }}
 }}"""
 

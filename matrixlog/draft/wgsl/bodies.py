@@ -1,6 +1,7 @@
 """Prints the statements of a kernel, or of a helper that it calls."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from matrixlog.draft.errors import Declined
@@ -54,6 +55,7 @@ class Body(Translator):
         self._spellings: dict[str, str] = {}
         self._quoted = (nodes.NOWHERE.path, 0)
         self._loops = 0
+        """How many loops the statement that is being printed is in."""
 
     def variable(self, variable: Var) -> Code:
         return self.locals.get(variable.name) or self.entry.variable(variable)
@@ -129,34 +131,44 @@ class Body(Translator):
         inner.result = call_.type, inner.carrier_for(call_.type, returned)
         lines = [*first, *inner.block(function.body)]
         if not isinstance(function.body[-1], nodes.Return | If):
-            lines.append(inner.leave())
+            lines += inner.leave()
         rest = "\n".join([f"({', '.join(head)}) -> {inner.result[1]} {{", *indented(lines), "}"])
         name = self.module.name(("function", function.name, rest), function.name)
         self.module.functions[name] = f"fn {name}{rest}"
         return call(name, inner.result[1], *args)
 
-    def leave(self) -> str:
-        return f"return {self.result[1]}();" if self.result else "return;"
+    def leave(self) -> list[str]:
+        """Lines that end the helper, or the iteration."""
+        return [f"return {self.result[1]}();" if self.result else "return;"]
 
     def block(self, block: Block) -> list[str]:
-        outer, lines = dict(self.locals), list[str]()
+        outer = dict(self.locals)
+        lines = self.sequence(block, ())
+        self.locals = outer
+        return lines
+
+    def sequence(self, block: Block, later: Block) -> list[str]:
+        """Statements that `later` follows in the same scope, and whose variables it can use."""
+        lines = []
         for position, stmt in enumerate(block):
-            self.at = stmt.at
+            self.at, rest = stmt.at, (*block[position + 1 :], *later)
             lines += self._quote(stmt)
             if not isinstance(stmt, Assign):
-                # What a branch or a loop sets for later use is declared before it.
-                later = read_before_set(block[position + 1 :]) & assigned([stmt])
-                for name in sorted(later - self.locals.keys() - self.entry.shared.keys()):
-                    declared = self._declare(name, block[position:])
-                    lines.append(f"var {declared.text}: {declared.carrier};")
+                lines += self.declarations((stmt,), rest)
             elif stmt.target.name not in self.locals and not (
                 self.scope is None and stmt.target.name in self.entry.shared
             ):
-                lines.append(self._declaration(stmt, block[position:]))
+                lines.append(self._declaration(stmt, (stmt, *rest)))
                 continue
             lines += self._statement(stmt)
-        self.locals = outer
         return lines
+
+    def declarations(self, block: Block, later: Block) -> list[str]:
+        """Declares what a block in a scope of its own sets for later use."""
+        needed = read_before_set(later) & assigned(block)
+        names = sorted(needed - self.locals.keys() - self.entry.shared.keys())
+        declared = [self._declare(name, (*block, *later)) for name in names]
+        return [f"var {each.text}: {each.carrier};" for each in declared]
 
     def _quote(self, stmt: Stmt) -> list[str]:
         """The Python line, above the first store or fold that comes from it."""
@@ -198,7 +210,7 @@ class Body(Translator):
                 update = update_of(Load(array, stmt.index), stmt.value)
                 yield self.entry.atomic_update(self, stmt, update.term if update else stmt.value)
             case Store():
-                yield _assigned(self.cell(stmt), self.stored(stmt.value, stmt.array))
+                yield assignment(self.cell(stmt), self.stored(stmt.value, stmt.array))
             case If():
                 yield from self._branch(stmt)
             case For():
@@ -206,7 +218,7 @@ class Body(Translator):
             case nodes.While():
                 yield from self._while(stmt)
             case nodes.Jump():
-                yield f"{stmt.kind};" if self._loops else "return;"
+                yield from [f"{stmt.kind};"] if self._loops else self.leave()
             case nodes.Return(value) if self.result and isinstance(value, Expr):
                 yield f"return {self.as_type(value, *self.result).text};"
             case nodes.Allocate(array, _, fill) if fill is not None:
@@ -221,7 +233,7 @@ class Body(Translator):
                 yield f"    {self.helper('fail', '', kind, number).text};" + f" // {why}" * bool(
                     why
                 )
-                yield from (f"    {self.leave()}", "}")
+                yield from (*indented(self.leave()), "}")
 
     def _opposite(self, test: Expr) -> Code:
         code = self.test(test)
@@ -235,7 +247,7 @@ class Body(Translator):
         target = self.variable(stmt.target)
         value = self.entry.partial_update(stmt) if self.scope is None else stmt.value
         of = stmt.target.type
-        yield _assigned(target.text, self.as_type(value, of, target.carrier))
+        yield assignment(target.text, self.as_type(value, of, target.carrier))
         if self.scope is None:
             yield from self.entry.after_choice(stmt)
 
@@ -262,40 +274,59 @@ class Body(Translator):
         return lines
 
     def _for(self, loop: For) -> Iterator[str]:
-        low, high = LIMITS["i32"]
-        step, ends = value_of(loop.step), (loop.start, loop.stop)
-        margin = 0 if step in (1, -1) else _MARGIN
-        is_narrow = all(self.is_within(each, (low + margin, high - margin)) for each in ends)
-        carrier = "i32" if is_narrow and self.is_within(loop.step, (-_MARGIN, _MARGIN)) else "i64"
-        start, *others = (
-            integers.fitted(self, e, LIMITS[carrier], carrier) for e in (*ends, loop.step)
-        )
-        # Python works out a range once, before the first iteration.
-        for k, (part, label) in enumerate(((loop.stop, "stop"), (loop.step, "step"))):
-            if reads_memory(part) or variables(part) & assigned([loop]) or "(" in others[k].text:
-                name = free_name(
-                    f"{loop.index.name}_{label}", self.module.taken, self._spellings.values()
-                )
-                self._spellings[f"{len(self._spellings)} "] = name
-                yield f"let {name} = {others[k].text};"
-                others[k] = Code(name, carrier)
-        index, (stop, stride) = Code(self.spelling(loop.index.name), carrier), others
+        lines, start, stop, stride = self.range_of(loop, is_strided=False)
+        step = value_of(loop.step)
+        index = Code(self.spelling(loop.index.name), start.carrier)
         test = binary(index, "<" if (step or 1) > 0 else ">", stop)
         if step is None:
             test = call(
                 "select", "bool", binary(index, ">", stop), test, binary(stride, ">", integer(0))
             )
+        advance = {1: "++", -1: "--"}.get(step, f" += {stride.text}")
+        yield from (*lines, *self.counted(loop, start, test, advance))
+
+    def range_of(self, loop: For, *, is_strided: bool) -> tuple[list[str], Code, Code, Code]:
+        """Lines to run first, and the start, stop and step in the type that the index needs."""
+        low, high = LIMITS["i32"]
+        ends = (loop.start, loop.stop)
+        margin = 0 if value_of(loop.step) in (1, -1) and not is_strided else _MARGIN
+        is_narrow = all(self.is_within(each, (low + margin, high - margin)) for each in ends)
+        carrier = "i32" if is_narrow and self.is_within(loop.step, (-_MARGIN, _MARGIN)) else "i64"
+        start, *others = (
+            integers.fitted(self, e, LIMITS[carrier], carrier) for e in (*ends, loop.step)
+        )
+        lines = []
+        # Python works out a range once, before the first iteration.
+        for k, (part, label) in enumerate(((loop.stop, "stop"), (loop.step, "step"))):
+            if reads_memory(part) or variables(part) & assigned([loop]) or "(" in others[k].text:
+                name = self.fresh(f"{loop.index.name}_{label}")
+                lines.append(f"let {name} = {others[k].text};")
+                others[k] = Code(name, carrier)
+        return lines, replace(start, carrier=carrier), others[0], others[1]
+
+    def fresh(self, wanted: str) -> str:
+        """A name for one more variable of this function."""
+        name = free_name(wanted, self.module.taken, self._spellings.values())
+        self._spellings[f"{len(self._spellings)} "] = name
+        return name
+
+    def counted(self, loop: For, start: Code, test: Code, advance: str) -> list[str]:
+        """The loop with the parts of its header given."""
+        ends, index = (loop.start, loop.stop), Code(self.spelling(loop.index.name), start.carrier)
         if not all(self.is_within(each, (-MAX_LENGTH, MAX_LENGTH)) for each in ends) and any(
             reads_memory(each) or variables(each) & self.locals.keys() for each in ends
         ):  # A bound from the data can be huge, where Python would soon have raised.
             self.entry.has_while = True
             test = binary(test, "&&", Code("!failed", "bool")) if self.entry.may_fail else test
-        advance = {1: "++", -1: "--"}.get(step, f" += {stride.text}")
         outer, self.locals = self.locals, self.locals | {loop.index.name: index}
         first = f"var {index.text} = {start.concrete().text}"
-        yield f"for ({first}; {test.text}; {index.text}{advance}) {{"
-        yield from (*self._inside(loop.body), "}")
+        lines = [
+            f"for ({first}; {test.text}; {index.text}{advance}) {{",
+            *self._inside(loop.body),
+            "}",
+        ]
         self.locals = outer
+        return lines
 
     def _while(self, loop: nodes.While) -> Iterator[str]:
         self.entry.has_while = True
@@ -316,7 +347,7 @@ def _type_of(sites: list[Assign]) -> Type:
     return Type(frozenset().union(*(each.target.type.kinds for each in sites)))
 
 
-def _assigned(target: str, value: Code) -> str:
+def assignment(target: str, value: Code) -> str:
     """`x = x + y` as `x += y`."""
     if value.sides and value.sides[0].text == target and value.carrier != "bool":
         _, symbol, right = value.sides

@@ -32,27 +32,38 @@ def listed(words: list[str]) -> str:
 
 
 def describe(kernel: Kernel) -> list[str]:
-    """The dependence that shaped a kernel, in a sentence or two."""
+    """The comment of a kernel with one invocation for each iteration."""
     if kernel.is_single:
         return [
             f"Line {kernel.root.at.line} is too little work to share, so one invocation does it."
         ]
+    return [*dependence(kernel), f"One invocation for each {indices_of(kernel)}"]
+
+
+def dependence(kernel: Kernel) -> list[str]:
+    """What ties the iterations of the spread loops together, if anything."""
     numbers = [str(line) for line in dict.fromkeys(loop.at.line for loop in kernel.loops)]
     lines = f"Line{'s' * (len(numbers) > 1)} {listed(numbers)}"
-    indices = ", ".join(loop.index.name for loop in kernel.loops)
-    each = f"({indices})" if len(kernel.loops) > 1 else indices
     ties = [f"folding into {listed(_folded(kernel))}"] * kernel.is_reduction
     ties += [f"atomic updates of {listed([a.name for a in kernel.atomics])}"] * bool(kernel.atomics)
-    apart = f", apart from {listed(ties)}" * bool(ties)
-    sentences = [f"{lines}: at every size, no iteration touches a cell that another writes{apart}."]
     if roles := [loop.role for loop in kernel.loops if loop.role]:
-        sentences = [*roles[0].comment, *[f"What is left in common is {listed(ties)}."] * bool(ties)]
-    along = f", with {kernel.axes[0].index.name} varying fastest" * (len(kernel.loops) > 1)
-    sentences.append(f"One invocation for each {each}{along}.")
-    if kernel.private:
-        sentences[-1] += f" Each has its own {listed([array.name for array in kernel.private])}."
-    if kernel.is_reduction:
-        sentences.append(
-            "A tree combines the results of a workgroup, and the host those of all workgroups."
-        )
-    return sentences
+        return [*roles[0].comment, *[f"What is left in common is {listed(ties)}."] * bool(ties)]
+    apart = f", apart from {listed(ties)}" * bool(ties)
+    return [f"{lines}: at every size, no iteration touches a cell that another writes{apart}."]
+
+
+def indices_of(kernel: Kernel) -> str:
+    """Ends a sentence with the spread loops' indices, and names the arrays that are private."""
+    indices = ", ".join(loop.index.name for loop in kernel.loops)
+    if len(kernel.loops) > 1:
+        indices = f"({indices}), with {kernel.axes[0].index.name} varying fastest"
+    private = listed([array.name for array in kernel.private])
+    return f"{indices}." + f" Each has its own {private}." * bool(private)
+
+
+def gathering(kernel: Kernel) -> list[str]:
+    """How a workgroup hands over what its invocations have in common."""
+    binned = listed([array.name for array in kernel.bins])
+    bins = f"A workgroup gathers its updates of {binned} in bins of its own, if they fit."
+    tree = "A tree combines the folds of a workgroup, which leaves one result for each."
+    return [bins] * bool(binned) + [tree] * kernel.is_reduction

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
+from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.kernels import Kernel, private_shape
 from matrixlog.draft.precision import FLOATS, scalar_carrier
 from matrixlog.draft.storage import wgsl_type
-from matrixlog.draft.wgsl import atomics, integers, reductions
+from matrixlog.draft.wgsl import atomics, bins, integers, reductions
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, call, integer
 from matrixlog.draft.wgsl.entry_text import EntryText
@@ -23,6 +24,8 @@ from matrixlog.program.proofs.solver import Term
 from matrixlog.program.walk import arrays_written, statements, variables_read
 
 _AXIS_NAMES = {1: ("len",), 2: ("rows", "cols")}
+_MOST_STEP = 2**20
+"""With a greater step, the index of an invocation past a loop's end could leave `i32`."""
 
 
 class Entry:
@@ -146,12 +149,22 @@ class Entry:
             value = integers.recast(body, body.integer(term), carrier)
         else:
             value = body.stored(term, array)
-        if function := atomics.built_in(array, self.kernel.atomics[array]):
-            return f"{function}(&{body.cell(store)}, {value.text});"
+        return self._atomic(body, store, value)
+
+    def _atomic(self, body: Body, cell: Load | Store, value: Code) -> str:
+        array, position = cell.array, body.flat_index(cell)
+        if array in self.kernel.bins:
+            return f"{call(bins.updater(self, array), '', position, value).text};"
+        return self.direct_update(array, position, value)
+
+    def direct_update(self, array: Array, position: Code, value: Code) -> str:
+        """An atomic update of the array itself."""
         binding = self.array(array)
+        if function := atomics.built_in(array, self.kernel.atomics[array]):
+            return f"{function}(&{binding}[{position.text}], {value.text});"
         name = self.module.name((array, "adder"), f"add_to_{binding}")
-        self.module.functions[name] = atomics.adder(name, binding, carrier)
-        return f"{call(name, '', body.flat_index(store), value).text};"
+        self.module.functions[name] = atomics.adder(name, binding, wgsl_type(array.type.dtype))
+        return f"{call(name, '', position, value).text};"
 
     @cached_property
     def atomic_contests(self) -> list[If]:
@@ -171,8 +184,7 @@ class Entry:
         # The store happens only sometimes, so it is the comparison's own operands that are used.
         load, term = comparison.args[:: -1 if comparison.args[0] == store.value else 1]
         assert isinstance(load, Load)
-        function = atomics.built_in(store.array, contest.operator)
-        lines = [f"{function}(&{body.cell(load)}, {body.stored(term, store.array).text});"]
+        lines = [self._atomic(body, load, body.stored(term, store.array))]
         for test in reversed([each for each in conjuncts(branch.test) if each is not comparison]):
             lines = [f"if {body.test(test).text} {{", *indented(lines), "}"]
         yield from lines
@@ -193,29 +205,47 @@ class Entry:
     def after_choice(self, stmt: Assign) -> list[str]:
         return [f"{self.orders[stmt].text} = {reductions.ORDER};"] if stmt in self.orders else []
 
+    def count(self, body: Body, loop: For) -> Code:
+        """How many iterations a spread loop has."""
+        count = trips(loop.start, loop.stop, loop.step)
+        if isinstance(count, Op) and value_of(count) is None:
+            return self.host_value(f"{loop.index.name}_count", count)
+        return integers.recast(body, body.integer(count), "i32")
+
+    def index(self, body: Body, loop: For, number: Code) -> Code:
+        """The index of a spread loop in its iteration of this number, counted from 0."""
+        body.at, step = loop.at, value_of(loop.step)
+        start = integers.recast(body, body.integer(loop.start), "i32")
+        along = number if abs(step) == 1 else binary(integer(abs(step)), "*", number)
+        if start.value == 0 and step > 0:
+            return along
+        return binary(start, "+" if step > 0 else "-", along)
+
+    def bind(self, body: Body, loop: For) -> Code:
+        """Makes a spread loop's index a variable of `body`."""
+        body.locals[loop.index.name] = Code(body.spelling(loop.index.name), "i32")
+        return body.locals[loop.index.name]
+
     def indices(self, body: Body) -> tuple[list[str], Code | None]:
         """The lines that work out the loops' indices, and the test for being past the end."""
         lines, outside = [], None
         for loop in [] if self.kernel.is_single else self.kernel.loops:
-            body.at = loop.at
-            start, stop = (
-                integers.recast(body, body.integer(each), "i32") for each in (loop.start, loop.stop)
-            )
-            step, along = (
-                value_of(loop.step),
-                Code(f"i32(id.{'xyz'[self.kernel.axes.index(loop)]})", "i32"),
-            )
-            along = along if abs(step) == 1 else binary(integer(abs(step)), "*", along)
-            value = (
-                along
-                if start.value == 0 and step > 0
-                else binary(start, "+" if step > 0 else "-", along)
-            )
-            index = body.locals[loop.index.name] = Code(body.spelling(loop.index.name), "i32")
+            number = Code(f"i32(id.{'xyz'[self.kernel.axes.index(loop)]})", "i32")
+            value, step = self.index(body, loop, number), value_of(loop.step)
+            index = self.bind(body, loop)
             lines.append(f"let {index.text} = {value.text};")
-            past = binary(index, ">=" if step > 0 else "<=", stop)
+            if abs(step) > _MOST_STEP:
+                past = binary(number, ">=", self.count(body, loop))
+            else:
+                stop = integers.recast(body, body.integer(loop.stop), "i32")
+                past = binary(index, ">=" if step > 0 else "<=", stop)
             outside = past if outside is None else binary(outside, "||", past)
         return lines, outside
+
+    def workgroup(self, axes: int, **options: object) -> tuple[int | str, ...]:
+        """The sides of a workgroup. With several axes or any option, the host fits them."""
+        self.launch.grid = options if axes > 1 or options else None
+        return (LANES,) if axes == 1 else ("LANES_X", "LANES_Y", "LANES_Z")[:axes]
 
     def print(self, form: Callable[["Entry"], EntryText]) -> Launch:
         """Adds the kernel to the module. `form` may be called twice, and the last text counts."""

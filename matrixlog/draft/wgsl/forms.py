@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from matrixlog.draft.plan.kernels import Form, Kernel
 from matrixlog.draft.plan.wavefronts.loops import Wavefront
-from matrixlog.draft.wgsl import plain, reductions, wavefronts
+from matrixlog.draft.shape.teams import Teams
+from matrixlog.draft.wgsl import plain, strides, teams, wavefronts
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 
@@ -12,10 +13,11 @@ Printer = Callable[[Entry], EntryText]
 
 _PRINTERS: dict[type[Form], Printer] = {
     Wavefront: wavefronts.entry_text,
+    Teams: teams.entry_text,
 }
 
 
 def printer_of(kernel: Kernel) -> Printer:
     if kernel.form is not None:
         return _PRINTERS[type(kernel.form)]
-    return reductions.entry_text if kernel.is_reduction else plain.entry_text
+    return strides.entry_text if kernel.is_reduction or kernel.bins else plain.entry_text

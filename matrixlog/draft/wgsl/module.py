@@ -13,6 +13,16 @@ from matrixlog.program.nodes import Require
 
 _WIDTH = 100
 
+_OVERRIDES = {
+    "LANES_X": "32; // The sides of a workgroup, which has 256 invocations.",
+    "LANES_Y": "256 / LANES_X;",
+    "LANES_Z": "256 / (LANES_X * LANES_Y);",
+    "BLOCK": "1; // The side of the block of cells that each invocation works out.",
+    "PIECES": "1; // How many workgroups share a loop.",
+    "GATHERS": "false; // Whether this is the second dispatch, which combines their pieces.",
+}
+"""What `draft/grid.py` chooses for each launch."""
+
 
 @dataclass
 class Binding:
@@ -25,7 +35,7 @@ class Module:
     def __init__(self, plan: Plan, local_names: set[str]) -> None:
         """`local_names` are those of the program's variables, which nothing global may hide."""
         self.plan = plan
-        self.taken: set[str] = set()
+        self.taken: set[str] = set(_OVERRIDES)
         self._locals = local_names
         self._names: dict[Hashable, str] = {}
         self.constants: dict[str, str] = {}
@@ -44,6 +54,10 @@ class Module:
             self._names[key] = free_name(wanted, self.taken, self._locals)
             self.taken.add(self._names[key])
         return self._names[key]
+
+    def local(self, wanted: str) -> str:
+        """A name for a variable of our own, which hides none of the user's."""
+        return self.name(("local", wanted), wanted)
 
     def constant(self, wanted: str, text: str) -> str:
         name = self.name(("constant", wanted, text), wanted)
@@ -84,11 +98,17 @@ class Module:
         kinds = [
             f"const {name} = {value}u;" for name, (value, _, _) in KINDS.items() if name in used
         ]
+        used |= {"LANES_Y"} if "LANES_Z" in used else set()
+        overrides = [
+            f"override {name} = {text}" for name, text in _OVERRIDES.items() if name in used
+        ]
         sections = [
             "\n".join(f"// {line}" for line in heading),
             "\n".join(
                 f"const {name} = {text};" for name, text in self.constants.items() if name in used
             ),
+            "\n".join(["// `call.grid` sets these for each launch, to suit its sizes.", *overrides])
+            * bool(overrides),
             *self.structs,
             "\n".join(
                 f"@group(0) @binding({number}) var<{each.space}> {each.name}: {each.type};"
@@ -130,4 +150,6 @@ def _wrapped(line: str) -> list[str]:
         return [line]
     _, at = max(fitting)
     deeper = indent + "    " * (line.lstrip()[0] not in "+-*/&|" and len(indent) < _WIDTH // 4)
+    if len(deeper) > at or not line[:at].strip():  # Breaking it would gain nothing.
+        return [line]
     return [line[:at], *_wrapped(deeper + line[at + 1 :])]

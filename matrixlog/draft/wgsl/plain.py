@@ -12,4 +12,6 @@ def entry_text(entry: Entry) -> EntryText:
     if outside is not None:
         lines += [f"if {outside.text} {{", "    return;", "}"]
     lines += body.block(kernel.body)
-    return EntryText(describe(kernel), kernel.workgroup, ["id"] * (not kernel.is_single), lines)
+    if kernel.is_single:
+        return EntryText(describe(kernel), [1], [], lines)
+    return EntryText(describe(kernel), entry.workgroup(len(kernel.loops)), ["id"], lines)

@@ -1,7 +1,7 @@
-"""Prints a kernel that folds into variables.
+"""Prints what a kernel that folds into variables does before its iterations and after them.
 
-Each invocation runs one iteration on variables of its own. A tree in workgroup memory combines
-them, and the host combines the workgroups' results.
+Each invocation folds into variables of its own. A tree in workgroup memory combines them, and each
+workgroup leaves its result in an array.
 """
 
 from dataclasses import dataclass
@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import LIMITS, MAX_STEPS, hull, is_inside, of_type, overlap
 from matrixlog.draft.plan.kernels import Choice
 from matrixlog.draft.storage import wgsl_type
-from matrixlog.draft.wgsl import integers
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, integer
-from matrixlog.draft.wgsl.comments import describe
-from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.launch import Partial
 from matrixlog.draft.wgsl.module import Binding
 from matrixlog.program.build import apply, const
 from matrixlog.program.folds import Fold
-from matrixlog.program.nodes import Var
+from matrixlog.program.nodes import Assign, Var
 from matrixlog.program.scalars import INT, Type
+from matrixlog.program.walk import statements
 
 if TYPE_CHECKING:
     from matrixlog.draft.wgsl.entries import Entry
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 IDENTITIES = {"add": 0, "multiply": 1, "bit_xor": 0}
 """The other operators do not mind a term twice, so each invocation starts from the host's value."""
 ORDER = "iteration"
-_LANES = 256
 
 
 def share_of(fold: Fold) -> Var:
@@ -68,10 +66,11 @@ class _Slot:
     partial: Partial
 
 
-def entry_text(entry: "Entry") -> EntryText:
+def around(entry: "Entry") -> tuple[list[str], list[str]]:
+    """The lines that start an invocation's folds, and those that finish the workgroup's."""
     kernel, body = entry.kernel, Body(entry, None)
-    lines, outside = entry.indices(body)
-    assert outside is not None
+    if not kernel.is_reduction:
+        return [], []
     slots: list[_Slot] = []
     starts: list[str] = []
     steps: list[str] = []
@@ -102,68 +101,43 @@ def entry_text(entry: "Entry") -> EntryText:
                 f"{kept[0].own.text} = {_incoming(entry, choice.variables[0], kept[0]).text};"
             )
         steps += _choose(choice, order, kept)
-
-    indices = [body.locals[loop.index.name].text for loop in kernel.loops]
-    parameters = [f"{name}: i32" for name in indices] + [f"{ORDER}: i32"] * bool(kernel.choices)
-    counts = [integers.recast(body, body.integer(count), "i32") for count in entry.launch.counts]
-    if kernel.choices:
-        along = [kernel.axes.index(loop) for loop in kernel.loops]
-        indices.append(
-            _flat(
-                [Code(f"i32(id.{'xyz'[k]})", "i32") for k in along], [counts[k] for k in along]
-            ).text
-        )
-    sides = list(enumerate(kernel.workgroup))[::-1]
-    group = _flat(
-        [
-            Code(f"i32(id.{'xyz'[k]})", "i32")
-            if n == 1
-            else binary(Code(f"i32(id.{'xyz'[k]})", "i32"), "/", integer(n))
-            for k, n in sides
-        ],
-        [
-            counts[k] if n == 1 else binary(binary(counts[k], "+", integer(n - 1)), "/", integer(n))
-            for k, n in sides
-        ],
+    axes = "xyz"[: len(entry.launch.counts)][::-1]
+    group = flat(
+        [Code(f"group.{axis}", "u32") for axis in axes],
+        [Code(f"workgroups.{axis}", "u32") for axis in axes],
     )
-    name = entry.module.name((entry.launch.entry, "iteration"), f"{entry.launch.entry}_iteration")
-    lines += [
-        f"let inside = {_opposite(outside).text};",
-        *starts,
-        "if inside {",
-        f"    {name}({', '.join(indices)});",
-        "}",
+    own = entry.module.local("part")
+    return starts, [
         *(f"{each.tile}[lane] = {_stored(each.own).text};" for each in slots),
-        f"for (var reach = {_LANES // 2}u; reach > 0; reach /= 2) {{",
+        f"for (var reach = {LANES // 2}u; reach > 0; reach /= 2) {{",
         "    workgroupBarrier(); // Publishes the previous round's results.",
         "    if lane < reach {",
         *indented(indented(steps)),
         "    }",
         "}",
-        "if lane == 0 && inside {",
-        f"    let group = {group.text};",
-        *(f"    {each.partial.binding}[group] = {each.tile}[0];" for each in slots),
+        "if lane == 0 {",
+        f"    let {own} = {group.text};",
+        *(f"    {each.partial.binding}[{own}] = {_result(body, each).text};" for each in slots),
         "}",
     ]
-    function = [f"fn {name}({', '.join(parameters)}) {{", *indented(body.block(kernel.body)), "}"]
-    return EntryText(
-        describe(kernel), kernel.workgroup, ["id", "lane"], lines, ["\n".join(function)]
-    )
 
 
-def _opposite(outside: Code) -> Code:
-    assert outside.sides is not None
-    left, symbol, right = outside.sides
-    if symbol == "||":
-        return binary(_opposite(left), "&&", _opposite(right))
-    return binary(left, "<" if symbol == ">=" else ">", right)
+def _result(body: Body, slot: _Slot) -> Code:
+    """A workgroup's result, watched for an overflow like any other that leaves the kernel."""
+    code, variable = Code(f"{slot.tile}[0]", slot.own.carrier), slot.partial.variable
+    if variable is None or variable.type.family not in ("float", "complex"):
+        return code
+    every = statements(body.entry.kernel.body)
+    body.at = next(s.at for s in every if isinstance(s, Assign) and s.target.name == variable.name)
+    return body.watched(variable, code)
 
 
-def _flat(positions: list[Code], counts: list[Code]) -> Code:
-    flat = positions[0]
+def flat(positions: list[Code], counts: list[Code]) -> Code:
+    """A position in several axes as one number. The last axis varies fastest."""
+    number = positions[0]
     for position, count in zip(positions[1:], counts[1:], strict=True):
-        flat = binary(binary(flat, "*", count), "+", position)
-    return flat
+        number = binary(binary(number, "*", count), "+", position)
+    return number
 
 
 def _stored(own: Code) -> Code:
@@ -201,7 +175,7 @@ def _slot(entry: "Entry", label: str, variable: Var | None, key: str = "") -> _S
     tile = module.name((scope, key, "tile"), f"{label}_tile")
     partial = Partial(module.name((scope, key, "parts"), f"{label}_parts"), variable, dtype)
     module.variables[own.text] = f"var<private> {own.text}: {own.carrier};"
-    module.variables[tile] = f"var<workgroup> {tile}: array<{cells}, {_LANES}>;"
+    module.variables[tile] = f"var<workgroup> {tile}: array<{cells}, {LANES}>;"
     module.bindings[partial.binding] = Binding(
         partial.binding, f"array<{cells}>", "storage, read_write"
     )

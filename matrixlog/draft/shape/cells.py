@@ -1,0 +1,22 @@
+"""Which loops' indices go into the subscripts of a kernel's loads and stores."""
+
+from matrixlog.draft.plan.editing import definitions
+from matrixlog.draft.plan.kernels import Kernel
+from matrixlog.program.nodes import Block, For, Load, Store
+from matrixlog.program.walk import expressions, statements, substituted, variables
+
+
+def cells_in(block: Block) -> list[Load | Store]:
+    """The loads and stores at every depth, without those of helpers."""
+    every = (each for stmt in statements(block) for each in (stmt, *expressions(stmt)))
+    return [each for each in every if isinstance(each, Load | Store)]
+
+
+def subscripts(cell: Load | Store, kernel: Kernel, loop: For | None = None) -> list[set[str]]:
+    """The variables behind each subscript. The index of `loop` brings those of its start along."""
+    known = definitions(kernel.root)
+    found = [variables(substituted(position, known)) for position in cell.index]
+    if loop is None:
+        return found
+    start = variables(substituted(loop.start, known))
+    return [names | start if loop.index.name in names else names for names in found]
