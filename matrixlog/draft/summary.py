@@ -14,7 +14,6 @@ from matrixlog.draft.wgsl.comments import listed
 from matrixlog.draft.wgsl.names import comment_text
 from matrixlog.program.nodes import (
     ASSUMED,
-    ASSUMED_IN_BOUNDS,
     Const,
     For,
     HostCall,
@@ -114,11 +113,7 @@ def assumptions(draft: Composed) -> list[str]:
     found = [f"no other argument overlaps {listed(names)}"] * bool(names and others)
     found += [text(each) for each in draft.plan.conditions]
     every = statements(program.body, helpers=True)
-    found += [
-        each.message
-        for each in every
-        if isinstance(each, Require) and each.error in (ASSUMED, ASSUMED_IN_BOUNDS)
-    ]
+    found += [each.message for each in every if isinstance(each, Require) and each.error == ASSUMED]
     found += [f"{source} is {value!r}" for source, value in program.fixed.items()]
     return list(dict.fromkeys(found))
 
