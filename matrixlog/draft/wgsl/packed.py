@@ -13,7 +13,7 @@ from matrixlog.program.walk import arrays_written, statements
 def stays_packed(program: Program, array: Array) -> bool:
     """Whether it is such an argument: never written, and never known by another name."""
     dtype = array.type.dtype
-    if array.origin != "argument" or dtype.kind not in "iu" or dtype.itemsize >= 1:
+    if array.origin != "argument" or dtype.kind not in "iu" or dtype.itemsize >= 4:
         return False
     return array not in arrays_written(program.body) and not any(
         _passes_on(stmt, array) for stmt in statements(program.body, helpers=True)
