@@ -14,6 +14,7 @@ from matrixlog.draft.plan.kernels import SHORT, Kernel, kernel_of, spread_loops
 from matrixlog.draft.plan.spreading import as_kernel
 from matrixlog.draft.plan.state import Label, LoopPlan, MustInline, Planning
 from matrixlog.draft.plan.wavefronts.plan import as_wavefront
+from matrixlog.draft.plan.winners.plan import by_winners
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program import nodes
 from matrixlog.program.nodes import Block, For, If, Loop, Program, Stmt, Store, Var, While
@@ -24,6 +25,7 @@ __all__ = ["MustInline", "Placed", "Plan", "on_the_host", "placed", "plan", "pro
 
 PLANS: list[LoopPlan] = [
     as_kernel,
+    by_winners,
     as_wavefront,
     as_host_loop,
 ]

@@ -17,21 +17,15 @@ from matrixlog.draft.plan.kernels import (
     seems_narrow,
     spread_loops,
 )
-from matrixlog.draft.plan.last_writes import in_two_passes
 from matrixlog.draft.plan.nests import Candidate, candidates
 from matrixlog.draft.plan.scratch import fits_in_registers, with_a_slice_each
 from matrixlog.draft.plan.state import LoopPlan, MustInline, Planning, replaced
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program import nodes
 from matrixlog.program.build import all_of, apply, const, times, trips, value_of
-from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import ASSUMED, Block, For, Stmt, While
 from matrixlog.program.proofs.scratch import never_reads_own_write
 from matrixlog.program.walk import (
-    arrays_made,
-    arrays_read,
-    arrays_written,
-    assigned,
     expressions,
     statements,
 )
@@ -62,7 +56,6 @@ def as_kernel(state: Planning, loop: For) -> Block | None:
         (_plain(rewrites.with_cells_as_variables), False),
         (_plain(rewrites.with_guarded_stores), False),
         (None, True),
-        (_with_last_writes, True),
     ]
     for rewrite, allows_atomics in attempts:
         block = start if rewrite is None else applied(rewrite, start)
@@ -97,27 +90,6 @@ def _with_copies(state: Planning, root: For) -> Block | None:
         return None
     state.conditions += judged.conditions
     return rewrites.reading_from_a_copy(root, state.fresh, arrays)
-
-
-def _with_last_writes(state: Planning, root: For) -> Block | None:
-    hazards, read = state.ranges.judgement(root).hazards, arrays_read(root.body)
-    arrays = {
-        h.array: None for h in hazards if h.array and h.question and h.question.kind == "output"
-    }
-    written = arrays_written(root.body) - arrays_made(root.body)
-    aliases = state.ranges.judge.aliases.within(root)
-    if (
-        not arrays
-        or any(each.array not in arrays for each in hazards)
-        or any(each.verdict != "scatter" for each in hazards)
-        or any(aliases.may_be_one(a, b) for a in written for b in read | written - {a})
-        or read & state.winners  # The second pass has failed, and a third would too.
-        or assigned(root.body) & read_before_set(root.body)
-    ):
-        return None
-    block, winners = in_two_passes(root, arrays, state.fresh)
-    state.winners |= set(winners)
-    return block
 
 
 def _spread(state: Planning, root: For, allows_atomics: bool) -> Kernel | None:
