@@ -1,7 +1,7 @@
 """Small tools for rewriting a program."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from matrixlog.program.nodes import (
     Array,
@@ -15,6 +15,7 @@ from matrixlog.program.nodes import (
     Load,
     Program,
     Stmt,
+    Store,
     Var,
     While,
 )
@@ -29,6 +30,16 @@ from matrixlog.program.walk import (
 )
 
 Rule = Callable[[Stmt], Iterable[Stmt] | None]
+
+
+@dataclass(frozen=True, eq=False)
+class CellUpdate(Assign):
+    """A store of the source, made to the variable that now stands for its cell."""
+
+
+@dataclass(frozen=True, eq=False)
+class WriteBack(Store):
+    """The store of such a variable to its cell, which no line of the source asks for."""
 
 
 def edited(block: Block, rule: Rule) -> Block:
@@ -61,6 +72,9 @@ def renamed(block: Block, names: Mapping[str, str]) -> Block:
     def targets(stmt: Stmt) -> list[Stmt] | None:
         if isinstance(stmt, Assign) and stmt.target.name in names:
             return [replace(stmt, target=replace(stmt.target, name=names[stmt.target.name]))]
+        if isinstance(stmt, For) and stmt.index.name in names:
+            index = replace(stmt.index, name=names[stmt.index.name])
+            return [replace(stmt, index=index, body=edited(stmt.body, targets))]
         return None
 
     return edited(
@@ -75,6 +89,11 @@ class Namer:
         every = list(statements(program.body, helpers=True))
         self._taken = assigned(every) | {each.variable.name for each in program.scalars}
         self._taken |= {array.name for array in (*program.arrays, *arrays_made(every))}
+        self._first = frozenset(self._taken)
+
+    def has_made(self, name: str) -> bool:
+        """Whether a name is one of ours, and not the user's."""
+        return name in self._taken and name not in self._first
 
     def __call__(self, wanted: str) -> str:
         name, number = wanted, 1

@@ -1,0 +1,114 @@
+"""The order of the passes, and the proof of what they leave."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import replace
+from typing import TypeVar
+
+from matrixlog.draft.errors import Declined
+from matrixlog.draft.plan.planner import MustInline, Placed
+from matrixlog.draft.plan.tidy import in_every_function
+from matrixlog.draft.tune import (
+    allocations,
+    buffers,
+    copies,
+    fills,
+    fusion,
+    inlining,
+    inner_loops,
+    moving,
+    names,
+    registers,
+    scalars,
+    steps,
+    unrolling,
+    unused,
+)
+from matrixlog.draft.tune.tuning import Pass, Tuning
+
+Finished = TypeVar("Finished")
+
+_FUSING: list[Pass] = [
+    buffers.with_names_given_late,
+    moving.with_cells_read_by_kernels,
+    fusion.with_their_readers,
+    inner_loops.merged,
+    registers.in_variables,
+    unused.without_unread_stores,
+    unused.without_unused_arrays,
+    fusion.along_rows,
+    inlining.into_readers,
+    fusion.over_the_same_range,
+    steps.inside_their_kernel,
+]
+_WIDENING: list[Pass] = [
+    buffers.swapped,
+    fills.by_the_first_kernel,
+    fusion.over_nearly_the_same_range,
+]
+"""These put a kernel's body under a test, after which less of it fuses."""
+STAGES: list[list[Pass]] = [
+    [unrolling.written_out, unrolling.with_small_arrays_as_variables],
+    _FUSING,
+    [scalars.on_the_device],
+    [*_FUSING, *_WIDENING],
+    [scalars.with_one_word_read],
+    [registers.with_tests_on_the_host, allocations.before_loops],
+    [
+        copies.without_copies,
+        names.of_vanished_arrays,
+        names.without_numbers,
+        names.with_plain_stops,
+    ],
+]
+"""In each stage, the first pass that changes anything is applied, until none does."""
+_ONCE = (scalars.on_the_device,)
+"""These would take up their own work again."""
+_MAX_CHANGES = 200
+"""Of one program. Each costs a run of the prover, and the longest programs seen need about 60."""
+
+
+def tuned(placed: Placed, finish: Callable[[Placed], Finished]) -> Finished:
+    """Tunes a program, and gives it to `finish`, which proves it afresh or raises Declined.
+
+    The prover may fail to follow what a pass has done. The program is then tuned without that pass.
+    """
+    left_out: set[Pass] = set()
+    while changes := list(_changes(placed, left_out)):
+        try:
+            return finish(changes[-1][1])
+        except (Declined, MustInline):
+            finish(placed)  # If the passes are not the cause, this raises the true reason.
+            first = bisect_left(changes, True, key=lambda each: _fails(finish, each[1]))
+            left_out.add(changes[first][0])
+    return finish(placed)
+
+
+def _fails(finish: Callable[[Placed], object], placed: Placed) -> bool:
+    try:
+        finish(placed)
+    except (Declined, MustInline):
+        return True
+    return False
+
+
+def _changes(placed: Placed, left_out: set[Pass]) -> Iterator[tuple[Pass, Placed]]:
+    """Each change in turn: the pass that made it, and the program after it."""
+    program = replace(placed.program, body=in_every_function(placed.program.body, tuple))
+    tuning, count = Tuning(program, placed.limits, deepcopy(placed.fresh)), 0
+    for stage in STAGES:
+        passes = [each for each in stage if each not in left_out]
+        while count < _MAX_CHANGES and (found := _first_change(passes, tuning)):
+            applied, tuning = found
+            count += 1
+            if applied in _ONCE:
+                passes.remove(applied)
+            yield applied, replace(placed, program=tuning.program, fresh=tuning.fresh)
+
+
+def _first_change(passes: list[Pass], tuning: Tuning) -> tuple[Pass, Tuning] | None:
+    for each in passes:
+        if (new := tuning.with_body(each(tuning))) is not tuning:
+            return each, new
+    return None

@@ -1,0 +1,351 @@
+"""Keeps on the device the numbers that kernels work out for later kernels, so that no step waits.
+
+Such a variable gets an array of one cell, and its assignments become kernels of one invocation.
+Those fuse, and `wgsl/finishing.py` lets one finish the fold before it. The host reads the cell only
+where it needs the value.
+
+Condition: the variable has one kind of number, takes no part in an index, and is worked out with
+plain arithmetic. The host does not need it in each step anyway.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from matrixlog.draft.plan.editing import edited, renamed
+from matrixlog.draft.plan.kernels import spread_loops
+from matrixlog.draft.precision import keeps_doubles, widest_dtype
+from matrixlog.draft.tune.lists import as_array, is_one_for_each_step
+from matrixlog.draft.tune.moving import alone, can_move, guards_for, is_read_back, steers
+from matrixlog.draft.tune.registers import SUFFIX
+from matrixlog.draft.tune.tuning import (
+    Tuning,
+    body_of,
+    is_host_loop,
+    is_kernel,
+    is_plain,
+    is_single,
+    nested,
+)
+from matrixlog.program.build import ONE, ZERO, apply, const
+from matrixlog.program.folds import Fold, fold_of
+from matrixlog.program.liveness import read_before_set
+from matrixlog.program.nodes import (
+    Allocate,
+    Append,
+    Array,
+    Assign,
+    Block,
+    Const,
+    Expr,
+    For,
+    Load,
+    Return,
+    Stmt,
+    Store,
+    Var,
+    While,
+)
+from matrixlog.program.scalars import BOOL, FLOAT, INT, Type
+from matrixlog.program.walk import (
+    assigned,
+    blocks,
+    expressions,
+    jumps,
+    statements,
+    substituted,
+    variables,
+    variables_read,
+    with_expressions,
+)
+
+_TO_PYTHON = {BOOL: "truth", INT: "truncate", FLOAT: "to_float"}
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A statement of the host, or a kernel, and where it stands."""
+
+    stmt: Stmt
+    block: Block
+    loops: tuple[Stmt, ...]
+
+
+def _sites(block: Block, loops: tuple[Stmt, ...] = ()) -> Iterator[Site]:
+    for stmt in block:
+        yield Site(stmt, block, loops)
+        for inner in () if is_kernel(stmt) else blocks(stmt):
+            yield from _sites(inner, (*loops, stmt) if is_host_loop(stmt) else loops)
+
+
+def on_the_device(tuning: Tuning) -> Block:
+    return _Scalars(tuning).rewritten()
+
+
+def with_one_word_read(tuning: Tuning) -> Block:
+    """Where the host needs a fold in each step, as a convergence test does, it reads one cell."""
+    edit: dict[Stmt, Block] = {}
+    first: list[Stmt] = []
+    for site in _sites(tuning.body):
+        root = site.stmt
+        if not (site.loops and is_plain(root) and len(results := tuning.results(root)) == 1):
+            continue
+        (name,) = results
+        fold, start = finishable_fold(root, name), _start(site, name)
+        later = site.block[site.block.index(root) + 1 :]
+        reader = next((each for each in later if name in read_before_set((each,))), None)
+        if fold is None or start is None or (reader and is_kernel(reader) and is_single(reader)):
+            continue
+        if _is_exact(start.value) and fits_a_cell(fold.variable.type):
+            cell = _cell(tuning, name, fold.variable.type)
+            first.append(Allocate(cell, (ONE,), None, root.at))
+            store = Store(cell, (ZERO,), fold.variable, root.at)
+            edit[root] = root, alone(store), _read(cell, fold.variable, root)
+    return *first, *edited(tuning.body, edit.get)
+
+
+def _is_exact(value: Expr) -> bool:
+    """Whether it is a number that 32 bits hold exactly, or as an infinity if it is one."""
+    if not isinstance(value, Const) or value.type.family == "complex":
+        return False
+    with np.errstate(over="ignore"):
+        return bool(float(np.float32(value.value)) == float(value.value))
+
+
+def finishable_fold(root: For, name: str) -> Fold | None:
+    """How a kernel folds into a variable, if another kernel could finish that."""
+    fold = fold_of(root, name)
+    if fold is None or fold.contest or name not in read_before_set(root.body):
+        return None
+    of = fold.variable.type
+    terms = {each.term.type.family for each in fold.updates.values()}
+    is_mixed = fold.operator != "add" and terms != {of.family}
+    return None if is_mixed or _identity(fold) is None else fold
+
+
+def _identity(fold: Fold) -> Const | None:
+    of = fold.variable.type
+    if of.family == "float":
+        low, high = -math.inf, math.inf
+    elif len(of.limits) == 1 and not of.can_be_python:
+        low, high = of.limits[0]
+    else:
+        low, high = (False, True) if of.family == "bool" else (None, None)
+    found = {"add": 0, "or": False, "and": True, "bit_or": 0}
+    found |= {"max": low, "maximum": low, "min": high, "minimum": high}
+    kind = next(iter(of.kinds)) if len(of.kinds) == 1 else of.dtype.type
+    value = found.get(fold.operator)
+    return None if value is None else const(kind(value))
+
+
+def _start(site: Site, name: str) -> Assign | None:
+    """The assignment that gives a fold its first value, if nothing else reads that."""
+    for stmt in reversed(site.block[: site.block.index(site.stmt)]):
+        if isinstance(stmt, Assign) and stmt.target.name == name:
+            return stmt
+        if name in read_before_set((stmt,)) | assigned([stmt]) or any(jumps([stmt])):
+            break
+    return None
+
+
+def fits_a_cell(of: Type) -> bool:
+    """Whether one dtype holds all that a variable can be."""
+    if of.family == "int":
+        return len(of.kinds) == 1 or of.kinds == {int, np.int64}
+    return (
+        of.family in ("float", "bool")
+        and all(Type.of(kind).family == of.family for kind in of.kinds - {int})
+        and not (keeps_doubles() and widest_dtype(of) != of.dtype)
+    )
+
+
+def _cell(tuning: Tuning, name: str, of: Type) -> Array:
+    cells = INT if of == INT else Type.of(of.dtype.type)
+    return Array(tuning.fresh(f"{name}_value"), cells, 1, "temporary", is_list=of == INT)
+
+
+def _read(cell: Array, variable: Var, before: Stmt) -> Assign:
+    """The host's read of the cell, as the class that the variable would have."""
+    value: Expr = Load(cell, (ZERO,), before.at)
+    if conversion := _TO_PYTHON.get(variable.type):
+        value = apply(conversion, value)
+    return Assign(variable, value, before.at)
+
+
+class _Scalars:
+    def __init__(self, tuning: Tuning) -> None:
+        self.tuning, self.sites = tuning, list(_sites(tuning.body))
+        self.sets: dict[str, list[Site]] = defaultdict(list)
+        self.reads: dict[str, list[Site]] = defaultdict(list)
+        for site in self.sites:
+            for name in self._set_by(site.stmt):
+                self.sets[name].append(site)
+            for name in self._read_by(site.stmt):
+                self.reads[name].append(site)
+        self.kept = {name for name in self.sets if self._can_keep(name)}
+        while (fewer := set(filter(self._pays, self._from_the_device()))) != self.kept:
+            self.kept = fewer
+
+    def _set_by(self, stmt: Stmt) -> set[str]:
+        if is_kernel(stmt):
+            return self.tuning.results(stmt)
+        if isinstance(stmt, For):
+            return {stmt.index.name}
+        return {stmt.target.name} if isinstance(stmt, Assign) else set()
+
+    def _read_by(self, stmt: Stmt) -> set[str]:
+        if is_kernel(stmt):
+            return set(read_before_set((stmt,))) - self.tuning.results(stmt)
+        return variables_read(stmt)
+
+    def _type(self, name: str) -> Type:
+        every = statements(site.stmt for site in self.sets[name])
+        found = (s.target.type for s in every if isinstance(s, Assign) and s.target.name == name)
+        return Type(frozenset().union(*(each.kinds for each in found)))
+
+    def _can_keep(self, name: str) -> bool:
+        for site in self.sets[name]:
+            if isinstance(stmt := site.stmt, Assign):
+                is_possible = can_move(stmt.value)
+            else:
+                is_possible = is_plain(stmt) and finishable_fold(stmt, name) is not None
+            if not is_possible:
+                return False
+        of, users = self._type(name), [site.stmt for site in self.reads[name]]
+        as_read = {
+            part.type.family
+            for stmt in statements(users)
+            for part in expressions(stmt)
+            if isinstance(part, Var) and part.name == name
+        }
+        return (
+            name not in read_before_set(self.tuning.body)
+            and as_read <= {of.family}
+            and fits_a_cell(of)
+            and not (of.is_integral and any(is_kernel(s) and steers(name, s) for s in users))
+        )
+
+    def _needs_the_device(self, value: Expr, names: set[str]) -> bool:
+        return bool(variables(value) & names) or is_read_back(self.tuning, value)
+
+    def _from_the_device(self) -> set[str]:
+        """Those of the kept variables whose values come from kernels."""
+        found: set[str] = set()
+        while more := {
+            name
+            for name in self.kept - found
+            if any(self._waits(s, found) for s in self.sets[name])
+        }:
+            found |= more
+        return found
+
+    def _waits(self, site: Site, names: set[str]) -> bool:
+        stmt = site.stmt
+        return not isinstance(stmt, Assign) or self._needs_the_device(stmt.value, names)
+
+    def _moves(self, site: Site, name: str) -> bool:
+        """Whether the statement that reads a variable is a kernel, or will become one."""
+        stmt = site.stmt
+        if isinstance(stmt, Append):
+            return can_move(stmt.value) and is_one_for_each_step(self.tuning, stmt)
+        if isinstance(stmt, Assign):
+            return stmt.target.name in self.kept
+        return is_plain(stmt) and not any(name in variables_read(s) for s in spread_loops(stmt))
+
+    def _pays(self, name: str) -> bool:
+        waits = [site for site in self.sets[name] if self._waits(site, self.kept)]
+        on_host = [site for site in self.reads[name] if not self._moves(site, name)]
+        if any(_is_as_frequent(read, made) for read in on_host for made in waits):
+            return False
+        if any(isinstance(s.stmt, While) and name in assigned([s.stmt]) for s in on_host):
+            return False
+        others = [s for s in self.reads[name] if s not in on_host and s not in self.sets[name]]
+        return bool(others) or any(each.loops for each in waits)
+
+    def rewritten(self) -> Block:
+        tuning = self.tuning
+        cells = {name: _cell(tuning, name, self._type(name)) for name in sorted(self.kept)}
+        edit: dict[Stmt, Block] = {}
+        before: dict[Stmt, list[Stmt]] = defaultdict(list)
+        starts = {
+            start
+            for name in cells
+            for site in self.sets[name]
+            if is_kernel(site.stmt) and (start := _start(site, name))
+            if not self._needs_the_device(start.value, self.kept)
+        }
+        for site in self.sites:
+            stmt, names = site.stmt, sorted(self._read_by(site.stmt) & self.kept)
+            for name in names:
+                if not self._moves(site, name):
+                    before[stmt].append(_read(cells[name], Var(name, self._type(name)), stmt))
+            loads = {n: Load(cells[n], (ZERO,), stmt.at) for n in names if self._moves(site, n)}
+            if isinstance(stmt, Assign) and stmt.target.name in cells and stmt not in starts:
+                store = Store(cells[stmt.target.name], (ZERO,), stmt.value, stmt.at)
+                edit[stmt] = self._as_kernel(store, loads)
+            elif isinstance(stmt, Append) and (loads or self._is_worth_moving(site)):
+                made, array, store = as_array(tuning, stmt)
+                edit[made], edit[stmt] = (), self._as_kernel(store, loads)
+                before[site.loops[-1]].append(array)
+            elif is_plain(stmt) and (loads or tuning.results(stmt) & self.kept):
+                edit[stmt] = self._kernel(site, stmt, loads, cells, starts)
+        if not edit:
+            return tuning.body
+
+        def rule(stmt: Stmt) -> Block | None:
+            if stmt not in before:
+                return edit.get(stmt)
+            return *before[stmt], *edited((stmt,), lambda s: edit.get(s) if s is stmt else rule(s))
+
+        made = [Allocate(each, (ONE,), None, tuning.program.at) for each in cells.values()]
+        return *made, *edited(tuning.body, rule)
+
+    def _is_worth_moving(self, site: Site) -> bool:
+        assert isinstance(site.stmt, Append)
+        return is_read_back(self.tuning, site.stmt.value) and self._moves(site, "")
+
+    def _as_kernel(self, store: Store, loads: dict[str, Load]) -> Block:
+        new = with_expressions(store, lambda each: substituted(each, loads))
+        return *guards_for(self.tuning, store.value), alone(new)
+
+    def _kernel(
+        self,
+        site: Site,
+        root: For,
+        loads: dict[str, Load],
+        cells: dict[str, Array],
+        starts: set[Assign],
+    ) -> Block:
+        """The kernel, reading its scalars from cells, and what takes its folds to theirs."""
+        if is_single(root):
+            body = tuple(with_expressions(s, lambda e: substituted(e, loads)) for s in root.body)
+        else:
+            own = {name: self.tuning.fresh(name + SUFFIX) for name in loads}
+            first = (Assign(Var(own[n], load.type), load, root.at) for n, load in loads.items())
+            body = (*first, *renamed(body_of(root), own))
+        before: list[Stmt] = []
+        after: list[Stmt] = []
+        for name in sorted(self.tuning.results(root) & self.kept):
+            fold = finishable_fold(root, name)
+            assert fold is not None
+            total: Expr = fold.variable
+            if _start(site, name) not in starts:
+                # The value so far is in the cell, so the kernel folds only its own terms.
+                part, identity = Var(self.tuning.fresh(f"{name}_more"), total.type), _identity(fold)
+                assert identity is not None
+                before.append(Assign(replace(part, type=identity.type), identity, root.at))
+                body = renamed(body, {name: part.name})
+                total = apply(fold.operator, Load(cells[name], (ZERO,), root.at), part)
+            after.append(Store(cells[name], (ZERO,), total, root.at))
+        return *before, nested(spread_loops(root), body), *map(alone, after)
+
+
+def _is_as_frequent(read: Site, made: Site) -> bool:
+    """Whether the host would read a variable as often as a statement sets it."""
+    if isinstance(read.stmt, Return) or read.loops[: len(made.loops)] != made.loops:
+        return False
+    is_under_an_if = read.loops == made.loops and made.stmt not in statements(read.block)
+    return not (is_under_an_if and made.loops)

@@ -1,0 +1,192 @@
+"""Removes stores that nothing reads, and then the arrays that nothing is left to use.
+
+Condition: the function made the array and it has no other name, no path from the store reaches a
+read before the array is made anew, and the store cannot raise.
+"""
+
+import math
+from collections.abc import Iterator
+
+from matrixlog.draft.plan.editing import arrays_used, edited, with_blocks
+from matrixlog.draft.plan.nests import may_raise
+from matrixlog.draft.plan.tidy import in_every_function
+from matrixlog.draft.tune.cells import Indices, as_stored, may_fail
+from matrixlog.draft.tune.effects import effects, mentioned, without
+from matrixlog.draft.tune.tuning import (
+    Tuning,
+    body_of,
+    host_blocks,
+    in_kernels,
+    is_kernel,
+    is_plain,
+)
+from matrixlog.program.build import value_of
+from matrixlog.program.liveness import dead_assignments
+from matrixlog.program.nodes import (
+    Allocate,
+    Array,
+    Assign,
+    Block,
+    Dim,
+    Expr,
+    For,
+    If,
+    Stmt,
+    Store,
+    While,
+)
+from matrixlog.program.walk import (
+    arrays_made,
+    arrays_read,
+    blocks,
+    jumps,
+    rewritten,
+    statements,
+    variables,
+    with_expressions,
+)
+
+
+def without_unread_stores(tuning: Tuning) -> Block:
+    def change(root: For) -> Block:
+        body, dead = body_of(root), list[Stmt]()
+        for position, stmt in enumerate(body):
+            for store in statements([stmt]):
+                if isinstance(store, Store) and _is_unread(tuning, store, body[position:], root):
+                    dead.append(store)
+        return without(body, *dead)
+
+    body = in_kernels(tuning.body, change)
+    while unread := [s for s in dead_assignments(body) if not _may_raise(tuning, s)]:
+        body = without(body, *unread)
+    return _without_empty(tuning, body)
+
+
+def _may_raise(tuning: Tuning, stmt: Assign) -> bool:
+    return may_fail(stmt.value) and may_raise(stmt, tuning.ranges)
+
+
+def _is_unread(tuning: Tuning, store: Store, rest: Block, root: For) -> bool:
+    array = store.array
+    if not tuning.is_own(array) or array in arrays_read(rest):
+        return False
+    if array in arrays_read([root]) and not Indices(tuning, root).is_owned(array):
+        return False
+    if any(_reads_first(each, array) for each in _paths_after(tuning.body, root, array)):
+        return False
+    ranges = tuning.ranges
+    return (
+        all(ranges.is_in_bounds(store, axis) for axis in range(array.ndim))
+        and not may_raise(store, ranges)
+        and as_stored(tuning, store.value, array) is not None
+    )
+
+
+def _paths_after(block: Block, target: Stmt, array: Array) -> Iterator[Block]:
+    """The stretches of the host's code that may see the array as `target` left it.
+
+    The last of them is empty if the array has certainly been made anew by the end of the block.
+    """
+    for position, stmt in enumerate(block):
+        if stmt is not target and target not in statements([stmt]):
+            continue
+        inside = [p for each in blocks(stmt) for p in _paths_after(each, target, array)]
+        yield from inside
+        if inside and not inside[-1]:
+            return
+        if stmt is not target and isinstance(stmt, For | While):
+            yield (with_blocks(stmt, lambda _: ()), *stmt.body)
+        rest = block[position + 1 :]
+        if rest:
+            yield rest
+        if not any(jumps([stmt])) and _remade_at(rest, array) is not None:
+            yield ()
+
+
+def _remade_at(block: Block, array: Array) -> int | None:
+    for position, stmt in enumerate(block):
+        if isinstance(stmt, Allocate) and stmt.array is array:
+            return position + 1
+        if any(jumps([stmt])):
+            break
+    return None
+
+
+def _reads_first(block: Block, array: Array) -> bool:
+    return array in arrays_read(block[: _remade_at(block, array)])
+
+
+def _without_empty(tuning: Tuning, block: Block) -> Block:
+    """Drops the loops, branches and kernels that have nothing left to do."""
+
+    def pruned(stmt: Stmt) -> Block:
+        if is_kernel(stmt) and not is_plain(stmt):
+            return (stmt,)
+        new = with_blocks(stmt, lambda inner: _without_empty(tuning, inner))
+        if isinstance(new, For) and not new.body and value_of(new.step):
+            return (new,) if any(map(may_fail, (new.start, new.stop))) else ()
+        if isinstance(new, If) and not new.then and not new.otherwise:
+            return (new,) if may_raise(new, tuning.ranges) else ()
+        return (new,)
+
+    return tuple(each for stmt in block for each in pruned(stmt))
+
+
+def without_unused_arrays(tuning: Tuning) -> Block:
+    """Where only an array's lengths are used, those that it was made with take their place."""
+    body = tuning.body
+    others = without(body, *(s for s in statements(body) if isinstance(s, Allocate)))
+    copied = {s.fill for s in statements(body) if isinstance(s, Allocate)}
+    used = {*arrays_used(others), *arrays_read(others), *arrays_made(others), *copied}
+    unused = [
+        s.array
+        for block in host_blocks(body)
+        for s in block
+        if isinstance(s, Allocate) and s.array not in used and tuning.is_own(s.array)
+        if _cannot_raise(tuning, s)
+    ]
+    for array in dict.fromkeys(unused):
+        body = _without_array(body, array)
+    return body
+
+
+def _cannot_raise(tuning: Tuning, stmt: Allocate) -> bool:
+    fill = stmt.fill
+    return (
+        not any(map(may_fail, stmt.shape))
+        and (
+            fill is None
+            or isinstance(fill, Array)
+            or as_stored(tuning, fill, stmt.array) is not None
+        )
+        and not may_raise(stmt, tuning.ranges)
+        and all(tuning.ranges.is_within(each, (0, math.inf), None) for each in stmt.shape)
+    )
+
+
+def _without_array(body: Block, array: Array) -> Block:
+    made = [s for s in statements(body) if isinstance(s, Allocate) and s.array is array]
+    block = next(each for each in host_blocks(body) if set(made) & set(each))
+    if len(made) > 1:
+        return body
+    (stmt,) = made
+    rest = block[block.index(stmt) + 1 :]
+    users = [each for each in rest if array in mentioned([each])]
+    if array in mentioned(without(body, stmt, *users)):
+        return body
+    if users:
+        between, needs = effects(*rest[: rest.index(users[-1]) + 1]), effects(stmt)
+        if between.sets & needs.reads or arrays_made(rest) & needs.mentions:
+            return body
+        in_helpers = [s for s in statements(users, helpers=True) if s not in statements(users)]
+        if array in mentioned(in_helpers) and variables(*stmt.shape):
+            return body  # A helper does not see the caller's variables.
+
+    def length(part: Expr) -> Expr | None:
+        return stmt.shape[part.axis] if isinstance(part, Dim) and part.array is array else None
+
+    def change(inner: Block) -> Block:
+        return tuple(with_expressions(each, lambda e: rewritten(e, length)) for each in inner)
+
+    new = {user: in_every_function((user,), change) for user in users}
+    return edited(body, lambda each: () if each is stmt else new.get(each))
