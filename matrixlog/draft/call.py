@@ -117,10 +117,13 @@ class DraftCall:
         ndim: int,
         *,
         writes: bool = False,
+        overwrites: Sequence[int | None] | None = None,
         packed: bool = False,
     ) -> DeviceArray:
         """An argument on the device. With `writes`, `finish` brings its changes back.
 
+        `overwrites` says that so many cells along each axis, or all for None, are written before
+        any is read. If that is the whole array, its contents are not sent.
         With `packed`, integers of 8 or 16 bits stay several to a word, and are bound as words.
         """
         wanted = native(dtype)
@@ -131,7 +134,14 @@ class DraftCall:
             array, self._stays_on_device = self._noted(self._adopt(given, stored), wanted), True
         else:
             given = admission.host_array(name, given, wanted, ndim, writes)
-            array = self._uploaded(given, name, stored)
+            if overwrites and all(
+                count is None or count >= n
+                for count, n in zip(overwrites, given.shape, strict=True)
+            ):
+                admission.check_size(name, given.shape)
+                array = self.empty(given.shape, wanted)
+            else:
+                array = self._uploaded(given, name, stored)
         for other in self._arguments:
             if (writes or other.is_written) and admission.overlap(given, other.given):
                 raise DraftError(

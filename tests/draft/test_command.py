@@ -83,8 +83,8 @@ def test_declining_gives_the_line_and_writes_nothing(cli, loops):
 
 
 def test_a_draft_that_fails_its_check_is_never_written(cli, loops, monkeypatch):
-    def miscompiled(*args):
-        draft = compose(*args)
+    def miscompiled(*args, **options):
+        draft = compose(*args, **options)
         object.__setattr__(draft, "wgsl", draft.wgsl.replace("2.0 *", "2.5 *"))
         return draft
 
