@@ -12,6 +12,9 @@ from matrixlog.draft.faults import POLE
 from matrixlog.gpu import DeviceArray
 from matrixlog.model.errors import DraftError
 
+_FIRST_CELLS = 1 << 16
+"""Fewer would be read back no sooner."""
+
 
 class Causes:
     """Whether the host has given the kernels of one call an infinity or a NaN.
@@ -46,12 +49,20 @@ class Causes:
         self._is_found |= report == POLE
         while self._arguments and not self._is_found:
             given = self._arguments.pop()()
-            if given is None:
-                self._is_found = True
-            else:
-                self.array(given.numpy() if isinstance(given, DeviceArray) else given)
+            self._is_found = given is None or _has_any(given)
         if not self._is_found:
             raise DraftError(
                 f"{source}, line {report}: a result is infinite or NaN, since a value on the way "
                 "is beyond the range of 32-bit floats. Draft again with --float64."
             )
+
+
+def _has_any(given: NDArray[Any] | DeviceArray) -> bool:
+    """Whether some cell is not finite. Data with gaps has one early, so the pieces start small."""
+    start, rows = 0, max(1, _FIRST_CELLS * len(given) // max(1, given.size))
+    while start < len(given):
+        piece = given[start : start + rows]
+        if not np.isfinite(piece.numpy() if isinstance(piece, DeviceArray) else piece).all():
+            return True
+        start, rows = start + rows, 4 * rows
+    return False

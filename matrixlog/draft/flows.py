@@ -17,8 +17,9 @@ Source = tuple[Expr | Array, object]
 """A value, and the helper that it stands in, or None."""
 
 _NEVER_NEGATIVE = ("abs", "square", "exp", "exp2", "cosh", "hypot", "erfc", "acos")
+_PRODUCTS = ("multiply", "divide", "negative")
 _KEEP_SIGN = (
-    *("add", "multiply", "divide", "sqrt", "cbrt", "cast", "to_float", "floor", "ceil", "round"),
+    *("add", "sqrt", "cbrt", "cast", "to_float", "floor", "ceil", "round"),
     *("min", "minimum", "fmin", "max", "maximum", "fmax", "power", "if", "pick", "tanh", "log1p"),
 )
 """These are not negative if their operands are not."""
@@ -139,6 +140,9 @@ class Flows:
         if isinstance(expr, Op):
             if expr.meaning in _NEVER_NEGATIVE or _is_even_power(expr):
                 return True
+            if expr.meaning in _PRODUCTS:
+                is_negated, rest = _unpaired_factors(expr)
+                return not is_negated and all(self.is_never_negative(x, scope, seen) for x in rest)
             if expr.meaning not in _KEEP_SIGN:
                 return False
         elif isinstance(expr, Var):
@@ -151,6 +155,11 @@ class Flows:
             not isinstance(each, Array) and self.is_never_negative(each, at, seen)
             for each, at in self._sources(expr, scope)
         )
+
+    def is_never_positive(self, expr: Expr, scope: object) -> bool:
+        """Whether a float is at most zero, or NaN, as `-0.5 * z * z` is."""
+        is_negated, rest = _unpaired_factors(expr)
+        return is_negated and all(self.is_never_negative(each, scope) for each in rest)
 
     def is_never_zero(self, expr: Expr, scope: object, depth: int = 0) -> bool:
         """Whether a float is NaN or a normal number above zero, as `x * x + 0.01` is."""
@@ -196,9 +205,26 @@ class Flows:
 
 
 def _is_even_power(op: Op) -> bool:
-    if op.meaning == "multiply":
-        return op.args[0] == op.args[1]
     return op.meaning == "power" and value_of(op.args[1]) in (2, 4)
+
+
+def _unpaired_factors(expr: Expr) -> tuple[bool, list[Expr]]:
+    """Whether a product's constants and minus signs negate it, and its factors that are not twice."""
+    is_negated, rest, waiting = False, list[Expr](), [expr]
+    while waiting:
+        factor = waiting.pop()
+        if factor.type.family != "complex" and (known := value_of(factor)) is not None:
+            is_negated ^= str(known).startswith("-")
+        elif (
+            isinstance(factor, Op) and factor.meaning in _PRODUCTS and factor.type.family == "float"
+        ):
+            is_negated ^= factor.meaning == "negative"
+            waiting += factor.args
+        elif factor in rest:
+            rest.remove(factor)
+        else:
+            rest.append(factor)
+    return is_negated, rest
 
 
 def _has_constant(op: Op) -> bool:

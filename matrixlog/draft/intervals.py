@@ -12,6 +12,7 @@ import numpy as np
 
 from matrixlog.draft.precision import keeps_doubles
 from matrixlog.draft.storage import MAX_LENGTH
+from matrixlog.draft.tallies import tallies
 from matrixlog.program.build import value_of
 from matrixlog.program.folds import update_of
 from matrixlog.program.nodes import (
@@ -23,6 +24,7 @@ from matrixlog.program.nodes import (
     Expr,
     For,
     Load,
+    Loop,
     Op,
     Program,
     Return,
@@ -153,6 +155,7 @@ class Intervals:
             self._known[None, each.variable.name] = (
                 (-limit, limit) if limit else of_type(each.variable.type)
             )
+        self._tallies = tallies(program.body, self._term)
         while True:
             before = dict(self._known)
             self._block(program.body, None)
@@ -183,19 +186,41 @@ class Intervals:
             elif isinstance(stmt, Assign) and stmt.target.type.is_integral:
                 self._assign(stmt, scope)
 
+    def _term(self, stmt: Assign) -> Expr | None:
+        """What `x += term` adds, if the sum is Python's or has 64 bits."""
+        update = update_of(stmt.target, stmt.value)
+        is_wide = stmt.value.type.kinds <= ({int} if self._everything else {int, np.int64})
+        return update.term if update and update.operator == "add" and is_wide else None
+
+    def _added(self, stmt: Assign, term: Expr, scope: object) -> Interval:
+        """All that may have been added to the variable since it was last set otherwise."""
+        if stmt not in self._tallies:
+            low, high = self(term, scope)
+            return min(low, 0) * MAX_STEPS, max(high, 0) * MAX_STEPS
+        least: float = 0
+        most: float = 0
+        for each, loops in self._tallies[stmt]:
+            steps = min(math.prod(self._trips(loop, scope) for loop in loops), MAX_STEPS)
+            low, high = self(each, scope) if steps else (0, 0)
+            least, most = least + min(low, 0) * steps, most + max(high, 0) * steps
+        return least, most
+
+    def _trips(self, loop: Loop, scope: object) -> float:
+        if not isinstance(loop, For):
+            return MAX_STEPS
+        whole = self._everything or self
+        low, high = hull(whole(loop.start, scope), whole(loop.stop, scope))
+        return min(max(high - low, 0), MAX_STEPS)
+
     def _assign(self, stmt: Assign, scope: object) -> None:
-        name, update = stmt.target.name, update_of(stmt.target, stmt.value)
-        if (
-            update
-            and update.operator == "add"
-            and stmt.value.type.kinds <= ({int} if self._everything else {int, np.int64})
-        ):
+        name = stmt.target.name
+        if (term := self._term(stmt)) is not None:
             # `x += small` adds to what the other assignments give, and not to its own result.
-            low, high = self(update.term, scope)
+            low, high = self._added(stmt, term, scope)
             base = self._known.get((scope, f"{name} "), EMPTY)
             base = hull(base, self._known.get((scope, name), EMPTY)) if base == EMPTY else base
             self._known[scope, f"{name} "] = base
-            reach = base[0] + min(low, 0) * MAX_STEPS, base[1] + max(high, 0) * MAX_STEPS
+            reach = base[0] + low, base[1] + high
             may_wrap = stmt.value.type.limits and not is_inside(reach, LIMITS["i64"])
             self._grow(scope, name, LIMITS["i64"] if may_wrap else reach)
             return

@@ -81,6 +81,15 @@ class Overflows:
     def may_be_steep(self, expr: Expr, scope: object) -> bool:
         return any(is_steep(each) for each, _ in self.flows.behind([(expr, scope)]))
 
+    def grows_fast(self, expr: Expr, scope: object) -> bool:
+        """Whether it can overflow from values that are far inside the range, as a square can."""
+        return any(
+            each.meaning in (*STEEP, "square")
+            or (each.meaning == "multiply" and all(value_of(x) is None for x in each.args))
+            for each, _ in self.flows.behind([(expr, scope)])
+            if isinstance(each, Op)
+        )
+
     def may_be_spelled_infinite(self, expr: Expr, scope: object) -> bool:
         """Whether an infinity or a NaN that the source spells out can reach the value."""
         return any(

@@ -122,6 +122,9 @@ class Translator(ABC):
                 return packed.load(self.module, array, self.array(array), self.flat_index(expr))
             case Load(array):
                 cell = Code(self.cell(expr), wgsl_type(array.type.dtype))
+                is_table = array.origin == "constant" and cell.carrier == "i64"
+                if is_table and self.is_within(expr, LIMITS["i32"]):
+                    return integers.recast(self, cell, "i32")
                 return binary(cell, "!=", integer(0)) if array.type.family == "bool" else cell
             case Call():
                 return self.called(expr)

@@ -33,8 +33,8 @@ _ONLY_IN_32_BITS = ("exp", "exp2", "sin", "cos", "tan", "cosh")
 _FACTORS = {"radians": math.pi / 180, "degrees": 180 / math.pi}
 _DOMAINS: dict[str, tuple[str, ...]] = {
     "sqrt": ("at_least_zero",),
-    **dict.fromkeys(("exp", "expm1"), ("bounded_exponent", "709.782712893384")),
-    "exp2": ("bounded_exponent", "1023.9999999999999"),
+    **dict.fromkeys(("exp", "expm1"), ("bounded_exponent",)),
+    "exp2": ("bounded_octaves",),
     **dict.fromkeys(("sinh", "cosh"), ("bounded_size", "710.4758600739439", "OVERFLOW_ERROR")),
     "log1p": ("above", "-1.0"),
     **dict.fromkeys(("log", "log2", "log10"), ("above", "0.0")),
@@ -79,7 +79,7 @@ def operation(t: "Translator", op: Op) -> Code:
         return _power(t, op, *args)
     if meaning in ("divide", "floor_divide", "modulo", "fmod"):
         args[1] = divisor(t, op, args[1])
-    else:
+    elif not (meaning.startswith("exp") and t.flows.is_never_positive(op.args[0], t.scope)):
         args[0] = watching.operand(t, op, _in_domain(t, op, args[0]))
     if meaning == "divide" and may_be_a_known_zero(t, op):
         return t.helper("over_zero" if args[1].value == 0 else "quotient", carrier, *args)
@@ -115,6 +115,8 @@ def _in_domain(t: "Translator", op: Op, x: Code) -> Code:
     if op.meaning.startswith("log") and t.is_never_zero(op.args[0]):
         return x
     name, *limits = _DOMAINS[op.meaning]
+    if name == "bounded_exponent" and watching.tells_its_overflow(t, op):
+        return x
     return t.helper(name, x.carrier, x, *limits, t.line)
 
 

@@ -5,11 +5,13 @@ even those could overflow. A NumPy integer is carried in its own width, or in 32
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from matrixlog.draft.intervals import LIMITS, Interval, is_inside, overlap
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
+from matrixlog.draft.wgsl.division import divided
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import Expr, Op
 from matrixlog.program.scalars import INT
@@ -189,6 +191,13 @@ def _exactly(t: "Translator", op: Op) -> Code:
         return _natively(t, op, args)
     if op.meaning == "square" or (op.meaning == "power" and value_of(op.args[1]) == 2):
         return t.helper("exact_multiply", carrier, args[0], args[0], t.line)
+    if op.meaning == "multiply" and (constant := [x for x in args if (x.value or 0) > 0]):
+        # Two comparisons are far cheaper than the test of any product.
+        most = LIMITS["i64"][1] // constant[0].value
+        left, right = (
+            x if x.is_abstract else checked(t, x, (-most, most), "TOO_LARGE") for x in args
+        )
+        return binary(left, "*", right)
     if op.meaning in ("add", "subtract", "multiply", "shift_left", "power"):
         return t.helper(f"exact_{op.meaning}", carrier, *args, t.line)
     # What is left overflows only for the most negative number.
@@ -242,10 +251,7 @@ def _natively(t: "Translator", op: Op, args: list[Code]) -> Code:
     if meaning in _EXTREMES:
         return call(_EXTREMES[meaning], carrier, *args)
     if meaning in ("floor_divide", "modulo"):
-        divides = meaning == "floor_divide"
-        if t.is_within(op.args[0], NOT_NEGATIVE) and t.is_within(op.args[1], (1, float("inf"))):
-            return binary(first, "/" if divides else "%", last)
-        return t.helper("floor_div" if divides else "floor_mod", carrier, *args)
+        return divided(t, op, first, last, partial(recast, t))
     if meaning in ("shift_left", "shift_right"):
         if t.is_within(op.args[1], (0, int(carrier[1:]) - 1)):
             return binary(first, "<<" if meaning == "shift_left" else ">>", recast(t, last, "u32"))

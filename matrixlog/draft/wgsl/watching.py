@@ -22,12 +22,12 @@ _POLES = {
     "atanh": ("noting_beyond", "1.0"),
 }
 """The helper that reports where NumPy's function of a finite number is not finite."""
-_LIMITS = {
-    **dict.fromkeys(("exp", "expm1"), ("steep", "88.72", "709.78")),
-    "exp2": ("steep", "127.99", "1023.99"),
-    **dict.fromkeys(("sinh", "cosh"), ("steep_both_ways", "88.72", "710.47")),
+_STEEP = {
+    **dict.fromkeys(("exp", "expm1"), "exponent_for_numpy"),
+    **dict.fromkeys(("sinh", "cosh"), "exponent_both_ways"),
+    "exp2": "exponent_of_two",
 }
-"""Past which operands a function overflows in 32 bits, and in doubles."""
+"""The helper that tells where a function overflows in 32 bits, and not in doubles."""
 
 
 def result(t: "Translator", value: Expr, code: Code) -> Code:
@@ -43,14 +43,19 @@ def result(t: "Translator", value: Expr, code: Code) -> Code:
     return t.helper("unless_overflowed", "f32", code) if is_told else code
 
 
+def tells_its_overflow(t: "Translator", op: Op) -> bool:
+    return is_steep(op) and t.overflows.reaches_a_result(op)
+
+
 def operand(t: "Translator", op: Op, x: Code) -> Code:
     """The operand of a function that has poles, or that soon overflows."""
     if not t.overflows.reaches_a_result(op):
         return x
-    if op.meaning in _LIMITS and is_steep(op):
-        name, *limits = _LIMITS[op.meaning]
-        return t.helper(name, "f32", x, *limits, t.line)
-    if op.meaning in _LIMITS:  # The function overflows here too.
+    if op.meaning in _STEEP and is_steep(op):
+        name = _STEEP[op.meaning]
+        may_raise = op.operator.raises_outside_domain and name == "exponent_for_numpy"
+        return t.helper("exponent_for_math" if may_raise else name, "f32", x, t.line)
+    if op.meaning in _STEEP:  # The function overflows here too.
         return t.helper("noting_beyond" if "h" in op.meaning else "noting_from", "f32", x, "88.72")
     if op.meaning not in _POLES or op.operator.raises_outside_domain or t.is_never_zero(op.args[0]):
         return x
@@ -71,7 +76,8 @@ def divisor(t: "Translator", op: Op, code: Code, *, may_be_zero: bool) -> Code:
     saturates = overflows.may_be_steep(below, t.scope) and not overflows.may_be_steep(
         above, t.scope
     )
-    code = code if saturates else result(t, below, code)
+    if overflows.grows_fast(below, t.scope) and not saturates:
+        code = result(t, below, code)
     is_pole = may_be_zero and not overflows.may_underflow(below, t.scope)
     return t.helper("noting_zero", "f32", code) if is_pole else code
 
@@ -89,6 +95,6 @@ def base(t: "Translator", op: Op, code: Code, exponent: Code) -> Code:
 
 
 def power(t: "Translator", op: Op, base: Code, exponent: Code) -> Code:
-    if is_steep(op) and t.overflows.reaches_a_result(op):
+    if tells_its_overflow(t, op):
         return t.helper("steep_power", "f32", base, exponent, t.line)
     return t.helper("power", base.carrier, base, exponent)
