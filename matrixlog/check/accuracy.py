@@ -13,13 +13,12 @@ from matrixlog.check.logged import Logged
 from matrixlog.check.narrowing import narrowings
 from matrixlog.check.reference import Reference
 from matrixlog.gpu import Kernel
-from matrixlog.wgsl import syntax as s
 from matrixlog.wgsl import types as t
 from matrixlog.wgsl.entry import EntryPoint
 from matrixlog.wgsl.facts.angles import has_wide_angles
 from matrixlog.wgsl.facts.precision import HALF, builtins_called, narrow_routes
 
-_IN_DOUBLES = re.compile(r"^// Precision: float64\b", re.MULTILINE)
+_IN_DOUBLES = re.compile(r"^// Precision: float64( and float32)?", re.MULTILINE)
 """The line by which a shader asks to be held to a double's rounding. Its types cannot say that: one
 that has lost digits in an f32 would be excused by that very f32."""
 _FINE = 2.0**-20  # The least error assumed of an angle function: 8 ULP of a result near 1.
@@ -95,15 +94,10 @@ def _of_functions(entries: Collection[EntryPoint], traced: Collection[str]) -> A
         position=SUBTEXEL * any(map(_has_sampler, entries)),
         calls_tanh="tanh" in called,
     )
-    if not any(_IN_DOUBLES.search(each.shader.source.text) for each in entries):
+    claims = [_IN_DOUBLES.search(each.shader.source.text) for each in entries]
+    if not any(claims):
         return accuracy
-    return accuracy.in_double_precision(has_singles=any(map(_names_f32, entries)))
-
-
-def _names_f32(entry: EntryPoint) -> bool:
-    """Whether it has f32 by intent, and not only from a literal that nothing has made a double."""
-    names = (x for each in entry.reachable for x in s.walk(each) if isinstance(x, s.Name))
-    return any(each.name in ("f32", "vec2f") for each in names)
+    return accuracy.in_double_precision(has_singles=any(each and each[1] for each in claims))
 
 
 def _has_sampler(entry: EntryPoint) -> bool:

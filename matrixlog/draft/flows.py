@@ -209,7 +209,7 @@ def _is_even_power(op: Op) -> bool:
 
 
 def _unpaired_factors(expr: Expr) -> tuple[bool, list[Expr]]:
-    """Whether a product's constants and minus signs negate it, and its factors that are not twice."""
+    """Whether constants and minus signs negate a product, and its factors that have no twin."""
     is_negated, rest, waiting = False, list[Expr](), [expr]
     while waiting:
         factor = waiting.pop()

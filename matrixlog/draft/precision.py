@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from matrixlog.program.nodes import Program
 from matrixlog.program.scalars import Type
+from matrixlog.program.walk import arrays_written, expressions, statements
 
 FLOATS = ("f32", "f64")
 COMPLEXES = ("vec2f", "vec2<f64>")
@@ -61,6 +63,19 @@ def is_double(of: Type) -> bool:
 def scalar_carrier(of: Type) -> str:
     """The WGSL type of a variable that holds a boolean, a float or a complex number."""
     return "bool" if of.family == "bool" else inexact_carrier(widest_dtype(of))
+
+
+def heading(program: Program) -> list[str]:
+    """What a WGSL file says of its types. `check.accuracy` reads the line on precision."""
+    words = "Booleans and narrow integers take a word each."
+    if not keeps_doubles():
+        return [f"Floats are 32-bit. {words}"]
+    every = list(statements(program.body, helpers=True))
+    types = [each.type for stmt in every for each in expressions(stmt)]
+    types += [each.type for each in arrays_written(every)]
+    has_singles = any(not (each.is_integral or is_double(each)) for each in types)
+    widths = "float64" + " and float32" * has_singles
+    return [f"Precision: {widths}, as in NumPy. Checks go by this line.", words]
 
 
 def bytes_of(carrier: str) -> int:

@@ -21,7 +21,7 @@ from matrixlog.draft.precision import (
     scalar_carrier,
 )
 from matrixlog.draft.storage import SMALLEST_FLOAT, wgsl_type
-from matrixlog.draft.wgsl import complexes, floats, integers, sort_keys, packed, watching
+from matrixlog.draft.wgsl import complexes, floats, integers, packed, sort_keys, watching
 from matrixlog.draft.wgsl.code import ATOM, INTEGERS, UNARY, Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.module import Module
 from matrixlog.program.build import value_of

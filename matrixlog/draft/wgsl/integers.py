@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from matrixlog.draft.intervals import LIMITS, Interval, is_inside, overlap
+from matrixlog.draft.intervals import ANY, LIMITS, Interval, is_inside, overlap
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.division import divided
@@ -123,18 +123,20 @@ def operation(t: "Translator", op: Op) -> Code:
         t.python_interval(op, exact=True), bounds
     )
     if len(limits) > 1 or may_be_python:
-        code = _exactly(t, op)
+        code = _exactly(t, op, _room_for_operands(t, op))
         return (
             code if t.is_within(op, bounds, exact=True) else checked(t, code, bounds, "TOO_LARGE")
         )
     is_exact = t.is_within(op, bounds, exact=True)
     if is_exact and carrier == "i64" and common_carrier(t, *op.args) == "i32":
         carrier = "i32" if t.is_within(op, LIMITS["i32"], exact=True) else carrier
-    # NumPy raises OverflowError for a Python operand that the type cannot hold.
+    # NumPy raises OverflowError for a Python operand that the type cannot hold. Where the other
+    # operand may be Python's too, the function might have gone on.
+    kind = "TOO_LARGE" if op.type.can_be_python else "OVERFLOW_ERROR"
     args = [
         recast(t, t.integer(arg), carrier)
         if is_inside(t.python_interval(arg), bounds)
-        else fitted(t, arg, bounds, carrier, "OVERFLOW_ERROR")
+        else fitted(t, arg, bounds, carrier, kind)
         for arg in op.args
     ]
     code = _natively(t, op, args)
@@ -143,6 +145,19 @@ def operation(t: "Translator", op: Op) -> Code:
         if is_exact or bounds == LIMITS[wgsl_type(op.type.dtype)]
         else wrapped_to(t, code, bounds, carrier)
     )
+
+
+def _room_for_operands(t: "Translator", op: Op) -> dict[int, Interval]:
+    """By position, the operands that may be a Python `int` which the other's type cannot hold.
+
+    NumPy raises then. A kernel does not know which path a value took, so it keeps to this room.
+    """
+    found = {}
+    for at, (own, other) in enumerate(zip(op.args, op.args[::-1], strict=True)):
+        if len(op.args) == 2 and other.type.limits:
+            room = overlap(*other.type.limits)
+            found |= {} if is_inside(t.python_interval(own), room) else {at: room}
+    return found
 
 
 def _converted(t: "Translator", op: Op) -> Code:
@@ -159,9 +174,9 @@ def _converted(t: "Translator", op: Op) -> Code:
     return wrapped_to(t, code, bounds, carrier)
 
 
-def _exactly(t: "Translator", op: Op) -> Code:
-    """As Python computes it."""
-    if (masked := _masked(t, op)) is not None:
+def _exactly(t: "Translator", op: Op, rooms: dict[int, Interval] | None = None) -> Code:
+    """As Python computes it. An operand outside its entry of `rooms` is a fault."""
+    if not rooms and (masked := _masked(t, op)) is not None:
         return masked
     carrier = common_carrier(t, *op.args)
     fits = t.is_within(op, LIMITS[carrier], exact=True) or op.meaning in (
@@ -178,7 +193,10 @@ def _exactly(t: "Translator", op: Op) -> Code:
         fits = t.is_within(op, LIMITS["i64"], exact=True)
         if not fits and is_unsigned:
             carrier, fits = "u64", True
-    args = [fitted(t, each, LIMITS[carrier], carrier) for each in op.args]
+    args = [
+        fitted(t, each, overlap(LIMITS[carrier], (rooms or {}).get(at, ANY)), carrier)
+        for at, each in enumerate(op.args)
+    ]
     if op.meaning in ("floor_divide", "modulo") and not t.is_nonzero(op.args[1]):
         args[1] = t.nonzero(args[1], op)
     if op.meaning in ("shift_left", "shift_right", "power") and not t.is_within(
