@@ -45,7 +45,14 @@ def with_a_slice_each(kernel: Kernel, array: Array, shape: tuple[Expr, ...], fre
             return filling(stmt, wide, slot, fresh)
         return None
 
-    block = edited((with_expressions(kernel.root, lambda e: rewritten(e, widen)),), restate)
+    def cell_by_cell(stmt: Stmt) -> Block | None:
+        """A slice cannot be copied whole, as the array could."""
+        if isinstance(stmt, Allocate) and stmt.fill is array:
+            return replace(stmt, fill=None), *filling(stmt, stmt.array, (), fresh)
+        return None
+
+    (root,) = edited((kernel.root,), cell_by_cell)
+    block = edited((with_expressions(root, lambda e: rewritten(e, widen)),), restate)
     return Allocate(wide, (*counts, *shape), None, kernel.root.at), *block
 
 
