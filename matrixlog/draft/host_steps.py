@@ -11,6 +11,7 @@ from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.program import nodes
 from matrixlog.program.build import FALSE, ZERO, negated, value_of
 from matrixlog.program.nodes import Array, Block, Dim, Expr, For, Require, Stmt
+from matrixlog.program.scalars import PYTHON_KINDS
 from matrixlog.program.walk import expressions, statements, variables_read
 
 
@@ -119,11 +120,11 @@ class StepPrinter:
         if not isinstance(value, Array):
             return self.text(value)
         name = self.text.array(value)
-        return (
-            name
-            if value in self._on_host
-            else f"{self.call}.read({name}){'.tolist()' * value.is_list}"
-        )
+        if value in self._on_host:
+            return name
+        if value.is_list and value.ndim == 1 and not value.type.kinds <= set(PYTHON_KINDS):
+            return f"{self.text.builtin('list')}({self.call}.read({name}))"
+        return f"{self.call}.read({name}){'.tolist()' * value.is_list}"
 
     def _new(self, stmt: nodes.Allocate) -> str:
         if stmt.array in self._lists:

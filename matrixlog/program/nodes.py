@@ -160,6 +160,8 @@ class For:
     """Whether it spells out a whole-array operation, and is no loop in the source."""
     is_spread: bool = False
     """Whether a plan gives each iteration an invocation of its own."""
+    fused: tuple[Place, ...] = ()
+    """For the outermost loop of a kernel, the other loops whose work it has taken over."""
     role: Role | None = None
 
 
