@@ -7,6 +7,7 @@ import numpy as np
 
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.host_text import HostText, plain_value, quoted
+from matrixlog.draft.overwritten import overwritten_box
 from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.precision import keeps_doubles
@@ -14,9 +15,16 @@ from matrixlog.draft.wgsl.module import Module
 from matrixlog.draft.wgsl.packed import stays_packed
 from matrixlog.program import nodes
 from matrixlog.program.build import negated
-from matrixlog.program.nodes import Array, Block, Dim
+from matrixlog.program.nodes import Array, Block, Dim, Expr
 from matrixlog.program.text import text as plain_text
-from matrixlog.program.walk import arrays_written, expressions, operands, statements, variables_read
+from matrixlog.program.walk import (
+    arrays_written,
+    expressions,
+    operands,
+    parts,
+    statements,
+    variables_read,
+)
 
 _MAX_CONSTANT_CELLS = 4096
 """A module's array is written out in the draft, and a larger one would bury the code."""
@@ -92,12 +100,15 @@ def prologue(plan: Plan, module: Module, text: HostText) -> Iterator[str]:
 
 def _uploads(plan: Plan, text: HostText) -> Iterator[str]:
     written, mentioned = written_arguments(plan), _mentioned(plan.program.body)
-    for array in plan.program.arrays:
+    boxes = {each: box for each in written if (box := overwritten_box(plan.program, each))}
+    # Those come last, since their boxes may speak of the other arguments.
+    for array in sorted(plan.program.arrays, key=lambda each: each in boxes):
         name, dtype = text.array(array), f"np.{array.type.dtype.name}"
         if array not in mentioned:
             continue
         if array.origin == "argument":
             options = ", writes=True" * (array in written)
+            options += _overwrites(array, boxes, text) if array in boxes else ""
             options += ", packed=True" * stays_packed(plan.program, array)
             given = f"{quoted(array.source)}, {array.source}, {dtype}, ndim={array.ndim}"
             yield f"{name} = {text.call}.upload({given}{options})"
@@ -114,6 +125,14 @@ def _uploads(plan: Plan, text: HostText) -> Iterator[str]:
             else f"np.empty({cells.shape}, {dtype})"
         )
         yield f"{name} = {text.call}.array({table})"
+
+
+def _overwrites(array: Array, boxes: dict[Array, tuple[Expr, ...]], text: HostText) -> str:
+    counts = [None if n == Dim(array, axis) else n for axis, n in enumerate(boxes[array])]
+    if any(isinstance(p, Dim) and p.array in boxes for n in counts if n for p in parts(n)):
+        return ""
+    spelled = ["None" if count is None else text(count) for count in counts]
+    return f", overwrites=({', '.join(spelled)}{',' * (len(spelled) == 1)})"
 
 
 def _mentioned(body: Block) -> set[Array]:
