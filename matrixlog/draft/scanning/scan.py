@@ -1,5 +1,6 @@
 """Builds the two kernels of a scan from a rule, and dispatches them."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -28,7 +29,6 @@ class Scan:
         source = template.substitute(
             LANES=_LANES,
             RUN=_RUN,
-            CELL=rule.cell,
             ORDER=rule.parts,
             SIZE=size,
             WIDTH=rule.width,
@@ -41,6 +41,10 @@ class Scan:
             READ_TOTAL=", ".join(f"totals[at + {k}]" for k in range(size)),
             KEEP_START=" ".join(f"starts[at + {k}] = s[{1 + k}];" for k in parts),
         )
+        # wgpu would take an alias for another type, in the copy that `check` makes.
+        for name, count in (("Step", size), ("Value", rule.parts)):
+            source = re.sub(rf"\b{name}\b", f"array<Cell, {count}>", source)
+        source = re.sub(r"\bCell\b", rule.cell, source)
         self._size = size
         self._total, self._finish = (
             Kernel(source, entry, finite_loops=True) for entry in ("total", "finish")

@@ -1,0 +1,251 @@
+"""The passes of one scan: whether a loop can have them, and their loops."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from matrixlog.draft.plan import rewrites, scan_places, scan_tables
+from matrixlog.draft.plan.editing import arrays_used, renamed
+from matrixlog.draft.plan.nests import may_raise
+from matrixlog.draft.plan.scan_chunks import Chunks
+from matrixlog.draft.plan.scan_slices import Dependences
+from matrixlog.draft.plan.scan_stages import ByFamily, ByTable, Scanned
+from matrixlog.draft.plan.scan_steps import stepper_for
+from matrixlog.draft.plan.state import Planning
+from matrixlog.program.build import ZERO, apply
+from matrixlog.program.liveness import read_before_set
+from matrixlog.program.nodes import (
+    Array,
+    Assign,
+    Block,
+    Expr,
+    For,
+    If,
+    Op,
+    Require,
+    Role,
+    Stmt,
+    Store,
+    Var,
+)
+from matrixlog.program.proofs.scratch import never_reads_own_write
+from matrixlog.program.walk import (
+    arrays_made,
+    arrays_read,
+    arrays_written,
+    assigned,
+    expressions,
+    statements,
+)
+
+_EXACT = ("abs", "negative", "cast", "to_float", "if", "min", "max", "minimum", "maximum")
+
+
+def listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def typed(name: str, block: Block) -> Var:
+    """The variable, with every class that it has anywhere in the block."""
+    every = list(statements(block))
+    found = [s.target for s in every if isinstance(s, Assign)]
+    found += [part for s in every for part in expressions(s) if isinstance(part, Var)]
+    first, *others = (each.type for each in found if each.name == name)
+    for each in others:
+        first |= each
+    return Var(name, first)
+
+
+def free_of_flow(state: Planning, loop: For) -> set[Array] | None:
+    """The arrays that the loop writes, and of which it reads only what was there before it.
+
+    None if an iteration may read a cell of any array that an earlier one wrote.
+    """
+    ranges = state.ranges
+    judged, aliases = ranges.judgement(loop), ranges.judge.aliases.within(loop)
+    written = arrays_written(loop.body) - arrays_made(loop.body)
+    used = arrays_used(loop.body)
+    if any(each.verdict == "sequential" and not each.variable for each in judged.hazards):
+        return None
+    if any(a is not b and aliases.may_be_one(a, b) for a in written for b in used):
+        return None
+    state.conditions += judged.conditions
+    folded = {h.array for h in judged.hazards if h.question and h.question.kind == "fold"}
+    return {
+        each
+        for each in written & arrays_read(loop.body) - folded
+        if never_reads_own_write(ranges.symbols, judged.run, each)
+    }
+
+
+def with_copies(state: Planning, loop: For, arrays: set[Array]) -> Block:
+    """Copies those of the arrays whose cells a later iteration overwrites."""
+    hazards = state.ranges.judgement(loop).hazards
+    found = [h.array for h in hazards if h.array in arrays and h.verdict == "double-buffer"]
+    copied = [each for each in dict.fromkeys(found) if each]
+    return rewrites.reading_from_a_copy(loop, state.fresh, copied) if copied else (loop,)
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a scan's kernels need from before its loop."""
+
+    common: Block = ()
+    """Sets variables that the loop reads. Every invocation runs it."""
+    first: Block = ()
+    """Gives running values their first values. The first invocation of a line runs it."""
+
+
+class Passes:
+    def __init__(self, state: Planning, root: For, chunks: Chunks, start: Start) -> None:
+        """`root` is the loop as the prover knows it, and `chunks` has what the kernels run."""
+        self.chunks, self._start, self._fresh = chunks, start, state.fresh
+        self._ranges, self._root, self._body = state.ranges, root, chunks.loop.body
+        self._live = self._ranges.judge.live[root]
+        self._dependences = Dependences(self._body)
+        self._stages: list[list[Scanned]] = []
+        self._placings: dict[Array, scan_places.Placing] = {}
+
+    @property
+    def scanned(self) -> list[Scanned]:
+        return [each for stage in self._stages for each in stage]
+
+    @property
+    def names(self) -> list[str]:
+        return [variable.name for each in self.scanned for variable in each.variables]
+
+    def find(self, running: set[str], unchanged: set[Array]) -> bool:
+        """Tells if each running value has a family. `unchanged` is from `free_of_flow`."""
+        written = arrays_written(self._body) - arrays_made(self._body)
+        if arrays_read(self._dependences.slice(running)) & written - unchanged:
+            return False
+        for groups in self._dependences.stages(running):
+            found = [self._scanned(group) for group in groups]
+            if None in found:
+                return False
+            together: list[Scanned] = [each for each in found if isinstance(each, ByFamily)]
+            self._stages += [together] * bool(together)
+            self._stages += [[each] for each in found if isinstance(each, ByTable)]
+        owners = {variable: each for each in self.scanned for variable in each.variables}
+        for array in written:
+            if placing := scan_places.placing_of(array, self._body, list(owners)):
+                self._placings[array] = placing
+                # Two kernels may round one expression differently, and so count differently.
+                counting = self._dependences.slice([placing.counter.name])
+                owners[placing.counter].is_unsure |= _rounds(counting)
+        return True
+
+    def _scanned(self, group: list[str]) -> Scanned | None:
+        variables, body = (
+            [typed(name, self._body) for name in group],
+            self._dependences.slice(group),
+        )
+        cycle = self._dependences.cycle(group[0])
+        if stepper := stepper_for(variables, cycle, body, self._fresh):
+            return ByFamily(stepper, self.chunks, self._fresh)
+        if len(group) > 1:
+            return None
+        states = scan_tables.states_of(variables[0], body, self._first(group[0]), self._ranges)
+        return ByTable(variables[0], states, self.chunks, self._fresh) if states else None
+
+    def _first(self, name: str) -> int | None:
+        """An integer's value before the loop, if it is a constant."""
+        term = self._ranges.runs[self._root].entry.values.get(name)
+        return None if term is None else self._ranges.constant(term)
+
+    def value(self, name: str, position: Expr) -> Expr:
+        found = (
+            each.value(v, position)
+            for each in self.scanned
+            for v in each.variables
+            if v.name == name
+        )
+        return next(found)
+
+    def last_values(self, names: set[str] | frozenset[str]) -> Block:
+        """Gives those of the running values what they are after the loop."""
+        every = (stmt for each in self.scanned for stmt in each.loaded(self.chunks.count))
+        return tuple(stmt for stmt in every if assigned([stmt]) & names)
+
+    def summaries(self) -> Iterator[Stmt]:
+        """All that finds the running values at the start of each chunk."""
+        for stage in self._stages:
+            yield from (each.allocation() for each in stage)
+            yield self._summary(stage)
+            yield from (each.scan() for each in stage)
+
+    def _summary(self, stage: list[Scanned]) -> For:
+        chunks, at = self.chunks, self.chunks.loop.at
+        own = [variable.name for each in stage for variable in each.variables]
+        body, needed = self._dependences.slice(own), self._dependences.behind(own) - set(own)
+        loads = (stmt for each in self.scanned for stmt in each.loaded(chunks.number))
+        earlier = tuple(stmt for stmt in loads if assigned([stmt]) & needed)
+        work: Block
+        if isinstance(table := stage[0], ByTable):
+            work = (table.from_each_state(earlier, body),)
+        else:
+            families = [each for each in stage if isinstance(each, ByFamily)]
+            for each in families:
+                body = each.stepper.rewritten(body)
+            begins = (stmt for each in families for stmt in each.stepper.beginning(at))
+            ends = (stmt for each in families for stmt in each.ending())
+            work = (*earlier, *begins, *chunks.running(body), *ends)
+        # What the host reads after the loop is for the last pass to set.
+        shared = sorted(assigned(work) & self._live - set(self.names))
+        work = renamed(work, {name: self._fresh(f"{name}_here") for name in shared})
+        first = (*self._first_of(own), *(stmt for each in stage for stmt in each.first_values()))
+        opening = If(apply("eq", chunks.number, ZERO), first, (), at)
+        comment = (
+            f"Line {at.line}: each iteration needs {listed(own)} from the one before.",
+            f"But a chunk of {self._size} only {listed([each.words for each in stage])}.",
+            "This finds how, for a scan of the chunks to give the value that each starts from.",
+        )
+        role = Role(f"summarise_{own[0]}", comment, frozenset(each.steps for each in stage))
+        return chunks.each((*self._start.common, opening, *work), role)
+
+    def _first_of(self, names: list[str]) -> Block:
+        guards = [stmt for stmt in self._start.first if isinstance(stmt, Require)]
+        return *guards, *Dependences(self._start.first).slice(names)
+
+    @property
+    def _size(self) -> str:
+        return f"{self.chunks.size} iteration{'s' * (self.chunks.size > 1)}"
+
+    def last_pass(self) -> Block:
+        """Runs the loop's own body in each chunk, unless that could have no effect."""
+        if not self._has_effects():
+            return ()
+        chunks, at = self.chunks, self.chunks.loop.at
+        firsts = {name: first for name in self.names if (first := self._first(name)) is not None}
+        body = scan_places.with_guards(self._body, self._placings, firsts)
+        loads = [stmt for each in self.scanned for stmt in each.loaded(chunks.number)]
+        guards = [stmt for each in self.scanned for stmt in each.agreement()]
+        comment = [
+            f"Line {at.line}: given {listed(self.names)} at its start, a chunk of {self._size} "
+            "needs no other."
+        ]
+        if counters := list(dict.fromkeys(p.counter.name for p in self._placings.values())):
+            comment.append(f"No two chunks store at one value of {listed(counters)}.")
+        role = Role("", tuple(comment), frozenset(self._placings))
+        return (chunks.each((*self._start.common, *loads, *chunks.running(body), *guards), role),)
+
+    def _has_effects(self) -> bool:
+        summarised = set(statements(self._dependences.slice(self.names)))
+        others = [s for s in statements(self._body) if s not in summarised]
+        return (
+            any(each.is_unsure or each.can_overflow for each in self.scanned)
+            or any(isinstance(s, Store | Require) or may_raise(s, self._ranges) for s in others)
+            or bool(
+                (assigned(self._body) - set(self.names))
+                & (self._live | read_before_set(self._body))
+            )
+        )
+
+
+def _rounds(block: Block) -> bool:
+    """Whether it has an operation that rounds."""
+    return any(
+        not part.type.is_integral and part.meaning not in _EXACT
+        for stmt in statements(block, helpers=True)
+        for part in expressions(stmt)
+        if isinstance(part, Op)
+    )

@@ -1,0 +1,127 @@
+"""The plan for running values: reduce, then scan.
+
+The loop is cut into chunks. One kernel works out what each chunk does to the running values,
+`DraftCall.scan` composes that into their values at the start of each chunk, and a last kernel runs
+the loop's own body from there. Where one running value feeds another, the first two are repeated.
+"""
+
+from matrixlog.draft.plan import rewrites
+from matrixlog.draft.plan.editing import invariance
+from matrixlog.draft.plan.guards import host_guards
+from matrixlog.draft.plan.kernels import is_short
+from matrixlog.draft.plan.scan_cells import windows, with_cells_carried
+from matrixlog.draft.plan.scan_chunks import Chunks, has_any, is_plain, rows_of
+from matrixlog.draft.plan.scan_lists import Lists, appended
+from matrixlog.draft.plan.scan_passes import Passes, Start, free_of_flow, listed, with_copies
+from matrixlog.draft.plan.state import Planning
+from matrixlog.program.build import ZERO, as_int
+from matrixlog.program.folds import fold_of
+from matrixlog.program.liveness import read_before_set
+from matrixlog.program.nodes import Append, Assign, Bind, Block, Expr, For, HostCall, If, Var
+from matrixlog.program.scalars import INT
+from matrixlog.program.walk import assigned, statements, substituted, with_expressions
+
+
+def carried_by(loop: For) -> set[str]:
+    return assigned(loop.body) & read_before_set(loop.body)
+
+
+def running_in(loop: For) -> set[str]:
+    """The variables whose values so far the loop uses, as it does not those of a mere fold."""
+    return {name for name in carried_by(loop) if fold_of(loop, name) is None}
+
+
+def can_be_cut(loop: For) -> bool:
+    """Whether the loop's form allows chunks."""
+    lists = appended(loop)
+    return (
+        not (loop.role or is_short(loop))
+        and is_plain(loop)
+        and all(map(invariance(loop), (loop.start, loop.stop)))
+        and not any(
+            isinstance(s, Bind | HostCall) or (isinstance(s, Append) and s.array not in lists)
+            for s in statements(loop.body)
+        )
+    )
+
+
+def as_scan(state: Planning, loop: For) -> Block | None:
+    """The block that replaces a loop which carries running values, or appends to lists."""
+    if not can_be_cut(loop):
+        return None
+    has_windows = any(each.depth or not each.stride for each in windows(loop))
+    if not (appended(loop) or has_windows or running_in(loop)):
+        return None
+    lists = Lists(state, loop)
+    if not lists.is_possible:
+        return None
+    around, counted = state.program, lists.counted()
+    root, *after = rewrites.with_closed_counters(counted, state.fresh) or (counted,)
+    assert isinstance(root, For)
+    closed = {s.target.name: s.value for s in after if isinstance(s, Assign)}
+    lengths = {n: substituted(closed[n], {n: ZERO}) for n in lists.counters if n in closed}
+    head = (*lists.beginning(), *lists.allocations(lengths))
+    tail = (*after, *lists.ending())
+    state.swap(loop, (*head, root, *tail))
+    guards = host_guards(root, state.ranges)
+    state.swap(root, (*guards, root))
+    middle = _in_passes(state, root, lists, [n for n in lists.counters if n not in closed])
+    if middle is None:
+        return None
+    state.program = around
+    return state.swap(loop, (*head, *guards, *middle, *tail))
+
+
+def _in_passes(state: Planning, root: For, lists: Lists, counters: list[str]) -> Block | None:
+    """`counters` are those of the lists whose lengths the scan must find."""
+    carried = with_cells_carried(root, state.ranges, state.fresh)
+    if carried is None:
+        return None
+    loop = carried.loop
+    running = running_in(loop) | (assigned(carried.before) & carried_by(loop))
+    if not running:
+        return (root,) if lists.counters else None
+    given = {each.variable.name for each in state.program.scalars}
+    whole = (*carried.guards, *carried.before, loop, *carried.after)
+    state.swap(root, (If(has_any(loop), whole, (), loop.at),))
+    if running & read_before_set(state.program.body) - given:  # It may have no first value.
+        return None
+    if (unchanged := free_of_flow(state, loop)) is None:
+        return None
+    *copies, own = state.swap(loop, with_copies(state, loop, unchanged))
+    assert isinstance(own, For)
+    chunks = Chunks.of(own, rows_of(own, state.ranges), (), state.fresh)
+    chunks, limits = lists.narrowed(chunks, counters)
+    live = state.ranges.judge.live[own] - assigned(carried.before) - set(counters)
+    passes = Passes(state, own, chunks, Start(first=tuple(carried.before)))
+    if not passes.find(running, unchanged):
+        return None
+    lengths: dict[str, Expr] = {
+        name: Var(state.fresh(name.replace("_count", "_len")), INT) for name in counters
+    }
+
+    def measured(value: Expr | None) -> Block:
+        """Allocates the lists, with the scan's counts unless they have this length."""
+        found = (
+            Assign(each, value or as_int(passes.value(name, chunks.count)), loop.at)
+            for name, each in lengths.items()
+            if isinstance(each, Var)
+        )
+        return *found, *lists.allocations(lengths)
+
+    last = {name: passes.value(name, chunks.count) for name in passes.names}
+    stores = [with_expressions(each, lambda e: substituted(e, last)) for each in carried.after]
+    block = (
+        *(*carried.guards, *limits, *copies),
+        *(*passes.summaries(), *measured(None), *passes.last_pass()),
+        *(*stores, *passes.last_values(live)),
+    )
+    adopt(state, block, passes)
+    return (If(chunks.exist, block, measured(ZERO), loop.at),)
+
+
+def adopt(state: Planning, block: Block, passes: Passes) -> None:
+    """Tells the planner about a scan's loops."""
+    state.device_loops.update(each for each in block if isinstance(each, For))
+    for each in (*passes.chunks.rows, passes.chunks.loop):
+        state.label(each.at, "scan", f"a scan of {listed(passes.names)}")
