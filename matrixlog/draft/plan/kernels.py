@@ -53,6 +53,8 @@ class Kernel:
     conditions: list[Expr] = field(default_factory=list)
     narrow: list[For] = field(default_factory=list)
     """The loops that seem to run over channels or coordinates, and not over the data."""
+    handed_on: dict[str, Array] = field(default_factory=dict)
+    """The partial results of each fold that a later kernel finishes, and not the host."""
     obstacle: Hazard | None = None
     """Why the loops may not be spread, if they may not."""
     form: Form | None = None

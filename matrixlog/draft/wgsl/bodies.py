@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.intervals import LIMITS, is_inside
+from matrixlog.draft.plan.editing import CellUpdate, WriteBack
 from matrixlog.draft.precision import scalar_carrier
 from matrixlog.draft.storage import MAX_LENGTH, wgsl_type
 from matrixlog.draft.wgsl import integers
@@ -176,7 +177,9 @@ class Body(Translator):
         is_fold = (
             isinstance(stmt, Assign) and not self.scope and stmt.target.name in self.entry.shared
         )
-        if place == self._quoted or not (isinstance(stmt, Store) or is_fold):
+        if isinstance(stmt, WriteBack):
+            return []
+        if place == self._quoted or not (isinstance(stmt, Store | CellUpdate) or is_fold):
             return []
         self._quoted = place
         source = comment_text(self.module.plan.program.sources[stmt.at.path][stmt.at.line - 1])

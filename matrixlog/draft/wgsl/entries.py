@@ -7,6 +7,7 @@ from functools import cached_property
 
 from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import LIMITS, is_inside
+from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.kernels import Kernel, private_shape
 from matrixlog.draft.precision import FLOATS, scalar_carrier
 from matrixlog.draft.storage import wgsl_type
@@ -126,7 +127,12 @@ class Entry:
             module.variables[name] = f"var<private> {name}: {self.private_type(array)};"
             return name
         is_atomic = array in self.kernel.atomics
-        name = module.name((array, is_atomic), array.name)
+        # Two names of one array cannot be bound as read-only and as writable in one dispatch.
+        aliases = self.ranges.judge.aliases.within(self.kernel.root)
+        has_twin = any(
+            aliases.may_be_one(array, a) for a in {*arrays_used(self.kernel.body)} - {array}
+        )
+        name = module.name((array, "read" if has_twin else is_atomic), array.name)
         if is_atomic and not atomics.built_in(array, self.kernel.atomics[array]):
             self.launch.as_words.add(name)
             cells = "u64" if cells == "f64" else "u32"

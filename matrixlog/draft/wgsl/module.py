@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from matrixlog.draft.faults import KINDS
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.wgsl.helpers import helper_name, with_needs
+from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.draft.wgsl.names import free_name
-from matrixlog.program.nodes import Require
+from matrixlog.program.nodes import For, Require
 
 _WIDTH = 100
 
@@ -45,6 +46,8 @@ class Module:
         """Declarations in private and workgroup memory, by name."""
         self.functions: dict[str, str] = {}
         self.entries: list[str] = []
+        self.launches: dict[For, Launch] = {}
+        """Of the kernels that are printed so far."""
         self.requirements: list[Require] = []
         self._helpers: dict[str, str] = {}
 

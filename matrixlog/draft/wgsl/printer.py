@@ -21,10 +21,10 @@ def print_kernels(plan: Plan) -> tuple[Module, dict[For, Launch]]:
         if isinstance(c, Call)
         for p in c.function.parameters
     }
-    module, launches = Module(plan, own), {}
+    module = Module(plan, own)
     short = "params" if "p" in own | {array.name for array in arrays_used(plan.kernels)} else "p"
     for number, (root, kernel) in enumerate(plan.kernels.items(), 1):
         name = module.name((root, "entry"), entry_name(kernel))
         uniform = module.name((root, "uniform"), short + str(number) * (len(plan.kernels) > 1))
-        launches[root] = Entry(module, kernel, name, uniform).print(printer_of(kernel))
-    return module, launches
+        module.launches[root] = Entry(module, kernel, name, uniform).print(printer_of(kernel))
+    return module, module.launches
