@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     Array,
     Assign,
@@ -127,10 +128,12 @@ def definitions(root: For) -> dict[str, Expr]:
     ]
     indices = {s.index.name for s in (root, *every) if isinstance(s, For)}
     found: dict[str, Expr] = {}
+    carried = read_before_set(root.body)
     for stmt in every:
         if (
             isinstance(stmt, Assign)
             and sites.count(stmt.target.name) == 1
+            and stmt.target.name not in carried
             and stmt.target.type == stmt.value.type
         ):
             value = rewritten(
