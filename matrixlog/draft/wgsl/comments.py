@@ -42,8 +42,10 @@ def describe(kernel: Kernel) -> list[str]:
 
 def dependence(kernel: Kernel) -> list[str]:
     """What ties the iterations of the spread loops together, if anything."""
-    numbers = [str(line) for line in dict.fromkeys(loop.at.line for loop in kernel.loops)]
+    own = {loop.at.line for loop in kernel.loops}
+    numbers = [str(line) for line in sorted(own | {at.line for at in kernel.root.fused})]
     lines = f"Line{'s' * (len(numbers) > 1)} {listed(numbers)}"
+    lines += ", fused" * (len(numbers) > len(own))
     ties = [f"folding into {listed(_folded(kernel))}"] * kernel.is_reduction
     ties += [f"atomic updates of {listed([a.name for a in kernel.atomics])}"] * bool(kernel.atomics)
     if roles := [loop.role for loop in kernel.loops if loop.role]:
