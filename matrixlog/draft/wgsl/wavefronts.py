@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from matrixlog.draft.plan.wavefronts.loops import Lanes, Wavefront
+from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.program.build import const, trips, value_of
 from matrixlog.program.liveness import read_before_set
-from matrixlog.program.nodes import Array, Require, Stmt
+from matrixlog.program.nodes import Allocate, Load, Require, Stmt, Store
 from matrixlog.program.walk import arrays_made, jumps, statements
 
 COPYING_LANES = 256
@@ -36,17 +37,21 @@ class _TileBody(Body):
     def __init__(self, entry: Entry) -> None:
         super().__init__(entry, None)
         shared = [s for s in statements(entry.kernel.body) if isinstance(s, Lanes)]
-        self.copies = arrays_made(entry.kernel.body) - arrays_made(shared)
+        made = [s for s in statements(entry.kernel.body) if isinstance(s, Allocate)]
+        self.copies = {s.array: s.shape for s in made if s.array not in arrays_made(shared)}
         self.lanes = COPYING_LANES if self.copies else value_of(shared[0].stop)
         self.functions: list[str] = []
         self._is_copying = False
 
-    def array(self, array: Array) -> str:
-        if array not in self.copies:
-            return super().array(array)
-        name = self.module.name((array, "workgroup"), array.name)
-        self.module.variables[name] = f"var<workgroup> {name}: {self.entry.private_type(array)};"
-        return name
+    def cell(self, node: Load | Store) -> str:
+        if node.array not in self.copies:
+            return super().cell(node)
+        cells = wgsl_type(node.array.type.dtype)
+        for length in reversed(self.copies[node.array]):
+            cells = f"array<{cells}, {value_of(length)}>"
+        name = self.module.name((node.array, "workgroup"), node.array.name)
+        self.module.variables[name] = f"var<workgroup> {name}: {cells};"
+        return name + "".join(f"[{self.integer(each).text}]" for each in node.index)
 
     def _quote(self, stmt: Stmt) -> list[str]:
         return [] if self._is_copying else super()._quote(stmt)
@@ -54,6 +59,8 @@ class _TileBody(Body):
     def _statement(self, stmt: Stmt) -> Iterator[str]:
         if isinstance(stmt, Lanes):
             yield from self._shared(stmt)
+        elif self._is_copying and isinstance(stmt, Store) and isinstance(stmt.value, Load):
+            yield f"{self.cell(stmt)} = {self.cell(stmt.value)};"
         else:
             yield from super()._statement(stmt)
 

@@ -75,6 +75,10 @@ class Nest:
             result = replace(each, body=(result,))
         return result
 
+    def loops_in(self, root: Stmt) -> list[For]:
+        """The two or three loops of a statement that `loop` has given."""
+        return [s for s in statements([root]) if isinstance(s, For)][: len(self.outer) + 1]
+
     @property
     def is_rectangular(self) -> bool:
         return self.row.index.name not in variables(self.column.start, self.column.stop)
@@ -219,15 +223,15 @@ def _with_ends(column: For, before: Block, after: Block) -> For:
     if before or after:  # They run even if the row has no column.
         stop = apply("max" if direction(column) > 0 else "min", stop, start)
     if after:
-        body = _at_column(column, stop, after, body)
+        body = at_column(column, stop, after, body)
         stop = plus(stop, column.step)
     if before:
         start = minus(start, column.step)
-        body = _at_column(column, start, before, body)
+        body = at_column(column, start, before, body)
     return replace(column, start=start, stop=stop, body=body)
 
 
-def _at_column(column: For, where: Expr, block: Block, otherwise: Block) -> Block:
+def at_column(column: For, where: Expr, block: Block, otherwise: Block) -> Block:
     """Runs `block` at one column. `d[i, 0]` there becomes `d[i, j]`, which a tile can hold."""
     moving = {
         (node.array, axis)

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from matrixlog.draft.plan.guards import host_guards
-from matrixlog.draft.plan.kernels import kernel_of, seems_narrow
+from matrixlog.draft.plan.kernels import is_short, kernel_of, seems_narrow
 from matrixlog.draft.plan.scratch import fits_in_registers
 from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import Planning
 from matrixlog.draft.plan.wavefronts.diagonals import by_diagonals, diagonal_text
 from matrixlog.draft.plan.wavefronts.nests import Nest, long_loops, perfect
+from matrixlog.draft.plan.wavefronts.rows import has_one_loop, with_one_loop
 from matrixlog.draft.plan.wavefronts.skews import Dependences
 from matrixlog.draft.plan.wavefronts.staging import Stage, Tiling, stages_of
 from matrixlog.draft.plan.wavefronts.tiles import by_tiles
-from matrixlog.draft.plan.wavefronts.variables import with_variables_by_row
+from matrixlog.draft.plan.wavefronts.variables import with_slices_by_row, with_variables_by_row
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.nodes import Allocate, Block, For, Stmt, Store
-from matrixlog.program.walk import arrays_made, statements, variables
+from matrixlog.program.walk import arrays_made, statements, variables, variables_read
 
 SIZES = ((64, 32), (32, 32), (32, 16))
 """The rows and the diagonals of a tile, in order of preference."""
@@ -26,55 +27,83 @@ MAX_BYTES = 32 * 1024
 
 def as_wavefront(state: Planning, loop: For) -> Block | None:
     """Runs a nest diagonal by diagonal, where neither its rows nor its columns are independent."""
-    loops = [loop]
-    while len(inner := long_loops(loops[-1].body)) == 1 and len(loops) < 3:
-        loops += inner
-    if len(loops) == 3 and not _sweeps(loops[2], state.ranges):
-        loops.pop()
-    if len(loops) < 2 or not can_be_in_a_kernel(loop):
-        return None
-    if any(_sweeps(s, state.ranges) for s in statements(loops[-1].body) if isinstance(s, For)):
-        return None
-    if not all(_is_chained(each, state.ranges) for each in loops[:0:-1]):
-        return None
+    return _planned(state, loop, in_time=False)
 
-    guards = host_guards(loop, state.ranges)
-    state.swap(loop, (*guards, loop))
-    nest = perfect(loop, state.ranges, state.fresh, has_planes=len(loops) == 3)
+
+def as_wavefront_in_time(state: Planning, loop: For) -> Block | None:
+    """The same, where the rows are time steps over a line of cells.
+
+    Such steps may be few, and the line very long. So this comes after a loop on the host.
+    """
+    return _planned(state, loop, in_time=True)
+
+
+def _row_of(loop: For, ranges: Ranges) -> For | None:
+    """The loop itself, or the one inside if it runs over planes. None if there is no wavefront."""
+    inner = long_loops(loop.body)
+    has_planes = len(inner) == 1 and any(
+        _sweeps(s, inner[0], ranges) for s in long_loops(inner[0].body)
+    )
+    row = inner[0] if has_planes else loop
+    columns = long_loops(row.body)
+    deeper = [(s, each) for each in columns for s in statements(each.body) if isinstance(s, For)]
+    if is_short(row) or any(_sweeps(s, each, ranges) for s, each in deeper):
+        return None
+    # A diagonal is no longer than the shorter side, which must not be that of a small vector.
+    columns = [e for e in columns if not seems_narrow(e, ranges) or seems_narrow(row, ranges)]
+    is_chained = any(_is_chained(each, ranges) for each in columns)
+    return row if is_chained and (row is loop or _is_chained(row, ranges)) else None
+
+
+def _planned(state: Planning, loop: For, *, in_time: bool) -> Block | None:
+    row = _row_of(loop, state.ranges)
+    if row is None or in_time == any(
+        row.index.name in variables_read(s) for s in statements(row.body)
+    ):
+        return None
+    has_planes, sources = row is not loop, {each.at for each in (loop, row, *long_loops(row.body))}
+    first = [*host_guards(loop, state.ranges)]
+    state.swap(loop, (*first, loop))
+    if not has_one_loop(row):
+        if (merged := with_one_loop(state, loop, row)) is None:
+            return None
+        made, loop = merged
+        first += [*made, *state.swap(loop, (*host_guards(loop, state.ranges), loop))[:-1]]
+    if not can_be_in_a_kernel(loop):
+        return None
+    nest = perfect(loop, state.ranges, state.fresh, has_planes=has_planes)
     by_row = nest and with_variables_by_row(nest, loop, state.ranges, state.fresh)
     if by_row is None:
         return None
+    by_row = with_slices_by_row(by_row, state.fresh) if _suits_tiles(by_row.nest) else by_row
     nest, root = by_row.nest, by_row.nest.loop()
     state.swap(loop, (*by_row.before, root, *by_row.after))
     dependences = Dependences(nest, root, state.ranges)
     if (skew := dependences.least_skew()) is None:
         return None
-    block = _tiled(state, dependences, skew) if _suits_tiles(nest) else None
+    made_inside = [s for s in statements(nest.cell, helpers=True) if isinstance(s, Allocate)]
+    can_tile = _suits_tiles(nest) and all(fits_in_registers(each.shape) for each in made_inside)
+    block = _tiled(state, dependences, skew) if can_tile else None
     form = "in tiles" if block else "a dispatch for each"
     if block is None and nest.plane is None:
         block = (diagonals := by_diagonals(nest, skew, state.fresh),)
         state.host_loops.add(diagonals)
     if block is None:
         return None
-    for each in loops:
+    for at in sources:
         words = f"a wavefront along {diagonal_text(nest, skew)}, {form}"
-        is_plane = nest.plane and each is loop
-        state.label(each.at, "wavefront", "overlapping wavefronts" if is_plane else words)
-    return *guards, *by_row.before, *block, *by_row.after
+        is_plane = has_planes and at == loop.at
+        state.label(at, "wavefront", "overlapping wavefronts" if is_plane else words)
+    return *first, *by_row.before, *block, *by_row.after
 
 
-def _sweeps(loop: For, ranges: Ranges) -> bool:
+def _sweeps(loop: For, around: For, ranges: Ranges) -> bool:
     """Whether the loop writes along an axis of the data, and so is more than one cell's work."""
-    private = arrays_made(ranges.program.body) & _temporaries(loop)
+    private = arrays_made(around.body)
     return not seems_narrow(loop, ranges) and any(
         isinstance(s, Store) and s.array not in private and loop.index.name in variables(*s.index)
         for s in statements(loop.body)
     )
-
-
-def _temporaries(loop: For) -> set[object]:
-    stores = [s for s in statements(loop.body) if isinstance(s, Store)]
-    return {s.array for s in stores if loop.is_implicit and s.index == (loop.index,)}
 
 
 def _is_chained(loop: For, ranges: Ranges) -> bool:
@@ -83,14 +112,10 @@ def _is_chained(loop: For, ranges: Ranges) -> bool:
 
 
 def _suits_tiles(nest: Nest) -> bool:
-    """Tiles save dispatches, which is no gain where a cell's own work grows with the table.
-
-    Nor can a lane have a slice of a large array to itself, as an invocation can.
-    """
+    """Tiles save dispatches, which is no gain where a cell's own work grows with the table."""
     every = list(statements(nest.cell, helpers=True))
     bounds = [end for s in every if isinstance(s, For) for end in (s.start, s.stop)]
-    grows = variables(*bounds) & {nest.row.index.name, nest.column.index.name}
-    return not grows and all(fits_in_registers(s.shape) for s in every if isinstance(s, Allocate))
+    return not variables(*bounds) & {nest.row.index.name, nest.column.index.name}
 
 
 def _tiled(state: Planning, dependences: Dependences, skew: int) -> Block | None:

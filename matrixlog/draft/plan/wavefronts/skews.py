@@ -19,12 +19,7 @@ class Dependences:
 
     def __init__(self, nest: Nest, root: For, ranges: Ranges) -> None:
         self.nest, self.root, self.ranges = nest, root, ranges
-        loops = [root]
-        for _ in nest.outer:
-            (inner,) = loops[-1].body
-            assert isinstance(inner, For)
-            loops.append(inner)
-        self.row, self.column = loops[-2:]
+        self.row, self.column = nest.loops_in(root)[-2:]
         self.shared: set[Array] = set()
         """The arrays through which rows depend on each other. `least_skew` finds them."""
 

@@ -203,7 +203,7 @@ def staged(frame: Frame, stages: list[Stage], fresh: Namer) -> tuple[Block, Bloc
     made: list[Stmt] = []
     copy_in: list[Lanes] = []
     copy_out: list[Stmt] = []
-    wanted = ("cell", "down", "along", "cell_row", "cell_column")
+    wanted = ("position", "down", "along", "cell_row", "cell_column")
     names = {each: Var(fresh(each), INT) for each in wanted}
     for stage in stages:
         box = stage.box(tiling)
@@ -248,7 +248,7 @@ def _copying(
     Others in the corners of the box belong to tiles that are running at the same time.
     """
     tiling, at = frame.tiling, frame.nest.row.at
-    cell, down, along = names["cell"], names["down"], names["along"]
+    cell, down, along = names["position"], names["down"], names["along"]
     offsets = stage.writes if is_back else set(stage.offsets.values())
     parts = [
         _hull([stage.reach(each, tiling) for each in offsets if each[0] == rows])
