@@ -121,6 +121,19 @@ class Ranges:
     def _holds(self, state: State, test: Expr) -> bool:
         return self._follows(state.when, as_bool(self.execution.probe(test, state)))
 
+    def steady_value(self, loop: Loop, name: str) -> bool | int | None:
+        """The constant with which the variable starts every iteration, if that is shown."""
+        run = self.runs[loop]
+        assert run.head and run.end
+        first, head, last = (each.values.get(name) for each in (run.entry, run.head, run.end))
+        if any(each is None or each.sort() != first.sort() for each in (first, head, last)):
+            return None
+        simple = z3.simplify(first)
+        is_flag = z3.is_true(simple) or z3.is_false(simple)
+        value = bool(z3.is_true(simple)) if is_flag else self.constant(simple)
+        is_kept = self._follows(z3.And(run.end.when, head == first), last == first)
+        return value if is_kept else None
+
     def outcome(self, test: Expr) -> bool | None:
         """What a test of the program gives every time, if that is shown."""
         found = self.execution.values.get(id(test), [])

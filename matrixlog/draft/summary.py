@@ -1,7 +1,7 @@
 """What became of each loop, and what a draft assumes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import PurePath
 from typing import Any
@@ -82,15 +82,19 @@ def outcomes(draft: Composed) -> list[Outcome]:
         if isinstance(stmt, For):
             note(stmt.at, "merged")
     found |= _labelled(draft)
+    for label in dict.fromkeys(each for each in draft.plan.labels if not each.plan):
+        if usual := found.get(line := (label.at.path, label.at.line)):
+            found[line] = replace(usual, words=f"{usual}; {label.words}")
     return [found[key] for key in sorted(found)]
 
 
 def _labelled(draft: Composed) -> dict[tuple[str, int], Outcome]:
     """The loops that a plan has its own words for, each with all the kernels that it became."""
     found = {}
-    for label in draft.plan.labels:
+    labels = [each for each in draft.plan.labels if each.plan]
+    for label in labels:
         line = label.at.path, label.at.line
-        own = [each for each in draft.plan.labels if (each.at.path, each.at.line) == line]
+        own = [each for each in labels if (each.at.path, each.at.line) == line]
         entries = [
             launch.entry
             for launch in draft.launches.values()

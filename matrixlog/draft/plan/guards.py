@@ -99,7 +99,7 @@ class _Lifter:
         for stmt in block:
             for operand in operands(stmt):
                 if not isinstance(operand, Array):
-                    for load in _certain_loads(operand):
+                    for load in certain_loads(operand):
                         yield from self._access(load, path)
             match stmt:
                 case Store():
@@ -109,6 +109,9 @@ class _Lifter:
                         yield from self._inside(position, self.resolved(length), path, stmt)
                 case Require() if self.is_invariant(test := self.resolved(stmt.test)):
                     if path.is_certain:
+                        yield path, test, stmt.error, stmt.message, stmt.at
+                case Require() if path.is_certain and not self.ranges.always_holds(stmt):
+                    for test in self._at_the_ends(self.resolved(stmt.test), path):
                         yield path, test, stmt.error, stmt.message, stmt.at
                 case If() if self.is_invariant(test := self.resolved(stmt.test)):
                     for arm, holds in ((stmt.then, test), (stmt.otherwise, negated(test))):
@@ -127,6 +130,16 @@ class _Lifter:
                 if (after := self._past(tests, path)) is None:
                     return
                 path = after
+
+    def _at_the_ends(self, test: Expr, path: _Path) -> list[Expr]:
+        """A test on the lengths of slices, in the last and the first iteration.
+
+        Slices grow or shrink steadily, so the prover can usually tell the rest from these.
+        """
+        if not any(isinstance(part, Op) and part.meaning == "bound" for part in parts(test)):
+            return []
+        ends = ({name: pair[side] for name, pair in path.ends} for side in (1, 0))
+        return [each for end in ends if self.is_invariant(each := substituted(test, end))]
 
     def _past(self, tests: list[Expr], path: _Path) -> _Path | None:
         """The path beyond tests that vary. None if they may depend on how long an array is."""
@@ -225,7 +238,7 @@ def _balanced(left: Expr, right: Expr) -> tuple[Expr, Expr]:
     return from_terms(positive), from_terms(negative)
 
 
-def _certain_loads(expr: Expr) -> Iterator[Load]:
+def certain_loads(expr: Expr) -> Iterator[Load]:
     """The loads that evaluating `expr` makes whatever its operands turn out to be."""
     if isinstance(expr, Load):
         yield expr
@@ -233,4 +246,4 @@ def _certain_loads(expr: Expr) -> Iterator[Load]:
     for each in (
         inner[:1] if isinstance(expr, Op) and expr.meaning in ("if", "and", "or") else inner
     ):
-        yield from _certain_loads(each)
+        yield from certain_loads(each)

@@ -50,9 +50,13 @@ def is_few(loop: Loop) -> bool:
 
 def alone(state: Planning, stmt: Stmt) -> Block:
     """Swaps the statement for a kernel of one invocation, after its guards."""
-    root = For(Var("", INT), ZERO, ONE, ONE, (stmt,), stmt.at, is_implicit=True, is_spread=True)
+    root = in_one_invocation((stmt,))
     state.swap(stmt, (root,))
     return state.swap(root, (*host_guards(root, state.ranges), root))
+
+
+def in_one_invocation(block: Block) -> For:
+    return For(Var("", INT), ZERO, ONE, ONE, block, block[0].at, is_implicit=True, is_spread=True)
 
 
 def _has_loops(call: Call) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from matrixlog.draft.errors import Declined
@@ -11,6 +11,13 @@ from matrixlog.draft.plan.advice import declined, declined_as_it_stands
 from matrixlog.draft.plan.editing import Namer
 from matrixlog.draft.plan.host_loops import alone, as_host_loop, is_few
 from matrixlog.draft.plan.kernels import SHORT, Kernel, kernel_of, spread_loops
+from matrixlog.draft.plan.lengths import with_known_lengths
+from matrixlog.draft.plan.rearrange.carries import with_fewer_carries
+from matrixlog.draft.plan.rearrange.counted_whiles import as_range
+from matrixlog.draft.plan.rearrange.distribution import in_finest_parts, in_parts
+from matrixlog.draft.plan.rearrange.pairs import as_two_gathers
+from matrixlog.draft.plan.rearrange.peeling import peeled, peeled_for_other_plans
+from matrixlog.draft.plan.rearrange.searches import as_search
 from matrixlog.draft.plan.spreading import as_kernel
 from matrixlog.draft.plan.state import Label, LoopPlan, MustInline, Planning
 from matrixlog.draft.plan.wavefronts.plan import as_wavefront
@@ -24,13 +31,22 @@ from matrixlog.program.walk import blocks, expressions, reads_memory, statements
 __all__ = ["MustInline", "Placed", "Plan", "on_the_host", "placed", "plan", "proved"]
 
 PLANS: list[LoopPlan] = [
+    with_fewer_carries,
+    as_two_gathers,
     as_kernel,
+    as_search,
+    peeled,
     by_winners,
+    in_parts,
     as_wavefront,
     as_host_loop,
+    peeled_for_other_plans,
+    in_finest_parts,
 ]
 """In order of preference. The block that a plan gives is planned in turn. If that is declined, all
 that the plan did is rolled back, and the next is tried."""
+_REPEATABLE = (with_fewer_carries, as_kernel, as_host_loop)
+"""These cannot go on for ever. No other plan is tried again on the loops that it has made."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,7 @@ def plan(program: Program) -> Plan:
 
 
 def placed(program: Program) -> Placed:
+    program = with_known_lengths(program)
     state = Planning(replace(program, body=tidy.in_every_function(program.body, tuple)))
     _Planner(state).place_all(state.program.body)
     return Placed(state.program, state.limits, state.conditions, state.labels, state.fresh)
@@ -101,7 +118,7 @@ class _Planner:
     def __init__(self, state: Planning) -> None:
         self.state = state
         self._under_way: list[tuple[LoopPlan, nodes.Place]] = []
-        """The plans whose blocks are being planned. None is tried again on its own work."""
+        """The plans whose blocks are being planned."""
 
     def place_all(self, block: Block) -> bool:
         """Plans a block that the host runs. Tells if it has real work for the device."""
@@ -128,20 +145,28 @@ class _Planner:
         elif isinstance(stmt, For | While) and stmt in state.host_loops:
             return self._on_the_host(stmt)
         elif isinstance(stmt, While):
-            if as_host_loop(state, stmt) is None:
-                raise declined_as_it_stands(stmt, state.ranges)
-            return self._on_the_host(stmt)
+            return self._while(stmt)
         elif isinstance(stmt, For):
             if any(map(reads_memory, (stmt.start, stmt.stop, stmt.step))):
                 return self.place_all(state.swap(stmt, self._with_bounds_first(stmt)))
             return self._by_the_first_plan_that_works(stmt)
         return False
 
+    def _while(self, loop: While) -> bool:
+        state, before = self.state, self.state.checkpoint()
+        if block := as_range(state, loop):
+            with suppress(Declined):
+                return self.place_all(state.swap(loop, block))
+            state.roll_back(before)
+        if as_host_loop(state, loop) is None:
+            raise declined_as_it_stands(loop, state.ranges)
+        return self._on_the_host(loop)
+
     def _by_the_first_plan_that_works(self, loop: For) -> bool:
         state, before = self.state, self.state.checkpoint()
         reasons: list[Declined] = []
         for each in PLANS:
-            if (each, loop.at) in self._under_way and each not in (as_kernel, as_host_loop):
+            if (each, loop.at) in self._under_way and each not in _REPEATABLE:
                 continue
             block = None
             self._under_way.append((each, loop.at))

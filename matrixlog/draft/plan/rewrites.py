@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from matrixlog.draft.plan.editing import Namer, definitions, edited, invariance, renamed
+from matrixlog.draft.plan.editing import Namer, definitions, edited, invariance
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.program.build import (
     ONE,
@@ -18,7 +18,6 @@ from matrixlog.program.build import (
     value_of,
 )
 from matrixlog.program.folds import contest_of, update_of
-from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     ASSUMED,
     Allocate,
@@ -36,11 +35,9 @@ from matrixlog.program.nodes import (
     Store,
     Var,
 )
-from matrixlog.program.proofs.judge import counter_step
 from matrixlog.program.scalars import INT
 from matrixlog.program.text import text
 from matrixlog.program.walk import (
-    assigned,
     expressions,
     jumps,
     parts,
@@ -52,39 +49,6 @@ from matrixlog.program.walk import (
 )
 
 Rewrite = Callable[[For, Namer], Block | None]
-
-
-def with_closed_counters(root: For, fresh: Namer) -> Block | None:
-    """`k += 1` in every iteration becomes `k = first + iteration`, through nested loops too."""
-    block: Block = (root,)
-    for name in sorted(assigned(root.body) & read_before_set(root.body)):
-        block = edited(block, lambda stmt, name=name: _closed(stmt, name, fresh))  # type: ignore[misc]
-    return None if block == (root,) else block
-
-
-def _closed(stmt: Stmt, name: str, fresh: Namer) -> Block | None:
-    if not isinstance(stmt, For) or name not in assigned(stmt.body):
-        return (stmt,)
-    loop = replace(stmt, body=edited(stmt.body, lambda inner: _closed(inner, name, fresh)))
-    step, count = counter_step(loop, name), trips(loop.start, loop.stop, loop.step)
-    leaves = any(getattr(jump, "kind", "") != "continue" for jump in jumps(loop.body))
-    if step is None or leaves or not invariance(loop)(count):
-        return (stmt,)
-    site = next(s for s in loop.body if isinstance(s, Assign) and s.target.name == name)
-    counter = site.target
-    if not all(each.type.kinds <= {int, float} for each in (counter, step)):
-        return (stmt,)
-
-    def after(steps: Expr) -> Expr:
-        if counter.type == step.type == INT:
-            return apply("add", counter, times(steps, step))
-        return apply("add", counter, apply("multiply", steps, step))
-
-    done = minus(loop.index, loop.start)
-    done = done if loop.step == ONE else apply("floor_divide", done, loop.step)
-    own = replace(counter, name=fresh(f"{name}_now"))
-    body = (Assign(own, after(done), site.at), *renamed(loop.body, {name: own.name}))
-    return replace(loop, body=body), Assign(counter, after(apply("max", count, ZERO)), site.at)
 
 
 def split_by_divisors(root: For, fresh: Namer) -> Block | None:
@@ -241,7 +205,7 @@ def with_guarded_stores(root: For, fresh: Namer) -> Block | None:
     loads = [p for s in statements(root.body) for p in expressions(s) if isinstance(p, Load)]
 
     def guard(stmt: Stmt) -> Block | None:
-        if not isinstance(stmt, If):
+        if not isinstance(stmt := _as_contest(stmt), If):
             return None
         tested = {p.array for p in parts(stmt.test) if isinstance(p, Load)}
         tests = {
@@ -263,6 +227,17 @@ def with_guarded_stores(root: For, fresh: Namer) -> Block | None:
 
     block = edited((root,), guard)
     return None if block == (root,) else block
+
+
+def _as_contest(stmt: Stmt) -> Stmt:
+    """`a[i] = min(a[i], x)` as `if x < a[i]: a[i] = x`, which is what Python's `min` does."""
+    match stmt:
+        case Store(array, index, Op(row, (own, term))) if (
+            row.meaning in ("min", "max") and own == Load(array, index) and term.type == own.type
+        ):
+            test = apply("lt" if row.meaning == "min" else "gt", term, own)
+            return If(test, in_every_function((replace(stmt, value=term),), tuple), (), stmt.at)
+    return stmt
 
 
 def counted(root: For, fresh: Namer) -> Block:

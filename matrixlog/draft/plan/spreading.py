@@ -35,7 +35,7 @@ _MAX_BOUND = 2**30
 """Of a spread loop's index, so that the invocations past its end do not leave `i32`."""
 
 
-def as_kernel(state: Planning, loop: For) -> Block | None:
+def as_kernel(state: Planning, loop: For, *, allows_atomics: bool = True) -> Block | None:
     """The block that replaces the loop, if any rewrite of it can be spread over invocations."""
     if not can_be_in_a_kernel(loop):
         return None
@@ -45,8 +45,7 @@ def as_kernel(state: Planning, loop: For) -> Block | None:
         new = step(state, root)
         return None if new is None else replaced(block, root, state.swap(root, new))
 
-    start = applied(_plain(rewrites.with_closed_counters), (loop,)) or (loop,)
-    start = applied(_with_guards, start) or start
+    start = applied(_with_guards, (loop,)) or (loop,)
     prepared = state.checkpoint()
     attempts: list[tuple[LoopPlan | None, bool]] = [
         (None, False),
@@ -57,13 +56,15 @@ def as_kernel(state: Planning, loop: For) -> Block | None:
         (_plain(rewrites.with_guarded_stores), False),
         (None, True),
     ]
-    for rewrite, allows_atomics in attempts:
+    for rewrite, is_atomic in attempts:
+        if is_atomic and not allows_atomics:
+            continue
         block = start if rewrite is None else applied(rewrite, start)
         if block is not None:
             block = applied(_with_guards, block) if rewrite else block
             block = applied(_plain(rewrites.counted), block or start) or start
             root = _the_loop(block)
-            if (spread := _spread(state, root, allows_atomics)) is not None:
+            if (spread := _spread(state, root, is_atomic)) is not None:
                 return replaced(block, root, _completed(state, spread))
         state.roll_back(prepared)
     return None

@@ -27,7 +27,7 @@ class Label:
 
     at: Place
     plan: str
-    """One word for programs to read, such as `scan`."""
+    """One word for programs to read, such as `scan`. Without one, `words` only add to the usual."""
     words: str
     """For people, such as "a scan of total". The summary adds the names of the kernels."""
 

@@ -88,6 +88,12 @@ class TwoIterations:
             either(*(self.touches(each, is_later=True) for each in question.later)),
         )
 
+    def meet_within(self, question: Question) -> Term:
+        """The same as `meet`, for two statements in one iteration of each loop around them both."""
+        sides = (question.earlier, question.later)
+        either = self.symbols.either
+        return z3.And([either(*(self.touches(a, is_later=False) for a in side)) for side in sides])
+
 
 def questions(first: list[Access], second: list[Access]) -> Iterator[Question]:
     """Every way in which an access of `first` could conflict with a later one of `second`."""

@@ -1,0 +1,133 @@
+"""Frees a loop of the variables that it hands on, where an iteration can work them out itself."""
+
+from dataclasses import replace
+
+from matrixlog.draft.plan.editing import edited, invariance, renamed
+from matrixlog.draft.plan.kernels import is_short
+from matrixlog.draft.plan.rearrange.common import (
+    afresh,
+    carried,
+    has_long_loops,
+    not_for_the_host,
+    type_read,
+    with_values,
+)
+from matrixlog.draft.plan.rearrange.counters import with_closed_counter
+from matrixlog.draft.plan.rearrange.cycles import with_closed_cycle
+from matrixlog.draft.plan.rearrange.needs import needed, without_jumps
+from matrixlog.draft.plan.spreading import can_be_in_a_kernel
+from matrixlog.draft.plan.state import Planning, replaced
+from matrixlog.program.build import apply, minus
+from matrixlog.program.liveness import read_before_set
+from matrixlog.program.nodes import NOWHERE, Assign, Block, For, If, Stmt, Var
+from matrixlog.program.scalars import Type
+from matrixlog.program.walk import (
+    arrays_made,
+    arrays_read,
+    arrays_written,
+    assigned,
+    blocks,
+    jumps,
+    statements,
+)
+
+_MAX_REPEATED = 24
+"""Statements that an iteration does again for the one before it. More are better done once."""
+
+
+def with_fewer_carries(state: Planning, loop: For) -> Block | None:
+    """The loop with its counters in closed form, and its lagging values worked out afresh."""
+    if loop.role or (has_long_loops(loop.body) and not can_be_in_a_kernel(loop)):
+        return None
+    block: Block = (loop,)
+    for depth in (0, 1):
+        while change := _next_change(state, block, depth):
+            block = replaced(block, change[0], state.swap(*change))
+    if block == (loop,):
+        return None
+    for each in _outermost(block):
+        not_for_the_host(state, each)
+    left = {each.at for each in statements(block) if isinstance(each, For)}
+    for each in statements([loop]):
+        if isinstance(each, For) and each.at not in left:
+            state.label(each.at, "closed form", "a formula, on the host")
+    return block
+
+
+def _next_change(state: Planning, block: Block, depth: int) -> tuple[For, Block] | None:
+    """`depth` 1 looks at the loops just inside the outermost, which could be a second axis."""
+    loops = _outermost(block)
+    for loop in [each for root in loops for each in _outermost(root.body)] if depth else loops:
+        if depth and (is_short(loop) or has_long_loops(loop.body) or not _only_maps(loop)):
+            continue
+        for name in sorted(carried(loop)):
+            for rewrite in (with_closed_counter, with_closed_cycle, _recomputed)[2 * depth :]:
+                if (new := rewrite(state, loop, name)) is not None:
+                    return loop, new
+    return None
+
+
+def _outermost(block: Block) -> list[For]:
+    inner = (each for stmt in block if isinstance(stmt, If) for each in blocks(stmt))
+    return [each for each in block if isinstance(each, For)] + [
+        each for arm in inner for each in _outermost(arm)
+    ]
+
+
+def _only_maps(loop: For) -> bool:
+    written = arrays_written(loop.body)
+    return bool(written) and not written & arrays_read(loop.body)
+
+
+def _recomputed(state: Planning, loop: For, name: str) -> Block | None:
+    """`prev = x[i]` at the end of an iteration becomes `prev = x[i - 1]` at the start of the next.
+
+    The value must depend on nothing that the loop changes, but for the index.
+    """
+    body = without_jumps(loop.body)
+    if body is None or any(jumps(body)) or not all(map(invariance(loop), (loop.start, loop.step))):
+        return None
+    maker = needed(body, {name})
+    changed = arrays_written(loop.body) | arrays_made(loop.body)
+    if (
+        name in _read_after(maker, name)
+        or read_before_set(maker) & assigned(loop.body)
+        or arrays_read(maker) & changed
+        or has_long_loops(maker)
+        or len(list(statements(maker, helpers=True))) > _MAX_REPEATED
+    ):
+        return None
+    of = type_read(name, loop.body)
+    variable, first = Var(name, of), Var(state.fresh(f"{name}_first"), of)
+    names = {each: state.fresh(f"{each}_before") for each in sorted(assigned(maker) - {name})}
+    earlier = with_values(_renamed(maker, names), {loop.index.name: minus(loop.index, loop.step)})
+    is_first = apply("eq", loop.index, loop.start)
+    choice = If(is_first, (Assign(variable, first, loop.at),), _shortened(earlier), maker[-1].at)
+    state.label(loop.at, "", f"each works out {name} afresh")
+    return Assign(first, variable, loop.at), replace(loop, body=(*afresh(choice), *loop.body))
+
+
+def _read_after(block: Block, name: str) -> frozenset[str]:
+    """What is read before it is set, if the variable is read at the end of the block."""
+    variable = Var(name, Type.of(int))
+    return read_before_set((*block, Assign(variable, variable, NOWHERE)))
+
+
+def _renamed(block: Block, names: dict[str, str]) -> Block:
+    """`renamed`, and the indices of loops too."""
+
+    def index(stmt: Stmt) -> Block | None:
+        if not isinstance(stmt, For):
+            return None
+        own = replace(stmt.index, name=names[stmt.index.name])
+        return (replace(stmt, index=own, body=edited(stmt.body, index)),)
+
+    return edited(renamed(block, names), index)
+
+
+def _shortened(block: Block) -> Block:
+    """`x = a[i]; prev = x` as `prev = a[i]`."""
+    match block:
+        case (*before, Assign(passed, value), Assign(target, same) as last) if passed == same:
+            return _shortened((*before, replace(last, target=target, value=value)))
+    return block
