@@ -73,7 +73,7 @@ def passing_by(block: Block, instead: Callable[[Exit], Block], inside: For | Non
 
 
 def taking(block: Block, taken: Exit) -> Block | None:
-    """What an iteration does that is known to end at this exit. No test on the way is made again."""
+    """What an iteration does that is known to end at this exit, without the tests on the way."""
     k, stmt = next((k, each) for k, each in enumerate(block) if taken in statements([each]))
     if isinstance(stmt, For):
         message = f"the match on line {stmt.at.line} is no close call"
