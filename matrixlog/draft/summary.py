@@ -33,8 +33,8 @@ class Outcome:
 
     at: Place
     plan: str
-    """`invocations`, `reduction`, `atomic`, `serial` (inside an invocation), `merged`, `host`,
-    or the word with which a plan labelled the loop."""
+    """`invocations`, `reduction`, `atomic`, `serial` (inside an invocation), `fused` (into
+    another loop's kernel), `merged`, `host`, or the word with which a plan labelled the loop."""
     kernel: str = ""
     words: str = ""
     """What a plan says of the loop, in place of the usual words."""
@@ -46,6 +46,7 @@ class Outcome:
             "invocations": f"an invocation each, in {self.kernel}",
             "reduction": f"an invocation each and a tree, in {self.kernel}",
             "atomic": f"an invocation each, with atomics, in {self.kernel}",
+            "fused": f"fused into {self.kernel}",
             "serial": "inside each invocation",
             "merged": "merged with a loop over the same range",
             "host": "on the host",
@@ -78,6 +79,9 @@ def outcomes(draft: Composed) -> list[Outcome]:
         for stmt in statements(launch.kernel.body, helpers=True):
             if isinstance(stmt, For | While):
                 note(stmt.at, "serial", launch.entry)
+    for launch in draft.launches.values():
+        for at in launch.kernel.root.fused:
+            note(at, "fused", launch.entry)
     for stmt in statements(draft.lowered.body):
         if isinstance(stmt, For):
             note(stmt.at, "merged")
