@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -182,11 +182,19 @@ class DraftCall:
         self._dtypes[array] = dtype
         return array
 
-    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
+    def empty(self, shape: Sequence[int], dtype: DTypeLike, *, packed: bool = False) -> DeviceArray:
         """A new array that stands for one of this dtype, whatever type the device keeps it in."""
-        admission.check_size("a new array", shape := tuple(shape))
-        wanted = native(dtype)
-        return self._noted(DeviceArray.empty(shape, self._stored_as(wanted)), wanted)
+        return self._new(DeviceArray.empty, tuple(shape), native(dtype), packed)
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike, *, packed: bool = False) -> DeviceArray:
+        return self._new(DeviceArray.zeros, tuple(shape), native(dtype), packed)
+
+    def _new(
+        self, make: Callable[..., DeviceArray], shape: tuple[int, ...], dtype: DType, packed: bool
+    ) -> DeviceArray:
+        admission.check_size("a new array", shape)
+        self._has_packed |= packed
+        return self._noted(make(shape, dtype if packed else self._stored_as(dtype)), dtype)
 
     def full(self, shape: Sequence[int], value: Any, dtype: DTypeLike) -> DeviceArray:
         array = self.empty(shape, dtype)
@@ -194,11 +202,6 @@ class DraftCall:
         with np.errstate(over="ignore"):
             array.fill(np.full((), value, dtype).astype(array.dtype))
         return array
-
-    def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> DeviceArray:
-        admission.check_size("a new array", shape := tuple(shape))
-        wanted = native(dtype)
-        return self._noted(DeviceArray.zeros(shape, self._stored_as(wanted)), wanted)
 
     def copy(self, array: DeviceArray) -> DeviceArray:
         """A copy as `empty` would keep it, and so not packed."""

@@ -108,3 +108,65 @@ def test_the_partial_results_of_a_dispatch_are_current():
         call.launch(kernel, (2,), sums=sums, flags=flags, p={"n": n})
         np.testing.assert_array_equal(call.read(sums), [n + 0.0, n + 1.0], strict=True)
         np.testing.assert_array_equal(call.read(flags), [n == 1] * 2, strict=True)
+
+
+def sent(fast, *args):
+    with array_observers.attach(traffic := Traffic()):
+        fast(*args)
+    return traffic.up
+
+
+def test_an_argument_that_is_wholly_overwritten_is_not_sent(define, drafted, outcome):
+    f = define("""
+        def f(out, a):
+            rows, cols = a.shape
+            for x in range(cols):
+                for y in range(rows):
+                    out[x, y] = 2 * a[y, x]
+    """)
+    a = np.arange(12.0).reshape(3, 4)
+    fast = drafted(f, np.ones((4, 3)), a)
+    assert sent(fast, np.full((4, 3), 1e300), a) == 4 * a.size
+    for shape, result in [((4, 3), "right"), ((5, 3), "right"), ((3, 3), "IndexError")]:
+        assert outcome(f, fast, lambda shape=shape: (np.full(shape, 0.1), a)) == result
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in range(len(out)):\n        out[i] += a[i]",
+        "for i in range(1, len(out)):\n        out[i] = a[i]",
+        "for i in range(len(out)):\n        if a[i] > 1: continue\n        out[i] = a[i]",
+        "for i in range(len(out)):\n        for j in range(n):\n            out[i] = a[i] + j",
+        "if n == 0: return\n    for i in range(len(out)):\n        out[i] = a[i]",
+        "first = out[0]\n    for i in range(len(out)):\n        out[i] = a[i] + first",
+        "m = len(out)\n    if n == 0: m = 2\n    for i in range(m):\n        out[i] = a[i]",
+        "n = n + 2\n    for i in range(n):\n        out[i] = a[i]",
+    ],
+)
+def test_cells_that_may_be_read_or_skipped_are_sent(define, drafted, outcome, body):
+    f, a = define(f"def f(out, a, n):\n    {body}"), np.arange(5)
+    fast = drafted(f, np.full(5, 7), a, 3)
+    assert sent(fast, np.full(5, 7), a, 0) == 2 * a.nbytes
+    assert outcome(f, fast, lambda: (np.full(5, 7), a, 0)) == "right"
+
+
+@pytest.mark.parametrize("dtype", NARROW[1:])
+def test_narrow_arguments_that_are_only_read_stay_packed(define, drafted, outcome, dtype):
+    f = define("""
+        def f(a, b):
+            out, copy = np.zeros(a.shape, np.int32), a.copy()
+            for y in range(a.shape[0]):
+                for x in range(a.shape[1]):
+                    out[y, x] = int(a[y, x - 1]) + int(b[y, x])
+                    b[y, x] = a[-1, -1]
+            return out, copy, a[0, 0]
+    """)
+    fast = drafted(f, any_values(dtype, (3, 4)), any_values(dtype, (3, 4)))
+    assert fast.source.count("packed=True") == 1
+    for shape in [(1, 1), (3, 5), (9, 34)]:
+        a, b = any_values(dtype, shape), any_values(dtype, shape)[::-1]
+        assert outcome(f, fast, lambda a=a, b=b: (a, b.copy())) == "right"
+        on_device = ml.DeviceArray(a), ml.DeviceArray(b)
+        for got, want in zip((*fast(*on_device), on_device[1]), (*f(a, b), b), strict=True):
+            np.testing.assert_array_equal(np.asarray(got), want, strict=True)
