@@ -7,6 +7,7 @@ from matrixlog.draft.host_launch import LaunchPrinter
 from matrixlog.draft.host_text import HostText, indented, quoted
 from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.planner import Plan, on_the_host
+from matrixlog.draft.shape.words import is_written_packed
 from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.program import nodes
 from matrixlog.program.build import FALSE, ZERO, negated, value_of
@@ -136,6 +137,7 @@ class StepPrinter:
         if model and stmt.shape == tuple(Dim(model, axis) for axis in range(model.ndim)):
             shape = f"{self.text.array(model)}.shape"
         if stmt.fill is None or value_of(stmt.fill) == 0:
+            dtype += ", packed=True" * is_written_packed(self.plan, stmt.array)
             return f"{self.call}.{'empty' if stmt.fill is None else 'zeros'}({shape}, {dtype})"
         return f"{self.call}.full({shape}, {self.text(stmt.fill)}, {dtype})"
 
