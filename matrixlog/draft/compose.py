@@ -3,12 +3,16 @@
 import inspect
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePath
 
+from matrixlog.draft import precision
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.host import HostPrinter, written_arguments
-from matrixlog.draft.plan.planner import MustInline, Plan, plan
-from matrixlog.draft.precision import drafting_in, keeps_doubles
+from matrixlog.draft.plan.planner import MustInline, Placed, Plan, placed, proved
+from matrixlog.draft.shape.passes import shaped
+from matrixlog.draft.tune.finishing import with_folds_finished
+from matrixlog.draft.tune.passes import tuned
 from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.draft.wgsl.names import comment_text
 from matrixlog.draft.wgsl.printer import print_kernels
@@ -31,15 +35,35 @@ class Composed:
 
 def compose(subject: Subject, name: str = "", *, float64: bool = False) -> Composed:
     """Raises Declined if the function has no draft. With `float64`, doubles stay doubles."""
-    with drafting_in(float64=float64):
+    with precision.drafting_in(float64=float64):
         return _composed(subject, name)
 
 
 def _composed(subject: Subject, name: str) -> Composed:
+    inline: set[tuple[int, ...]] = set()
+    while True:
+        try:
+            lowered = _lowered(subject, inline)
+            return tuned(placed(lowered), partial(_printed, subject, name, lowered))
+        except MustInline as need:
+            inline |= {call.function.site for call in need.calls}
+        except RecursionError:
+            raise Declined("the function is too large to follow") from None
+
+
+def _lowered(subject: Subject, inline: set[tuple[int, ...]]) -> Program:
     try:
-        lowered, planned = _planned(subject)
-    except RecursionError:
-        raise Declined("the function is too large to follow") from None
+        program = lower(subject, inline)
+    except Refusal as refusal:
+        raise Declined(refusal.reason, refusal.advice, refusal.at) from None
+    for stmt in statements(program.body):
+        if isinstance(stmt, Opaque):
+            raise Declined(stmt.reason, stmt.advice, stmt.cause)
+    return program
+
+
+def _printed(subject: Subject, name: str, lowered: Program, state: Placed) -> Composed:
+    planned = shaped(with_folds_finished(proved(state)))
     program = planned.program
     for array in sorted(written_arguments(planned), key=lambda each: each.source):
         _refuse_writing(program, array)
@@ -48,33 +72,13 @@ def _composed(subject: Subject, name: str) -> Composed:
     source = re.sub(r"^<ipython.*|^\d+\.py$", "notebook", PurePath(program.at.path).name)
     heading = [
         comment_text(f"Drafted by matrixlog from {source}:{program.name}. Yours to edit."),
-        "Floats are as wide as in NumPy. Booleans and narrow integers take a word each."
-        if keeps_doubles()
-        else "Floats are 32-bit. Booleans and narrow integers take a word each.",
-        *["Precision: float64. By this line, checks allow only a double's rounding."]
-        * keeps_doubles(),
+        *precision.heading(program),
     ]
     module, launches = print_kernels(planned)
     signature = inspect.signature(subject.function, follow_wrapped=False)
     host = HostPrinter(planned, module, launches, signature, name, source)
     wgsl, python = module.text(heading), host.file(f"{name}.wgsl")
-    return Composed(name, lowered, planned, launches, wgsl, python, keeps_doubles())
-
-
-def _planned(subject: Subject) -> tuple[Program, Plan]:
-    inline: set[tuple[int, ...]] = set()
-    while True:
-        try:
-            program = lower(subject, inline)
-        except Refusal as refusal:
-            raise Declined(refusal.reason, refusal.advice, refusal.at) from None
-        for stmt in statements(program.body):
-            if isinstance(stmt, Opaque):
-                raise Declined(stmt.reason, stmt.advice, stmt.cause)
-        try:
-            return program, plan(program)
-        except MustInline as need:
-            inline |= {call.function.site for call in need.calls}
+    return Composed(name, lowered, planned, launches, wgsl, python, precision.keeps_doubles())
 
 
 def _refuse_writing(program: Program, array: Array) -> None:

@@ -38,7 +38,9 @@ class LaunchPrinter:
         self.parts = {
             key: text.name((launch.entry, key), each.binding)
             for key, each in launch.partials.items()
+            if key not in launch.kernel.handed_on
         }
+        self.parts |= {key: text.array(each) for key, each in launch.kernel.handed_on.items()}
 
     def lines(self, kernel: str) -> Iterator[str]:
         """`kernel` is the name of its `ml.Kernel`."""
@@ -61,7 +63,9 @@ class LaunchPrinter:
             bound[launch.uniform] = "{" + ", ".join(fields) + "}"
         named = [f"{name}={value}" for name, value in bound.items()]
         yield f"{self.call}.launch({', '.join([kernel, counts, *named])})"
-        if sums := launch.kernel.sums:
+        if sums := [
+            f for f in launch.kernel.sums if f.variable.name not in launch.kernel.handed_on
+        ]:
             yield f"if {parts[sums[0].variable.name]}.size:"
             yield from ("    " + line for fold in sums for line in self._fold(fold))
         for choice in launch.kernel.choices:

@@ -128,13 +128,15 @@ def finishable_fold(root: For, name: str) -> Fold | None:
 
 def _identity(fold: Fold) -> Const | None:
     of = fold.variable.type
+    low: float | None
+    high: float | None
     if of.family == "float":
         low, high = -math.inf, math.inf
     elif len(of.limits) == 1 and not of.can_be_python:
         low, high = of.limits[0]
     else:
         low, high = (False, True) if of.family == "bool" else (None, None)
-    found = {"add": 0, "or": False, "and": True, "bit_or": 0}
+    found: dict[str, float | None] = {"add": 0, "or": False, "and": True, "bit_or": 0}
     found |= {"max": low, "maximum": low, "min": high, "minimum": high}
     kind = next(iter(of.kinds)) if len(of.kinds) == 1 else of.dtype.type
     value = found.get(fold.operator)
@@ -300,8 +302,8 @@ class _Scalars:
                 return edit.get(stmt)
             return *before[stmt], *edited((stmt,), lambda s: edit.get(s) if s is stmt else rule(s))
 
-        made = [Allocate(each, (ONE,), None, tuning.program.at) for each in cells.values()]
-        return *made, *edited(tuning.body, rule)
+        first = [Allocate(each, (ONE,), None, tuning.program.at) for each in cells.values()]
+        return *first, *edited(tuning.body, rule)
 
     def _is_worth_moving(self, site: Site) -> bool:
         assert isinstance(site.stmt, Append)

@@ -224,7 +224,7 @@ def with_small_arrays_as_variables(tuning: Tuning) -> Block:
     for root in (each for block in host_blocks(body) for each in block if is_plain(each)):
         for made in (each for each in statements(body) if isinstance(each, Allocate)):
             if (new := _as_variables(tuning, root, made)) is not None:
-                return edited(body, {made: (), root: (new,)}.get)  # type: ignore[arg-type]
+                return edited(body, {made: (), root: (new,)}.get)
     return body
 
 
@@ -233,7 +233,7 @@ def _as_variables(tuning: Tuning, root: For, made: Allocate) -> For | None:
     if None in shape or not 0 < math.prod(shape) <= _MAX_VARIABLES or not tuning.is_own(array):
         return None
     cells = [each for each in cells_in([root]) if each.array is array]
-    places = {
+    places: dict[tuple[Expr, ...], Var] = {
         tuple(map(const, index)): Var("_".join(map(str, (array.name, *index))), array.type)
         for index in itertools.product(*map(range, shape))
     }
