@@ -20,7 +20,7 @@ from matrixlog.draft.plan.rearrange.peeling import peeled, peeled_for_other_plan
 from matrixlog.draft.plan.rearrange.searches import as_search
 from matrixlog.draft.plan.spreading import as_kernel
 from matrixlog.draft.plan.state import Label, LoopPlan, MustInline, Planning
-from matrixlog.draft.plan.wavefronts.plan import as_wavefront
+from matrixlog.draft.plan.wavefronts.plan import as_wavefront, as_wavefront_in_time
 from matrixlog.draft.plan.winners.plan import by_winners
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program import nodes
@@ -40,6 +40,7 @@ PLANS: list[LoopPlan] = [
     in_parts,
     as_wavefront,
     as_host_loop,
+    as_wavefront_in_time,
     peeled_for_other_plans,
     in_finest_parts,
 ]
