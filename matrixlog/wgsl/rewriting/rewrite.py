@@ -73,6 +73,9 @@ class Rewriter:
 
     def spliced(self, node: s.Node, given: dict[s.Node, str]) -> str:
         """The text of `node`, with `given` for some children and `text` for the others."""
+        if isinstance(node, s.Name) and isinstance(node.target, s.Alias):
+            # wgpu takes an array of an alias for another type than the one that `spelled` gives.
+            return f"{self.text(node.target.type)} "
         edits = [
             (child.start, child.end, given[child] if child in given else self.text(child))
             for child in s.children(node)
