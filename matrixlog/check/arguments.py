@@ -4,7 +4,7 @@ import copy
 import random
 import types
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +52,13 @@ class Arguments:
             put(fresh.named(), name, cells)
         return fresh
 
+    def replacing(self, pairs: Iterable[tuple[AnyArray, AnyArray]]) -> "Arguments":
+        """A copy in which the second array of each pair stands wherever the first did."""
+        copier = _Copier((self.args, self.kwargs))
+        copier.copies |= {id(old): new for old, new in pairs}
+        args, kwargs = copier.copy((self.args, self.kwargs))
+        return Arguments(self.cpu, self.gpu, args, kwargs, self.randomness)
+
     def call(self, function: Function) -> dict[str, Any]:
         """Call `function` on these very arguments. Return them by name, and its "return"."""
         with self.randomness.replayed():
@@ -81,7 +88,7 @@ class _Copier:
     """Copies arrays, containers and the user's objects. Libraries' objects are shared."""
 
     def __init__(self, whole: Any) -> None:
-        self._copies: dict[int, Any] = {}
+        self.copies: dict[int, Any] = {}
         found, stack = {}, [whole]
         while stack:
             if id(value := stack.pop()) not in found:
@@ -113,15 +120,15 @@ class _Copier:
             view: AnyArray = np.ndarray(array.shape, array.dtype, buffer, offset, array.strides)
             view[...] = array
             view.flags.writeable = array.flags.writeable
-            self._copies[id(array)] = view.view(np.recarray) if type(array) is np.recarray else view
+            self.copies[id(array)] = view.view(np.recarray) if type(array) is np.recarray else view
 
     def copy(self, value: Any) -> Any:
         """The copy of a value. A value that is met twice is copied once."""
         if isinstance(value, ATOMS):
             return value
-        if id(value) not in self._copies:
-            self._copies[id(value)] = self._new(value)
-        return self._copies[id(value)]
+        if id(value) not in self.copies:
+            self.copies[id(value)] = self._new(value)
+        return self.copies[id(value)]
 
     def _new(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -138,7 +145,7 @@ class _Copier:
             return copy.deepcopy(value)
         if not isinstance(value, list | deque | dict) and not _is_users_object(value):
             return value
-        fresh = self._copies[id(value)] = copy.copy(value)
+        fresh = self.copies[id(value)] = copy.copy(value)
         if isinstance(value, dict):
             fresh.update({key: self.copy(item) for key, item in value.items()})
         elif isinstance(value, list | deque):
