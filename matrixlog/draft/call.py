@@ -37,6 +37,7 @@ from matrixlog.gpu.bulk import (
 from matrixlog.gpu.transfers import LEAST_KEPT, host_bytes
 from matrixlog.model.errors import DraftError
 from matrixlog.model.gpu_errors import BindingError, LayoutError
+from matrixlog.program.libraries import call_on_copies, form_of
 
 _MOST_READ_TOGETHER = 1 << 18
 """Cells of a dispatch's partial results. More would take longer to copy than a second wait."""
@@ -301,10 +302,12 @@ class DraftCall:
             return self._partials_read[array]
         return download(array, _host_array(array.shape, self._dtypes[array]))
 
-    def cell(self, array: DeviceArray, index: Sequence[int], line: int) -> Any:
+    def cell(self, array: DeviceArray | NDArray[Any], index: Sequence[int], line: int) -> Any:
         """One cell. It waits for the kernels, unless it is a NumPy argument's that none writes."""
         if not all(-n <= at < n for at, n in zip(index, array.shape, strict=True)):
             raise IndexError(f"{self._source}, line {line}: an index is out of bounds")
+        if isinstance(array, np.ndarray):
+            return array[tuple(index)]
         for each in self._arguments:
             if each.array is array and not each.is_written and isinstance(each.given, np.ndarray):
                 return each.given[tuple(index)]
@@ -345,8 +348,25 @@ class DraftCall:
         for each in on_host:
             _bring_back(each.array, each.given)
 
-    def result(self, array: DeviceArray) -> Any:
+    def on_host(self, function: Callable[..., Any], /, *args: Any, gives: str, **named: Any) -> Any:
+        """Call a library on the host. Raise unless it only reads, and `gives` these types."""
+        result, fault = call_on_copies(function, args, named)
+        if fault or form_of(result) != gives:
+            name = getattr(function, "__name__", type(function).__name__)
+            raise DraftError(
+                f"{self._source}: this draft assumes that {name} makes a new {gives} and changes "
+                f"nothing, but it {fault or f'gives {form_of(result)}'}."
+            )
+        return result
+
+    def result(self, array: DeviceArray | NDArray[Any]) -> Any:
         """What to return for an array: the argument that it came from, or a new one."""
+        if isinstance(array, np.ndarray):  # The host made it, and no kernel has needed it.
+            if not self._stays_on_device:
+                return array
+            if id(array) not in self._results:
+                self._results[id(array)] = self.result(self.array(array)), array
+            return self._results[id(array)][0]
         for each in self._arguments:
             if each.array is array:
                 return each.given
