@@ -109,6 +109,7 @@ def _uploads(plan: Plan, text: HostText) -> Iterator[str]:
         if array.origin == "argument":
             options = ", writes=True" * (array in written)
             options += _overwrites(array, boxes, text) if array in boxes else ""
+            options += f", byte_order={quoted(array.byte_order)}" * bool(array.byte_order)
             options += ", packed=True" * stays_packed(plan.program, array)
             given = f"{quoted(array.source)}, {array.source}, {dtype}, ndim={array.ndim}"
             yield f"{name} = {text.call}.upload({given}{options})"

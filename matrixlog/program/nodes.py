@@ -40,6 +40,8 @@ class Array:
     constant: Any = None
     stands_for: "Array | None" = None
     """For a copy in the place of what NumPy may make a view, the array that it would view."""
+    byte_order: str = ""
+    """For an argument, its entry of `Subject.byte_orders`."""
 
     @property
     def is_given(self) -> bool:

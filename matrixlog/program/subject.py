@@ -71,6 +71,8 @@ class Subject:
     """The module's names as they were at the call."""
     problem: str = ""
     """Why there is no function."""
+    byte_orders: dict[str, str] = field(default_factory=dict)
+    """For a draft, the arguments whose byte order passes on to its results, and how."""
 
 
 def describe(

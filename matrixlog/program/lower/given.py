@@ -59,6 +59,7 @@ def _array(ctx: Context, cells: Cells, source: str, constant: Any = None) -> Arr
     name = name if name.isidentifier() else ctx.fresh(name, everywhere=True)
     of = ctx.lessons.get(("list", source), cells.type)
     array = Array(name, of, len(cells.shape), "argument", source, cells.is_list)
+    array.byte_order = ctx.subject.byte_orders.get(source, "")
     if constant is not None:
         array.origin, array.constant = "constant", constant
     ctx.arrays[array] = cells.shape
