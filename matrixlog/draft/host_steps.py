@@ -1,5 +1,6 @@
 """Prints the statements that the host runs, with a launch in the place of each kernel."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from matrixlog.draft.host_arguments import written_arguments
@@ -11,7 +12,7 @@ from matrixlog.draft.shape.words import is_written_packed
 from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.program import nodes
 from matrixlog.program.build import FALSE, ZERO, negated, value_of
-from matrixlog.program.nodes import Array, Block, Dim, Expr, For, Require, Stmt
+from matrixlog.program.nodes import Array, Block, Dim, Expr, For, Load, Require, Stmt
 from matrixlog.program.scalars import PYTHON_KINDS
 from matrixlog.program.walk import expressions, statements, variables_read
 
@@ -30,7 +31,8 @@ class StepPrinter:
         copied = {
             s.fill for s in every if isinstance(s, nodes.Allocate) and isinstance(s.fill, Array)
         }
-        needed = {*arrays_used(self.program.body), *bound, *copied}
+        needed = {*arrays_used(launches), *bound, *copied}
+        needed |= {array for each in launches.values() for array in each.arrays.values()}
         needed |= {
             each
             for s in every
@@ -43,6 +45,10 @@ class StepPrinter:
             for s in every
             if isinstance(s, nodes.HostCall) and s.target and s.target not in needed
         }
+        text.on_host |= self._on_host
+        for line in (line for s in every if isinstance(s, nodes.HostCall) for line in s.imports):
+            text.reserve(line.split()[1].partition(".")[0])
+        self._loads = Counter(p.array for s in every for p in expressions(s) if isinstance(p, Load))
         self._read = {name for stmt in every for name in variables_read(stmt)}
         self._private = {a for k in plan.kernels.values() for a in k.private} - {
             p.array
@@ -56,7 +62,22 @@ class StepPrinter:
         return self.text.name(("kernel", launch.entry), launch.entry)
 
     def block(self, block: Block) -> list[str]:
-        return [line for stmt in block for line in self._statement(stmt)]
+        lines: list[str] = []
+        for before, stmt in zip((None, *block), block, strict=False):
+            if self._passes_on(before, stmt):
+                assert isinstance(stmt, nodes.Assign)
+                lines[-1] = f"{self.text(stmt.target)} = {lines[-1].partition(' = ')[2]}"
+            else:
+                lines += self._statement(stmt)
+        return lines
+
+    def _passes_on(self, before: Stmt | None, stmt: Stmt) -> bool:
+        """Whether a statement only names the scalar that a call before it gave."""
+        match before, stmt:
+            case nodes.HostCall(target), nodes.Assign(variable, Load(array)) if array is target:
+                is_only = self._loads[array] == 1 and variable.name in self._read
+                return is_only and array.holds == "scalar" and array in self._on_host
+        return False
 
     def _statement(self, stmt: Stmt) -> Iterator[str]:
         text = self.text
@@ -115,6 +136,8 @@ class StepPrinter:
         if target is None:
             return made
         is_ready = stmt.on_device or target in self._on_host
+        if target.holds == "scalar" and not is_ready:
+            made = f"np.array([{made}])"
         return f"{text.array(target)} = {made if is_ready else f'{self.call}.array({made})'}"
 
     def _host_value(self, value: Expr | Array) -> str:
@@ -164,13 +187,7 @@ class StepPrinter:
             if isinstance(item, Array):
                 name = self.text.array(item)
                 is_new_list = item.is_list and not item.is_given
-                return (
-                    name
-                    if item in self._on_host
-                    else self._host_value(item)
-                    if is_new_list
-                    else f"{self.call}.result({name})"
-                )
+                return self._host_value(item) if is_new_list else f"{self.call}.result({name})"
             if isinstance(item, nodes.Op | nodes.Load) and written_arguments(self.plan):
                 name = self.text.name(("result", len(early)), "result")
                 early.append(f"{name} = {self.text(item)}")

@@ -50,12 +50,14 @@ def plain_value(value: Any) -> str | None:
 class HostText(PythonText):
     def __init__(self, parameters: list[str], function: str, source: str) -> None:
         """`function` is the draft's name, and `source` that of the original's file."""
-        self._parameters, self.source = parameters, source
+        self._parameters, self._function, self.source = parameters, function, source
         self._taken = {*parameters, function, *_MODULES, *dir(builtins), *keyword.kwlist}
         self._names: dict[Hashable, str] = {}
         self.constants: dict[str, str] = {}
         self.imports: set[str] = set()
         """Lines that the file needs, beyond those for NumPy, math and matrixlog."""
+        self.on_host: set[Array] = set()
+        """The arrays that no kernel uses, and that are never uploaded."""
         self.call = self.name("our call", "call")
         if hidden := set(parameters) & set(_MODULES):
             raise Declined(
@@ -72,6 +74,12 @@ class HostText(PythonText):
             self._names[key] = name
             self._taken.add(name)
         return self._names[key]
+
+    def reserve(self, module: str) -> None:
+        """Keeps the name of a module that the draft imports from all else."""
+        if module in (*self._parameters, self._function):
+            raise Declined(f"the name {module} hides a module that the draft needs", "Rename it.")
+        self._taken.add(module)
 
     def adopt(self, key: Hashable, parameter: str) -> None:
         self._names[key] = parameter
@@ -105,6 +113,8 @@ class HostText(PythonText):
                 return self.name(("variable", name), name)
             case Dim(array, axis):
                 return f"{self.array(array)}.shape[{axis}]"
+            case Load(array) if array.holds == "scalar" and array in self.on_host:
+                return self.array(array)
             case Load(array, index, at):
                 return (
                     f"{self.call}.cell({self.array(array)}, {self.tupled(index)}, line={at.line})"

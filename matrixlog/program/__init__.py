@@ -16,4 +16,4 @@ def prove(subject: Subject) -> Proofs:
     # Importing z3 takes a tenth of a second, which plain tracing should not pay.
     from matrixlog.program.proofs.summary import summarize
 
-    return summarize(subject)
+    return summarize(subject.without_example())

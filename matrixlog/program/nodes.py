@@ -42,6 +42,8 @@ class Array:
     """For a copy in the place of what NumPy may make a view, the array that it would view."""
     byte_order: str = ""
     """For an argument, its entry of `Subject.byte_orders`."""
+    holds: Literal["cells", "scalar", "object"] = "cells"
+    """What a `HostCall` leaves in it. A scalar is its one cell, and an object has no cells."""
 
     @property
     def is_given(self) -> bool:
@@ -254,8 +256,8 @@ class HostCall:
     """The lines that import what the template names, other than `np`."""
     on_device: bool = False
     """Whether it takes and gives `DeviceArray`s, so that nothing is read back or uploaded."""
-    shape: tuple[Dim | Const, ...] = ()
-    """That of `target`, if it is known: constants, and lengths of the arrays among the values."""
+    shape: tuple[Expr, ...] = ()
+    """That of `target`, if it is known: in terms of the values, and of their lengths."""
 
 
 @dataclass(frozen=True, eq=False)

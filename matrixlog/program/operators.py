@@ -168,9 +168,9 @@ _LIBRARY = [
     for name in ("exp", "sqrt", "log", "sin", "cos", "phase")
 ]
 
-OPERATORS = {row.meaning: row for row in (*_LIBRARY, *_BUILTINS, *_FORMS, *_SYMBOLS)}
+_NUMPY = [row for row in _LIBRARY if row.python.startswith("np.")]
+OPERATORS = {row.meaning: row for row in (*_LIBRARY, *_NUMPY, *_BUILTINS, *_FORMS, *_SYMBOLS)}
 """By meaning. Python's own operator or built-in wins over NumPy's, and NumPy's over math's."""
-OPERATORS |= {row.meaning: row for row in _LIBRARY if row.python in ("np.exp", "np.sqrt")}
 
 _BY_FUNCTION = {id(row.function): row for row in (*_BUILTINS, *_LIBRARY)}
 

@@ -56,6 +56,11 @@ class Type:
         return np.result_type(*(kind(1) for kind in self.kinds))
 
     @property
+    def sample(self) -> Any:
+        """The number 1, of a class with which NumPy's functions give the type that they would."""
+        return next(iter(self.kinds))(1) if len(self.kinds) == 1 else self.dtype.type(1)
+
+    @property
     def is_integral(self) -> bool:
         return self.family in ("bool", "int")
 

@@ -5,12 +5,13 @@ import inspect
 import itertools
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from matrixlog.program.example import Example
 from matrixlog.program.scalars import Type, is_number
 
 _MAX_DEPTH = 4
@@ -61,7 +62,7 @@ Description = Number | Cells | Record | Fixed | Other
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A function, and the types, shapes and scalars of one call. It keeps no argument array."""
+    """A function, and the types, shapes and scalars of one call."""
 
     function: types.FunctionType | None
     arguments: dict[str, Description] = field(default_factory=dict)
@@ -73,6 +74,12 @@ class Subject:
     """Why there is no function."""
     byte_orders: dict[str, str] = field(default_factory=dict)
     """For a draft, the arguments whose byte order passes on to its results, and how."""
+    example: Example | None = None
+    """The call itself, on which a library's functions can be tried. A proof goes without."""
+
+    def without_example(self) -> "Subject":
+        """The same, keeping no argument array."""
+        return replace(self, example=None)
 
 
 def describe(
@@ -99,7 +106,10 @@ def describe(
     for name in plain.__code__.co_names:
         if type(value := plain.__globals__.get(name)) is np.ndarray and name not in arguments:
             describer.describe(value, name)
-    return Subject(plain, arguments, describer.overlapping(), dict(plain.__globals__))
+    example = Example(plain, args, kwargs)
+    return Subject(
+        plain, arguments, describer.overlapping(), dict(plain.__globals__), example=example
+    )
 
 
 def plain_function(function: object) -> types.FunctionType | None:

@@ -196,5 +196,7 @@ def with_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(stmt, shape=tuple(map(change, stmt.shape)), fill=fill)
         case HostCall() | Opaque():
             values = (each if isinstance(each, Array) else change(each) for each in stmt.values)
+            if isinstance(stmt, HostCall):
+                return replace(stmt, values=tuple(values), shape=tuple(map(change, stmt.shape)))
             return replace(stmt, values=tuple(values))
     return stmt

@@ -6,4 +6,5 @@ in it that is not understood becomes `Opaque`.
 """
 
 from matrixlog.program.lower.entry import lower as lower
+from matrixlog.program.lower.rules import creation  # noqa: F401 (it registers the rules)
 from matrixlog.program.lower.values import Refusal as Refusal

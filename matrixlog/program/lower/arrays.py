@@ -3,32 +3,43 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
-from matrixlog.program.build import ONE, ZERO, apply, cast, const, from_terms, minus, terms
+from matrixlog.program.build import (
+    ONE,
+    ZERO,
+    apply,
+    cast,
+    const,
+    from_terms,
+    minus,
+    terms,
+)
+from matrixlog.program.lower import selections
 from matrixlog.program.lower.context import Context
+from matrixlog.program.lower.options import common_type
+from matrixlog.program.lower.positions import one_of, probe, size, unflattened
 from matrixlog.program.lower.values import (
     SCALARS,
     Cells,
     Items,
     Lazy,
+    Position,
     Refusal,
+    Selected,
     Value,
     View,
     describe_value,
     scalar,
 )
-from matrixlog.program.nodes import Array, Const, Dim, Expr, For, Load, Op, Store, Var
+from matrixlog.program.nodes import Array, Const, Dim, Expr, For, If, Load, Op, Store, Var
 from matrixlog.program.scalars import INT, Type
 from matrixlog.program.text import text
 from matrixlog.program.walk import parts
 
-Position = tuple[Expr, ...]
 _INDEX_NAMES = {1: ["cell"], 2: ["row", "column"], 3: ["plane", "row", "column"]}
-
-
-def probe(shape: Position) -> Position:
-    """A position at which to look at a formula. Its variables are in no program."""
-    return tuple(Var(f"<{axis}>", INT) for axis in range(len(shape)))
+_MAX_FORMULA = 200
+"""Parts in the formula of a cell that is used several times. Past it, storing costs less."""
 
 
 @contextmanager
@@ -49,6 +60,14 @@ def over(ctx: Context, shape: Position, names: Sequence[str] = ()) -> Iterator[P
     ctx.block.extend(body)
 
 
+@contextmanager
+def only_if(ctx: Context, test: Expr | None) -> Iterator[None]:
+    """What is emitted meanwhile runs only where `test` holds, or everywhere if there is none."""
+    with ctx.nested() as body:
+        yield
+    ctx.block.extend(body if test is None else [If(test, tuple(body), (), ctx.at)])
+
+
 def settled(ctx: Context, value: Expr, name: str = "value") -> Expr:
     """`value` worked out now, and once, unless it is too simple for that to matter."""
     return value if isinstance(value, Const | Var | Dim) else ctx.temporary(value, name)
@@ -60,12 +79,65 @@ def as_cells(ctx: Context, value: Value) -> Cells:
         return replace(value, at=ctx.at)
     if isinstance(value, Lazy):
         return value
+    if isinstance(value, Selected):
+        return as_cells(ctx, selections.gathered(ctx, value))
     if isinstance(value, View):
         of, rows = Type.of(value.type.dtype.type), replace(value, at=ctx.at)
         return Lazy(value.shape, of, lambda position: cast(rows.cell(position), of))
     if isinstance(value, Items) and value.items and value.kind is not dict:
-        return _table(ctx, value)
+        return _table(ctx, value) if _holds_only_numbers(value) else stacked(ctx, value.items, 0)
     raise Refusal(f"uses {describe_value(value)} as an array")
+
+
+def _holds_only_numbers(value: Value) -> bool:
+    if isinstance(value, Items):
+        return all(map(_holds_only_numbers, value.items))
+    return not isinstance(value, View | Lazy)
+
+
+def stacked(ctx: Context, layers: Sequence[Value], axis: int) -> Lazy:
+    """Arrays of one shape, side by side along a new axis."""
+    found = [as_cells(ctx, each) for each in layers]
+    shape, of = found[0].shape, common_type(*(each.type for each in found))
+    for each in found[1:]:
+        if len(each.shape) != len(shape):
+            raise Refusal("stacks arrays whose numbers of axes differ")
+        require_equal(ctx, shape, each.shape, "the arrays that are stacked differ in shape")
+
+    def cell(position: Position) -> Expr:
+        inner = (*position[:axis], *position[axis + 1 :])
+        return one_of(position[axis], [cast(each.cell(inner), of) for each in found])
+
+    return Lazy((*shape[:axis], const(len(found)), *shape[axis:]), of, cell)
+
+
+def require_equal(ctx: Context, first: Position, second: Position, message: str) -> None:
+    """Raises ValueError unless the lengths are the same, where NumPy does not broadcast."""
+    for pair in zip(first, second, strict=True):
+        if not ctx.same(*pair):
+            ctx.require(apply("eq", *pair), "ValueError", message)
+
+
+def total(ctx: Context, cells: Cells) -> Cells:
+    """The same cells, fit to be read in part or several times.
+
+    NumPy works out every cell once. So a formula that can raise is stored, and so is a long one.
+    """
+    if isinstance(cells, View):
+        return cells
+    found = list(parts(cells.cell(probe(cells.shape))))
+    may_raise = any(
+        isinstance(part, Load) and any(part.at is each for each in ctx.fallible) for part in found
+    )
+    if not may_raise and len(found) <= _MAX_FORMULA:
+        return cells
+    return replace(cells, cell=as_cells(ctx, snapshot(ctx, cells)).cell)
+
+
+def rearranged(cells: Cells, shape: Position, source: Callable[[Position], Position]) -> Lazy:
+    """What NumPy may give as a view of `cells`: at each position, the cell at `source` of it."""
+    views = cells.views if isinstance(cells, Lazy) else None
+    return Lazy(shape, cells.type, lambda position: cells.cell(source(position)), views)
 
 
 def _table(ctx: Context, value: Items) -> Lazy:
@@ -97,7 +169,7 @@ def stretched(ctx: Context, cells: Cells, shape: Position) -> Callable[[Position
     """The cell of `cells` that broadcasting puts at each position of `shape`."""
     extra = len(shape) - len(cells.shape)
     if extra < 0:
-        raise Refusal("assigns an array to a place with fewer axes")
+        raise Refusal("broadcasts an array to a shape with fewer axes")
     repeats = []
     for own, wanted in zip(cells.shape, shape[extra:], strict=True):
         repeats.append(not ctx.same(own, wanted) and _is_one(ctx, own, wanted))
@@ -121,35 +193,82 @@ def _is_one(ctx: Context, length: Expr, other: Expr) -> bool:
     return False
 
 
-def elementwise(ctx: Context, combine: Callable[..., Expr], values: Sequence[Value]) -> Value:
-    """`combine` applied to scalars, or cell by cell with broadcasting if any is an array."""
-    if all(isinstance(each, SCALARS) for each in values):
-        return combine(*values)
-    operands = [
-        settled(ctx, each, "factor") if isinstance(each, SCALARS) else as_cells(ctx, each)
-        for each in values
-    ]
-    shapes = [each.shape for each in operands if isinstance(each, View | Lazy)]
+def broadcast(ctx: Context, shapes: Sequence[Position]) -> Position:
+    """The shape that these broadcast to. `stretched` guards that each of them does."""
     shape: list[Expr] = []
     for axis in range(-max(map(len, shapes)), 0):
         lengths = [each[axis] for each in shapes if len(each) >= -axis]
         shape.append(min(lengths, key=lambda n: (ctx.constant(n) == 1, ctx.example(n) == 1)))
+    return tuple(shape)
+
+
+def elementwise(ctx: Context, combine: Callable[..., Expr], values: Sequence[Value]) -> Value:
+    """`combine` applied to scalars, or cell by cell with broadcasting if any is an array."""
+    if all(isinstance(each, SCALARS) for each in values):
+        return combine(*values)
+    if any(isinstance(each, Selected) for each in values):
+        return selections.elementwise(ctx, combine, values)
+    operands = [
+        settled(ctx, each, "factor") if isinstance(each, SCALARS) else as_cells(ctx, each)
+        for each in values
+    ]
+    shape = broadcast(ctx, [each.shape for each in operands if isinstance(each, View | Lazy)])
     getters = [
-        stretched(ctx, each, tuple(shape)) if isinstance(each, View | Lazy) else each
-        for each in operands
+        stretched(ctx, each, shape) if isinstance(each, View | Lazy) else each for each in operands
     ]
 
     def cell(position: Position) -> Expr:
         return combine(*(each(position) if callable(each) else each for each in getters))
 
-    of = cell(probe(tuple(shape))).type
+    of = cell(probe(shape)).type
     if len(of.kinds) > 1 or of.can_be_python:
         raise Refusal(f"makes an array whose type, {of}, depends on the path taken")
-    return Lazy(tuple(shape), of, cell)
+    return Lazy(shape, of, cell)
+
+
+def operation(ctx: Context, meaning: str, *values: Value) -> Value:
+    """One of the table's operators, on scalars or cell by cell."""
+    return elementwise(ctx, partial(apply, meaning, at=ctx.at), values)
+
+
+def converted(ctx: Context, value: Value, to: Type) -> Value:
+    """As `astype` converts."""
+    at = ctx.at
+    return elementwise(ctx, lambda cell: cast(cell, to, at), [value])
+
+
+def for_each_cell(
+    ctx: Context, value: Expr | Cells, of: Type, work: Callable[[Expr], Expr]
+) -> Expr | View:
+    """As `elementwise`, where `work` emits statements. So an array's result is stored at once."""
+    if isinstance(value, SCALARS):
+        return work(value)
+    result = ctx.allocate(value.shape, of, None)
+    with over(ctx, value.shape) as position:
+        ctx.emit(Store(result.array, position, work(value.cell(position)), ctx.at))
+    return result
+
+
+def formula(cells: Cells) -> Lazy:
+    """A new array with the same cells, which has no memory yet."""
+    return Lazy(cells.shape, cells.type, cells.cell)
+
+
+def flattened(cells: Cells) -> Lazy:
+    return rearranged(cells, (size(cells.shape),), lambda at: unflattened(at[0], cells.shape))
 
 
 def stored(ctx: Context, cells: Cells) -> View:
-    """A new array with the same cells."""
+    """A new array with the same cells, which may be kept, written to or returned."""
+    copy = snapshot(ctx, cells)
+    if isinstance(cells, Lazy) and cells.views:
+        lesson, copy.array.stands_for = cells.views
+        ctx.reshaped.append((lesson, cells.views[1], copy.array))
+    return copy
+
+
+def snapshot(ctx: Context, cells: Cells) -> View:
+    """A new array with the cells as they are now, to be read in this statement."""
     if isinstance(cells, View) and cells.is_whole and not cells.array.is_list:
         return ctx.allocate(cells.shape, cells.type, cells.array)
     result = ctx.allocate(cells.shape, cells.type, None)
@@ -158,21 +277,18 @@ def stored(ctx: Context, cells: Cells) -> View:
     return result
 
 
-def standing_for_view(ctx: Context, original: Value, made: Cells) -> Cells:
-    """A copy where NumPy may give a view. They differ only if one of the two is written later.
+def standing_for_view(ctx: Context, original: Value, made: Lazy) -> Lazy:
+    """A formula where NumPy may give a view. They differ only if one of the two is written later.
 
     Whether that happens is checked at the end, and lowering then starts again and refuses here.
     """
     if not isinstance(original, View):
-        return made
+        return replace(made, views=original.views) if isinstance(original, Lazy) else made
     lesson = "shares memory", ctx.scope.key, ctx.at
     if lesson in ctx.lessons:
         reason = "may make a view of an array, and one of the two is changed later"
         raise Refusal(reason, "Index the array itself, or copy it.")
-    copy = stored(ctx, made)
-    copy.array.stands_for = original.array
-    ctx.reshaped.append((lesson, original.array, copy.array))
-    return copy
+    return replace(made, views=(lesson, original.array))
 
 
 def equal_lengths(ctx: Context, first: Expr, second: Expr) -> None:
@@ -200,56 +316,4 @@ def equal_lengths(ctx: Context, first: Expr, second: Expr) -> None:
 
 def in_memory(ctx: Context, cells: Cells) -> Array:
     """A whole array that holds these cells, to be read only."""
-    return (cells if isinstance(cells, View) and cells.is_whole else stored(ctx, cells)).array
-
-
-def write(ctx: Context, target: View, value: Value, mask: Cells | None = None) -> None:
-    """`target[...] = value`, where `mask` holds. NumPy reads all of `value` before it writes."""
-    if target.array.is_list:
-        raise Refusal("assigns to a whole row or slice of a list")
-    if isinstance(value, SCALARS):
-        number = settled(ctx, value)
-        source: Callable[[Position], Expr] = lambda _: number  # noqa: E731
-    else:
-        cells = as_cells(ctx, value)
-        if mask is not None:
-            chosen = stretched(ctx, mask, target.shape)
-            old, new = replace(target, at=ctx.at).cell, stretched(ctx, cells, target.shape)
-            cells = Lazy(
-                target.shape,
-                target.type,
-                lambda at: apply("if", chosen(at), cast(new(at), target.type), old(at)),
-            )
-        spread = stretched(ctx, cells, target.shape)
-        if _may_overwrite(ctx, target, spread):
-            spread = as_cells(ctx, stored(ctx, Lazy(target.shape, cells.type, spread))).cell
-        source = lambda position: cast(spread(position), target.type, ctx.at)  # noqa: E731
-    with over(ctx, target.shape) as position:
-        ctx.emit(Store(target.array, target.index(position), source(position), ctx.at))
-
-
-def _may_overwrite(ctx: Context, target: View, source: Callable[[Position], Expr]) -> bool:
-    """Whether writing one cell of `target` might change what another is computed from."""
-    position = probe(target.shape)
-    written = target.index(position)
-    moving = [axis.base for axis in target.axes if axis.base is not None]
-    for load in parts(source(position)):
-        if not isinstance(load, Load):
-            continue
-        if load.array is target.array:
-            if any(load.index[axis] != written[axis] for axis in moving):
-                return True
-        elif load.array.type == target.type and (
-            _is_shared(ctx, load.array) and _is_shared(ctx, target.array)
-        ):
-            return True
-    return False
-
-
-def _is_shared(ctx: Context, array: Array) -> bool:
-    """Whether another array variable may refer to its memory.
-
-    This is so only in a function that rebinds names; overlapping arguments are assumed away.
-    """
-    rebinds = any(isinstance(key, tuple) and key[0] == "reference" for key in ctx.lessons)
-    return rebinds and array.origin != "temporary"
+    return (cells if isinstance(cells, View) and cells.is_whole else snapshot(ctx, cells)).array

@@ -4,17 +4,16 @@ import ast
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from matrixlog.program.build import apply, const
-from matrixlog.program.lower import arrays, calls, expressions, indexing, loops, names
+from matrixlog.program.lower import arrays, expressions, indexing, names, selections, writes
 from matrixlog.program.lower.context import Context
-from matrixlog.program.lower.indexing import Key
+from matrixlog.program.lower.positions import probe
 from matrixlog.program.lower.values import (
     SCALARS,
     Items,
     Lazy,
     Refusal,
+    Selected,
     Value,
     View,
     describe_value,
@@ -55,10 +54,8 @@ def assign(ctx: Context, target: ast.expr, value: Value) -> None:
             if isinstance(each, ast.Name):
                 names.bind(ctx, [(each.id, _own_copy(ctx, each.id, item))])
             elif isinstance(each, ast.Subscript):
-                _, parts = expressions.in_order(
-                    ctx, [partial(_itself, item), partial(expressions.subscript_parts, ctx, each)]
-                )
-                _store(ctx, parts[0], parts[1], item)
+                steps = [partial(_itself, item), partial(_place, ctx, each)]
+                _write(ctx, expressions.in_order(ctx, steps)[1], item)
             else:
                 raise Refusal(f"assigns to {ast.unparse(each)}", "Return the value instead.")
         return
@@ -98,9 +95,10 @@ def _unpacked(ctx: Context, target: ast.expr, value: Value) -> list[tuple[ast.ex
         return [(target, value)]
     count = len(target.elts)
     if isinstance(value, Lazy):
-        value = arrays.stored(ctx, value)
-    if isinstance(value, View):
-        message = f"{value.array.label} does not unpack into {count} values"
+        value = arrays.total(ctx, value)
+    if isinstance(value, View | Lazy):
+        label = value.array.label if isinstance(value, View) else "the array"
+        message = f"{label} does not unpack into {count} values"
         ctx.require(apply("eq", value.shape[0], const(count)), "ValueError", message)
         value = Items(tuple(indexing.index(ctx, value, [const(k)]) for k in range(count)))
     if not isinstance(value, Items) or value.kind is dict or len(value.items) != count:
@@ -111,66 +109,41 @@ def _unpacked(ctx: Context, target: ast.expr, value: Value) -> list[tuple[ast.ex
     return [pair for each, item in pairs for pair in _unpacked(ctx, each, item)]
 
 
-def _mask(ctx: Context, holder: Value, keys: list[Key]) -> View | Lazy | None:
-    """The key, if it is an array of booleans with the axes of what it indexes."""
-    key = keys[0]
-    if len(keys) != 1 or not isinstance(holder, View) or not isinstance(key, View | Lazy):
-        return None
-    fits = key.type.family == "bool" and len(key.shape) == len(holder.shape)
-    return arrays.as_cells(ctx, key) if fits else None
-
-
-def is_masked(ctx: Context, target: ast.Subscript) -> bool:
-    if isinstance(target.slice, ast.Tuple | ast.Slice):
-        return False
-    roll_back = ctx.checkpoint()
+def _place(ctx: Context, target: ast.Subscript) -> Value:
+    """The cell or cells that a subscript assigns to."""
     holder, keys = expressions.subscript_parts(ctx, target)
-    is_masked = _mask(ctx, holder, keys) is not None
-    roll_back()
-    return is_masked
-
-
-def write_masked(ctx: Context, target: ast.Subscript, source: ast.expr) -> None:
-    """`a[mask] = 2 * b[mask]`, which is `a = where(mask, 2 * b, a)` in place."""
-    if any(
-        isinstance(e, ast.Call) and not calls.is_library(loops.callee_of(ctx, e))
-        for e in ast.walk(target)
-    ):
-        raise Refusal("calls a helper for a mask", "Give the mask a name first.")
-    holder, keys = expressions.subscript_parts(ctx, target)
-    mask, key = _mask(ctx, holder, keys), ast.unparse(target.slice)
-    assert isinstance(holder, View) and mask is not None
-
-    def unmasked(node: ast.expr) -> Value:
-        if isinstance(node, ast.Subscript) and ast.unparse(node.slice) == key:
-            cells = arrays.as_cells(ctx, expressions.value_of(ctx, node.value))
-            if len(cells.shape) == len(holder.shape):
-                return cells
-        if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
-            steps = [partial(unmasked, each) for each in (node.left, node.right)]
-            return expressions.binary(ctx, node.op, *expressions.in_order(ctx, steps))
-        return scalar(expressions.value_of(ctx, node))
-
-    _, value = expressions.in_order(ctx, [lambda: mask, partial(unmasked, source)])
-    if isinstance(value, SCALARS):
-        number = arrays.settled(ctx, value)
-        value = Lazy(holder.shape, number.type, lambda _: number)
-    arrays.write(ctx, holder, value, mask)
-
-
-def _store(ctx: Context, holder: Value, keys: list[Key], value: Value) -> None:
     if isinstance(holder, Items) and holder.lesson is not None:
         ctx.learn(holder.lesson)
+    if isinstance(holder, Lazy):
+        advice = "Index the array itself, in one subscript."
+        raise Refusal("assigns to cells of what is, or may be, a copy", advice)
     if not isinstance(holder, View):
         raise Refusal(f"assigns to an item of {describe_value(holder)}")
-    _write(ctx, indexing.index(ctx, holder, keys), value)
+    spelling = expressions.spelling(ctx, target)
+    return indexing.index(ctx, holder, keys, is_target=True, spelling=spelling)
+
+
+def _scatter(ctx: Context, place: Lazy, value: Value) -> None:
+    """`a[indices] = value`. Where indices repeat, the last one wins."""
+    first = place.cell(probe(place.shape))
+    assert isinstance(first, Load)
+    if not isinstance(value, SCALARS):
+        value = writes.apart_from(ctx, ctx.whole(first.array), arrays.as_cells(ctx, value))
+    source = writes.spread_over(ctx, value, place.shape, place.type)
+    with arrays.over(ctx, place.shape) as position:
+        cell = place.cell(position)
+        assert isinstance(cell, Load)
+        ctx.emit(Store(cell.array, cell.index, source(position), ctx.at))
 
 
 def _write(ctx: Context, place: Value, value: Value) -> None:
     if isinstance(place, View):
-        return arrays.write(ctx, place, value)
-    if not isinstance(place, Load):
-        raise Refusal("assigns through an array of indices", "Write it as a loop.")
+        return writes.write(ctx, place, value)
+    if isinstance(place, Selected):
+        return selections.write(ctx, place, value)
+    if isinstance(place, Lazy):
+        return _scatter(ctx, place, value)
+    assert isinstance(place, Load)
     array, number = place.array, scalar(value)
     if array.is_list and not number.type.kinds <= array.type.kinds:
         ctx.learn(ctx.lists.get(array, ("list", array.source)), array.type | number.type)
@@ -188,21 +161,14 @@ def update(ctx: Context, node: ast.AugAssign) -> None:
             return names.read(ctx, target.id)
         if not isinstance(target, ast.Subscript):
             raise Refusal(f"assigns to {ast.unparse(target)}", "Return the value instead.")
-        holder, keys = expressions.subscript_parts(ctx, target)
-        if isinstance(holder, Items) and holder.lesson is not None:
-            ctx.learn(holder.lesson)
-        if not isinstance(holder, View):
-            raise Refusal(f"assigns to an item of {describe_value(holder)}")
-        return indexing.index(ctx, holder, keys)
+        return _place(ctx, target)
 
     old, operand = expressions.in_order(
-        ctx, [current, partial(expressions.value_of, ctx, node.value)]
+        ctx, [current, partial(expressions.operand_of, ctx, node.value)]
     )
     new = expressions.binary(ctx, node.op, old, operand)
-    if isinstance(old, View) and not np.can_cast(
-        arrays.as_cells(ctx, new).type.dtype, old.type.dtype, "same_kind"
-    ):
-        raise Refusal(f"cannot keep the result in an array of {old.type}")
+    if isinstance(old, View | Lazy | Selected):
+        writes.refuse_narrowing(new, old)
     if isinstance(target, ast.Name) and not isinstance(old, View):
         assign(ctx, target, new)
     else:

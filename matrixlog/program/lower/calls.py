@@ -13,7 +13,9 @@ from matrixlog.program.lower import (
     expressions,
     given,
     helpers,
+    host_calls,
     library,
+    members,
 )
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.values import (
@@ -21,6 +23,7 @@ from matrixlog.program.lower.values import (
     SCALARS,
     Closure,
     Growing,
+    Hosted,
     Items,
     Method,
     Object,
@@ -58,7 +61,11 @@ def call(ctx: Context, node: ast.Call) -> Value:
 
     def arguments() -> Items:
         return Items(
-            tuple(expressions.values_of(ctx, node.args + [k.value for k in node.keywords]))
+            tuple(
+                expressions.values_of(
+                    ctx, node.args + [k.value for k in node.keywords], expressions.operand_of
+                )
+            )
         )
 
     receiver = callee.receiver if isinstance(callee, Method) else NONE
@@ -75,8 +82,10 @@ def call(ctx: Context, node: ast.Call) -> Value:
         if callee.name != "append" or len(args) != 1:
             raise Refusal(f"calls the method {callee.name} of a list")
         return append(ctx, receiver.array, scalar(args[0]))
+    if isinstance(callee, Hosted) or isinstance(receiver, Hosted):
+        return host_calls.call(ctx, callee, ast.unparse(node.func), args, named, node)
     if isinstance(callee, Method):
-        return library.method(ctx, receiver, callee.name, args, named)
+        return members.method(ctx, receiver, callee.name, args, named)
     if isinstance(callee, Closure):
         return helpers.call_closure(ctx, node, callee, args, named)
     if not isinstance(callee, Static):
@@ -84,9 +93,11 @@ def call(ctx: Context, node: ast.Call) -> Value:
     if isinstance(target, type) and target.__name__ == "prange" and "numba" in target.__module__:
         target = range
     function = plain_function(target)
+    name = ast.unparse(node.func)
+    own = partial(library.call, ctx, target, name, args, named)
     if function is not None and not is_library(function):
-        return helpers.call_helper(ctx, node, function, args, named)
-    return library.call(ctx, target, ast.unparse(node.func), args, named)
+        own = partial(helpers.call_helper, ctx, node, function, args, named)
+    return host_calls.unless_lowered(ctx, own, callee, name, args, named, node)
 
 
 def is_library(function: object) -> bool:

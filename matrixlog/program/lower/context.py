@@ -8,10 +8,10 @@ import types
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from matrixlog.program.build import TRUE, ZERO, const, from_terms, terms, value_of
+from matrixlog.program.build import TRUE, ZERO, apply, const, from_terms, terms, value_of
 from matrixlog.program.lower.values import Axis, Refusal, Restart, Value, View
 from matrixlog.program.nodes import (
     ASSUMED,
@@ -24,6 +24,7 @@ from matrixlog.program.nodes import (
     Expr,
     Input,
     Op,
+    Place,
     Require,
     Stmt,
     Var,
@@ -31,6 +32,7 @@ from matrixlog.program.nodes import (
 from matrixlog.program.scalars import INT, Type
 from matrixlog.program.source import Definition
 from matrixlog.program.subject import Subject
+from matrixlog.program.text import text
 from matrixlog.program.walk import parts, rewritten
 
 
@@ -139,25 +141,29 @@ class Context:
         """For each `break` of a loop with an `else`, the name that notes it."""
         self.reshaped: list[tuple[Hashable, Array, Array]] = []
         """Each copy that stands for a view, with its original and the lesson that forbids it."""
+        self.emitted: list[Stmt] = []
+        """Every statement so far, at any depth, even those that were taken back."""
+        self.fallible: list[Place] = []
         self._every_name: set[str] = set()
         self._reserved: set[str] = set()
 
-    def is_operand(self, node: ast.expr) -> bool:
-        """Whether the expression is used up at once by arithmetic, so that no name keeps it."""
-        return any(
-            isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Compare)
-            and node in ast.iter_child_nodes(parent)
-            for parent in ast.walk(self.scope.definition.node)
-        )
+    @property
+    def is_in_a_cell(self) -> bool:
+        """Whether this may be work for one invocation, which cannot wait for the host."""
+        return self.frame.depth > 0 or self.scope.results is not None
 
-    def is_looped_over(self, node: ast.expr) -> bool:
-        loops = (ast.For, ast.comprehension)
-        return any(
-            isinstance(p, loops) and p.iter is node for p in ast.walk(self.scope.definition.node)
-        )
+    def parent_of(self, node: ast.expr) -> ast.AST | None:
+        every = ast.walk(self.scope.definition.node)
+        return next((each for each in every if node in ast.iter_child_nodes(each)), None)
 
     def emit(self, stmt: Stmt) -> None:
         self.block.append(stmt)
+        self.emitted.append(stmt)
+
+    def fallible_place(self) -> Place:
+        """This place, as an object that marks the loads whose indices may be out of bounds."""
+        self.fallible.append(replace(self.at))
+        return self.fallible[-1]
 
     @contextmanager
     def nested(self) -> Iterator[list[Stmt]]:
@@ -285,6 +291,11 @@ class Context:
         if holds is not None and not holds:
             raise Refusal(f"is understood only where {message}")
         self.require(test, ASSUMED, message)
+
+    def hold_to(self, number: Expr, value: int) -> None:
+        """Go on as if an integer has this value, as it has in the example."""
+        test = apply("eq", number, const(value))
+        self.assume(test, text(test))
 
     def allocate(
         self, shape: tuple[Expr, ...], of: Type, fill: Expr | Array | None, name: str = "values"

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from matrixlog.program.lower import given, helpers, names, recipes, statements
+from matrixlog.program.lower import given, helpers, names, sharing, statements
 from matrixlog.program.lower.context import Context, Scope
 from matrixlog.program.lower.values import Refusal, Restart, View
 from matrixlog.program.nodes import Place, Program, Var
@@ -58,7 +58,7 @@ def _attempt(
         elif scope.sites[name] > 1 and not isinstance(value, View):
             names.bind(ctx, [(name, value)])
     statements.block(ctx, helpers.body_of(node))
-    recipes.check_reshaped(ctx)
+    sharing.check(ctx)
     if ctx.is_recursive:
         raise Refusal("begins a function that calls itself", "Write the recursion as a loop.")
     shared = {

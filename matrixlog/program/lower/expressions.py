@@ -6,27 +6,34 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from matrixlog.program.build import FALSE, TRUE, NoSuchOperation, apply, const, negated, truth
 from matrixlog.program.lower import (
     arrays,
     calls,
     comprehensions,
     given,
+    host_calls,
     indexing,
     library,
+    members,
     names,
+    selections,
 )
 from matrixlog.program.lower.context import Context
-from matrixlog.program.lower.indexing import Key, Slice
 from matrixlog.program.lower.values import (
+    NONE,
     SCALARS,
     Closure,
     Growing,
+    Hosted,
     Items,
     Lazy,
     Method,
     Object,
     Refusal,
+    Selected,
     Static,
     Unknown,
     Value,
@@ -47,6 +54,8 @@ MEANINGS: dict[type, str] = {
     **{ast.USub: "negative", ast.Invert: "invert"},
     **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
 }
+_MAX_AXES = 64
+"""NumPy's limit, and so that on repeating a tuple, as in `(n,) * 3`."""
 _MAX_STEPS = 200_000
 """Expressions lowered in one attempt. Helpers that each call the next twice double the count."""
 
@@ -56,6 +65,11 @@ def place(ctx: Context, node: ast.expr | ast.stmt) -> Place:
 
 
 def value_of(ctx: Context, node: ast.expr) -> Value:
+    return selections.resolved(ctx, operand_of(ctx, node))
+
+
+def operand_of(ctx: Context, node: ast.expr) -> Value:
+    """The value, for a use that can leave the cells that a mask selects where they lie."""
     ctx.steps += 1
     if ctx.steps > _MAX_STEPS:
         raise RecursionError
@@ -93,15 +107,17 @@ def in_order(ctx: Context, steps: Sequence[Callable[[], Any]]) -> list[Any]:
 def _is_inert(value: object) -> bool:
     if isinstance(value, Items):
         return all(map(_is_inert, value.items))
-    return isinstance(value, Const | Var | Dim | Static | Object | Closure) or (
+    return isinstance(value, Const | Var | Dim | Static | Object | Closure | Hosted) or (
         isinstance(value, View) and value.is_whole
     )
 
 
-def values_of(ctx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
+def values_of(
+    ctx: Context, nodes: Sequence[ast.expr], lower: Callable[[Context, ast.expr], Value] = value_of
+) -> list[Value]:
     """The values of the items of a tuple or the arguments of a call, `*items` spread out."""
     inner = [node.value if isinstance(node, ast.Starred) else node for node in nodes]
-    values = in_order(ctx, [partial(value_of, ctx, node) for node in inner])
+    values = in_order(ctx, [partial(lower, ctx, node) for node in inner])
     found: list[Value] = []
     for node, value in zip(nodes, values, strict=True):
         if not isinstance(node, ast.Starred):
@@ -133,15 +149,15 @@ def _value(ctx: Context, node: ast.expr) -> Value:
                 ctx, node, (apply("max", integer(length), const(0)),), scalar(fill)
             )
         case ast.BinOp(left, operator, right):
-            return binary(ctx, operator, *values_of(ctx, [left, right]))
+            return binary(ctx, operator, *values_of(ctx, [left, right], operand_of))
         case ast.UnaryOp(ast.Not(), operand):
             return negated(test_of(ctx, operand))
         case ast.UnaryOp(ast.UAdd(), operand):
-            return apply("multiply", scalar(value_of(ctx, operand)), const(1))
+            return _operation(ctx, "multiply", [operand_of(ctx, operand), const(1)])
         case ast.UnaryOp(operator, operand):
-            return _operation(ctx, MEANINGS[type(operator)], [value_of(ctx, operand)])
+            return _operation(ctx, MEANINGS[type(operator)], [operand_of(ctx, operand)])
         case ast.Compare():
-            return _comparison(ctx, value_of(ctx, node.left), node.ops, node.comparators)
+            return _comparison(ctx, operand_of(ctx, node.left), node.ops, node.comparators)
         case ast.BoolOp(operator, operands):
             steps = [partial(lambda each: scalar(value_of(ctx, each)), each) for each in operands]
             return _short_circuit(ctx, isinstance(operator, ast.And), steps)
@@ -152,7 +168,7 @@ def _value(ctx: Context, node: ast.expr) -> Value:
         case ast.Subscript():
             return subscript(ctx, node)
         case ast.Attribute(holder, name):
-            return _attribute(ctx, node, value_of(ctx, holder), name)
+            return _attribute(ctx, node, operand_of(ctx, holder), name)
         case ast.Call():
             return calls.call(ctx, node)
         case ast.ListComp():
@@ -188,11 +204,16 @@ def new_growing(ctx: Context, lesson: Hashable) -> Growing:
 
 
 def binary(ctx: Context, operator: ast.operator, left: Value, right: Value) -> Value:
+    if isinstance(operator, ast.MatMult) and isinstance(left, Hosted):  # A sparse matrix.
+        return host_calls.call(ctx, Method(left, "__matmul__"), "matmul", [right], {}, None)
     if isinstance(operator, ast.MatMult):
-        return library.dot(ctx, left, right)
+        return library.call(ctx, np.matmul, "@", [left, right], {})
     if isinstance(operator, ast.Add) and _are_tuples(left, right):
         assert isinstance(left, Items) and isinstance(right, Items)
         return Items(left.items + right.items)
+    match operator, left, right:
+        case ast.Mult(), Items(items), Const(int(count)) if _are_tuples(left) and count < _MAX_AXES:
+            return Items(items * count)
     return _operation(ctx, MEANINGS[type(operator)], [left, right])
 
 
@@ -259,7 +280,7 @@ def _branched(ctx: Context, test: Expr, *arms: tuple[list[Stmt], Expr]) -> Var:
 def _comparison(
     ctx: Context, left: Value, operators: Sequence[ast.cmpop], rest: Sequence[ast.expr]
 ) -> Value:
-    _, right = in_order(ctx, [lambda: left, lambda: value_of(ctx, rest[0])])
+    _, right = in_order(ctx, [lambda: left, lambda: operand_of(ctx, rest[0])])
     first = _compared(ctx, operators[0], left, right)
     if len(rest) == 1:
         return first
@@ -300,7 +321,7 @@ def _are_tuples(*values: Value) -> bool:
     return all(isinstance(each, Items) and each.kind is tuple for each in values)
 
 
-def subscript_parts(ctx: Context, node: ast.Subscript) -> tuple[Value, list[Key]]:
+def subscript_parts(ctx: Context, node: ast.Subscript) -> tuple[Value, list[Value]]:
     """What is indexed, and by what."""
 
     def base() -> Value:
@@ -309,21 +330,20 @@ def subscript_parts(ctx: Context, node: ast.Subscript) -> tuple[Value, list[Key]
             isinstance(each, ast.Slice) for each in indexing.key_nodes(node.slice)
         )
         if isinstance(inner, ast.Subscript) and is_chain:
-            return subscript(ctx, inner, is_inner=True)
+            return selections.resolved(ctx, subscript(ctx, inner, is_inner=True))
         return value_of(ctx, inner)
 
-    def key(each: ast.expr) -> Key:
+    def key(each: ast.expr) -> Value:
         if not isinstance(each, ast.Slice):
             return value_of(ctx, each)
         ends = (each.lower, each.upper, each.step)
-        return Slice(*(integer(value_of(ctx, end)) if end else None for end in ends))
+        return library.new_slice(ctx, *(value_of(ctx, end) if end else NONE for end in ends))
 
-    steps: list[Callable[[], Key]] = [
+    steps: list[Callable[[], Value]] = [
         base,
         *(partial(key, n) for n in indexing.key_nodes(node.slice)),
     ]
     holder, *keys = in_order(ctx, steps)
-    assert not isinstance(holder, Slice)
     return holder, keys
 
 
@@ -331,7 +351,14 @@ def subscript(ctx: Context, node: ast.Subscript, *, is_inner: bool = False) -> V
     holder, keys = subscript_parts(ctx, node)
     if isinstance(holder, Object) and len(keys) == 1 and isinstance(keys[0], Static):
         return _known(given.field_of(ctx, holder, str(keys[0].value), is_item=True), node)
-    return indexing.index(ctx, holder, keys, is_inner=is_inner)
+    if isinstance(holder, Static) and library.is_indexed(holder.value):
+        return library.call(ctx, holder.value, ast.unparse(node.value), keys, {})
+    return indexing.index(ctx, holder, keys, is_inner=is_inner, spelling=spelling(ctx, node))
+
+
+def spelling(ctx: Context, node: ast.Subscript) -> object:
+    """Equal for two subscripts whose keys are certainly equal: the same words in one statement."""
+    return ctx.scope.key, ctx.at, ast.dump(node.slice)
 
 
 def _known(value: Value, node: ast.expr) -> Value:
@@ -343,18 +370,19 @@ def _known(value: Value, node: ast.expr) -> Value:
 def _attribute(ctx: Context, node: ast.Attribute, holder: Value, name: str) -> Value:
     if isinstance(holder, Static) and isinstance(holder.value, types.ModuleType):
         return given.module_member(ctx, holder.value, name)
+    if isinstance(holder, Static) and (found := given.static_member(holder, name)) is not None:
+        return found
+    if isinstance(holder, Hosted):
+        return host_calls.attribute(ctx, holder, name)
     if isinstance(holder, Object):
         member = _known(given.field_of(ctx, holder, name, is_item=False), node)
         return calls.read_property(ctx, node, member) if isinstance(member, Method) else member
     if isinstance(holder, Items) and holder.kind is tuple and name in holder.keys:
         return _known(holder.items[holder.keys.index(name)], node)
-    if name in ("real", "imag") and (isinstance(holder, SCALARS) or library.is_array(holder)):
-        part = arrays.elementwise(ctx, partial(apply, name), [holder])
-        if isinstance(part, Lazy) and not ctx.is_operand(node):
-            return arrays.standing_for_view(ctx, holder, part)
-        return part
-    if isinstance(holder, View | Lazy) and library.is_array(holder):
-        return library.attribute(ctx, node, holder, name) or Method(holder, name)
+    if isinstance(holder, SCALARS) and name in ("real", "imag"):
+        return apply(name, holder)
+    if isinstance(holder, View | Lazy | Selected) and library.is_array(holder):
+        return members.attribute(ctx, node, holder, name)
     if isinstance(holder, (*SCALARS, Growing)):
         return Method(holder, name)
     advice = library.DRAW_FIRST if "random" in ast.unparse(node) else ""

@@ -1,6 +1,8 @@
 """What comes from outside the function: arguments, their attributes, and a module's names."""
 
+import ast
 import builtins
+import importlib
 import inspect
 import types
 from typing import Any
@@ -8,8 +10,18 @@ from typing import Any
 import numpy as np
 
 from matrixlog.program.build import const
+from matrixlog.program.libraries import is_installed
 from matrixlog.program.lower.context import Context, Scope
-from matrixlog.program.lower.values import Items, Method, Object, Refusal, Static, Unknown, Value
+from matrixlog.program.lower.values import (
+    Items,
+    Method,
+    Object,
+    Refusal,
+    Slice,
+    Static,
+    Unknown,
+    Value,
+)
 from matrixlog.program.nodes import Array, Input, Var
 from matrixlog.program.scalars import Type, is_number
 from matrixlog.program.subject import (
@@ -108,12 +120,45 @@ def outer_name(ctx: Context, scope: Scope, name: str) -> Value:
 def module_member(ctx: Context, module: types.ModuleType, name: str) -> Value:
     if not hasattr(module, name):
         raise Refusal(f"reads {module.__name__}.{name}, which is not defined")
+    owner = Static(module), name
     if module.__name__.partition(".")[0] in LIBRARIES:
         value = getattr(module, name)
-        return const(value, "PI" if name == "pi" else "") if is_number(value) else Static(value)
+        return (
+            const(value, "PI" if name == "pi" else "") if is_number(value) else Static(value, owner)
+        )
     if ctx.objects_changed:
         raise Refusal(f"reads {module.__name__}.{name}, which earlier code may have changed")
-    return constant(ctx, getattr(module, name), name)
+    found = constant(ctx, getattr(module, name), name)
+    return Static(found.value, owner) if isinstance(found, Static) else found
+
+
+def static_member(holder: Static, name: str) -> Value | None:
+    """A fact about a dtype, such as `np.finfo(float).eps`, or a function of a library's object."""
+    member = getattr(holder.value, name, None) if is_installed(holder.value) else None
+    if is_number(member) and isinstance(holder.value, np.finfo | np.iinfo | np.dtype):
+        return const(member)
+    return Static(member, (holder, name)) if callable(member) else None
+
+
+def imported(ctx: Context, node: ast.Import | ast.ImportFrom) -> list[tuple[str, Value]]:
+    """What an `import` of a library inside the function binds."""
+    path = node.module or "" if isinstance(node, ast.ImportFrom) and not node.level else ""
+    found: list[tuple[str, Value]] = []
+    for alias in node.names:
+        whole = alias.name if isinstance(node, ast.Import) else path
+        if whole.partition(".")[0] not in (*LIBRARIES, "scipy"):
+            raise Refusal("has an `import` that is not understood", "Move it out of the function.")
+        try:
+            module = importlib.import_module(whole)
+        except ImportError:
+            raise Refusal(f"imports {whole}, which is not installed") from None
+        if isinstance(node, ast.ImportFrom):
+            found.append((alias.asname or alias.name, module_member(ctx, module, alias.name)))
+        else:
+            root = whole.partition(".")[0]
+            module = module if alias.asname else importlib.import_module(root)
+            found.append((alias.asname or root, Static(module)))
+    return found
 
 
 def constant(ctx: Context, value: Any, name: str) -> Value:
@@ -121,6 +166,8 @@ def constant(ctx: Context, value: Any, name: str) -> Value:
     kind = type(value)
     if is_number(value):
         return const(value, name if name.isidentifier() else "")
+    if kind is slice and all(type(e) in (int, type(None)) for e in _ends(value)):
+        return Slice(*(None if end is None else const(end) for end in _ends(value)))
     if kind in (list, dict) and ctx.objects_changed:
         raise Refusal(f"reads {name}, which code that is not understood may have changed")
     if kind in (tuple, list) and len(value) <= _MAX_ITEMS and not _holds_itself(value):
@@ -140,6 +187,10 @@ def constant(ctx: Context, value: Any, name: str) -> Value:
                 ctx.constants.append(known := _array(ctx, description, name, value))
             return ctx.whole(known)
     return Static(value)
+
+
+def _ends(value: slice) -> tuple[Any, Any, Any]:
+    return value.start, value.stop, value.step
 
 
 def _holds_itself(value: Any, depth: int = 0) -> bool:

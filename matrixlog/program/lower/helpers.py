@@ -197,7 +197,10 @@ def _as_function(ctx: Context, scope: Scope, values: dict[str, Value]) -> Value 
         value = values[name]
         if isinstance(value, View):
             offsets = tuple(passed(each, f"{name}_at") for each in value.offsets)
-            axes = (replace(a, length=passed(a.length, f"{name}_len")) for a in value.axes)
+            axes = (
+                replace(a, length=passed(a.length, f"{name}_len"), step=passed(a.step, "step"))
+                for a in value.axes
+            )
             value = replace(value, offsets=offsets, axes=tuple(axes))
         if isinstance(value, SCALARS):
             args.append(value)

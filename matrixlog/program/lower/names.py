@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from matrixlog.program.build import all_of, apply
-from matrixlog.program.lower import arrays
+from matrixlog.program.lower import arrays, selections
 from matrixlog.program.lower.context import Context, Names, Scope
 from matrixlog.program.lower.given import outer_name
 from matrixlog.program.lower.values import (
@@ -13,6 +13,8 @@ from matrixlog.program.lower.values import (
     Items,
     Lazy,
     Refusal,
+    Selected,
+    Slice,
     Span,
     Static,
     Unknown,
@@ -37,6 +39,8 @@ def read(ctx: Context, name: str) -> Value:
     else:
         raise Refusal(f"reads {name} before it has a value", "Give it a value before the loop.")
     _check_known(ctx, value, name)
+    if isinstance(value, Selected):
+        selections.check_fresh(ctx, value)
     return value
 
 
@@ -84,6 +88,10 @@ def _held(
         return replace(value, items=tuple(items))
     if isinstance(value, Span):
         return Span(*(ctx.kept(each, name) for each in (value.start, value.stop, value.step)))
+    if isinstance(value, Slice):
+        return Slice(*(e and ctx.kept(e, name) for e in (value.start, value.stop, value.step)))
+    if isinstance(value, Selected):
+        value = selections.named(ctx, name, value, only_site=only_site)
     if isinstance(value, Lazy):
         value = arrays.stored(ctx, value)
     if not isinstance(value, View | Growing):

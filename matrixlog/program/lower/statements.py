@@ -13,6 +13,7 @@ from matrixlog.program.lower import (
     arrays,
     assignments,
     expressions,
+    given,
     loops,
     names,
     opaque,
@@ -71,15 +72,13 @@ def _statement(ctx: Context, node: ast.stmt) -> bool:
     match node:
         case ast.Pass() | ast.Expr(ast.Constant()) | ast.AnnAssign(value=None):
             pass
+        case ast.Import() | ast.ImportFrom():
+            names.bind(ctx, given.imported(ctx, node))
         case ast.Expr(call):
             if isinstance(value := expressions.value_of(ctx, call), SCALARS):
                 ctx.temporary(value, "unused")  # It may raise.
-        case ast.Assign([ast.Subscript() as target], source) if assignments.is_masked(ctx, target):
-            assignments.write_masked(ctx, target, source)
-        case ast.AugAssign(ast.Subscript() as target, operator, source) if assignments.is_masked(
-            ctx, target
-        ):
-            assignments.write_masked(ctx, target, ast.BinOp(target, operator, source))
+        case ast.Assign([ast.Name() | ast.Subscript() as target], source):
+            assignments.assign(ctx, target, expressions.operand_of(ctx, source))
         case ast.Assign(targets, source):
             value = expressions.value_of(ctx, source)
             if len(targets) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from matrixlog.program.build import ZERO, const, plus, times
+from matrixlog.program.build import ONE, ZERO, plus, times
 from matrixlog.program.nodes import NOWHERE, Array, Call, Const, Dim, Expr, Load, Op, Place, Var
 from matrixlog.program.scalars import Type
 from matrixlog.program.subject import Record
@@ -13,6 +13,8 @@ from matrixlog.program.subject import Record
 if TYPE_CHECKING:
     from matrixlog.program.lower.context import Scope
 
+Position = tuple[Expr, ...]
+"""An index or a length for each axis."""
 SCALARS = (Const, Var, Dim, Load, Op, Call)
 
 
@@ -35,7 +37,7 @@ class Axis:
     base: int | None
     """The array's axis that it runs along; None for one that `None` inserted."""
     length: Expr
-    step: int = 1
+    step: Expr = ONE
     is_whole: bool = True
 
 
@@ -67,7 +69,7 @@ class View:
         index = list(self.offsets)
         for axis, along in zip(self.axes, position, strict=True):
             if axis.base is not None:
-                moved = along if axis.step == 1 else times(const(axis.step), along)
+                moved = along if axis.step == ONE else times(axis.step, along)
                 start = index[axis.base]
                 index[axis.base] = moved if start == ZERO else plus(start, moved)
         return tuple(index)
@@ -83,9 +85,46 @@ class Lazy:
     shape: tuple[Expr, ...]
     type: Type
     cell: Callable[[tuple[Expr, ...]], Expr]
+    views: tuple[Hashable, Array] | None = None
+    """If NumPy may give a view here: the lesson that forbids this formula, and the array viewed."""
 
 
 Cells: TypeAlias = View | Lazy
+
+
+@dataclass(frozen=True, eq=False)
+class Selected:
+    """`cells[mask]`, with the cells still where they lie."""
+
+    cells: Cells
+    mask: Cells
+    axis: int
+    """The first of the axes of `cells` that the mask covers."""
+    spelling: object
+    """The statement, and the source of the subscript. Where two are equal, so are the masks."""
+    lengths: tuple[Expr, ...]
+    """The mask's shape as it was given."""
+    lesson: Hashable = None
+    """If a name holds it, what to learn so that the name holds a real array."""
+    named_at: tuple[int, int] = (0, 0)
+    """How many statements had been emitted then, and how many loops were open."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    start: Expr | None = None
+    stop: Expr | None = None
+    step: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Hosted:
+    """An object that a library made, such as a spline. It stays on the host."""
+
+    holder: Array
+    sample: object
+    viewed: tuple[Array, ...]
+    """The arrays that it was made from, and may still refer to."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +167,8 @@ class Static:
     """A Python object that is known now: a module, function, class, string or None."""
 
     value: object
+    owner: "tuple[Static, str] | None" = None
+    """The module or object of which it was reached as an attribute, and the attribute's name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +195,20 @@ class Unknown:
 
 
 Value: TypeAlias = (
-    Expr | View | Lazy | Items | Growing | Span | Object | Static | Closure | Method | Unknown
+    Expr
+    | View
+    | Lazy
+    | Selected
+    | Slice
+    | Hosted
+    | Items
+    | Growing
+    | Span
+    | Object
+    | Static
+    | Closure
+    | Method
+    | Unknown
 )
 
 NONE = Static(None)
@@ -165,8 +219,12 @@ def describe_value(value: Value) -> str:
     match value:
         case View(array=Array(is_list=True)) | Growing():
             return "a list"
-        case View() | Lazy():
+        case View() | Lazy() | Selected():
             return "an array"
+        case Slice():
+            return "a slice"
+        case Hosted(sample=sample):
+            return f"a {type(sample).__name__}"
         case Items(kind=kind) | Object(record=Record(kind=kind)):
             return f"a {kind.__name__}"
         case Static(held):
