@@ -72,6 +72,8 @@ class DraftCall:
         self._arguments: list[_Argument] = []
         self._dtypes: WeakKeyDictionary[Any, DType] = WeakKeyDictionary()
         self._stand_ins: list[tuple[str, type, type]] = []
+        self._swapped: tuple[DType, ...] = ()
+        """The dtypes of which new results get the other byte order."""
         self._results: dict[int, Any] = {}
         self._fault = FaultWord(source, requirements)
         self._stays_on_device = self._has_packed = False
@@ -120,12 +122,15 @@ class DraftCall:
         writes: bool = False,
         overwrites: Sequence[int | None] | None = None,
         packed: bool = False,
+        byte_order: str = "",
     ) -> DeviceArray:
         """An argument on the device. With `writes`, `finish` brings its changes back.
 
         `overwrites` says that so many cells along each axis, or all for None, are written before
         any is read. If that is the whole array, its contents are not sent.
         With `packed`, integers of 8 or 16 bits stay several to a word, and are bound as words.
+        With the `byte_order` "kept", new results of this dtype take the argument's, as they do from
+        `np.zeros_like`. With "native", only the machine's is accepted.
         """
         wanted = native(dtype)
         stored = wanted if packed else self._stored_as(wanted)
@@ -135,6 +140,10 @@ class DraftCall:
             array, self._stays_on_device = self._noted(self._adopt(given, stored), wanted), True
         else:
             given = admission.host_array(name, given, wanted, ndim, writes)
+            if byte_order == "native" and not given.dtype.isnative:
+                raise DraftError(f"This draft needs {name} in the machine's byte order.")
+            if byte_order == "kept" and not given.dtype.isnative:
+                self._swapped += (wanted,)
             if overwrites and all(
                 count is None or count >= n
                 for count, n in zip(overwrites, given.shape, strict=True)
@@ -374,6 +383,7 @@ class DraftCall:
             dtype = self._dtypes[array]
             if not self._stays_on_device:
                 made: Any = self.read(array)
+                made = made.astype(dtype.newbyteorder()) if dtype in self._swapped else made
             else:
                 made = self._converted(array, dtype) if dtype.kind in "iu" else array
             self._results[id(array)] = made, array
