@@ -58,8 +58,8 @@ def _enlarged(inputs: Inputs, seed: int, start: Lengths) -> Lengths:
     growth = max(now / before for before, now in zip(*seen[-2:], strict=True))
     if not 1 < growth <= _STEEPEST:
         return doubled(len(seen) - 1) if growth > 1 else start
-    while len(seen) < _MOST_DOUBLINGS and _is_within(work := _next(*seen[-2:]), _WANTED):
-        seen.append(work)
+    while len(seen) < _MOST_DOUBLINGS and _is_within(guess := _next(*seen[-2:]), _WANTED):
+        seen.append(guess)
     return doubled(len(seen) - 1)
 
 

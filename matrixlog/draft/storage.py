@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from matrixlog.draft.faults import KINDS, NUMBER_BITS
 from matrixlog.draft.precision import inexact_carrier
@@ -32,9 +32,9 @@ _PER_INVOCATION = 8
 
 
 @cache
-def native(dtype: DTypeLike) -> DType:
+def native(given: Any) -> DType:
     """The dtype in the machine's byte order, and under its usual name."""
-    dtype = np.dtype(dtype)
+    dtype: DType = np.dtype(given)
     return np.dtype(dtype.name) if dtype.kind in "biufc" else dtype
 
 
