@@ -94,11 +94,12 @@ def rows_of(root: For, ranges: Ranges) -> int:
         ):
             break
         loops.append(inner)
-        best = len(loops) - 1 if _is_spanned(loops, known) else best
+        best = len(loops) - 1 if is_spanned(loops, known) else best
     return best
 
 
-def _is_spanned(loops: list[For], known: dict[str, Expr]) -> bool:
+def is_spanned(loops: list[For], known: dict[str, Expr]) -> bool:
+    """Whether the nest reads or writes a cell of some array for each of its iterations."""
     for stmt in statements(loops[-1].body):
         for cell in (stmt, *expressions(stmt)):
             if isinstance(cell, Load | Store):
@@ -175,7 +176,7 @@ class Chunks:
         if self.size == 1 and not any(jumps(body)):
             return Assign(loop.index, first, loop.at), *body
         stop = apply("min" if value_of(stride) > 0 else "max", plus(first, stride), loop.stop)
-        return (replace(loop, start=first, stop=stop, body=body, is_spread=False),)
+        return (replace(loop, start=first, stop=stop, body=body, is_spread=False, role=None),)
 
     def each(self, body: Block, role: Role) -> For:
         """The loops over all chunks. They share no node with any others."""

@@ -81,9 +81,7 @@ class Lists:
         made = [s for s in home[: home.index(loop)] if isinstance(s, Allocate) and s.array is given]
         later = set(statements(home[home.index(loop) + 1 :], helpers=True))
         rest = [s for s in uses if s not in inside and s not in made]
-        is_whole = len(made) == 1 and all(
-            s in later and not isinstance(s, Append | Bind | Allocate) for s in rest
-        )
+        is_whole = len(made) == 1 and all(s in later and not _changes(s, given) for s in rest)
         storage = Array(state.fresh(f"{given.name}_more"), given.type, 1, "temporary", is_list=True)
         self.is_possible &= given.ndim == 1 and given not in arrays_read(loop.body)
         if not is_whole:  # The list stays on the host, where kernels cannot see it.
@@ -261,6 +259,10 @@ def _measured(stmt: Stmt) -> set[Array]:
 def _mentions(stmt: Stmt, array: Array) -> bool:
     own = (getattr(stmt, "array", None), *getattr(stmt, "targets", ()), *operands(stmt))
     return any(each is array for each in own) or array in _measured(stmt)
+
+
+def _changes(stmt: Stmt, array: Array) -> bool:
+    return isinstance(stmt, Bind) or (isinstance(stmt, Append | Allocate) and stmt.array is array)
 
 
 def _makes_array(stmt: Stmt) -> bool:

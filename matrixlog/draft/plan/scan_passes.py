@@ -131,7 +131,7 @@ class Passes:
                 self._placings[array] = placing
                 # Two kernels may round one expression differently, and so count differently.
                 counting = self._dependences.slice([placing.counter.name])
-                owners[placing.counter].is_unsure |= _rounds(counting)
+                owners[placing.counter].is_unsure |= rounds(counting)
         return True
 
     def _scanned(self, group: list[str]) -> Scanned | None:
@@ -225,7 +225,8 @@ class Passes:
         ]
         if counters := list(dict.fromkeys(p.counter.name for p in self._placings.values())):
             comment.append(f"No two chunks store at one value of {listed(counters)}.")
-        role = Role("", tuple(comment), frozenset(self._placings))
+        given = chunks.loop.role or Role("", ())
+        role = Role("", (*given.comment, *comment), given.apart.union(self._placings))
         return (chunks.each((*self._start.common, *loads, *chunks.running(body), *guards), role),)
 
     def _has_effects(self) -> bool:
@@ -241,7 +242,7 @@ class Passes:
         )
 
 
-def _rounds(block: Block) -> bool:
+def rounds(block: Block) -> bool:
     """Whether it has an operation that rounds."""
     return any(
         not part.type.is_integral and part.meaning not in _EXACT

@@ -5,21 +5,37 @@ The loop is cut into chunks. One kernel works out what each chunk does to the ru
 the loop's own body from there. Where one running value feeds another, the first two are repeated.
 """
 
-from matrixlog.draft.plan import rewrites
-from matrixlog.draft.plan.editing import invariance
+from dataclasses import replace
+from functools import partial
+
+from matrixlog.draft.plan.editing import arrays_used, edited, invariance
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.kernels import is_short
+from matrixlog.draft.plan.rearrange.counters import with_closed_counters
 from matrixlog.draft.plan.scan_cells import windows, with_cells_carried
 from matrixlog.draft.plan.scan_chunks import Chunks, has_any, is_plain, rows_of
 from matrixlog.draft.plan.scan_lists import Lists, appended
 from matrixlog.draft.plan.scan_passes import Passes, Start, free_of_flow, listed, with_copies
 from matrixlog.draft.plan.state import Planning
-from matrixlog.program.build import ZERO, as_int
+from matrixlog.draft.plan.tidy import in_every_function
+from matrixlog.program.build import ZERO, as_int, const, value_of
 from matrixlog.program.folds import fold_of
 from matrixlog.program.liveness import read_before_set
-from matrixlog.program.nodes import Append, Assign, Bind, Block, Expr, For, HostCall, If, Var
+from matrixlog.program.nodes import Append, Assign, Bind, Block, Expr, For, HostCall, If, Stmt, Var
 from matrixlog.program.scalars import INT
-from matrixlog.program.walk import assigned, statements, substituted, with_expressions
+from matrixlog.program.walk import (
+    arrays_made,
+    arrays_read,
+    arrays_written,
+    assigned,
+    jumps,
+    statements,
+    substituted,
+    with_expressions,
+)
+
+_MAX_COLUMNS = 4
+"""Each column is a scan of its own, with two dispatches."""
 
 
 def carried_by(loop: For) -> set[str]:
@@ -35,7 +51,7 @@ def can_be_cut(loop: For) -> bool:
     """Whether the loop's form allows chunks."""
     lists = appended(loop)
     return (
-        not (loop.role or is_short(loop))
+        not is_short(loop)
         and is_plain(loop)
         and all(map(invariance(loop), (loop.start, loop.stop)))
         and not any(
@@ -49,15 +65,20 @@ def as_scan(state: Planning, loop: For) -> Block | None:
     """The block that replaces a loop which carries running values, or appends to lists."""
     if not can_be_cut(loop):
         return None
+    loop_given, loop = loop, _unrolled(loop)
     has_windows = any(each.depth or not each.stride for each in windows(loop))
     if not (appended(loop) or has_windows or running_in(loop)):
         return None
+    state.swap(loop_given, (loop,))
     lists = Lists(state, loop)
     if not lists.is_possible:
         return None
     around, counted = state.program, lists.counted()
-    root, *after = rewrites.with_closed_counters(counted, state.fresh) or (counted,)
-    assert isinstance(root, For)
+    state.swap(loop, (*lists.beginning(), counted))
+    root, *after = with_closed_counters(state, counted) or (counted,)
+    if not isinstance(root, For):
+        return None
+    state.program = around
     closed = {s.target.name: s.value for s in after if isinstance(s, Assign)}
     lengths = {n: substituted(closed[n], {n: ZERO}) for n in lists.counters if n in closed}
     head = (*lists.beginning(), *lists.allocations(lengths))
@@ -70,6 +91,30 @@ def as_scan(state: Planning, loop: For) -> Block | None:
         return None
     state.program = around
     return state.swap(loop, (*head, *guards, *middle, *tail))
+
+
+def _unrolled(loop: For) -> For:
+    """Spells out short inner loops over the columns of an array that is both read and written.
+
+    Each column of `p[i, c] = p[i - 1, c] + v[i, c]` then has a running value of its own.
+    """
+    shared = arrays_read(loop.body) & arrays_written(loop.body) - arrays_made(loop.body)
+
+    def unroll(stmt: Stmt) -> Block | None:
+        if not (isinstance(stmt, For) and is_short(stmt)) or any(jumps(stmt.body)):
+            return None
+        numbers = range(*map(value_of, (stmt.start, stmt.stop, stmt.step)))
+        if len(numbers) > _MAX_COLUMNS or not shared.intersection(arrays_used(stmt.body)):
+            return None
+        values = [{stmt.index.name: const(each)} for each in numbers]
+        return tuple(
+            with_expressions(each, partial(substituted, values=value))
+            for value in values
+            for each in stmt.body
+        )
+
+    body = edited(loop.body, unroll)
+    return loop if body == loop.body else replace(loop, body=in_every_function(body, tuple))
 
 
 def _in_passes(state: Planning, root: For, lists: Lists, counters: list[str]) -> Block | None:
@@ -116,12 +161,7 @@ def _in_passes(state: Planning, root: For, lists: Lists, counters: list[str]) ->
         *(*passes.summaries(), *measured(None), *passes.last_pass()),
         *(*stores, *passes.last_values(live)),
     )
-    adopt(state, block, passes)
-    return (If(chunks.exist, block, measured(ZERO), loop.at),)
-
-
-def adopt(state: Planning, block: Block, passes: Passes) -> None:
-    """Tells the planner about a scan's loops."""
     state.device_loops.update(each for each in block if isinstance(each, For))
-    for each in (*passes.chunks.rows, passes.chunks.loop):
+    for each in () if loop.role else (*chunks.rows, chunks.loop):
         state.label(each.at, "scan", f"a scan of {listed(passes.names)}")
+    return (If(chunks.exist, block, measured(ZERO), loop.at),)
