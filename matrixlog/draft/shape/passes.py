@@ -6,6 +6,7 @@ from matrixlog.draft.plan.kernels import Kernel
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.shape.bins import bins_of
 from matrixlog.draft.shape.teams import teams_of
+from matrixlog.draft.shape.words import words_of
 
 
 def shaped(plan: Plan) -> Plan:
@@ -15,5 +16,7 @@ def shaped(plan: Plan) -> Plan:
 def _shaped(kernel: Kernel, plan: Plan) -> Kernel:
     if kernel.form is not None or kernel.is_single:
         return kernel
+    if words := words_of(kernel, plan):
+        return replace(kernel, form=words)
     teams = None if any(loop.role for loop in kernel.loops) else teams_of(kernel, plan)
     return replace(kernel, form=teams, bins=bins_of(kernel, teams))
