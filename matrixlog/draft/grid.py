@@ -10,12 +10,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from matrixlog.gpu import Kernel
+import numpy as np
+
+from matrixlog.gpu import DeviceArray, Kernel, device
 
 LANES = 256
 """The invocations of a workgroup: the most that every adapter allows."""
-BLOCK = 4
-"""The side of the block of cells that an invocation of a product keeps in registers."""
+LARGE_BLOCK = 8
+"""The longest side of the block of cells that an invocation of a product keeps in registers."""
+_BLOCK = 4
+"""The side where large blocks would be too few to fill the GPU."""
 _FULL = 2**18
 """Invocations that fill a large GPU. An H100 holds 270,336 at a time."""
 _ROW = 32
@@ -32,6 +36,8 @@ _LEAST_TERMS = 8
 """Of an invocation that shares a loop. With fewer, combining the shares costs what it saves."""
 _LEAST_TERMS_OF_A_PIECE = 32
 """The same where workgroups share a loop, which takes a second dispatch."""
+_FEWEST_PIECES = 4
+"""Fewer would gain less than that dispatch costs."""
 
 Axis = Literal["x", "y"]
 Counts = tuple[int, ...]
@@ -48,8 +54,20 @@ class Grid:
     dispatches: tuple[Dispatch, ...] = ()
     workgroups: int = 0
     """Those of the first dispatch."""
-    pieces: int = 1
-    """The length of the arrays in which a first dispatch leaves its results for a second."""
+    handed_on: int = 0
+    """How many results of each fold a first dispatch leaves for a second."""
+
+    def pieces(self, dtype: type[np.generic], folds: int = 1) -> DeviceArray:
+        """An array for those results, or with a single dispatch one that is never touched."""
+        if self.handed_on:
+            return DeviceArray.empty(self.handed_on * folds, dtype)
+        return _untouched(device(), dtype)
+
+
+@lru_cache(maxsize=16)
+def _untouched(_: object, dtype: type[np.generic]) -> DeviceArray:
+    """One for each device and type: a new array costs about as much as a launch."""
+    return DeviceArray.empty(1, dtype)
 
 
 @lru_cache(maxsize=1024)
@@ -63,16 +81,16 @@ def fitted(
     strides: bool = False,
     teams: Axis | None = None,
     pieces: bool = False,
-    blocks: bool = False,
+    blocks: int = 0,
     **fixed: int,
 ) -> Grid:
     """The grid for so many iterations along x, y and z, to give to `launch` and `partials`.
 
     With `strides` the kernel loops over its iterations, so that few workgroups will do. `teams` is
     the axis whose count is that of an inner loop, which as many invocations share as seems best.
-    With `pieces` several workgroups may share it, and with `blocks` an invocation may work out
-    several cells. Any other keyword is an override that takes the length of an inner loop, if that
-    is short enough to unroll.
+    With `pieces` several workgroups may share it, and with `blocks` an invocation may work out a
+    square of cells with up to that side. Any other keyword is an override that takes the length of
+    an inner loop, if that is short enough to unroll.
     """
     counts = tuple(map(int, counts))
     axis = "xy".index(teams) if teams else None
@@ -124,16 +142,18 @@ def _for_teams(
     counts: Counts,
     axis: int,
     may_split: bool,
-    may_block: bool,
+    largest_block: int,
     is_small: bool,
     more: dict[str, int],
 ) -> Grid:
     terms, outputs = max(counts[axis], 0), (*counts[:axis], *counts[axis + 1 :])
     cells, row = math.prod(outputs), _ROW
     is_small &= cells <= _SMALL
-    if may_block and (is_small or min(outputs) >= _ROW):
-        outputs, row = tuple(-(-count // BLOCK) for count in outputs), math.isqrt(LANES)
-        more = more | {"BLOCK": BLOCK}
+    if largest_block and (is_small or min(outputs) >= _ROW):
+        is_large = cells // largest_block**2 >= _FULL // 4 and min(outputs) >= _ROW * largest_block
+        block = largest_block if is_large else _BLOCK
+        outputs, row = tuple(-(-count // block) for count in outputs), math.isqrt(LANES)
+        more = more | {"BLOCK": block}
     if is_small:
         team, pieces = _SECTOR, 1
         sides = _sides((LANES,) * len(outputs), LANES // team, _SECTOR)
@@ -179,9 +199,10 @@ def _team(outputs: Counts, terms: int, axis: int, may_split: bool) -> tuple[int,
         team = min(max(wanted, min(most, _ROW)), LANES)
     else:  # The outputs lie side by side, so a large team leaves little of each fetch used.
         team = min(wanted, LANES // min(_SECTOR, _power_above(outputs[0])))
-    if may_split and wanted > team:
-        pieces = min(wanted, _power_above(terms // _LEAST_TERMS_OF_A_PIECE + 1) // 2) // team or 1
-    if pieces == 1:
+    if may_split:
+        pieces = min(wanted, _power_above(terms // _LEAST_TERMS_OF_A_PIECE + 1) // 2) // team
+    if pieces < _FEWEST_PIECES:
+        pieces = 1
         while team < min(wanted, LANES) and team * math.prod(outputs) < _FULL // _SECTOR:
             team *= 2
     return team, pieces

@@ -6,15 +6,17 @@ from matrixlog.draft.wgsl.launch import Launch
 
 def grid_text(text: HostText, launch: Launch) -> str:
     """Source for what `DraftCall.launch` takes as its size."""
-    if launch.grid is None:
+    if launch.grid is None and not launch.fixed:
         return text.tupled(launch.counts)
-    options = [f"{k}={quoted(v) if isinstance(v, str) else v}" for k, v in launch.grid.items()]
+    given = (launch.grid or {}).items()
+    options = [f"{name}={quoted(each) if isinstance(each, str) else each}" for name, each in given]
+    options += [f"{name}={text(size)}" for name, size in launch.fixed.items()]
     return f"{text.call}.grid({', '.join([*map(text, launch.counts), *options])})"
 
 
 def pieces_text(text: HostText, launch: Launch, grid: str) -> dict[str, str]:
-    """Source for the array of each binding that holds pieces of a fold."""
+    """Source for the array of each binding that holds pieces of folds."""
     return {
-        binding: f"{text.call}.empty(({grid}.pieces,), np.{dtype})"
-        for binding, dtype in launch.pieces.items()
+        binding: f"{grid}.pieces(np.{dtype}{f', folds={folds}' * (folds > 1)})"
+        for binding, (dtype, folds) in launch.pieces.items()
     }

@@ -60,6 +60,10 @@ class Kernel:
     form: Form | None = None
     bins: dict[Array, int] = field(default_factory=dict)
     """The atomic arrays that a workgroup updates in its own memory first, and the room for each."""
+    fixed: set[For] = field(default_factory=set)
+    """The inner loops whose bounds are given when the kernel is compiled, if they are small."""
+    unrolled: int = 1
+    """How many iterations an invocation that strides over them runs in one go."""
 
     @property
     def root(self) -> For:

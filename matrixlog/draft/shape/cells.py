@@ -1,4 +1,4 @@
-"""Which loops' indices go into the subscripts of a kernel's loads and stores."""
+"""What the passes look at in a kernel: its loads and stores, their subscripts, and its size."""
 
 from matrixlog.draft.plan.editing import definitions
 from matrixlog.draft.plan.kernels import Kernel
@@ -10,6 +10,11 @@ def cells_in(block: Block) -> list[Load | Store]:
     """The loads and stores at every depth, without those of helpers."""
     every = (each for stmt in statements(block) for each in (stmt, *expressions(stmt)))
     return [each for each in every if isinstance(each, Load | Store)]
+
+
+def size_of(block: Block) -> int:
+    """How many parts the block's expressions have, with those of helpers: a measure of its code."""
+    return sum(1 for stmt in statements(block, helpers=True) for _ in expressions(stmt))
 
 
 def subscripts(cell: Load | Store, kernel: Kernel, loop: For | None = None) -> list[set[str]]:

@@ -5,8 +5,19 @@ from dataclasses import replace
 from matrixlog.draft.plan.kernels import Kernel
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.shape.bins import bins_of
+from matrixlog.draft.shape.blocks import blocks_of
+from matrixlog.draft.shape.cells import size_of
+from matrixlog.draft.shape.lengths import fixed_loops
 from matrixlog.draft.shape.teams import teams_of
+from matrixlog.draft.shape.tiles import with_tiles
 from matrixlog.draft.shape.words import words_of
+from matrixlog.program.nodes import For, While
+from matrixlog.program.walk import statements
+
+_TOGETHER = 4
+"""With so many loads under way, an H100 sums at 2.9 TB/s. With one it reaches 2.2."""
+_MOST_PARTS = 60
+"""Of the expressions in a body that is little work."""
 
 
 def shaped(plan: Plan) -> Plan:
@@ -19,4 +30,17 @@ def _shaped(kernel: Kernel, plan: Plan) -> Kernel:
     if words := words_of(kernel, plan):
         return replace(kernel, form=words)
     teams = None if any(loop.role for loop in kernel.loops) else teams_of(kernel, plan)
-    return replace(kernel, form=teams, bins=bins_of(kernel, teams))
+    divided = {each.divided for each in teams.shared.values()} if teams else set()
+    kernel = replace(kernel, fixed=fixed_loops(kernel, plan, divided), bins=bins_of(kernel, teams))
+    if teams is None:
+        return replace(kernel, unrolled=_unrolled(kernel))
+    if blocks := blocks_of(kernel, teams, plan.ranges):
+        return replace(kernel, form=blocks)
+    return replace(kernel, form=with_tiles(teams, kernel, plan))
+
+
+def _unrolled(kernel: Kernel) -> int:
+    """A fold with little to do for an item waits for memory, unless its loads overlap."""
+    has_loops = any(isinstance(s, For | While) for s in statements(kernel.body, helpers=True))
+    is_light = not has_loops and size_of(kernel.body) <= _MOST_PARTS
+    return _TOGETHER if is_light and (kernel.is_reduction or kernel.bins) else 1

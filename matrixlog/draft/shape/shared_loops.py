@@ -12,10 +12,21 @@ from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import value_of
 from matrixlog.program.folds import Fold
-from matrixlog.program.nodes import Assign, Call, Expr, For, Load, Op, Var
+from matrixlog.program.nodes import Array, Assign, Call, Expr, For, Load, Op, Var
 from matrixlog.program.walk import arrays_written, parts
 
 _NEVER_RAISE = ("add", "subtract", "multiply", "negative", "abs")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One value of each item in a tile."""
+
+    array: Array
+    places: tuple[int | None, ...]
+    """The constant subscripts, and None for the loop's index."""
+    unproved: tuple[int, ...]
+    """The axes along which a cell that is fetched might lie outside the array."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,8 @@ class SharedLoop:
     sums: tuple[Fold, ...]
     """Without those of the whole kernel, whose shares go straight into the kernel's tree."""
     choices: tuple[Choice, ...]
+    tile: tuple[Column, ...] = ()
+    """What the workgroup fetches into its own memory, 256 iterations at a time."""
 
     @property
     def variables(self) -> list[Var]:
@@ -79,10 +92,10 @@ def _can_be_chosen(choice: Choice, kernel: Kernel, ranges: Ranges) -> bool:
         return False
     contest = choice.contest and choice.contest.contest
     notes: tuple[Assign, ...] = contest.companions if contest else ()
-    return all(_never_raises(each.value, ranges) for each in notes)
+    return all(never_raises(each.value, ranges) for each in notes)
 
 
-def _never_raises(expr: Expr, ranges: Ranges) -> bool:
+def never_raises(expr: Expr, ranges: Ranges) -> bool:
     def is_safe(part: Expr) -> bool:
         if isinstance(part, Load):
             return all(ranges.is_in_bounds(part, axis) for axis in range(len(part.index)))

@@ -1,6 +1,6 @@
 """Prints the statements of a kernel, or of a helper that it calls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -55,14 +55,19 @@ class Body(Translator):
         """The type and the carrier of what a helper returns."""
         self._spellings: dict[str, str] = {}
         self._quoted = (nodes.NOWHERE.path, 0)
+        self._is_fixing = False
+        """Whether the bounds of a loop with a fixed length are being printed."""
         self._loops = 0
         """How many loops the statement that is being printed is in."""
 
     def variable(self, variable: Var) -> Code:
-        return self.locals.get(variable.name) or self.entry.variable(variable)
+        return self.locals.get(variable.name) or self._size(self.entry.variable(variable))
 
     def length(self, array: Array, axis: int) -> Code:
-        return self.entry.length(array, axis)
+        return self._size(self.entry.length(array, axis))
+
+    def _size(self, code: Code) -> Code:
+        return self.entry.fixed(code) if self._is_fixing else code
 
     def array(self, array: Array) -> str:
         return self.entry.array(array)
@@ -271,8 +276,11 @@ class Body(Translator):
             yield from ("} else {", *indented(lines), "}") if lines else ("}",)
 
     def _inside(self, body: Block) -> list[str]:
+        return indented(self.in_a_loop(body))
+
+    def in_a_loop(self, body: Block) -> list[str]:
         self._loops += 1
-        lines = indented(self.block(body))
+        lines = self.block(body)
         self._loops -= 1
         return lines
 
@@ -295,9 +303,11 @@ class Body(Translator):
         margin = 0 if value_of(loop.step) in (1, -1) and not is_strided else _MARGIN
         is_narrow = all(self.is_within(each, (low + margin, high - margin)) for each in ends)
         carrier = "i32" if is_narrow and self.is_within(loop.step, (-_MARGIN, _MARGIN)) else "i64"
+        self._is_fixing = loop in self.entry.kernel.fixed
         start, *others = (
             integers.fitted(self, e, LIMITS[carrier], carrier) for e in (*ends, loop.step)
         )
+        self._is_fixing = False
         lines = []
         # Python works out a range once, before the first iteration.
         for k, (part, label) in enumerate(((loop.stop, "stop"), (loop.step, "step"))):
@@ -313,8 +323,10 @@ class Body(Translator):
         self._spellings[f"{len(self._spellings)} "] = name
         return name
 
-    def counted(self, loop: For, start: Code, test: Code, advance: str) -> list[str]:
-        """The loop with the parts of its header given."""
+    def counted(
+        self, loop: For, start: Code, test: Code, advance: str, first: Sequence[str] = ()
+    ) -> list[str]:
+        """The loop with the parts of its header given, and the `first` lines of its body."""
         ends, index = (loop.start, loop.stop), Code(self.spelling(loop.index.name), start.carrier)
         if not all(self.is_within(each, (-MAX_LENGTH, MAX_LENGTH)) for each in ends) and any(
             reads_memory(each) or variables(each) & self.locals.keys() for each in ends
@@ -322,12 +334,8 @@ class Body(Translator):
             self.entry.has_while = True
             test = binary(test, "&&", Code("!failed", "bool")) if self.entry.may_fail else test
         outer, self.locals = self.locals, self.locals | {loop.index.name: index}
-        first = f"var {index.text} = {start.concrete().text}"
-        lines = [
-            f"for ({first}; {test.text}; {index.text}{advance}) {{",
-            *self._inside(loop.body),
-            "}",
-        ]
+        head = f"var {index.text} = {start.concrete().text}; {test.text}; {index.text}{advance}"
+        lines = [f"for ({head}) {{", *indented(list(first)), *self._inside(loop.body), "}"]
         self.locals = outer
         return lines
 

@@ -25,6 +25,11 @@ from matrixlog.program.proofs.solver import Term
 from matrixlog.program.walk import arrays_written, statements, variables_read
 
 _AXIS_NAMES = {1: ("len",), 2: ("rows", "cols")}
+_FIXED = """\
+// A size that is known when the kernel is compiled, if the launch gave it as an override too.
+fn {name}(size: i32, known: i32) -> i32 {{
+    return select(size, known, known > 0);
+}}"""
 _MOST_STEP = 2**20
 """With a greater step, the index of an invocation past a loop's end could leave `i32`."""
 
@@ -64,6 +69,18 @@ class Entry:
     def host_value(self, wanted: str, value: Expr, carrier: str = "i32") -> Code:
         """A member of the uniform, for something that the host works out before the launch."""
         return self._field(value, wanted, value, carrier)
+
+    def fixed(self, code: Code) -> Code:
+        """A member of the uniform, which a launch may also give as an override."""
+        name = code.text.removeprefix(f"{self.launch.uniform}.")
+        if name not in self.launch.fields or code.carrier != "i32":
+            return code
+        override = self.module.name((name, "override"), f"FIXED_{name.upper()}")
+        self.module.overrides[override] = f"0; // {name}, or 0 if the loop over it is not unrolled."
+        self.launch.fixed[override] = self.launch.fields[name].value
+        function = self.module.name("fixed", "fixed")
+        self.module.functions[function] = _FIXED.format(name=function)
+        return call(function, "i32", code, override)
 
     def _width(self, variable: Var, term: Term) -> str:
         low, high = LIMITS["i32"]

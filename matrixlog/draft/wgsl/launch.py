@@ -40,5 +40,7 @@ class Launch:
     has_while: bool = False
     grid: dict[str, object] | None = None
     """The options of `DraftCall.grid`, if the workgroup's shape is fitted to each launch."""
-    pieces: dict[str, str] = field(default_factory=dict)
-    """The dtype of each binding in which workgroups that share a loop leave their results."""
+    fixed: dict[str, Expr] = field(default_factory=dict)
+    """The sizes that it is compiled for if they are small, by the names of their overrides."""
+    pieces: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """The bindings for the results of workgroups that share a loop: dtype and number of folds."""

@@ -40,6 +40,7 @@ class Module:
         self._locals = local_names
         self._names: dict[Hashable, str] = {}
         self.constants: dict[str, str] = {}
+        self.overrides = dict(_OVERRIDES)
         self.structs: list[str] = []
         self.bindings: dict[str, Binding] = {}
         self.variables: dict[str, str] = {}
@@ -103,7 +104,7 @@ class Module:
         ]
         used |= {"LANES_Y"} if "LANES_Z" in used else set()
         overrides = [
-            f"override {name} = {text}" for name, text in _OVERRIDES.items() if name in used
+            f"override {name} = {text}" for name, text in self.overrides.items() if name in used
         ]
         sections = [
             "\n".join(f"// {line}" for line in heading),

@@ -5,7 +5,8 @@ or fails, clears a flag, and whatever follows is run under a guard.
 """
 
 from collections.abc import Iterator
-from itertools import groupby
+from functools import partial
+from itertools import groupby, takewhile
 
 from matrixlog.draft.plan.kernels import Choice
 from matrixlog.draft.shape.shared_loops import SharedLoop
@@ -13,11 +14,13 @@ from matrixlog.draft.shape.teams import Teams, has_effects
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, call, integer
 from matrixlog.draft.wgsl.entries import Entry
-from matrixlog.draft.wgsl.pieces import Pieces
+from matrixlog.draft.wgsl.pieces import Pieces, Shares
 from matrixlog.draft.wgsl.reductions import IDENTITIES
 from matrixlog.draft.wgsl.team_folds import TeamFolds
-from matrixlog.program.build import const
-from matrixlog.program.nodes import Assign, Block, For, If, Require, Stmt, Store, While
+from matrixlog.draft.wgsl.tiles import Tile
+from matrixlog.program.build import const, value_of
+from matrixlog.program.folds import Fold
+from matrixlog.program.nodes import Assign, Block, For, If, Load, Require, Stmt, Store, While
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import jumps, statements
 
@@ -35,7 +38,7 @@ class TeamBody(Body):
         self.teams, self.folds = teams, TeamFolds(entry, teams.axis)
         self.member = Code(f"i32(id.{self.folds.axis})", "i32")
         self.going = self.module.local("going")
-        self.pieces = Pieces(self) if teams.may_split else None
+        self.pieces = Pieces(entry, self.folds) if teams.may_split else None
         self.may_stop = self.has_leader = False
         """Whether `going` and `leads` have been used, and so must be declared."""
         self._is_replicated = True
@@ -43,7 +46,9 @@ class TeamBody(Body):
         self._may_return = False
         self._turns: dict[Stmt, tuple[str, For]] = {}
         """For each site of a choice, the variable that notes when it last ran, and in what loop."""
-        self._starts: dict[For, Code] = {}
+        self.starts: dict[For, Code] = {}
+        """For each shared loop, the index that the leader begins with."""
+        self._tile: Tile | None = None
 
     @property
     def leads(self) -> str:
@@ -65,7 +70,8 @@ class TeamBody(Body):
                 lines.append(_STORAGE_BARRIER)
             stops = " || ".join(f"!{each}" for each in (self.leads, *guard) if each != "inside")
             lines += [f"if {stops} {{", "    return;", "}"]
-            lines += self.pieces.leaving() if self.pieces else []
+            if self.pieces:
+                lines += self.pieces.leaving(self._shares_of(*teams.shared.values()), "return;")
             self._is_replicated, self._may_return = False, True
             lines += self.sequence(tail, ())
         return [f"var {self.going} = true;"] * self.may_stop + lines
@@ -78,7 +84,7 @@ class TeamBody(Body):
             first, rest = run[0], (*block[done:], *later)
             lines += [_STORAGE_BARRIER] * (first in self.teams.barriers)
             is_alone = first in self.teams.alone
-            if guard or is_alone or self._shares(first):
+            if guard or is_alone or self._holds_shared(first):
                 lines += self.declarations(run, rest)
             if first in self.teams.shared:
                 shared = self.teams.shared[first]
@@ -87,7 +93,7 @@ class TeamBody(Body):
                 lines += self._shared(shared, own)
                 # The folds of an invocation past the end are then not those of its iteration.
                 guard = own if shared.variables else guard
-            elif isinstance(first, If) and self._shares(first):
+            elif isinstance(first, If) and self._holds_shared(first):
                 branch, guard = self._shared_branch(first, rest, guard)
                 lines += branch
             elif is_alone:
@@ -109,16 +115,16 @@ class TeamBody(Body):
         """The block in stretches that the same members run, with no barrier or way out inside."""
         number, keys = 0, []
         for before, stmt in zip((None, *block), block, strict=False):
-            number += stmt in self.teams.barriers or self._shares(stmt)
+            number += stmt in self.teams.barriers or self._holds_shared(stmt)
             if before is not None:
                 is_alone = before in self.teams.alone
-                number += self._shares(before) or is_alone != (stmt in self.teams.alone)
+                number += self._holds_shared(before) or is_alone != (stmt in self.teams.alone)
                 number += not is_alone and (self._may_leave(before) or self._may_leave(stmt))
             keys.append(number)
         for _, run in groupby(zip(keys, block, strict=True), key=lambda pair: pair[0]):
             yield tuple(stmt for _, stmt in run)
 
-    def _shares(self, stmt: Stmt) -> bool:
+    def _holds_shared(self, stmt: Stmt) -> bool:
         return any(each in self.teams.shared for each in statements([stmt]))
 
     def _may_leave(self, stmt: Stmt) -> bool:
@@ -144,7 +150,7 @@ class TeamBody(Body):
         """The loop, between the starting of the members' shares and their combining."""
         lines, fresh_starts = [], []
         for fold in shared.sums:
-            if fold.operator in IDENTITIES:
+            if fold.operator in IDENTITIES and not self._starts_as_identity(fold, shared.loop):
                 own = self.variable(fold.variable)
                 identity = const(IDENTITIES[fold.operator])
                 start = self.as_type(identity, fold.variable.type, own.carrier)
@@ -156,9 +162,15 @@ class TeamBody(Body):
             self._turns |= dict.fromkeys(choice.sites, (turn, shared.loop))
             lines.append(f"var {turn} = -1;")
         self._is_replicated = False
-        loop = guarded(guard, list(self._statement(shared.loop)))
+        if shared.tile:
+            self._tile = Tile(self, shared)
+            loop, self._tile = self._tile.lines(guard), None
+        else:
+            loop = guarded(guard, list(self._statement(shared.loop)))
         self._is_replicated = True
-        lines += self.pieces.or_gathering(shared, loop, guard) if self.pieces else loop
+        if self.pieces:
+            loop = self.pieces.or_gathering(self._shares_of(shared), loop, partial(guarded, guard))
+        lines += loop
         for fold in shared.sums:
             own = self.variable(fold.variable)
             whole = self.folds.fold(fold.operator, fold.variable.type, own)
@@ -166,6 +178,23 @@ class TeamBody(Body):
         for choice, turn in zip(shared.choices, turns, strict=True):
             lines += self._choose(choice, Code(turn, "i32"))
         return lines
+
+    def _shares_of(self, shared: SharedLoop) -> Shares:
+        return [(fold, self.variable(fold.variable)) for fold in shared.sums]
+
+    def _starts_as_identity(self, fold: Fold, loop: For) -> bool:
+        """Whether the variable is always 0, or whatever changes nothing, when the loop begins."""
+        body = self.entry.kernel.body
+        before = takewhile(lambda each: each is not loop, statements(body))
+        return all(
+            value_of(each.value) == IDENTITIES[fold.operator]
+            for each in before
+            if isinstance(each, Assign) and each.target.name == fold.variable.name
+        )
+
+    def cell(self, node: Load | Store) -> str:
+        tiled = self._tile.cell(node) if self._tile and isinstance(node, Load) else None
+        return tiled or super().cell(node)
 
     def _choose(self, choice: Choice, turn: Code) -> list[str]:
         """Finds the iteration whose choice the loop would have kept, and gives all its values."""
@@ -217,7 +246,7 @@ class TeamBody(Body):
             yield from super()._statement(stmt)
         if stmt in self._turns:
             turn, loop = self._turns[stmt]
-            index, start = self.locals[loop.index.name], self._starts[loop]
+            index, start = self.locals[loop.index.name], self.starts[loop]
             number = index if start.value == 0 else binary(index, "-", start)
             number = number if index.carrier == "i32" else call("i32", "i32", number)
             yield f"{turn} = {number.text};"
@@ -228,7 +257,7 @@ class TeamBody(Body):
             name = self.fresh(f"{loop.index.name}_start")
             lines.append(f"let {name} = {start.text};")
             start = Code(name, start.carrier)
-        self._starts[loop], carrier = start, start.carrier
+        self.starts[loop], carrier = start, start.carrier
         member, stride = self.member, self.folds.size + " * PIECES" * bool(self.pieces)
         if carrier != "i32":
             member, stride = (

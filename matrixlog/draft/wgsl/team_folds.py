@@ -6,7 +6,7 @@ Every invocation of the workgroup must call them, since they hold barriers.
 from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import LIMITS
 from matrixlog.draft.wgsl.bodies import Body
-from matrixlog.draft.wgsl.code import Code, call
+from matrixlog.draft.wgsl.code import Code, binary, call
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.program.build import apply
 from matrixlog.program.nodes import Var
@@ -49,9 +49,9 @@ fn {name}(value: {carrier}, turn: i32, lane: u32) -> {carrier} {{
 
 _WORDS = {"add": "sum", "multiply": "product", "and": "all", "or": "any"}
 _ON_INTEGERS = {
-    **{"add": "{} + {}", "bit_and": "{} & {}", "bit_or": "{} | {}", "bit_xor": "{} ^ {}"},
-    **dict.fromkeys(("min", "minimum", "fmin"), "min({}, {})"),
-    **dict.fromkeys(("max", "maximum", "fmax"), "max({}, {})"),
+    **{"add": "+", "bit_and": "&", "bit_or": "|", "bit_xor": "^"},
+    **dict.fromkeys(("min", "minimum", "fmin"), "min"),
+    **dict.fromkeys(("max", "maximum", "fmax"), "max"),
 }
 
 
@@ -69,7 +69,11 @@ class TeamFolds:
     def combined(self, operator: str, of: Type, first: Code, second: Code) -> Code:
         """Two shares as one. Those of an integer are known not to overflow."""
         if first.carrier in LIMITS:
-            return Code(_ON_INTEGERS[operator].format(first.text, second.text), first.carrier)
+            word = _ON_INTEGERS[operator]
+            is_call = word.isalpha()
+            return (
+                call(word, first.carrier, first, second) if is_call else binary(first, word, second)
+            )
         body = Body(self._entry, None)
         body.at = self._entry.kernel.root.at
         body.locals = {"first share": first, "second share": second}
@@ -93,12 +97,12 @@ class TeamFolds:
         )
 
     def _shares(self, carrier: str) -> str:
-        name = self._module.name(("shares", carrier), f"shares{_ending(carrier)}")
+        name = self._module.name(("shares", carrier), f"shares{ending_of(carrier)}")
         self._module.variables[name] = f"var<workgroup> {name}: array<{carrier}, {LANES}>;"
         return name
 
     def _function(self, text: str, word: str, carrier: str, combined: str = "") -> str:
-        wanted = f"{word}{_ending(carrier)}_along_{self.axis}"
+        wanted = f"{word}{ending_of(carrier)}_along_{self.axis}"
         name = self._module.name((wanted, combined), wanted)
         self._module.functions[name] = text.format(
             name=name,
@@ -110,5 +114,6 @@ class TeamFolds:
         return name
 
 
-def _ending(carrier: str) -> str:
+def ending_of(carrier: str) -> str:
+    """What tells the names of things for several types apart."""
     return "" if carrier == "f32" else "_" + "".join(filter(str.isalnum, carrier))

@@ -8,6 +8,7 @@ from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.team_bodies import TeamBody, guarded
 from matrixlog.program.build import trips
+from matrixlog.program.walk import variables
 
 
 def entry_text(entry: Entry) -> EntryText:
@@ -46,12 +47,26 @@ def entry_text(entry: Entry) -> EntryText:
     if name := body.pieces.output if body.pieces else reductions.ORDER * bool(kernel.choices):
         lines.append(f"let {name} = {reductions.flat(numbers, counts).text};")
 
-    has_trees = any(each.variables for each in teams.shared.values())
+    has_tiles = any(each.tile for each in teams.shared.values())
+    has_trees = has_tiles or any(each.variables for each in teams.shared.values())
     builtins = ["id", *["lane"] * bool(has_trees or ends)]
-    builtins += ["group"] * (kernel.is_reduction or teams.may_split)
+    builtins += ["group"] * (
+        kernel.is_reduction or teams.may_split or _has_moving_tiles(entry, teams)
+    )
     builtins += ["workgroups"] * (kernel.is_reduction)
     comment = [*dependence(kernel), *_describe(entry, teams), *gathering(kernel)]
     return EntryText(comment, sides, builtins, [*starts, *lines, *iteration, *ends])
+
+
+def _has_moving_tiles(entry: Entry, teams: Teams) -> bool:
+    """Whether a tiled loop's bounds depend on the workgroup."""
+    ends = [
+        end
+        for each in teams.shared.values()
+        if each.tile
+        for end in (each.loop.start, each.loop.stop)
+    ]
+    return entry.kernel.root.index.name in variables(*ends)
 
 
 def _describe(entry: Entry, teams: Teams) -> list[str]:
@@ -66,4 +81,9 @@ def _describe(entry: Entry, teams: Teams) -> list[str]:
     ]
     if teams.may_split:
         sentences[-1] += " If the teams are few and the loop is long, several workgroups share it."
+    if tiled := [*dict.fromkeys(column.array.name for each in shared for column in each.tile)]:
+        sentences.append(
+            f"All teams read the same cells of {listed(tiled)}, so a workgroup fetches them once, "
+            "a tile at a time."
+        )
     return sentences
