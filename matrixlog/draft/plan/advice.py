@@ -13,14 +13,15 @@ _ADVICE = {
     "double-buffer": "Read from a copy of the array, or write to a second one.",
     "reduction": "Let each iteration write a cell of its own, or use `+=`.",
     "sequential": (
-        "Give each iteration a cell of its own that no other reads. For a running value, "
-        "gpu_ports.scan may help; `matrixlog explain` tells more."
+        "Give each iteration a cell of its own that no other reads. A running value can be drafted "
+        "if it changes by sums, factors, `min` or `max`, under tests that do not depend on it. "
+        "`matrixlog explain` tells more."
     ),
 }
 _ADVICE_BY_REASON = {
     "end the loop early": "Let every iteration run, and keep `first = min(first, i)` on a match.",
     "prints": "Print after the loop.",
-    "appends": "Write a flag and a value for each item, and select with the flags afterwards.",
+    "appends": "Decide on each item from the data, or from running sums and extremes alone.",
     "`while` loop": "If each iteration has work of its own, write it as `for i in range(n)`.",
 }
 

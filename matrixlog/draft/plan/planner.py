@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan import tidy
 from matrixlog.draft.plan.advice import declined, declined_as_it_stands
+from matrixlog.draft.plan.cursors import by_keys
 from matrixlog.draft.plan.editing import Namer
 from matrixlog.draft.plan.host_loops import alone, as_host_loop, is_few
 from matrixlog.draft.plan.kernels import SHORT, Kernel, kernel_of, spread_loops
@@ -18,7 +19,8 @@ from matrixlog.draft.plan.rearrange.distribution import in_finest_parts, in_part
 from matrixlog.draft.plan.rearrange.pairs import as_two_gathers
 from matrixlog.draft.plan.rearrange.peeling import peeled, peeled_for_other_plans
 from matrixlog.draft.plan.rearrange.searches import as_search
-from matrixlog.draft.plan.spreading import as_kernel
+from matrixlog.draft.plan.scan_lines import as_kernel_or_scans
+from matrixlog.draft.plan.scans import as_scan
 from matrixlog.draft.plan.state import Label, LoopPlan, MustInline, Planning
 from matrixlog.draft.plan.wavefronts.plan import as_wavefront, as_wavefront_in_time
 from matrixlog.draft.plan.winners.plan import by_winners
@@ -33,10 +35,12 @@ __all__ = ["MustInline", "Placed", "Plan", "on_the_host", "placed", "plan", "pro
 PLANS: list[LoopPlan] = [
     with_fewer_carries,
     as_two_gathers,
-    as_kernel,
+    as_kernel_or_scans,
     as_search,
     peeled,
+    as_scan,
     by_winners,
+    by_keys,
     in_parts,
     as_wavefront,
     as_host_loop,
@@ -46,7 +50,7 @@ PLANS: list[LoopPlan] = [
 ]
 """In order of preference. The block that a plan gives is planned in turn. If that is declined, all
 that the plan did is rolled back, and the next is tried."""
-_REPEATABLE = (with_fewer_carries, as_kernel, as_host_loop)
+_REPEATABLE = (with_fewer_carries, as_kernel_or_scans, as_host_loop)
 """These cannot go on for ever. No other plan is tried again on the loops that it has made."""
 
 
