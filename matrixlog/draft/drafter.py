@@ -6,13 +6,14 @@ import os
 import tempfile
 import types
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from matrixlog.check.arguments import Arguments
-from matrixlog.check.checker import Checker
 from matrixlog.check.report import Report
 from matrixlog.draft import summary
+from matrixlog.draft.byte_order import byte_orders
 from matrixlog.draft.compose import Composed, compose
 from matrixlog.draft.errors import Declined, FaultyDraft
 from matrixlog.draft.files import file_names, write_files
@@ -22,7 +23,7 @@ from matrixlog.gpu import device
 from matrixlog.loading.functions import load_function, user_code
 from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.program import describe
-from matrixlog.program.nodes import Const
+from matrixlog.program.nodes import Const, HostCall
 from matrixlog.program.subject import plain_function
 from matrixlog.program.walk import expressions, statements
 from matrixlog.render.phrases import count
@@ -52,8 +53,12 @@ class Draft:
         self.__wrapped__ = self.function
         self.verified: Verified = verified(
             Arguments(example.cpu, self.function, example.args, example.kwargs),
-            Checker(),
             float64=composed.float64,
+            host_calls=[
+                each.at
+                for each in statements(composed.lowered.body)
+                if isinstance(each, HostCall) and each.target
+            ],
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -145,6 +150,7 @@ class Drafter:
         with user_code(f"calling {getattr(function, '__name__', 'the function')}"):
             inspect.signature(function).bind(*example.args, **example.kwargs)
         subject = describe(function, example.args, example.kwargs)
+        subject = replace(subject, byte_orders=byte_orders(example))
         return Draft(compose(subject, name, float64=self._float64), example)
 
 

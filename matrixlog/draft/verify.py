@@ -1,6 +1,7 @@
 """Checks a draft before anyone sees it."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,14 +9,20 @@ import numpy as np
 
 from matrixlog.check.arguments import Arguments
 from matrixlog.check.checker import Checker
+from matrixlog.check.compare import Margin
 from matrixlog.check.report import Report, Waiver
 from matrixlog.draft.errors import Declined, FaultyDraft
 from matrixlog.gpu import DeviceArray
 from matrixlog.gpu.logging.capture import capture
 from matrixlog.model.errors import DraftError
 from matrixlog.model.gpu_errors import ShaderError
+from matrixlog.program.nodes import Place
 
 _OURS = "This is a fault of matrixlog, and not of your function. Nothing was written."
+_ROOM = 30
+"""How many times the example's error a test allows, for inputs that are worse conditioned."""
+_MOST_AMPLIFIED = 3e-4
+"""With that room, a greater error would need a tolerance of over 1%, which proves little."""
 
 
 @dataclass
@@ -25,6 +32,8 @@ class Verified:
     """Among the example's float results, as a share of the greatest magnitude in its array."""
     sizes: list[Any] = field(default_factory=list)
     """The other sizes at which the values were compared and the access log was read."""
+    margin: Margin | None = None
+    """The tolerance that the check was given, if a library's call amplifies rounding."""
 
     @property
     def waivers(self) -> list[Waiver]:
@@ -42,8 +51,11 @@ class Verified:
         return list(dict.fromkeys(found))
 
 
-def verified(example: Arguments, checker: Checker, *, float64: bool) -> Verified:
-    """Runs the full check on the example. Raises unless it passes."""
+def verified(example: Arguments, *, float64: bool, host_calls: Sequence[Place] = ()) -> Verified:
+    """Runs the full check on the example. Raises unless it passes.
+
+    `host_calls` are those of library functions that the draft makes between its kernels.
+    """
     with warnings.catch_warnings(action="ignore"):
         expected = _outputs(example, example.cpu)
     try:
@@ -65,9 +77,33 @@ def verified(example: Arguments, checker: Checker, *, float64: bool) -> Verified
             "Draft with --float64, or subtract any large offset, such as the first timestamp, "
             "before the call.",
         )
-    report = checker.check_call(example)
+    report, margin = Checker().check_call(example), None
+    error = max(map(_error, expected, got), default=0.0)
+    if host_calls and _is_amplified_rounding(report, example):
+        if error > _MOST_AMPLIFIED:
+            reason = f"makes a call that amplifies rounding to {error:.0e} of a result's peak"
+            raise Declined(reason, "" if float64 else "Draft with --float64.", host_calls[0])
+        share = _ROOM * error
+        peak = max(
+            _peak(want) for want, have in zip(expected, got, strict=True) if _error(want, have)
+        )
+        margin = Margin(float(f"{share:.0e}"), float(f"{share * peak:.0e}"))
+        report = Checker(rtol=margin.rtol, atol=margin.atol).check_call(example)
     _raise_errors(report, "the example")
-    return Verified(report, max(map(_error, expected, got), default=0.0))
+    return Verified(report, error, margin=margin)
+
+
+def _is_amplified_rounding(report: Report, example: Arguments) -> bool:
+    """Whether only values are off, and no further than noise in the reference moves them.
+
+    A trace does not show the inside of a call such as a solve, so its tolerance there is a guess.
+    """
+    kinds = {each.kind for each in report.findings if each.severity == "error"}
+    # A wrong cell of an array that the host has made counts as unwritten.
+    if not kinds or not kinds <= {"value", "unwritten"}:
+        return False
+    found = Checker(values_only=True).check_call(example).findings
+    return all(each.kind == "inconclusive" or each.severity != "error" for each in found)
 
 
 def holds_at(arguments: Arguments, size: Any) -> bool:
@@ -121,6 +157,10 @@ def _is_lost(expected: Any, got: Any) -> bool:
     )
 
 
+def _peak(values: Any) -> float:
+    return float(np.nan_to_num(np.abs(values), posinf=0).max(initial=0))
+
+
 def _error(expected: Any, got: Any) -> float:
     if not isinstance(expected, float | complex | np.inexact | np.ndarray | DeviceArray):
         return 0.0
@@ -128,5 +168,5 @@ def _error(expected: Any, got: Any) -> float:
     if want.dtype.kind not in "fc" or want.shape != have.shape:
         return 0.0
     finite = np.isfinite(want) & np.isfinite(have)
-    scale = np.abs(want[finite]).max(initial=0)
+    scale = _peak(want[finite])
     return float(np.abs(want[finite] - have[finite]).max(initial=0) / scale) if scale else 0.0
