@@ -72,6 +72,15 @@ def f(x):
         was = now
     return count
 
+# number of runs: works out prev afresh
+def f(k):
+    prev, runs = -1, 0
+    for v in k:
+        if v != prev:
+            runs += 1
+            prev = v
+    return runs, prev
+
 # length of a path: works out px afresh
 def f(points):
     px, py, total = points[0, 0], points[0, 1], 0.0

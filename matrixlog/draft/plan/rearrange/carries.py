@@ -19,7 +19,7 @@ from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import Planning, replaced
 from matrixlog.program.build import apply, minus
 from matrixlog.program.liveness import read_before_set
-from matrixlog.program.nodes import NOWHERE, Assign, Block, For, If, Stmt, Var
+from matrixlog.program.nodes import NOWHERE, Assign, Block, For, If, Op, Stmt, Var
 from matrixlog.program.scalars import Type
 from matrixlog.program.walk import (
     arrays_made,
@@ -27,8 +27,10 @@ from matrixlog.program.walk import (
     arrays_written,
     assigned,
     blocks,
+    expressions,
     jumps,
     statements,
+    variables,
 )
 
 _MAX_REPEATED = 24
@@ -87,7 +89,7 @@ def _recomputed(state: Planning, loop: For, name: str) -> Block | None:
     body = without_jumps(loop.body)
     if body is None or any(jumps(body)) or not all(map(invariance(loop), (loop.start, loop.step))):
         return None
-    maker = needed(body, {name})
+    maker = needed(_set_either_way(body, name, _is_only_compared(state, loop, name)), {name})
     changed = arrays_written(loop.body) | arrays_made(loop.body)
     if (
         name in _read_after(maker, name)
@@ -105,6 +107,38 @@ def _recomputed(state: Planning, loop: For, name: str) -> Block | None:
     choice = If(is_first, (Assign(variable, first, loop.at),), _shortened(earlier), maker[-1].at)
     state.label(loop.at, "", f"each works out {name} afresh")
     return Assign(first, variable, loop.at), replace(loop, body=(*afresh(choice), *loop.body))
+
+
+def _is_only_compared(state: Planning, loop: For, name: str) -> bool:
+    """Whether the variable's value matters only as far as `==` can tell: 0.0 is as good as -0.0."""
+    every = [part for stmt in statements(loop.body) for part in expressions(stmt)]
+    compared = [a for p in every if isinstance(p, Op) and p.meaning in ("eq", "ne") for a in p.args]
+    reads, tests = (
+        sum(isinstance(each, Var) and each.name == name for each in found)
+        for found in (every, compared)
+    )
+    return reads == tests and name not in state.ranges.judge.live[loop]
+
+
+def _set_either_way(block: Block, name: str, takes_floats: bool) -> Block:
+    """Adds `prev = v` after a branch that is certain to leave it so, as `if v != prev: prev = v`."""
+    result: list[Stmt] = []
+    for stmt in block:
+        result.append(stmt)
+        if not isinstance(stmt, If):
+            continue
+        sites = [[s for s in arm if name in assigned([s])] for arm in blocks(stmt)]
+        last = (sites[0] or sites[1] or [None])[-1]
+        if not isinstance(last, Assign) or variables(last.value) & assigned([stmt]):
+            continue
+        is_set = [bool(each) and getattr(each[-1], "value", None) == last.value for each in sites]
+        if isinstance(test := stmt.test, Op) and test.meaning in ("eq", "ne"):
+            others = [e for e in test.args if not (isinstance(e, Var) and e.name == name)]
+            is_exact = takes_floats or all(each.type.is_integral for each in test.args)
+            equal_arm = int(test.meaning == "ne")
+            is_set[equal_arm] |= others == [last.value] and is_exact and not sites[equal_arm]
+        result += [replace(last)] * all(is_set)
+    return tuple(result)
 
 
 def _read_after(block: Block, name: str) -> frozenset[str]:
