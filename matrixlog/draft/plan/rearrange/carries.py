@@ -121,7 +121,7 @@ def _is_only_compared(state: Planning, loop: For, name: str) -> bool:
 
 
 def _set_either_way(block: Block, name: str, takes_floats: bool) -> Block:
-    """Adds `prev = v` after a branch that is certain to leave it so, as `if v != prev: prev = v`."""
+    """Adds `prev = v` after a branch that always leaves it so, as `if v != prev: prev = v`."""
     result: list[Stmt] = []
     for stmt in block:
         result.append(stmt)
