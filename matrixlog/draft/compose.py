@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 
-from matrixlog.draft import precision
+from matrixlog.draft import host_work, precision
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.host import HostPrinter, written_arguments
 from matrixlog.draft.plan.planner import MustInline, Placed, Plan, placed, proved
@@ -44,7 +44,10 @@ def _composed(subject: Subject, name: str) -> Composed:
     while True:
         try:
             lowered = _lowered(subject, inline)
-            return tuned(placed(lowered), partial(_printed, subject, name, lowered))
+            host_work.refuse_calls_for_each_cell(lowered)
+            state = placed(lowered)
+            host_work.refuse_bulk_on_the_host(lowered, state.program)
+            return tuned(state, partial(_printed, subject, name, lowered))
         except MustInline as need:
             inline |= {call.function.site for call in need.calls}
         except RecursionError:
