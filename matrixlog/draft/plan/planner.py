@@ -1,6 +1,7 @@
 """Tries the plans on each loop, from the outside in. The host runs what is left around kernels."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -52,6 +53,11 @@ PLANS: list[LoopPlan] = [
 that the plan did is rolled back, and the next is tried."""
 _REPEATABLE = (with_fewer_carries, as_kernel_or_scans, as_host_loop)
 """These cannot go on for ever. No other plan is tried again on the loops that it has made."""
+_FALLBACKS = {peeled_for_other_plans: peeled, in_finest_parts: in_parts}
+"""Each is left out for a loop on which the other has been tried in vain."""
+_MAX_FAILURES = 4
+"""Of plans whose blocks were declined, at one place of the source. Cutting and splitting are then
+given up there, since the ways to combine them multiply."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,7 @@ class _Planner:
         self.state = state
         self._under_way: list[tuple[LoopPlan, nodes.Place]] = []
         """The plans whose blocks are being planned."""
+        self._failures: Counter[nodes.Place] = Counter()
 
     def place_all(self, block: Block) -> bool:
         """Plans a block that the host runs. Tells if it has real work for the device."""
@@ -170,8 +177,9 @@ class _Planner:
     def _by_the_first_plan_that_works(self, loop: For) -> bool:
         state, before = self.state, self.state.checkpoint()
         reasons: list[Declined] = []
+        failed: list[LoopPlan] = []
         for each in PLANS:
-            if (each, loop.at) in self._under_way and each not in _REPEATABLE:
+            if _FALLBACKS.get(each) in failed or not self._is_worth_trying(each, loop.at):
                 continue
             block = None
             self._under_way.append((each, loop.at))
@@ -188,8 +196,22 @@ class _Planner:
                 reasons += [reason] if block in (None, (loop,)) else []
             finally:
                 self._under_way.pop()
+            if block is not None:
+                failed.append(each)
+                self._failures[loop.at] += 1
             state.roll_back(before)
         raise reasons[0] if reasons else declined_as_it_stands(loop, state.ranges)
+
+    def _is_worth_trying(self, plan: LoopPlan, at: nodes.Place) -> bool:
+        under_way = {each for each, place in self._under_way if place == at}
+        if plan in (peeled, peeled_for_other_plans) and under_way & {
+            peeled,
+            peeled_for_other_plans,
+        }:
+            return False
+        if plan in (*_FALLBACKS, *_FALLBACKS.values()) and self._failures[at] >= _MAX_FAILURES:
+            return False
+        return plan in _REPEATABLE or plan not in under_way
 
     def _on_the_host(self, loop: Loop) -> bool:
         state, before, depth = self.state, self.state.checkpoint(), self.state.depth
