@@ -71,6 +71,8 @@ def draft_to_files(
     pair = replace(
         recipe, gpu=f"{folder / host}:{name}", waivers=tuple(draft.verified.waivers), strict=True
     )
+    if margin := draft.verified.margin:
+        pair = replace(pair, rtol=margin.rtol, atol=margin.atol)
     texts = {host: draft.python, kernels: draft.wgsl, test: suite_text(pair, suite, folder)}
     timing = timing_command(pair, inputs, seed, size)
     return Written(draft, write_files(folder, texts, force=force), *timing)
