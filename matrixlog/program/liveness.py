@@ -1,11 +1,14 @@
 """Which variables still matter after each statement."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from matrixlog.program.nodes import Assign, Block, For, If, Jump, Opaque, Return, Stmt, While
 from matrixlog.program.walk import variables_read
 
 Names = frozenset[str]
+_READ_BY_BODY: WeakKeyDictionary[For | While, Names] = WeakKeyDictionary()
+"""Every loop around a loop asks this of it, and the planner asks again for each candidate."""
 
 
 @dataclass
@@ -31,17 +34,24 @@ def live_after(block: Block) -> dict[Stmt, Names]:
 
 def read_before_set(block: Block) -> Names:
     """The variables whose values at the start of the block it may read."""
-    return _live(block, frozenset(), _Targets(), {})
+    return _live(block, frozenset(), _Targets(), None)
 
 
-def _live(block: Block, live: Names, targets: _Targets, found: dict[Stmt, Names]) -> Names:
+def _read_by_body(loop: For | While) -> Names:
+    if loop not in _READ_BY_BODY:
+        _READ_BY_BODY[loop] = read_before_set(loop.body)
+    return _READ_BY_BODY[loop]
+
+
+def _live(block: Block, live: Names, targets: _Targets, found: dict[Stmt, Names] | None) -> Names:
     for stmt in reversed(block):
-        found[stmt] = live
+        if found is not None:
+            found[stmt] = live
         live = _step(stmt, live, targets, found) | variables_read(stmt)
     return live
 
 
-def _step(stmt: Stmt, live: Names, targets: _Targets, found: dict[Stmt, Names]) -> Names:
+def _step(stmt: Stmt, live: Names, targets: _Targets, found: dict[Stmt, Names] | None) -> Names:
     match stmt:
         case Assign():
             return live - {stmt.target.name}
@@ -55,10 +65,11 @@ def _step(stmt: Stmt, live: Names, targets: _Targets, found: dict[Stmt, Names]) 
             return frozenset()
         case For() | While():
             own = {stmt.index.name} if isinstance(stmt, For) else set()
-            head = live | (read_before_set(stmt.body) - own)
+            head = live | (_read_by_body(stmt) - own)
             if isinstance(stmt, While):
                 head |= variables_read(stmt)
-            _live(stmt.body, head, _Targets(live, head), found)
+            if found is not None:
+                _live(stmt.body, head, _Targets(live, head), found)
             return head
         case Opaque():  # It may break or continue.
             return live | targets.after | targets.head
