@@ -50,6 +50,21 @@ def test_doubles_keep_their_digits_and_their_range(formula, define, drafted, out
     assert outcome(f, drafted(f, *WIDE(), float64=True), WIDE, rtol=1e-14) == "right"
 
 
+def test_doubles_round_to_whole_numbers_as_pythons_do(define, drafted, outcome):
+    f = define("""
+        def f(x):
+            whole = np.zeros((len(x), 3), np.int64)
+            for i in range(len(x)):
+                whole[i, 0], whole[i, 1], whole[i, 2] = round(x[i]), int(x[i]), math.ceil(x[i])
+            return whole, np.rint(x), np.trunc(x), x // 0.3
+        """)
+    some = np.array([0.49999999999999994, 0.5, 1.5, 2.5, 0.7, 2**31 + 0.5, 2**40 + 1.5, 2**49 + 1])
+    make = arrays([*some, *-some])
+    fast = drafted(f, *make(), float64=True)
+    assert outcome(f, fast, make, rtol=0) == "right"
+    assert outcome(f, fast, arrays([2.0**60])) == "guarded"
+
+
 def test_folds_and_atomics_are_in_doubles(define, drafted, outcome):
     f = define("""
         def f(times, keys, start):

@@ -6,6 +6,7 @@ comparison is a close call and any difference is a fault.
 
 import random
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -310,3 +311,14 @@ def test_drafts_keep_the_promise(define, drafted, outcome):
 @pytest.mark.sweep
 def test_many_more_drafts_keep_the_promise(define, drafted, outcome):
     check(200, define, drafted, outcome)
+
+
+@pytest.mark.sweep
+def test_drafts_in_doubles_keep_the_promise(define, drafted, outcome):
+    check(80, define, partial(drafted, float64=True), partial(outcome, rtol=1e-11))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", [900014, 900238])
+def test_operands_that_are_pythons_on_one_path(seed, define, drafted, outcome):
+    assert examine(random.Random(seed), define, drafted, outcome)["right"]

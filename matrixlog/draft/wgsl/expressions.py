@@ -266,7 +266,7 @@ class Translator(ABC):
         if meaning not in ("truncate", "cast"):
             if meaning not in ("floor", "ceil", "round"):
                 raise self.unsupported(op)
-            rounded = call(meaning, rounded.carrier, rounded)
+            rounded = floats.built_in(self, meaning, rounded)
         return self._whole(rounded, op.type, "TOO_LARGE")
 
     def _whole(self, code: Code, of: Type, kind: str) -> Code:

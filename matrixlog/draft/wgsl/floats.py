@@ -28,8 +28,8 @@ _BY_HELPER = {
     **{"sinh": "hyperbolic_sine", "tanh": "hyperbolic_tangent"},
     **{"asinh": "area_sine", "acosh": "area_cosine", "atanh": "area_tangent"},
 }
-_ONLY_IN_32_BITS = ("exp", "exp2", "sin", "cos", "tan", "cosh")
-"""Built-in functions that Vulkan lacks for doubles. There a helper has the name."""
+_ONLY_IN_32_BITS = ("exp", "exp2", "sin", "cos", "tan", "cosh", "round", "trunc")
+"""Built-in functions that Vulkan lacks for doubles, or a driver gets wrong. Helpers stand in."""
 _FACTORS = {"radians": math.pi / 180, "degrees": 180 / math.pi}
 _DOMAINS: dict[str, tuple[str, ...]] = {
     "sqrt": ("at_least_zero",),
@@ -92,18 +92,21 @@ def _spelled(t: "Translator", op: Op, args: list[Code], carrier: str) -> Code:
         return t.helper(_BY_HELPER[meaning], carrier, *args)
     if meaning == "atan":
         return t.helper("angle", carrier, args[0], "1.0")
-    if meaning in _ONLY_IN_32_BITS:
-        return (
-            t.helper(meaning, carrier, *args) if carrier == "f64" else call(meaning, "f32", *args)
-        )
     if meaning in _FACTORS and carrier == "f64":
         return binary(args[0], "*", t.number(_FACTORS[meaning], carrier))
-    spelling = op.operator.wgsl
+    spelling = meaning if meaning in _ONLY_IN_32_BITS else op.operator.wgsl
     if not spelling:
         raise t.unsupported(op)
     if spelling.isidentifier():
-        return call(spelling, carrier, *args)
+        return built_in(t, spelling, *args)
     return unary(spelling, args[0]) if len(args) == 1 else binary(args[0], spelling, args[1])
+
+
+def built_in(t: "Translator", name: str, *args: Code) -> Code:
+    """A function that WGSL has under this name, for floats of either width."""
+    carrier = args[0].carrier
+    is_ours = carrier == "f64" and name in _ONLY_IN_32_BITS
+    return t.helper(name, carrier, *args) if is_ours else call(name, carrier, *args)
 
 
 def _in_domain(t: "Translator", op: Op, x: Code) -> Code:
