@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 
 from matrixlog.draft.plan.scan_families import Misfit
-from matrixlog.program.build import apply, value_of
+from matrixlog.program.build import ONE, apply, value_of
 from matrixlog.program.nodes import Assign, Block, Const, Expr, If, Load, Op, Var
 from matrixlog.program.walk import parts, reads_memory, rewritten, statements, substituted
 
@@ -61,7 +61,7 @@ class Choices:
         value, bound = test.args[:: 1 if self._runs(test.args[0]) else -1]
         is_above = (test.meaning[0] == "g") == (value is test.args[0])
         if self._runs(then) == self._runs(otherwise):
-            raise Misfit
+            return self._saturating(test, value, bound, is_above, then, otherwise)
         if self._runs(then):
             moving, fixed = then, otherwise
             extreme = apply("max" if is_above else "min", bound, value)
@@ -85,6 +85,24 @@ class Choices:
                 raise Misfit
             self.assumed.append(apply("eq", at_bound, fixed))
         return given(extreme)
+
+    def _saturating(
+        self, test: Op, value: Expr, bound: Expr, is_above: bool, then: Expr, otherwise: Expr
+    ) -> Expr:
+        """`x + 1 if x < t else x` is `min(x + 1, t)`, unless x is past t already.
+
+        Only `Clamp` has both operations, and the last pass checks the results of its integers.
+        """
+        is_strict = test.meaning[1] == "t"
+        moved, same = (then, otherwise) if is_strict else (otherwise, then)
+        goes_up = is_above != is_strict
+        step = "add" if goes_up else "subtract"
+        is_whole = value.type.family == bound.type.family == "int"
+        if not is_whole or self._form(same) != self._form(value):
+            raise Misfit
+        if self._form(moved) != self._form(apply(step, value, ONE)):
+            raise Misfit
+        return apply("min" if goes_up else "max", moved, bound)
 
     def _form(self, expr: Expr) -> Hashable:
         """Equal for expressions that have one value, whatever their classes."""

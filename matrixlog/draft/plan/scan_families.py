@@ -50,6 +50,8 @@ class Family(ABC):
         self.is_unsure = False
         """Whether a chunk's own result must be compared with the scan's."""
         self.modulus: Expr | None = None
+        self.mask: int | None = None
+        """The bits of the scan's results that count, if not all."""
 
     def _cell_type(self) -> Type:
         of = self.of
@@ -75,9 +77,9 @@ class Family(ABC):
             raise Misfit
         return cast(value, self.cell) if self.cell.family == "int" else value
 
-    def first(self, variable: Var) -> Expr:
-        """What to store for the variable's value before the loop."""
-        return variable
+    def finished(self, column: Expr) -> Expr:
+        """What to store for a column at the end of a chunk."""
+        return column
 
     def read(self, name: str, column: Column) -> Step:
         columns = tuple(column(name, label, self.cell) for label in self.labels)
@@ -297,6 +299,51 @@ class Linear(Family):
             raise Misfit
 
 
+class Modular(Linear):
+    """`x = (gain * x + offset) % modulus`: a rolling hash, a congruential generator, a ring."""
+
+    def __init__(self, variables: list[Var], resets: bool, is_wide: bool) -> None:
+        """With `is_wide` the modulus is a power of two beyond 32 bits, which wrapping serves."""
+        super().__init__(variables, resets, "linear")
+        if self.of.family != "int":
+            raise Misfit
+        self.cell, self._is_wide = Type.of(np.uint64) if is_wide else _INT64, is_wide
+        self._divisor: Expr | None = None
+        self.is_unsure = True  # It holds only if the loop, too, ends each iteration with `%`.
+
+    def combined(self, op: Op, args: list[Operand]) -> Step:
+        if op.meaning not in ("modulo", "bit_and"):
+            return super().combined(op, args)
+        step, divisor, is_first = _step_and_term(args)
+        known = value_of(divisor)
+        if op.meaning == "bit_and":
+            if known is None or known < 0 or int(known) & (int(known) + 1):
+                raise Misfit
+            known, is_first = int(known) + 1, True
+        divisor = divisor if known is None else const(int(known))
+        is_wide = known is not None and known > MAX_MODULUS
+        if not is_first or self._divisor not in (None, divisor) or is_wide != self._is_wide:
+            raise Misfit
+        self._divisor = divisor
+        if is_wide:
+            if known > 2**64 or known & (known - 1):
+                raise Misfit
+            self.mask = known - 1
+            return step
+        self.modulus = divisor
+        step = self.with_units(step, (0,) * len(self.variables))
+        return Step(tuple(map(self.finished, step.columns)), step.kept, step.units)
+
+    def finished(self, column: Expr) -> Expr:
+        return column if self.modulus is None else self.joined("modulo", column, self.modulus)
+
+    def check(self) -> None:
+        if self._divisor is None:
+            raise Misfit
+
+
+MAX_MODULUS = 2**32
+"""A product of two residues must fit 64 bits."""
 _UNBOUNDED = 2**61
 """Stands for an infinity among integers, and leaves room for what is added to it."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from matrixlog.draft.plan import rewrites, scan_places, scan_tables
-from matrixlog.draft.plan.editing import arrays_used, renamed
+from matrixlog.draft.plan.editing import arrays_used, invariance, renamed
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.plan.scan_chunks import Chunks
 from matrixlog.draft.plan.scan_slices import Dependences
@@ -100,6 +100,7 @@ class Passes:
         """`root` is the loop as the prover knows it, and `chunks` has what the kernels run."""
         self.chunks, self._start, self._fresh = chunks, start, state.fresh
         self._ranges, self._root, self._body = state.ranges, root, chunks.loop.body
+        self._outermost = (*chunks.lines, root)[0]
         self._live = self._ranges.judge.live[root]
         self._dependences = Dependences(self._body)
         self._stages: list[list[Scanned]] = []
@@ -141,7 +142,9 @@ class Passes:
         )
         cycle = self._dependences.cycle(group[0])
         if stepper := stepper_for(variables, cycle, body, self._fresh):
-            return ByFamily(stepper, self.chunks, self._fresh)
+            modulus = stepper.family.modulus
+            is_fixed = modulus is None or invariance(self._outermost)(modulus)
+            return ByFamily(stepper, self.chunks, self._fresh) if is_fixed else None
         if len(group) > 1:
             return None
         states = scan_tables.states_of(variables[0], body, self._first(group[0]), self._ranges)
@@ -169,6 +172,7 @@ class Passes:
     def summaries(self) -> Iterator[Stmt]:
         """All that finds the running values at the start of each chunk."""
         for stage in self._stages:
+            yield from (guard for each in stage for guard in each.guards())
             yield from (each.allocation() for each in stage)
             yield self._summary(stage)
             yield from (each.scan() for each in stage)

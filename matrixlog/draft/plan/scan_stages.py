@@ -9,9 +9,20 @@ import numpy as np
 from matrixlog.draft.plan import scan_tables
 from matrixlog.draft.plan.editing import Namer, renamed
 from matrixlog.draft.plan.scan_chunks import Chunks
-from matrixlog.draft.plan.scan_families import Clamp, Fold
+from matrixlog.draft.plan.scan_families import MAX_MODULUS, Clamp, Fold, Modular
 from matrixlog.draft.plan.scan_steps import Stepper
-from matrixlog.program.build import ONE, TRUE, ZERO, all_of, apply, cast, const, plus
+from matrixlog.program.build import (
+    ONE,
+    TRUE,
+    ZERO,
+    all_of,
+    apply,
+    as_int,
+    cast,
+    const,
+    plus,
+    value_of,
+)
 from matrixlog.program.nodes import (
     ASSUMED,
     Allocate,
@@ -30,6 +41,7 @@ from matrixlog.program.nodes import (
     Var,
 )
 from matrixlog.program.scalars import INT, Type
+from matrixlog.program.text import text
 
 
 class Scanned(ABC):
@@ -87,6 +99,10 @@ class Scanned(ABC):
     def _arguments(self) -> tuple[Expr, ...]:
         return ()
 
+    def guards(self) -> Iterator[Stmt]:
+        """What the host must test first."""
+        yield from ()
+
     def value(self, variable: Var, position: Expr) -> Expr:
         """What the variable is before the chunk at this position."""
         column = [const(self.variables.index(variable))] * (len(self.variables) > 1)
@@ -138,7 +154,13 @@ class ByFamily(Scanned):
         return ", ".join([f'"{rule}"', *named, *["modulus={1}"] * len(self._arguments())])
 
     def _arguments(self) -> tuple[Expr, ...]:
-        return () if self.family.modulus is None else (self.family.modulus,)
+        return () if self.family.modulus is None else (as_int(self.family.modulus),)
+
+    def guards(self) -> Iterator[Stmt]:
+        for each in self._arguments():
+            fits = all_of(apply("ge", each, ONE), apply("le", each, const(MAX_MODULUS)))
+            if not value_of(fits):
+                yield Require(fits, ASSUMED, f"{text(each)} is from 1 to 2**32", self.at)
 
     @property
     def words(self) -> str:
@@ -152,21 +174,28 @@ class ByFamily(Scanned):
         return f"{does} {names}" + ", or sets it" * family.resets
 
     def _from_cell(self, variable: Var, cell: Expr) -> Expr:
-        if int in variable.type.kinds and variable.type.is_integral and not self.family.wraps:
+        is_exact = isinstance(self.family, Modular) or not self.family.wraps
+        if self.family.mask is not None and self.family.mask < 2**64 - 1:
+            cell = apply("bit_and", cell, const(self.family.mask))
+        if int in variable.type.kinds and variable.type.is_integral and is_exact:
             return cell if cell.type.kinds <= variable.type.kinds else apply("truncate", cell)
         return super()._from_cell(variable, cell)
 
     def first_values(self) -> Iterator[Stmt]:
         for column, each in enumerate(self.variables):
-            of, value = each.type, self.family.first(each)
+            of, value = each.type, each
             if of.family == "int" and of.limits and of.dtype.itemsize < 4 and self.family.wraps:
                 value = cast(value, Type.of(of.dtype.type))  # Raises unless it fits.
+            if (mask := self.family.mask) is not None:
+                is_reduced = all_of(apply("ge", each, ZERO), apply("le", each, const(mask)))
+                yield Require(is_reduced, ASSUMED, f"{each.name} begins as a remainder", self.at)
             yield self.stored(ZERO, const(column), value)
 
     def ending(self) -> Iterator[Stmt]:
         """Stores the chunk's step: each variable's first column, then the rest of each."""
         steps = list(map(self.stepper.step_of, self.variables))
         values = [each.columns[0] for each in steps] + [c for s in steps for c in s.columns[1:]]
+        values = list(map(self.family.finished, values))
         kept = [steps[0].kept] if steps[0].kept != TRUE else []
         for column, value in enumerate((*values, *kept)):
             yield self.stored(plus(self.chunks.number, ONE), const(column), value)

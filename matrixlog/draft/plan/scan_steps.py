@@ -1,5 +1,6 @@
 """Rewrites the statements that update running values into ones that work out a chunk's step."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,16 @@ from functools import partial
 from matrixlog.draft.plan.editing import Namer
 from matrixlog.draft.plan.scan_cells import MAX_ORDER
 from matrixlog.draft.plan.scan_choices import Choices, as_assignment
-from matrixlog.draft.plan.scan_families import Clamp, Family, Fold, Linear, Misfit, Operand, Step
+from matrixlog.draft.plan.scan_families import (
+    Clamp,
+    Family,
+    Fold,
+    Linear,
+    Misfit,
+    Modular,
+    Operand,
+    Step,
+)
 from matrixlog.draft.plan.scan_slices import Name
 from matrixlog.program.build import apply, value_of
 from matrixlog.program.liveness import read_before_set
@@ -45,6 +55,8 @@ def stepper_for(
             makers += [partial(Fold, running, resets, each) for each in Fold.OPERATORS]
         if parts <= MAX_ORDER and (len(running) == 1 or not resets):
             makers += [partial(Linear, running, resets, each) for each in ("increment", "linear")]
+    for resets, is_wide in itertools.product((False, True), repeat=2):
+        makers += [partial(Modular, running, resets, is_wide)] * (parts <= MAX_ORDER)
     makers += [partial(Clamp, running)] * (len(running) == 1)
     names: dict[tuple[str, str], str] = {}
     for make in makers:
