@@ -82,6 +82,8 @@ class _Hoister:
         return (*first, *edited((self.loop,), edit.get)) if first else None
 
     def _is_only(self, made: Allocate) -> bool:
+        if made.array.is_list:  # It would keep the items of the step before.
+            return False
         every = statements(self.loop.body)
         return [s for s in every if isinstance(s, Allocate) and s.array is made.array] == [made]
 

@@ -14,7 +14,7 @@ from matrixlog.draft.plan.editing import edited
 from matrixlog.draft.plan.kernels import spread_loops
 from matrixlog.draft.tune.cells import shape_of
 from matrixlog.draft.tune.effects import effects, with_arrays
-from matrixlog.draft.tune.fills import covers_of, first_user
+from matrixlog.draft.tune.fills import covers_of
 from matrixlog.draft.tune.fusion import Pair, partners
 from matrixlog.draft.tune.tuning import (
     Tuning,
@@ -86,12 +86,19 @@ def _before_a_kernel(tuning: Tuning, stmt: Stmt, rest: Block) -> tuple[Array, Ed
     old = stmt.array
     if not (_may_move(tuning, array) and tuning.is_own(old) and old.type == array.type):
         return None
-    new = _renaming(old, array, stmt.at)
-    assert isinstance(new[1], Allocate)
-    root = first_user(tuning, new[1], rest)
-    if root is None or old in effects(root).stores or not _is_rewritten(tuning, root, array):
-        return None
-    return array, {stmt: new}
+    # Until the array is written the two are alike, so it can stand in for its copy.
+    for position, root in enumerate(rest):
+        own = effects(root)
+        if own.may_leave or old in own.stores or {old, array} & own.binds:
+            break
+        if not has_only_plain_loops((root,)):
+            break
+        if array in own.stores:
+            if not (is_plain(root) and _is_rewritten(tuning, root, array)):
+                break
+            edit: Edit = {each: with_arrays((each,), {old: array}) for each in rest[:position]}
+            return array, edit | {stmt: (), root: (*_renaming(old, array, stmt.at), root)}
+    return None
 
 
 def _copied_back(tuning: Tuning, first: Stmt, rest: Block) -> tuple[Array, Edit] | None:

@@ -40,7 +40,7 @@ from matrixlog.program.nodes import (
 )
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.proofs.solver import Term
-from matrixlog.program.scalars import INT
+from matrixlog.program.scalars import INT, Type
 from matrixlog.program.walk import (
     arrays_read,
     assigned,
@@ -56,6 +56,7 @@ from matrixlog.program.walk import (
 )
 
 Cell = Load | Store
+_INT64 = Type.of(np.int64)
 
 
 def shape_of(array: Array) -> tuple[Expr, ...]:
@@ -113,6 +114,8 @@ class Indices:
         self._known, self._changing = definitions(root), assigned([root])
 
     def terms(self, position: Expr) -> Terms:
+        if isinstance(position, Op) and position.meaning == "cast" and position.type == _INT64:
+            position = position.args[0] if position.args[0].type == INT else position
         return terms(as_int(substituted(position, self._known)))
 
     def is_fixed(self, expr: Expr) -> bool:
@@ -186,7 +189,16 @@ def is_total(op: Op) -> bool:
         return False
     if op.meaning in ("floor_divide", "modulo"):
         return isinstance(op.args[1], Const) and op.args[1].value != 0
-    return op.meaning in ("add", "subtract", "multiply", "negative", "min", "max", "truncate")
+    return op.meaning in (
+        "add",
+        "subtract",
+        "multiply",
+        "negative",
+        "min",
+        "max",
+        "truncate",
+        "bound",
+    )
 
 
 def as_stored(tuning: Tuning, value: Expr, array: Array) -> Expr | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import edited
 from matrixlog.draft.plan.kernels import spread_loops
+from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.tune.cells import (
     Indices,
     as_stored,
@@ -19,7 +20,6 @@ from matrixlog.draft.tune.cells import (
     end_test,
     read_unseen,
     with_values,
-    within,
 )
 from matrixlog.draft.tune.effects import effects
 from matrixlog.draft.tune.fusion import NEAR
@@ -32,11 +32,10 @@ from matrixlog.draft.tune.tuning import (
     long_loops,
     nested,
 )
-from matrixlog.program.build import ONE, ZERO, all_of, const, minus, plus, value_of
+from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, plus, value_of
 from matrixlog.program.nodes import (
     Allocate,
     Array,
-    Bind,
     Block,
     Const,
     Dim,
@@ -47,7 +46,7 @@ from matrixlog.program.nodes import (
     Stmt,
     Store,
 )
-from matrixlog.program.walk import arrays_read, jumps, statements
+from matrixlog.program.walk import arrays_read, jumps
 
 _MAX_OWN_CELLS = 4
 """Of one invocation, that it fills with a line each: the coordinates of a point, or a pixel."""
@@ -60,7 +59,7 @@ def by_the_first_kernel(tuning: Tuning) -> Block:
             if not isinstance(stmt, Allocate) or stmt.fill is None or stmt.array.is_list:
                 continue
             root = first_user(tuning, stmt, block[position + 1 :])
-            if root is None or root in new:
+            if root is None or root in new or not cannot_raise(tuning, stmt):
                 continue
             if _overwrites(tuning, root, stmt.array):
                 new[stmt] = (replace(stmt, fill=None),)
@@ -76,17 +75,25 @@ def first_user(tuning: Tuning, made: Allocate, rest: Block) -> For | None:
         own = effects(stmt)
         if made.array in own.loads | own.stores | own.binds:
             return stmt if is_plain(stmt) and made.array not in own.binds else None
-        is_bound = any(isinstance(each, Bind) for each in statements([stmt]))
-        if own.may_leave or is_bound or own.disturbs(needs, tuning.aliases.anywhere):
+        if own.may_leave or own.disturbs(needs, tuning.aliases.anywhere):
             break
     return None
 
 
-def _is_plain_fill(tuning: Tuning, made: Allocate) -> bool:
-    """Whether it is a copy, or a number that NumPy certainly accepts for the array."""
+def cannot_raise(tuning: Tuning, made: Allocate) -> bool:
+    """Whether NumPy certainly accepts the fill of a new array."""
+    if made.fill is None or isinstance(made.fill, Array):
+        return True
+    return as_stored(tuning, made.fill, made.array) is not None and not may_raise(
+        made, tuning.ranges
+    )
+
+
+def _is_plain_fill(made: Allocate) -> bool:
+    """Whether it is a constant, or a copy that converts nothing."""
     if isinstance(made.fill, Array):
         return made.fill.type == made.array.type and not made.fill.is_list
-    return isinstance(made.fill, Const) and as_stored(tuning, made.fill, made.array) is not None
+    return isinstance(made.fill, Const)
 
 
 def _overwrites(tuning: Tuning, root: For, array: Array) -> bool:
@@ -130,6 +137,12 @@ class Cover:
     offset: Expr
     margins: list[str]
     """The ends, "start" and "stop", at which it may leave cells out."""
+    overhangs: bool
+    """Whether it may also run past the last cell, for the sake of another array."""
+
+    def is_on(self, array: Array) -> list[Expr]:
+        """The test, if any is needed, that the widened loop's index is within the array."""
+        return [apply("lt", self.loop.index, Dim(array, self.axis))] * self.overhangs
 
 
 def covers_of(tuning: Tuning, root: For, array: Array) -> list[Cover] | None:
@@ -147,17 +160,21 @@ def covers_of(tuning: Tuning, root: For, array: Array) -> list[Cover] | None:
             return None
         spare = run.entry.lengths[array][axis] - tuning.term(loop.stop) - shift
         is_empty = tuning.term(loop.stop) <= tuning.term(loop.start)
-        if not tuning.shows(run.when, within(spare, 0, NEAR) | is_empty & (spare <= NEAR)):
+        if not tuning.shows(run.when, spare <= NEAR):
             return None
-        margins = ["start"] * bool(first) + ["stop"] * (not tuning.shows(run.when, spare == 0))
-        found.append(Cover(loop, axis, offset, margins))
+        falls_short = not tuning.shows(run.when, spare <= 0)
+        overhangs = not tuning.shows(
+            run.when, (spare >= 0) | is_empty if falls_short else spare == 0
+        )
+        margins = ["start"] * bool(first) + ["stop"] * falls_short
+        found.append(Cover(loop, axis, offset, margins, overhangs))
     # A test around a long loop would keep it from being tiled or shared among invocations.
     return None if any(each.margins for each in found) and long_loops(body_of(root)) else found
 
 
 def _filling(tuning: Tuning, root: For, made: Allocate) -> For | None:
     array, fill = made.array, made.fill
-    if not _is_plain_fill(tuning, made) or not (covers := covers_of(tuning, root, array)):
+    if not _is_plain_fill(made) or not (covers := covers_of(tuning, root, array)):
         return None
     aliases = tuning.aliases.within(root)
     if isinstance(fill, Array) and any(aliases.may_be_one(fill, a) for a in effects(root).stores):
@@ -176,6 +193,14 @@ def _filling(tuning: Tuning, root: For, made: Allocate) -> For | None:
         assert fill is not None
         value = Load(fill, index, made.at) if isinstance(fill, Array) else fill
         fills.append(Store(array, index, as_stored(tuning, value, array) or value, made.at))
+    loops, body = widened(covers, array, root)
+    if tests := [test for each in covers for test in each.is_on(array)]:
+        return nested(loops, (If(all_of(*tests), tuple(fills), (), made.at), *body))
+    return nested(loops, (*fills, *body))
+
+
+def widened(covers: list[Cover], array: Array, root: For) -> tuple[list[For], Block]:
+    """A kernel's loops and body, with indices that are the array's own and reach all its cells."""
     shifted = {each.loop.index.name: minus(each.loop.index, each.offset) for each in covers}
     body = with_values(body_of(root), shifted)
     if tests := [
@@ -184,10 +209,12 @@ def _filling(tuning: Tuning, root: For, made: Allocate) -> For | None:
         for end in each.margins
     ]:
         body = (If(all_of(*tests), body, (), root.at),)
-    loops = [
-        replace(c.loop, start=ZERO, stop=Dim(array, c.axis))
-        if c.margins or c.offset != ZERO
-        else c.loop
-        for c in covers
-    ]
-    return nested(loops, (*fills, *body))
+    loops = []
+    for each in covers:
+        stop: Expr = Dim(array, each.axis)
+        if each.overhangs:
+            own = plus(each.loop.stop, each.offset)
+            stop = apply("max", own, stop) if "stop" in each.margins else own
+        is_same = not each.margins and each.offset == ZERO
+        loops.append(each.loop if is_same else replace(each.loop, start=ZERO, stop=stop))
+    return loops, body

@@ -40,7 +40,7 @@ from matrixlog.draft.tune.tuning import (
     taking_over,
 )
 from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, plus, value_of
-from matrixlog.program.nodes import Array, Assign, Block, Expr, For, If, Stmt, Var
+from matrixlog.program.nodes import Array, Assign, Block, Expr, For, If, Stmt, Store, Var
 from matrixlog.program.proofs.aliases import Aliases
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import (
@@ -62,23 +62,26 @@ _MAX_STATEMENTS = 80
 
 def with_their_readers(tuning: Tuning) -> Block:
     """Only kernels that pass cells to each other: joining others first could keep these apart."""
-    return _fused(tuning, lambda pair: pair.over_the_same_range() if pair.meetings else None)
+    return joining(tuning, lambda pair: pair.over_the_same_range() if pair.meetings else None)
 
 
 def over_the_same_range(tuning: Tuning) -> Block:
-    return _fused(tuning, Pair.over_the_same_range)
+    return joining(tuning, Pair.over_the_same_range)
 
 
 def along_rows(tuning: Tuning) -> Block:
-    return _fused(tuning, Pair.along_rows)
+    return joining(tuning, Pair.along_rows)
 
 
 def over_nearly_the_same_range(tuning: Tuning) -> Block:
-    return _fused(tuning, Pair.over_nearly_the_same_range)
+    return joining(tuning, Pair.over_nearly_the_same_range)
 
 
-def _fused(tuning: Tuning, join: Callable[["Pair"], For | None]) -> Block:
-    """Joins each kernel with at most one other, since a new kernel has no proofs yet."""
+def joining(tuning: Tuning, join: Callable[["Pair"], For | None], *, edges: bool = False) -> Block:
+    """Joins each kernel with at most one other, since a new kernel has no proofs yet.
+
+    Two that each write an edge are joined only with `edges`: a larger kernel may yet take them.
+    """
     effects_of: Callable[[Stmt], Effects] = cache(effects)
 
     def in_block(block: Block) -> Block:
@@ -88,7 +91,8 @@ def _fused(tuning: Tuning, join: Callable[["Pair"], For | None]) -> Block:
             first = waiting.pop(0)
             if is_plain(first) and first in block:
                 for second, before, after in partners(tuning, first, waiting, effects_of):
-                    if second in block and (root := join(Pair(tuning, first, second))):
+                    is_open = second in block and (edges or not all(map(_is_edge, (first, second))))
+                    if is_open and (root := join(Pair(tuning, first, second))):
                         waiting = [*before, root, *after, *waiting[waiting.index(second) + 1 :]]
                         break
                 else:
@@ -143,15 +147,18 @@ class Pair:
         self.outer, self.inner = spread_loops(first), spread_loops(second)
         self.bodies = self.outer[-1].body, self.inner[-1].body
         self.has_results = bool(tuning.results(first) | tuning.results(second))
+        self._has_single = is_single(first) or is_single(second)
         self.is_long = [bool(long_loops(each)) for each in self.bodies]
 
     def _kernel(self, loops: list[For], body: Block) -> For:
         return taking_over(nested(loops, body), self.first, self.second)
 
     def over_the_same_range(self) -> For | None:
-        if len(self.outer) != len(self.inner) or not self._may_join():
+        if len(self.outer) != len(self.inner) or not self.are_free():
             return None
-        if is_single(self.first):
+        if self._has_single:
+            if is_single(self.first) != is_single(self.second):
+                return None
             return self._kernel(self.outer, self._joined([], *self.bodies))
         if self._would_lose_its_form():
             return None
@@ -163,7 +170,9 @@ class Pair:
 
     def along_rows(self) -> For | None:
         rows, cells = sorted((self.outer, self.inner), key=len)
-        if len(cells) != len(rows) + 1 or self.has_results or not self._may_join():
+        if len(cells) != len(rows) + 1 or self.has_results or self._has_single:
+            return None
+        if not self.are_free():
             return None
         matches = [_from_the_start(a, b) for a, b in zip(self.outer, self.inner, strict=False)]
         if not (
@@ -179,9 +188,9 @@ class Pair:
         return self._kernel(self.outer[: len(rows)], self._joined(matches, first, second))
 
     def over_nearly_the_same_range(self) -> For | None:
-        if len(self.outer) != len(self.inner) or any(self.is_long) or not self._may_join():
+        if len(self.outer) != len(self.inner) or any(self.is_long) or not self.are_free():
             return None
-        if is_single(self.first) or any(each.step != ONE for each in (*self.outer, *self.inner)):
+        if self._has_single or any(each.step != ONE for each in (*self.outer, *self.inner)):
             return None
         matches = [self._by_the_cells(a, b) for a, b in zip(self.outer, self.inner, strict=True)]
         if not self._meet_in_step(matches):
@@ -208,17 +217,17 @@ class Pair:
         loops = long_loops((*self.bodies[0], *self.bodies[1]))
         return (
             self.has_results
-            or len(self.outer) > 1
+            or any(map(_is_product, (self.outer, self.inner)))
             or any(long_loops(each.body) for each in loops)
             or len({isinstance(each, For) and _is_contiguous(each) for each in loops}) > 1
         )
 
-    def _may_join(self) -> bool:
+    def are_free(self) -> bool:
+        """Whether nothing but the cells that they share could keep the two apart."""
         tuning, both = self.tuning, (self.first, self.second)
         first, second = effects(self.first), effects(self.second)
         return not (
-            is_single(self.first) != is_single(self.second)
-            or any(jumps(self.bodies[0]))  # `continue` would skip the second.
+            any(jumps(self.bodies[0]))  # `continue` would skip the second.
             or tuning.results(self.first) & (second.reads | second.sets)
             or tuning.results(self.second) & (first.reads | first.sets)
             or len(arrays_used(both)) > _MAX_ARRAYS
@@ -334,6 +343,7 @@ def joined(
     indices = {each.first.index.name for each in matches}
     taken = indices | {s.target.name for s in statements(first) if isinstance(s, Assign)}
     taken |= {name for s in statements(first) for name in variables_read(s)} - assigned(first)
+    taken |= variables(*(end for m in matches for end in (m.first.start, m.first.stop, m.shift)))
     own = {s.target.name for s in statements(second) if isinstance(s, Assign)}
     clashes = (assigned(second) & taken | own & assigned(first)) - live
     second = renamed(second, {name: tuning.fresh(name) for name in sorted(clashes)})
@@ -341,8 +351,23 @@ def joined(
     return *first, *with_values(second, values)
 
 
+def _is_edge(root: For) -> bool:
+    loops = spread_loops(root)
+    match loops[-1].body:
+        case (Store(array),):
+            return array.ndim > len(loops) and not is_single(root)
+    return False
+
+
 def _from_the_start(first: For, second: For) -> Match:
     return Match(first, second, minus(second.start, first.start))
+
+
+def _is_product(loops: list[For]) -> bool:
+    """Whether the invocations along some axis all read the same cells in a long loop."""
+    indices = {each.index.name for each in loops}
+    cells = [cell for each in long_loops(loops[-1].body) for cell in cells_in(each.body)]
+    return len(loops) > 1 and any(indices - variables(*each.index) for each in cells)
 
 
 def _is_contiguous(loop: For) -> bool:

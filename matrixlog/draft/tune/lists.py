@@ -4,7 +4,7 @@ Condition: the list is new before a `for` loop that nothing leaves early, and on
 `append` touches it until the loop has ended.
 """
 
-from matrixlog.draft.tune.cells import may_fail
+from matrixlog.draft.tune.cells import cells_in, may_fail
 from matrixlog.draft.tune.effects import mentioned, without
 from matrixlog.draft.tune.tuning import Tuning, host_blocks
 from matrixlog.program.build import ONE, ZERO, apply, minus
@@ -47,6 +47,7 @@ def _made_and_loop(tuning: Tuning, append: Append) -> tuple[Allocate, For] | Non
                 and not variables(loop.start) & assigned([loop])
                 and array not in mentioned(without(loop.body, append))
                 and not any(getattr(each, "array", None) is array for each in others)
+                and not any(each.array is array for each in cells_in(tuning.body))
             )
             if is_possible and isinstance(earlier[0], Allocate):
                 return earlier[0], loop

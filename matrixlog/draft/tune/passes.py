@@ -13,6 +13,7 @@ from matrixlog.draft.tune import (
     allocations,
     buffers,
     copies,
+    edges,
     fills,
     fusion,
     inlining,
@@ -45,6 +46,7 @@ _FUSING: list[Pass] = [
 _WIDENING: list[Pass] = [
     buffers.swapped,
     fills.by_the_first_kernel,
+    edges.by_the_kernel_beside,
     fusion.over_nearly_the_same_range,
 ]
 """These put a kernel's body under a test, after which less of it fuses."""
@@ -52,18 +54,13 @@ STAGES: list[list[Pass]] = [
     [unrolling.written_out, unrolling.with_small_arrays_as_variables],
     _FUSING,
     [scalars.on_the_device],
-    [*_FUSING, *_WIDENING],
+    [*_FUSING, *_WIDENING, edges.with_each_other],
     [scalars.with_one_word_read],
     [registers.with_tests_on_the_host, allocations.before_loops],
-    [
-        copies.without_copies,
-        names.of_vanished_arrays,
-        names.without_numbers,
-        names.with_plain_stops,
-    ],
+    [copies.without_copies, names.with_plain_stops, names.plainest],
 ]
 """In each stage, the first pass that changes anything is applied, until none does."""
-_ONCE = (scalars.on_the_device,)
+_ONCE = (scalars.on_the_device, names.plainest)
 """These would take up their own work again."""
 _MAX_CHANGES = 200
 """Of one program. Each costs a run of the prover, and the longest programs seen need about 60."""

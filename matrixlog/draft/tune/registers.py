@@ -124,7 +124,10 @@ class _Keeper:
             return False  # An inner block will see to it, and only where the branch is taken.
         loops = [each for each in statements(span) if isinstance(each, For | While)]
         in_loop = any(_key(cell) == key for each in loops for cell in cells_in(each.body))
-        return in_loop or any(isinstance(each, Store) for each in cells[:-1])
+        stores = [k for k, each in enumerate(cells) if isinstance(each, Store)]
+        # Stores under tests alone would gain a load, to keep the cell as it was if none holds.
+        is_settled = len(stores) < len(cells) or any(each in span for each in cells)
+        return in_loop or (is_settled and bool(stores) and stores[0] < len(cells) - 1)
 
     def _is_alone(self, key: Key, span: Block, cells: list[Cell]) -> bool:
         """Whether, throughout the span, the indices name one cell and nothing else reaches it."""

@@ -177,6 +177,12 @@ def _read(cell: Array, variable: Var, before: Stmt) -> Assign:
     return Assign(variable, value, before.at)
 
 
+def _as_read(name: str, stmt: Stmt) -> Var:
+    """The variable with the type that it has where a statement first reads it."""
+    every = (part for each in statements([stmt]) for part in expressions(each))
+    return next(part for part in every if isinstance(part, Var) and part.name == name)
+
+
 class _Scalars:
     def __init__(self, tuning: Tuning) -> None:
         self.tuning, self.sites = tuning, list(_sites(tuning.body))
@@ -283,7 +289,7 @@ class _Scalars:
             stmt, names = site.stmt, sorted(self._read_by(site.stmt) & self.kept)
             for name in names:
                 if not self._moves(site, name):
-                    before[stmt].append(_read(cells[name], Var(name, self._type(name)), stmt))
+                    before[stmt].append(_read(cells[name], _as_read(name, stmt), stmt))
             loads = {n: Load(cells[n], (ZERO,), stmt.at) for n in names if self._moves(site, n)}
             if isinstance(stmt, Assign) and stmt.target.name in cells and stmt not in starts:
                 store = Store(cells[stmt.target.name], (ZERO,), stmt.value, stmt.at)

@@ -12,6 +12,7 @@ from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.draft.tune.cells import Indices, as_stored, may_fail
 from matrixlog.draft.tune.effects import effects, mentioned, without
+from matrixlog.draft.tune.fills import cannot_raise
 from matrixlog.draft.tune.tuning import (
     Tuning,
     body_of,
@@ -20,7 +21,7 @@ from matrixlog.draft.tune.tuning import (
     is_kernel,
     is_plain,
 )
-from matrixlog.program.build import value_of
+from matrixlog.program.build import as_int, value_of
 from matrixlog.program.liveness import dead_assignments
 from matrixlog.program.nodes import (
     Allocate,
@@ -33,18 +34,25 @@ from matrixlog.program.nodes import (
     If,
     Stmt,
     Store,
+    Var,
     While,
 )
+from matrixlog.program.scalars import INT
 from matrixlog.program.walk import (
     arrays_made,
     arrays_read,
     blocks,
+    expressions,
     jumps,
+    parts,
     rewritten,
     statements,
     variables,
     with_expressions,
 )
+
+_MAX_PARTS = 5
+"""Of a length that is repeated at each use, as in `max(n - 2, 0)`. A longer one gets a name."""
 
 
 def without_unread_stores(tuning: Tuning) -> Block:
@@ -146,25 +154,18 @@ def without_unused_arrays(tuning: Tuning) -> Block:
         if _cannot_raise(tuning, s)
     ]
     for array in dict.fromkeys(unused):
-        body = _without_array(body, array)
+        body = _without_array(tuning, body, array)
     return body
 
 
 def _cannot_raise(tuning: Tuning, stmt: Allocate) -> bool:
-    fill = stmt.fill
-    return (
-        not any(map(may_fail, stmt.shape))
-        and (
-            fill is None
-            or isinstance(fill, Array)
-            or as_stored(tuning, fill, stmt.array) is not None
-        )
-        and not may_raise(stmt, tuning.ranges)
-        and all(tuning.ranges.is_within(each, (0, math.inf), None) for each in stmt.shape)
+    return cannot_raise(tuning, stmt) and all(
+        not may_fail(each) and tuning.ranges.is_within(each, (0, math.inf), None)
+        for each in stmt.shape
     )
 
 
-def _without_array(body: Block, array: Array) -> Block:
+def _without_array(tuning: Tuning, body: Block, array: Array) -> Block:
     made = [s for s in statements(body) if isinstance(s, Allocate) and s.array is array]
     block = next(each for each in host_blocks(body) if set(made) & set(each))
     if len(made) > 1:
@@ -174,19 +175,26 @@ def _without_array(body: Block, array: Array) -> Block:
     users = [each for each in rest if array in mentioned([each])]
     if array in mentioned(without(body, stmt, *users)):
         return body
+    in_helpers = [s for s in statements(users, helpers=True) if s not in statements(users)]
+    is_seen_by_helpers = array in mentioned(in_helpers)  # They do not see the caller's variables.
     if users:
         between, needs = effects(*rest[: rest.index(users[-1]) + 1]), effects(stmt)
         if between.sets & needs.reads or arrays_made(rest) & needs.mentions:
             return body
-        in_helpers = [s for s in statements(users, helpers=True) if s not in statements(users)]
-        if array in mentioned(in_helpers) and variables(*stmt.shape):
-            return body  # A helper does not see the caller's variables.
+        if is_seen_by_helpers and variables(*stmt.shape):
+            return body
+    shape, named = list(stmt.shape), []
+    for axis, each in enumerate(shape):
+        is_used = any(Dim(array, axis) in expressions(s) for s in statements(users))
+        if is_used and len(list(parts(each))) > _MAX_PARTS and not is_seen_by_helpers:
+            shape[axis] = name = Var(tuning.fresh(f"{array.name}_shape_{axis}"), INT)
+            named.append(Assign(name, as_int(each), stmt.at))
 
     def length(part: Expr) -> Expr | None:
-        return stmt.shape[part.axis] if isinstance(part, Dim) and part.array is array else None
+        return as_int(shape[part.axis]) if isinstance(part, Dim) and part.array is array else None
 
     def change(inner: Block) -> Block:
         return tuple(with_expressions(each, lambda e: rewritten(e, length)) for each in inner)
 
     new = {user: in_every_function((user,), change) for user in users}
-    return edited(body, lambda each: () if each is stmt else new.get(each))
+    return edited(body, lambda each: named if each is stmt else new.get(each))
