@@ -255,7 +255,7 @@ class _Traffic(ArrayObserver):
         self.counts["copies"] += 1
 
     def filled(self, array) -> None:
-        self.counts["fills"] += 1
+        self.counts["fills"] += array.nbytes > 4  # Only an observed call clears its fault word.
 
 
 def serve(pipe, path: Path, small: bool) -> None:

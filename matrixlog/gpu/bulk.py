@@ -37,7 +37,8 @@ def read_together(arrays: Sequence[DeviceArray], dtypes: Sequence[Any]) -> list[
 
 def run_deferred_checks() -> None:
     """Raise what `Device.defer` has been asked to look for. With no such check, do not wait."""
-    read_together([], [])
+    if device().has_deferred_checks:
+        read_together([], [])
 
 
 def start_if_idle() -> None:

@@ -175,6 +175,12 @@ class Commands:
     def copy(self, target: Range, source: Range) -> None:
         self._outside_pass().copy(*source[:2], *target[:2], source.size)
 
+    def gather(self, target: Any, pieces: Sequence[tuple[Any, int, int, int]]) -> None:
+        """Copy into one buffer. A piece is its buffer, its offsets there and here, and its size."""
+        recorder = self._outside_pass()
+        for source, start, offset, size in pieces:
+            recorder.copy(source, start, target, offset, size)
+
     def clear(self, target: Range) -> None:
         self._outside_pass().clear(*target)
 

@@ -132,6 +132,10 @@ class Device:
                 words.range, lambda data: check(data.view(words.dtype).reshape(words.shape))
             )
 
+    @property
+    def has_deferred_checks(self) -> bool:
+        return self._guards.waiting
+
     def timer(self, each: bool = False) -> Timer:
         """A context that measures device time, with `each` that of every dispatch too."""
         return Timer(self, each)

@@ -19,6 +19,7 @@ from matrixlog.wgsl.layout.packing import Bytes
 from matrixlog.wgsl.types import round_up
 
 _SMALL = 64 << 10
+_ALIGNED = 16  # Ranges that are read together begin at such multiples, which suit any dtype.
 LEAST_KEPT = 4 << 20  # A smaller block is quick to fault in, and `malloc` often keeps it.
 _MOST_KEPT = 512 << 20  # In all blocks together.
 _READ, _WRITE = Usage.MAP_READ | Usage.COPY_DST, Usage.MAP_WRITE | Usage.COPY_SRC
@@ -84,19 +85,19 @@ class Transfers:
 
     def read_together(self, sources: Sequence[Range]) -> list[Bytes]:
         """The bytes of several small ranges, for one wait."""
-        covers = [_cover(each) for each in sources]
-        total = sum([cover.size for cover, _ in covers])
-        staging, start, spans = self._buffer(_READ, 0, total), 0, []
-        for cover, inside in covers:
-            self._commands.copy(Range(staging.buffer, start, cover.size), cover)
-            spans.append(slice(start + inside.start, start + inside.stop))
-            start += cover.size
+        total, copies, spans = 0, [], []
+        for buffer, offset, size in sources:  # As `_cover` does, which takes three times as long.
+            lead = offset % 4
+            copies.append((buffer, offset - lead, total, whole := (lead + size + 3) // 4 * 4))
+            spans.append(slice(total + lead, total + lead + size))
+            total += whole + -whole % _ALIGNED
+        staging = self._buffer(_READ, 0, total)
+        self._commands.gather(staging.buffer, copies)
         self._commands.submit()
         self._commands.open_early()
-        mapped = staging.map(max(total, 4))
-        found = [mapped[span].copy() for span in spans]
+        found = staging.map(max(total, 4)).copy()
         staging.unmap()
-        return found
+        return [found[span] for span in spans]
 
     def read(self, source: Range, out: Bytes | None = None) -> Bytes:
         """Wait for all queued commands, and return the bytes of `source`."""

@@ -92,7 +92,9 @@ def test_host_memory_is_reused_only_once_every_view_is_gone(monkeypatch):
     assert ml.DeviceArray.zeros(200 * 200).numpy().ctypes.data == address
 
 
-@pytest.mark.parametrize(("wide", "unfit"), [("f8", 1e39), ("i8", -(2**31) - 1), ("u8", 2**32)])
+@pytest.mark.parametrize(
+    ("wide", "unfit"), [("f8", 1e39), ("c16", 1e39j), ("i8", -(2**31) - 1), ("u8", 2**32)]
+)
 def test_wide_arrays_convert_in_transit_or_change_nothing(monkeypatch, wide, unfit):
     monkeypatch.setattr(chunks, "_MOST_BYTES", 1 << 14)
     monkeypatch.setattr(casting, "_PART_BYTES", 1 << 12)

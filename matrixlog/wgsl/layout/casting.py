@@ -37,8 +37,8 @@ def _in_parts(work: Callable[..., bool], *arrays: NDArray[Any]) -> bool:
 
 
 def is_direct(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    """Whether `cast_into` takes these types: floats to floats, or integers to integers."""
-    return source.kind == target.kind == "f" or (source.kind in "biu" and target.kind in "iu")
+    """Whether `cast_into` takes these types: any of one kind, or integers of any."""
+    return source.kind == target.kind in "fc" or (source.kind in "biu" and target.kind in "iu")
 
 
 def cast_into(target: NDArray[Any], source: NDArray[Any]) -> bool:
@@ -53,7 +53,7 @@ def cast_here(target: NDArray[Any], source: NDArray[Any]) -> bool:
     """As `cast_into`, in the caller's thread alone."""
     if np.can_cast(source.dtype, target.dtype):
         return _copy(target, source)
-    return (_narrow_floats if target.dtype.kind == "f" else _narrow_ints)(target, source)
+    return (_narrow_floats if target.dtype.kind in "fc" else _narrow_ints)(target, source)
 
 
 def _copy(target: NDArray[Any], source: NDArray[Any]) -> bool:
