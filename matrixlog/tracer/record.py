@@ -66,7 +66,7 @@ def _run(
     kwargs: Mapping[str, Any],
 ) -> Trace:
     site = _entry_site(rt, name, function)
-    namer, subject = Namer(rt, site), describe(function, args, kwargs)
+    namer, subject = Namer(rt, site), describe(function, args, kwargs).without_example()
     namer.enter(named_arguments(function, args, kwargs))
     keywords = {key: (value, 0) for key, value in kwargs.items()}
     try:
