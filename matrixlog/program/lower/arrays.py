@@ -15,13 +15,14 @@ from matrixlog.program.build import (
     minus,
     terms,
 )
-from matrixlog.program.lower import selections
+from matrixlog.program.lower import lists, selections
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.options import common_type
 from matrixlog.program.lower.positions import one_of, probe, size, unflattened
 from matrixlog.program.lower.values import (
     SCALARS,
     Cells,
+    Growing,
     Items,
     Lazy,
     Position,
@@ -79,6 +80,8 @@ def as_cells(ctx: Context, value: Value) -> Cells:
         return replace(value, at=ctx.at)
     if isinstance(value, Lazy):
         return value
+    if isinstance(value, Growing):
+        return as_cells(ctx, lists.as_array(ctx, value))
     if isinstance(value, Selected):
         return as_cells(ctx, selections.gathered(ctx, value))
     if isinstance(value, View):

@@ -11,10 +11,12 @@ from matrixlog.program.lower import (
     arrays,
     comprehensions,
     expressions,
+    generators,
     given,
     helpers,
     host_calls,
     library,
+    lists,
     members,
 )
 from matrixlog.program.lower.context import Context
@@ -31,10 +33,8 @@ from matrixlog.program.lower.values import (
     Static,
     Value,
     describe_value,
-    scalar,
 )
 from matrixlog.program.nodes import (
-    Append,
     Array,
     Expr,
     HostCall,
@@ -56,8 +56,10 @@ def call(ctx: Context, node: ast.Call) -> Value:
     is_fold = (
         any(target is f for f in comprehensions.FOLDS) and len(node.args) == 1 and not node.keywords
     )
-    if is_fold and (folded := comprehensions.folded(ctx, target, node.args[0])) is not None:
+    if is_fold and (folded := generators.folded(ctx, target, node.args[0])) is not None:
         return folded
+    if target is next and not node.keywords:
+        return generators.first_of(ctx, node)
 
     def arguments() -> Items:
         return Items(
@@ -81,7 +83,7 @@ def call(ctx: Context, node: ast.Call) -> Value:
     if isinstance(callee, Method) and isinstance(receiver, Growing):
         if callee.name != "append" or len(args) != 1:
             raise Refusal(f"calls the method {callee.name} of a list")
-        return append(ctx, receiver.array, scalar(args[0]))
+        return lists.append(ctx, receiver, args[0])
     if isinstance(callee, Hosted) or isinstance(receiver, Hosted):
         return host_calls.call(ctx, callee, ast.unparse(node.func), args, named, node)
     if isinstance(callee, Method):
@@ -105,15 +107,6 @@ def is_library(function: object) -> bool:
     return module.partition(".")[0] in (*given.LIBRARIES, "scipy", "random", "time", "matrixlog")
 
 
-def append(ctx: Context, array: Array, value: Expr) -> Value:
-    lesson = ctx.lists[array]
-    known = ctx.lessons.get(lesson)
-    if known is None or not value.type.kinds <= known.kinds:
-        ctx.learn(lesson, value.type | (known or value.type))
-    ctx.emit(Append(array, value, ctx.at))
-    return NONE
-
-
 def read_property(ctx: Context, node: ast.Attribute, method: Method) -> Value:
     assert isinstance(method.receiver, Object)
     member = inspect.getattr_static(method.receiver.record.kind, method.name)
@@ -129,10 +122,10 @@ def _print(ctx: Context, node: ast.Call) -> Value:
 
     def slot(each: ast.expr) -> str:
         value = expressions.value_of(ctx, each)
-        is_number = isinstance(value, SCALARS)
-        values.append(
-            scalar(value) if is_number else arrays.in_memory(ctx, arrays.as_cells(ctx, value))
-        )
+        if isinstance(value, (*SCALARS, Growing)):
+            values.append(lists.whole(ctx, value) if isinstance(value, Growing) else value)
+        else:
+            values.append(arrays.in_memory(ctx, arrays.as_cells(ctx, value)))
         return f"{{{len(values) - 1}}}"
 
     def spelled(each: ast.expr) -> str:

@@ -19,8 +19,8 @@ from matrixlog.program.build import (
 from matrixlog.program.lower import (
     arrays,
     assignments,
-    calls,
     expressions,
+    lists,
     loops,
 )
 from matrixlog.program.lower.context import Context, Scope, count_sites
@@ -83,15 +83,15 @@ def _in_own_scope(
     ctx.scope, ctx.at = outer, at
 
 
-def _generate(
-    ctx: Context, node: ast.ListComp | ast.GeneratorExp, use: Callable[[Expr], object]
+def generate(
+    ctx: Context, node: ast.ListComp | ast.GeneratorExp, use: Callable[[Value], object]
 ) -> None:
     """Emits the loops of a comprehension around what `use` emits for each item."""
     at = expressions.place(ctx, node)
 
     def level(clauses: Sequence[ast.comprehension | ast.expr]) -> bool:
         if not clauses:
-            use(scalar(expressions.value_of(ctx, node.elt)))
+            use(expressions.value_of(ctx, node.elt))
         elif isinstance(clause := clauses[0], ast.comprehension):
             loops.loop_over(ctx, clause.target, clause.iter, at, partial(level, clauses[1:]))
         else:
@@ -106,10 +106,10 @@ def _generate(
 
 
 def comprehension(ctx: Context, node: ast.ListComp) -> Value:
-    if len(node.generators) > 1 or node.generators[0].ifs:
-        growing = expressions.new_growing(ctx, ("written", ctx.scope.key, id(node)))
-        _generate(ctx, node, partial(calls.append, ctx, growing.array))
-        return Growing(growing.array)
+    if len(node.generators) > 1 or node.generators[0].ifs or isinstance(node.elt, ast.Tuple):
+        growing = lists.new(ctx, ("written", ctx.scope.key, id(node)))
+        generate(ctx, node, partial(lists.append, ctx, growing))
+        return growing
     lesson = "list", ctx.scope.key, id(node)
     array = Array("values", FLOAT, 1, "temporary", is_list=True)
     shape: dict[int, Expr] = {}
@@ -220,6 +220,8 @@ def folded(ctx: Context, function: object, source: ast.expr) -> Value | None:
     if not isinstance(source, ast.GeneratorExp | ast.ListComp):
         roll_back = ctx.checkpoint()
         value = expressions.value_of(ctx, source)
+        if isinstance(value, Growing) and value.kind is None:
+            (value,) = lists.contents(ctx, value)
         if not isinstance(value, View | Lazy | Items) or (
             isinstance(value, Items) and name in ("min", "max")
         ):
@@ -268,7 +270,7 @@ def folded(ctx: Context, function: object, source: ast.expr) -> Value | None:
             len(source.generators) > 1 or isinstance(source, ast.ListComp)
         ):
             raise Refusal(f"gives {name} a list, or a generator with several loops")
-        _generate(ctx, source, use)
+        generate(ctx, source, lambda item: use(scalar(item)))
     else:
         cells = value if isinstance(value, View) else arrays.as_cells(ctx, value)
         if len(cells.shape) != 1 or isinstance(value, Items):

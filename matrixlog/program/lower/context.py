@@ -143,6 +143,12 @@ class Context:
         """Each copy that stands for a view, with its original and the lesson that forbids it."""
         self.emitted: list[Stmt] = []
         """Every statement so far, at any depth, even those that were taken back."""
+        self.unless_only_returned: list[tuple[Array, Require]] = []
+        """Arrays made from lists, each with the guard that it needs if it is used any further."""
+        self.looped_over: set[Array] = set()
+        """The lists that a loop has run over, or is running over."""
+        self.unbound: set[tuple[tuple[int, ...], str]] = set()
+        """The names that were read in a loop before anything had assigned them."""
         self.fallible: list[Place] = []
         self._every_name: set[str] = set()
         self._reserved: set[str] = set()

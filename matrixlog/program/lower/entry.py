@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from matrixlog.program.lower import given, helpers, names, sharing, statements
+from matrixlog.program.lower import given, helpers, lists, names, optionals, sharing, statements
 from matrixlog.program.lower.context import Context, Scope
 from matrixlog.program.lower.values import Refusal, Restart, View
 from matrixlog.program.nodes import Place, Program, Var
@@ -57,6 +57,7 @@ def _attempt(
             ctx.frame.references[(), name] = value.array
         elif scope.sites[name] > 1 and not isinstance(value, View):
             names.bind(ctx, [(name, value)])
+    optionals.begin_unbound(ctx)
     statements.block(ctx, helpers.body_of(node))
     sharing.check(ctx)
     if ctx.is_recursive:
@@ -73,7 +74,7 @@ def _attempt(
         fixed=ctx.fixed,
         holders=ctx.holders,
         overlapping=subject.overlapping | shared,
-        body=tuple(ctx.block),
+        body=lists.guarded(ctx, tuple(ctx.block)),
         sources=ctx.sources,
         hides_calls=ctx.hides_calls,
         at=at,

@@ -2,7 +2,7 @@
 
 import ast
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -13,12 +13,15 @@ from matrixlog.program.lower import (
     arrays,
     calls,
     comprehensions,
+    generators,
     given,
     host_calls,
     indexing,
     library,
+    lists,
     members,
     names,
+    optionals,
     selections,
 )
 from matrixlog.program.lower.context import Context
@@ -43,7 +46,7 @@ from matrixlog.program.lower.values import (
     scalar,
 )
 from matrixlog.program.nodes import NOWHERE, Assign, Const, Dim, Expr, If, Place, Stmt, Store, Var
-from matrixlog.program.scalars import FLOAT, Type, is_number
+from matrixlog.program.scalars import Type, is_number
 from matrixlog.program.walk import arrays_made, arrays_written
 
 MEANINGS: dict[type, str] = {
@@ -157,14 +160,18 @@ def _value(ctx: Context, node: ast.expr) -> Value:
         case ast.UnaryOp(operator, operand):
             return _operation(ctx, MEANINGS[type(operator)], [operand_of(ctx, operand)])
         case ast.Compare():
+            if (flag := optionals.test(ctx, node)) is not None:
+                return flag
             return _comparison(ctx, operand_of(ctx, node.left), node.ops, node.comparators)
-        case ast.BoolOp(operator, operands):
-            steps = [partial(lambda each: scalar(value_of(ctx, each)), each) for each in operands]
-            return _short_circuit(ctx, isinstance(operator, ast.And), steps)
+        case ast.BoolOp():
+            return _logic(ctx, node, lambda each: scalar(value_of(ctx, each)))
         case ast.IfExp(test, then, otherwise):
-            return _choice(
-                ctx, test_of(ctx, test), *(partial(value_of, ctx, n) for n in (then, otherwise))
-            )
+
+            def side(arm: ast.expr) -> Value:
+                with optionals.given_that(ctx, [test], hold=arm is then):
+                    return value_of(ctx, arm)
+
+            return _choice(ctx, test_of(ctx, test), partial(side, then), partial(side, otherwise))
         case ast.Subscript():
             return subscript(ctx, node)
         case ast.Attribute(holder, name):
@@ -172,7 +179,7 @@ def _value(ctx: Context, node: ast.expr) -> Value:
         case ast.Call():
             return calls.call(ctx, node)
         case ast.ListComp():
-            return comprehensions.comprehension(ctx, node)
+            return generators.listed_items(ctx, node)
         case ast.Lambda():
             return Closure(node, ctx.scope)
     raise Refusal(f"has `{ast.unparse(node)[:40]}`, a kind of expression that is not understood")
@@ -184,8 +191,8 @@ def _is_string(node: ast.expr | None) -> bool:
 
 def _list(ctx: Context, node: ast.List, items: list[Value]) -> Value:
     lesson = "written", ctx.scope.key, id(node)
-    if not items:
-        return new_growing(ctx, lesson)
+    if not items or ("grows", lesson) in ctx.lessons:
+        return lists.new(ctx, lesson, items)
     if lesson not in ctx.lessons:
         return Items(tuple(items), list, lesson=lesson)
     numbers = [scalar(each) for each in items]
@@ -194,13 +201,6 @@ def _list(ctx: Context, node: ast.List, items: list[Value]) -> Value:
     for position, number in enumerate(numbers):
         ctx.emit(Store(view.array, (const(position),), number, ctx.at))
     return view
-
-
-def new_growing(ctx: Context, lesson: Hashable) -> Growing:
-    array = ctx.allocate((const(0),), ctx.lessons.get(lesson, FLOAT), None).array
-    array.is_list, ctx.lists[array] = True, lesson
-    ctx.frame.known.pop(Dim(array, 0), None)
-    return Growing(array)
 
 
 def binary(ctx: Context, operator: ast.operator, left: Value, right: Value) -> Value:
@@ -229,12 +229,27 @@ def _operation(ctx: Context, meaning: str, values: list[Value]) -> Value:
 def test_of(ctx: Context, node: ast.expr) -> Expr:
     """The expression as a condition."""
     if isinstance(node, ast.BoolOp):
-        steps = [partial(test_of, ctx, each) for each in node.values]
-        return _short_circuit(ctx, isinstance(node.op, ast.And), steps)
+        return _logic(ctx, node, partial(test_of, ctx))
+    if (flag := optionals.test(ctx, node)) is not None:
+        return flag
     value = value_of(ctx, node)
+    if isinstance(value, Growing):
+        return truth(lists.length(ctx, value))
+    if isinstance(value, Items) and value.kind is tuple:
+        return const(bool(value.items))
     if isinstance(value, Static) and (value.value is None or isinstance(value.value, str)):
         return const(bool(value.value))
     return truth(scalar(value))
+
+
+def _logic(ctx: Context, node: ast.BoolOp, lower: Callable[[ast.expr], Expr]) -> Expr:
+    is_and = isinstance(node.op, ast.And)
+
+    def operand(position: int) -> Expr:
+        with optionals.given_that(ctx, node.values[:position], hold=is_and):
+            return lower(node.values[position])
+
+    return _short_circuit(ctx, is_and, [partial(operand, k) for k in range(len(node.values))])
 
 
 def _short_circuit(ctx: Context, is_and: bool, steps: Sequence[Callable[[], Expr]]) -> Expr:
@@ -353,6 +368,8 @@ def subscript(ctx: Context, node: ast.Subscript, *, is_inner: bool = False) -> V
         return _known(given.field_of(ctx, holder, str(keys[0].value), is_item=True), node)
     if isinstance(holder, Static) and library.is_indexed(holder.value):
         return library.call(ctx, holder.value, ast.unparse(node.value), keys, {})
+    if isinstance(holder, Growing) and len(keys) == 1:
+        return lists.item(ctx, holder, keys[0])
     return indexing.index(ctx, holder, keys, is_inner=is_inner, spelling=spelling(ctx, node))
 
 
@@ -379,6 +396,8 @@ def _attribute(ctx: Context, node: ast.Attribute, holder: Value, name: str) -> V
         return calls.read_property(ctx, node, member) if isinstance(member, Method) else member
     if isinstance(holder, Items) and holder.kind is tuple and name in holder.keys:
         return _known(holder.items[holder.keys.index(name)], node)
+    if isinstance(holder, Items) and holder.lesson is not None and name == "append":
+        ctx.learn(("grows", holder.lesson))
     if isinstance(holder, SCALARS) and name in ("real", "imag"):
         return apply(name, holder)
     if isinstance(holder, View | Lazy | Selected) and library.is_array(holder):

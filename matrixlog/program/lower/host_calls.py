@@ -23,7 +23,7 @@ from matrixlog.program.build import (
     NoSuchOperation,
 )
 from matrixlog.program.libraries import MAX_ITEMS, form_of, home_of, is_installed, package_of
-from matrixlog.program.lower import arrays, library, selections, trials
+from matrixlog.program.lower import arrays, library, lists, selections, trials
 from matrixlog.program.lower.arrays import as_cells
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.options import (
@@ -55,7 +55,7 @@ from matrixlog.program.nodes import (
 from matrixlog.program.scalars import FLOAT, Type, is_number
 
 _TRUSTED = (
-    *(np.array, np.arange, np.linspace, np.logspace, np.sort, np.argsort),
+    *(np.arange, np.linspace, np.logspace, np.sort, np.argsort),
     *(np.repeat, np.hanning, np.hamming),
 )
 """Each changes nothing, and makes a new array whose type follows from those of its arguments."""
@@ -107,8 +107,8 @@ class _Source:
             case Hosted(holder, _, viewed):
                 self.viewed += viewed
                 return self.slot(holder)
-            case Growing(array):
-                return self.slot(array)
+            case Growing():
+                return self.slot(lists.whole(self.ctx, value))
             case View(array) if array.is_list and value.is_whole:
                 return self.slot(array)
             case View() | Lazy():
@@ -161,12 +161,7 @@ def known(
         made = function(*map(sample, args), **{key: sample(each) for key, each in named.items()})
     except (TypeError, ValueError, IndexError, ArithmeticError):
         made = None
-    if (
-        type(made) is not np.ndarray
-        or not made.ndim
-        or made.dtype.kind not in "biufc"
-        or "copy" in named
-    ):
+    if type(made) is not np.ndarray or not made.ndim or made.dtype.kind not in "biufc":
         raise Unfit(f"calls {name} with arguments that are not understood")
     if function is np.sort or function is np.argsort:
         whole = source.values[0]

@@ -14,7 +14,7 @@ from matrixlog.program.build import (
     as_int,
     const,
 )
-from matrixlog.program.lower import arrays, cellwise, selections, writes
+from matrixlog.program.lower import arrays, cellwise, lists, selections, writes
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.options import (
     FLAG,
@@ -23,6 +23,7 @@ from matrixlog.program.lower.options import (
 )
 from matrixlog.program.lower.values import (
     NONE,
+    Growing,
     Items,
     Lazy,
     Refusal,
@@ -156,6 +157,8 @@ DRAW_FIRST = "Draw the random numbers into an array first, and pass that in."
 def length_of(ctx: Context, value: Value, /) -> Value:
     if isinstance(value, Items):
         return const(len(value.items))
+    if isinstance(value, Growing):
+        return lists.length(ctx, value)
     if isinstance(value, Selected):
         return value.cells.shape[0] if value.axis else selections.count(ctx, value.mask)
     if isinstance(value, View | Lazy):

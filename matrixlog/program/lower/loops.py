@@ -27,11 +27,14 @@ from matrixlog.program.lower import (
     expressions,
     indexing,
     library,
+    lists,
     names,
+    optionals,
     statements,
 )
 from matrixlog.program.lower.context import Context, Exits, count_sites
 from matrixlog.program.lower.values import (
+    Growing,
     Items,
     Lazy,
     Refusal,
@@ -126,6 +129,8 @@ def iteration(ctx: Context, node: ast.expr, *, is_part: bool = False) -> Iterati
     if isinstance(value, Items) and value.kind is not dict and value.items:
         items = _kept_items(ctx, value).items
         return counted(const(len(items)), partial(indexing.picked, items))
+    if isinstance(value, Growing):
+        return _over_list(ctx, value)
     if isinstance(value, Lazy):
         value = arrays.stored(ctx, value)
     if not isinstance(value, View):
@@ -142,6 +147,18 @@ def iteration(ctx: Context, node: ast.expr, *, is_part: bool = False) -> Iterati
         return View(view.array, index, view.axes[1:])
 
     return counted(view.shape[0], row)
+
+
+def _over_list(ctx: Context, source: Growing) -> Iteration:
+    """Over the items that a list has when the loop begins. `lists.append` refuses to add any."""
+    columns = lists.contents(ctx, source)
+    ctx.looped_over.add(source.array)
+
+    def item(position: Expr) -> Value:
+        cells = tuple(Load(each.array, (position,), ctx.at) for each in columns)
+        return Items(cells, source.kind) if source.kind else cells[0]
+
+    return counted(columns[0].shape[0], item)
 
 
 def _kept_items(ctx: Context, value: Items) -> Items:
@@ -369,6 +386,7 @@ def while_loop(ctx: Context, node: ast.While) -> bool:
             ctx.emit(If(negated(test), (Jump("break", at),), (), at))
             test = TRUE
         tests.append(test)
+        optionals.narrow(ctx, node.test, holds=True)
         return statements.block(ctx, node.body)
 
     block, goes_on = _repeated(ctx, node.test, iterate, may_skip=not is_endless)

@@ -2,16 +2,19 @@
 
 from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 
 from matrixlog.program.build import all_of, apply
-from matrixlog.program.lower import arrays, selections
+from matrixlog.program.lower import arrays, optionals, selections
 from matrixlog.program.lower.context import Context, Names, Scope
 from matrixlog.program.lower.given import outer_name
+from matrixlog.program.lower.options import is_none
 from matrixlog.program.lower.values import (
     SCALARS,
     Growing,
     Items,
     Lazy,
+    Maybe,
     Refusal,
     Selected,
     Slice,
@@ -37,10 +40,15 @@ def read(ctx: Context, name: str) -> Value:
     elif name in scope.names.values:
         value = scope.names.values[name]
     else:
+        if scope.loops and not scope.key:
+            ctx.unbound.add((scope.key, name))
         raise Refusal(f"reads {name} before it has a value", "Give it a value before the loop.")
     _check_known(ctx, value, name)
     if isinstance(value, Selected):
         selections.check_fresh(ctx, value)
+    if isinstance(value, Maybe):
+        _check_known(ctx, value.value, name)
+        return optionals.read(ctx, name, value)
     return value
 
 
@@ -48,7 +56,9 @@ def _check_known(ctx: Context, value: Value, name: str) -> None:
     if isinstance(value, Unknown):
         if value.lesson is not None:
             ctx.learn(value.lesson)
-        advice = "Start it as a number, such as np.inf or -1." * (value == _NONE_OR_OTHER)
+        if value.cause and ctx.subject.example:  # A draft is declined for the first cause.
+            raise Refusal(value.cause.reason, value.cause.advice, value.cause.at)
+        advice = "Start it as a number, such as np.inf or -1." * (value.what == _NONE_OR_OTHER.what)
         raise Refusal(f"uses {name}, which is {value.what}", advice)
     if isinstance(value, Items):
         for item in value.items:
@@ -59,9 +69,11 @@ def bind(ctx: Context, pairs: list[tuple[str, Value]]) -> None:
     """Assign to several names. No scalar in `pairs` may read a name before it in the list."""
     rebinds: list[tuple[Array, Array]] = []
     scope = ctx.scope
-    values = [
-        (name, _held(ctx, name, value, scope.sites[name] == 1, rebinds)) for name, value in pairs
-    ]
+    values = []
+    for name, value in pairs:
+        is_once = scope.sites[name] == 1 and not optionals.is_one(ctx, name)
+        hold = partial(_held, ctx, name, only_site=is_once, rebinds=rebinds)
+        values.append((name, optionals.held(ctx, name, value, hold)))
     if rebinds:
         targets, sources = zip(*dict(rebinds).items(), strict=True)
         ctx.emit(Bind(targets, sources, ctx.at))
@@ -100,6 +112,8 @@ def _held(
     if is_new:
         value.array.name, value.array.origin = ctx.fresh(name), "local"
     if isinstance(value, Growing):
+        for column in value.columns[1:] if is_new else ():
+            column.name, column.origin = ctx.fresh(name), "local"
         return value
     if ("reference", ctx.scope.key, name) in ctx.lessons:
         return _rebound(ctx, name, value, is_new, rebinds)
@@ -196,7 +210,7 @@ def _is_variable(value: Value) -> bool:
     """Whether it still means the same outside the branch or loop that made it."""
     if isinstance(value, Items):
         return all(map(_is_variable, value.items))
-    return isinstance(value, Var | Unknown)
+    return isinstance(value, Var | Maybe | Unknown)
 
 
 def _either(scope: Scope, name: str, first: Value, second: Value) -> Value:
@@ -217,12 +231,17 @@ def _either(scope: Scope, name: str, first: Value, second: Value) -> Value:
             pairs = enumerate(zip(first.items, second.items, strict=True))
             items = tuple(_either(scope, f"{name}[{k}]", *pair) for k, pair in pairs)
             return replace(first, items=items)
+        case Maybe(), Maybe():
+            is_set = first.is_set if first.is_set == second.is_set else None
+            inner = _either(scope, name, first.value, second.value)
+            return replace(first, value=inner, is_set=is_set)
         case View(), View():
             return Unknown("one of several arrays", ("reference", scope.key, name))
         case Static(), Static() if first.value is second.value:
             return first
-    if any(isinstance(each, Static) and each.value is None for each in (first, second)):
-        return _NONE_OR_OTHER
+    for none, other in ((first, second), (second, first)):
+        if is_none(none):
+            return replace(_NONE_OR_OTHER, lesson=optionals.lesson_for(scope, name, other))
     return Unknown("not the same kind of thing on every path")
 
 

@@ -10,6 +10,7 @@ from matrixlog.program.lower.values import (
     Closure,
     Growing,
     Items,
+    Maybe,
     Method,
     Object,
     Refusal,
@@ -55,11 +56,12 @@ def emit(ctx: Context, node: ast.stmt, refusal: Refusal) -> None:
     ctx.objects_changed |= runs_user_code or sets_attribute
 
     values: list[Expr | Array] = [each for each in local if isinstance(each, Var)]
-    values += [each.array for each in local if isinstance(each, View | Growing)]
+    values += [each.array for each in local if isinstance(each, View)]
+    values += [array for each in local if isinstance(each, Growing) for array in each.columns]
     reason, advice, last = refusal.reason, refusal.advice, node.end_lineno or node.lineno
     ctx.emit(Opaque(tuple(values), reason, advice, refusal.at, last, ctx.at))
 
-    lost = Unknown(f"set on line {refusal.at.line}, which {refusal.reason}")
+    lost = Unknown(f"set on line {refusal.at.line}, which {refusal.reason}", cause=refusal)
     changes_lists = ctx.objects_changed or any(map(_is_container, local))
     for name, value in held.items():
         if any(
@@ -67,7 +69,7 @@ def emit(ctx: Context, node: ast.stmt, refusal: Refusal) -> None:
             or (sets_attribute and isinstance(part, View) and _may_reshape(nodes))
             for part in _parts(value)
         ):
-            held[name] = Unknown(f"perhaps changed by line {node.lineno}")
+            held[name] = Unknown(f"perhaps changed by line {node.lineno}", cause=refusal)
     held |= dict.fromkeys(count_sites(node), lost)
     held |= {ctx.break_flags[each]: lost for each in ctx.break_flags if each in nodes}
     if scope.loops and any(isinstance(each, ast.Break | ast.Continue) for each in nodes):
@@ -80,6 +82,10 @@ def _parts(value: Value) -> Iterator[Value]:
     if isinstance(value, Items):
         for item in value.items:
             yield from _parts(item)
+    elif isinstance(value, Maybe):
+        yield from (value.flag, *_parts(value.value))
+    elif isinstance(value, Growing):
+        yield from (*value.last, *filter(None, [value.count]))
     elif isinstance(value, Method):
         yield from _parts(value.receiver)
 

@@ -14,9 +14,11 @@ from matrixlog.program.lower import (
     assignments,
     expressions,
     given,
+    lists,
     loops,
     names,
     opaque,
+    optionals,
 )
 from matrixlog.program.lower.context import Context, Names
 from matrixlog.program.lower.values import (
@@ -69,6 +71,8 @@ def block(ctx: Context, body: list[ast.stmt]) -> bool:
 
 def _statement(ctx: Context, node: ast.stmt) -> bool:
     at, scope = ctx.at, ctx.scope
+    if branches := optionals.split(ctx, node):
+        return _branch(ctx, branches)
     match node:
         case ast.Pass() | ast.Expr(ast.Constant()) | ast.AnnAssign(value=None):
             pass
@@ -180,6 +184,7 @@ def _branch(ctx: Context, node: ast.If) -> bool:
     before, ends, arms = scope.names, list[Names](), []
     for body in (node.body, node.orelse):
         scope.names = before.copy()
+        optionals.narrow(ctx, node.test, holds=body is node.body)
         with ctx.nested() as arm:
             if block(ctx, body):
                 ends.append(scope.names)
@@ -198,7 +203,9 @@ def _result(ctx: Context, value: Value) -> Result:
         return value
     if isinstance(value, Items) and (value.kind is dict or not value.keys):
         return Group(value.kind, tuple(_result(ctx, each) for each in value.items), value.keys)
-    if isinstance(value, Growing) or (isinstance(value, View) and value.is_whole):
+    if isinstance(value, Growing):
+        return lists.whole(ctx, value)
+    if isinstance(value, View) and value.is_whole:
         return value.array
     if isinstance(value, Lazy) or (isinstance(value, View) and not value.array.is_list):
         if isinstance(value, View) and value.array.is_given:

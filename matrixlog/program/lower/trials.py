@@ -44,8 +44,9 @@ def made_up(ctx: Context, value: Value, *, is_tiny: bool) -> Any:
             return held
         case Items(items, kind):
             return kind(made_up(ctx, each, is_tiny=is_tiny) for each in items)
-        case Growing(array):
-            return [array.type.sample * k for k in range(1, _LENGTH)]
+        case Growing(columns, _, kind):
+            rows = [[each.type.sample * k for each in columns] for k in range(1, _LENGTH)]
+            return [kind(row) if kind else row[0] for row in rows]
         case View() | Lazy():
             shape = [(not is_tiny and ctx.example(n)) or _LENGTH for n in value.shape]
             cells = np.arange(shape[-1]) + 1.0

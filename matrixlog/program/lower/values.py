@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from matrixlog.program.build import ONE, ZERO, plus, times
@@ -140,9 +140,36 @@ class Items:
 
 @dataclass(frozen=True)
 class Growing:
-    """A list that began empty and is only appended to."""
+    """A list that is only appended to."""
 
-    array: Array
+    columns: tuple[Array, ...]
+    """One for a list of numbers, and for a list of tuples one for each of their items."""
+    lesson: Hashable
+    kind: type | None
+    """The class of its items, unless they are numbers."""
+    count: Var | None
+    last: tuple[Var, ...]
+    """Its length and its last item, if anything reads them."""
+    began_full: bool
+    depth: int
+    """How many loops were open where it was made."""
+
+    @property
+    def array(self) -> Array:
+        return self.columns[0]
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """What a name holds that is a number, or a tuple of them, on some paths and None on others."""
+
+    value: "Value"
+    flag: Var
+    """Whether it is not None."""
+    is_set: bool | None
+    """The flag, if it is known here."""
+    is_unbound: bool = False
+    """Whether it has no value at all, in the place of None."""
 
 
 @dataclass(frozen=True)
@@ -192,6 +219,8 @@ class Unknown:
     what: str
     lesson: Hashable = None
     """What to learn, and start again with, so that it can be read."""
+    cause: Refusal | None = field(default=None, compare=False)
+    """Why the statement that lost it was not understood."""
 
 
 Value: TypeAlias = (
@@ -203,6 +232,7 @@ Value: TypeAlias = (
     | Hosted
     | Items
     | Growing
+    | Maybe
     | Span
     | Object
     | Static

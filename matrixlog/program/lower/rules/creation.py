@@ -21,7 +21,7 @@ from matrixlog.program.build import (
     times,
     trips,
 )
-from matrixlog.program.lower import arrays, host_calls, library
+from matrixlog.program.lower import arrays, host_calls, library, lists
 from matrixlog.program.lower.arrays import as_cells
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.library import rule
@@ -96,7 +96,7 @@ _filled_with(ONE, np.ones_like, np.ones)
 @rule(np.array, np.copy, takes_selections=True)
 def copied(ctx: Context, a: Value, /, dtype: Value = NONE) -> Value:
     if isinstance(a, Growing):
-        return host_calls.known(ctx, np.array, [a], {} if is_none(dtype) else {"dtype": dtype})
+        return lists.as_array(ctx, a, dtype)
     of = None if is_none(dtype) else type_from(dtype)
     if isinstance(a, View) and a.array.is_list:
         # An empty list has lost its type and its further axes: it makes a vector of doubles.

@@ -1,0 +1,122 @@
+"""Lists that grow, names that may be None, and searches."""
+
+import numpy as np
+import pytest
+
+import matrixlog as ml
+
+PROGRAMS = {
+    "first index or None": """
+        found = None
+        for i in range(len(x)):
+            if x[i] > 0.8:
+                found = i
+                break
+        return found
+        """,
+    "best so far": """
+        best, where = None, None
+        for i, v in enumerate(x):
+            if v < 0.7 and (best is None or v > best):
+                best, where = v, (i, i + 1)
+        return best, where
+        """,
+    "previous or None": """
+        out, prev = np.zeros(len(x)), None
+        for i, v in enumerate(x):
+            out[i] = v - prev if prev is not None else -1
+            prev = v
+        return out, 0.5 if prev is None else prev
+        """,
+    "previous before it has a value": """
+        out = np.zeros(len(x))
+        for i, v in enumerate(x):
+            if i > 0:
+                out[i] = v - prev
+            prev = v
+        return out
+        """,
+    "None passed on": """
+        last = None
+        for i in range(len(x)):
+            if x[i] > 0.8:
+                last = i
+        other = last
+        if not other:
+            return -1
+        return other + 1
+        """,
+    "next": "return next((i for i, v in enumerate(x) if v > 0.8), -1)",
+    "pairs": """
+        pairs = []
+        for i in range(len(x)):
+            if x[i] > 0.8:
+                pairs.append((i, x[i] * 2))
+        return pairs, len(pairs)
+        """,
+    "array of pairs": "return np.array([(i, i * i) for i in range(len(x)) if x[i] > 0.8])",
+    "last item": """
+        mean = [x[0]]
+        for v in x[1:]:
+            mean.append(0.9 * mean[-1] + 0.1 * v)
+        return np.asarray(mean) * 2
+        """,
+    "items afterwards": """
+        kept = []
+        for v in x:
+            if v > 0.3:
+                kept.append(v * 2)
+        total = 0.0
+        for v in kept:
+            total += v
+        return total + np.sum(kept) + sum(kept) + (kept[0] if kept else 0.0)
+        """,
+}
+
+
+def function_of(define, body):
+    return define(f"def f(x):\n        {body.strip()}")
+
+
+def vector(n):
+    return lambda: [np.random.default_rng(n).random(n)]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_loops_mean_what_python_does(define, interpreted, outcome, name):
+    f = function_of(define, PROGRAMS[name])
+    loops = interpreted(f, *vector(9)())
+    assert {outcome(f, loops, vector(n)) for n in range(12)} <= {"right", "IndexError"}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_draft_gives_what_python_does(define, outcome, name):
+    f = function_of(define, PROGRAMS[name])
+    fast = ml.draft(f, *vector(9)())
+    assert {outcome(f, fast, vector(n)) for n in (0, 1, 2, 3, 700)} <= {"right", "IndexError"}
+
+
+def test_a_name_that_is_read_too_early_raises_as_in_python(define, interpreted):
+    f = function_of(define, PROGRAMS["previous before it has a value"].replace("i > 0", "v > 0"))
+    with pytest.raises(UnboundLocalError, match="prev"):
+        interpreted(f, np.array([-1.0, 1.0]))(np.ones(2))
+
+
+def test_an_empty_list_of_pairs_is_not_taken_for_a_table(define, interpreted):
+    f = function_of(define, PROGRAMS["array of pairs"] + " * 2")
+    with pytest.raises(ml.DraftError, match="no empty list"):
+        interpreted(f, np.ones(2))(np.zeros(2))
+
+
+@pytest.mark.parametrize(
+    ("loop", "reason"),
+    [
+        ("for v in kept: kept.append(v)", "a list that a loop runs over"),
+        ("for i in range(3): kept.append(kept[i])", "items of a list inside a loop"),
+        ("for v in x: kept.append((v, v))", "different forms"),
+    ],
+)
+def test_other_uses_of_a_growing_list_are_refused(define, interpreted, loop, reason):
+    with pytest.raises(ml.DraftError, match=reason):
+        interpreted(define(f"def f(x):\n    kept = [x[0]]\n    {loop}"), np.ones(2))
