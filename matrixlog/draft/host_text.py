@@ -10,7 +10,19 @@ import numpy as np
 
 from matrixlog.draft.errors import Declined
 from matrixlog.program.build import value_of
-from matrixlog.program.nodes import ASSUMED, NOWHERE, Array, Call, Const, Dim, Load, Op, Place, Var
+from matrixlog.program.nodes import (
+    ASSUMED,
+    ASSUMED_IN_BOUNDS,
+    NOWHERE,
+    Array,
+    Call,
+    Const,
+    Dim,
+    Load,
+    Op,
+    Place,
+    Var,
+)
 from matrixlog.program.scalars import PYTHON_KINDS, is_number, kind_name
 from matrixlog.program.text import ATOM, PythonText, Spelled, literal
 
@@ -93,8 +105,9 @@ class HostText(PythonText):
     def error(self, error: str, message: str, at: Place) -> str:
         """Source for the exception of a requirement that fails."""
         where = f"{self.source}, line {at.line}: " if at.line else ""
-        if error == ASSUMED:
-            return f"ml.DraftError({quoted(f'{where}this draft assumes that {message}')})"
+        if error in (ASSUMED, ASSUMED_IN_BOUNDS):
+            kind = "ml.DraftError" if error == ASSUMED else f"{self.call}.OutOfBounds"
+            return f"{kind}({quoted(f'{where}this draft assumes that {message}')})"
         return f"{self.builtin(error)}({quoted((where + message).rstrip(': '))})"
 
     def unless(self, test: str, assumption: str) -> list[str]:

@@ -21,7 +21,6 @@ from matrixlog.program.nodes import (
     Op,
     Program,
     Stmt,
-    Store,
     While,
 )
 from matrixlog.program.walk import arrays_made, blocks, expressions, statements
@@ -154,9 +153,10 @@ class _Work:
         for stmt, loops in _within(self.program.body):
             if not loops:
                 continue
-            steps = isinstance(stmt, Store) + sum(
+            own = [stmt] if blocks(stmt) else statements([stmt], helpers=True)
+            steps = 1 + sum(
                 isinstance(part, Load) or (isinstance(part, Op) and part.type.kinds != {int})
-                for inner in statements([stmt] if not blocks(stmt) else [], helpers=True)
+                for inner in own
                 for part in expressions(inner)
             )
             is_numpy = isinstance(loops[-1], For) and loops[-1].is_implicit

@@ -229,6 +229,8 @@ class Append:
 
 
 ASSUMED = "assumed"
+ASSUMED_IN_BOUNDS = "assumed in bounds"
+"""An assumption without which Python raises IndexError, unless it skips the cells in question."""
 
 
 @dataclass(frozen=True, eq=False)

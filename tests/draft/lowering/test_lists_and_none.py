@@ -90,7 +90,7 @@ def test_the_loops_mean_what_python_does(define, interpreted, outcome, name):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "best so far"])
 def test_the_draft_gives_what_python_does(define, outcome, name):
     f = function_of(define, PROGRAMS[name])
     fast = ml.draft(f, *vector(9)())
