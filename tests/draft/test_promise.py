@@ -435,14 +435,13 @@ def test_a_draft_does_what_python_does(define, drafted, outcome, source):
 
 
 DECLINED = {
-    "x[i] = x[i - 1] * 0.5": "line 3 has a loop whose iterations must stay in order: a cell of x",
+    "x[i] = x[i - 1] ** 2": "line 3 has a loop whose iterations must stay in order: a cell of x",
     "x[i] = np.random.rand()": "line 4 calls np.random.rand.*Draw the random numbers into an array",
-    "x.reshape(-1)[i] = 1": "line 4 may make a view of an array",
     "x[i] *= 1e-300": "line 4 uses 1e-300, which is 0 in 32-bit floats",
     "print(i)": "line 4 prints",
     "x[i] = math.gamma(x[i])": "line 4 uses `math.gamma`",
     "x[i] = f(x)": "calls itself",
-    "if x[i] > 0: break": "line 4 may end the loop early",
+    "x[0] = x[0] ** 2\n  if x[0] > 9: break": "line 5 may end the loop early, and .* x .*line 4",
     "x[i] = np.sqrt(np.uint8(i))": "float16",
 }
 

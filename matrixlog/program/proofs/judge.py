@@ -79,6 +79,12 @@ class Judge:
             result.hazards += self._through_arrays(result)
         return result
 
+    def dependences(self, run: Run) -> list[Hazard]:
+        """What a `for` loop hands from one iteration to another, even if it may also end early."""
+        assert isinstance(run.loop, For)
+        result = Judgement(run, TwoIterations(self.symbols, run))
+        return [*self._through_variables(result, run.loop), *self._through_arrays(result)]
+
     def _through_variables(self, result: Judgement, loop: For) -> Iterator[Hazard]:
         carried, changed = read_before_set(loop.body), assigned(loop.body)
         for name in sorted(changed & (carried | self.live[loop])):
