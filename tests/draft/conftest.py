@@ -31,8 +31,9 @@ def define():
 def drafted(tmp_path_factory):
     """Drafts a function without the check that `ml.draft` adds, so that the test is the judge."""
 
-    def run(function, *args):
-        composed, folder = compose(describe(function, args)), tmp_path_factory.mktemp("draft")
+    def run(function, *args, float64=False):
+        composed = compose(describe(function, args), float64=float64)
+        folder = tmp_path_factory.mktemp("draft")
         (folder / "f.wgsl").write_text(composed.wgsl)
         names = {"__file__": str(folder / "f_gpu.py")}
         exec(compile(composed.python, names["__file__"], "exec"), names)
