@@ -8,6 +8,7 @@ from matrixlog.draft.shape.bins import bins_of
 from matrixlog.draft.shape.blocks import blocks_of
 from matrixlog.draft.shape.cells import size_of
 from matrixlog.draft.shape.lengths import fixed_loops
+from matrixlog.draft.shape.runs import runs_of
 from matrixlog.draft.shape.teams import teams_of
 from matrixlog.draft.shape.tiles import with_tiles
 from matrixlog.draft.shape.words import words_of
@@ -33,7 +34,7 @@ def _shaped(kernel: Kernel, plan: Plan) -> Kernel:
     divided = {each.divided for each in teams.shared.values()} if teams else set()
     kernel = replace(kernel, fixed=fixed_loops(kernel, plan, divided), bins=bins_of(kernel, teams))
     if teams is None:
-        return replace(kernel, unrolled=_unrolled(kernel))
+        return replace(kernel, form=runs_of(kernel, plan.ranges), unrolled=_unrolled(kernel))
     if blocks := blocks_of(kernel, teams, plan.ranges):
         return replace(kernel, form=blocks)
     return replace(kernel, form=with_tiles(teams, kernel, plan))
