@@ -2,7 +2,7 @@
 
 import cmath
 import weakref
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -37,12 +37,12 @@ class Causes:
         if made.dtype.kind in "fc" and not self._is_found:
             self._is_found = not np.isfinite(made).all()
 
-    def scalars(self, values: Collection[Any]) -> None:
-        """Numbers, or pairs of them."""
-        try:
-            self._is_found |= not all(map(cmath.isfinite, values))
-        except TypeError:
-            self.array(np.hstack([*values], dtype=complex))
+    def scalar(self, argument: Any) -> None:
+        self._is_found |= not cmath.isfinite(argument)
+
+    def scalars(self, values: Iterable[Any]) -> None:
+        """What the host has worked out. An infinity is no cause: it mostly starts a search."""
+        self._is_found = self._is_found or any(each != each for each in values)
 
     def judge(self, report: int, source: str) -> None:
         """Raise if `report`, a fault word of kind 0, tells of a result that nothing explains."""

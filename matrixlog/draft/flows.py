@@ -11,6 +11,7 @@ from matrixlog.draft.storage import SMALLEST_FLOAT
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import Array, Block, Call, Const, Dim, Expr, Load, Op, Program, Var
+from matrixlog.program.operators import COMPARISONS
 from matrixlog.program.walk import blocks, expressions, variables
 
 Source = tuple[Expr | Array, object]
@@ -39,6 +40,8 @@ class Flows:
         """The keys of the variables that a loop updates from their own values."""
         self.scratch: set[Array] = set()
         """The arrays that are made inside a kernel."""
+        self.comparisons: list[tuple[Op, object]] = []
+        """Those that kernels make, each with its scope."""
         self._on_host: set[object] = set()
         self._block(program.body, None, in_loop=False, in_kernel=False)
 
@@ -47,11 +50,13 @@ class Flows:
 
     def _block(self, block: Block, scope: object, *, in_loop: bool, in_kernel: bool) -> None:
         for stmt in block:
-            for call in expressions(stmt):
-                if isinstance(call, Call):
-                    for parameter, arg in zip(call.function.parameters, call.args, strict=True):
-                        self._given[call.function, parameter.name].append((arg, scope))
-                    self._block(call.function.body, call.function, in_loop=False, in_kernel=True)
+            for part in expressions(stmt):
+                if isinstance(part, Call):
+                    for parameter, arg in zip(part.function.parameters, part.args, strict=True):
+                        self._given[part.function, parameter.name].append((arg, scope))
+                    self._block(part.function.body, part.function, in_loop=False, in_kernel=True)
+                elif in_kernel and isinstance(part, Op) and part.meaning in COMPARISONS:
+                    self.comparisons.append((part, scope))
             self._statement(stmt, scope, in_loop=in_loop, in_kernel=in_kernel)
             is_spread = isinstance(stmt, nodes.For) and stmt.is_spread
             is_loop = isinstance(stmt, nodes.For | nodes.While)

@@ -1,10 +1,10 @@
 """Finds where a 32-bit draft must watch for values that only the function's doubles could hold.
 
 Testing every operation would cost as much as the operation. But an overflow leaves an infinity or a
-NaN, so kernels test only what they store in results. Such a value is right if the function has it
-too, and that takes one of three causes:
+NaN, so kernels test only what they store in results, and what they divide by or compare where an
+infinity would vanish. Such a value is right if the function has it too, which takes a cause:
 
-- An infinity or a NaN that the source spells out. Results that it can reach are not watched.
+- An infinity or a NaN that the source spells out. What it can reach is watched before they meet.
 - A pole: NumPy's division by zero, root of a negative number, and the like. Kernels report those.
 - An infinity or a NaN among the arguments. The host looks for one, once a kernel has reported.
 
@@ -13,6 +13,7 @@ and a result that one of those spoils is a fault whatever else has happened.
 """
 
 import cmath
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -97,12 +98,35 @@ class Overflows:
             for each, _ in self.flows.behind([(expr, scope)])
         )
 
+    def may_be_huge(self, expr: Expr, scope: object) -> bool:
+        """The same, or a number such as 1e300, which is an infinity in 32 bits."""
+        return any(_is_huge(each) for each, _ in self.flows.behind([(expr, scope)]))
+
+    def begins_apart(self, expr: Expr, scope: object) -> bool:
+        """Whether it soon overflows, and is not itself mixed with a spelled infinity."""
+        return (
+            self.may_overflow(expr, scope)
+            and self.grows_fast(expr, scope)
+            and not self.may_be_huge(expr, scope)
+        )
+
+    def side_to_watch(self, comparison: Op, scope: object) -> Expr | None:
+        """One side of a comparison that an overflow could turn, by making both sides infinite."""
+        for side, other in itertools.permutations(comparison.args):
+            if self.begins_apart(side, scope) and (
+                self.grows_fast(other, scope) or self.may_be_huge(other, scope)
+            ):
+                return side
+        return None
+
     @cached_property
     def _watched(self) -> set[int]:
         """The operations that a watched value can come from."""
         ends: list[Source] = [(array, None) for array in self._results]
         for stmt in _on_host(self._body):
             ends += [(each, None) for each in expressions(stmt) if isinstance(each, Var)]
+        for each, scope in self.flows.comparisons:
+            ends += [(side, scope)] if (side := self.side_to_watch(each, scope)) else []
         behind = [] if keeps_doubles() else list(self.flows.behind(ends))
         is_watching = any(self._may_be_large(*each) for each in behind)
         return {id(each) for each, _ in behind if is_watching}
@@ -133,6 +157,10 @@ def is_steep(value: Expr | Array) -> bool:
     if not (isinstance(value, Op) and value.meaning in STEEP and value.type.family == "float"):
         return False
     return is_double(value.type) and (value.meaning != "power" or value_of(value.args[1]) is None)
+
+
+def _is_huge(value: Expr | Array) -> bool:
+    return isinstance(value, Const) and not abs(value.value) <= LARGEST_FLOAT
 
 
 def _on_host(block: nodes.Block) -> Iterator[nodes.Stmt]:

@@ -56,7 +56,7 @@ def test_doubles_round_to_whole_numbers_as_pythons_do(define, drafted, outcome):
             whole = np.zeros((len(x), 3), np.int64)
             for i in range(len(x)):
                 whole[i, 0], whole[i, 1], whole[i, 2] = round(x[i]), int(x[i]), math.ceil(x[i])
-            return whole, np.rint(x), np.trunc(x), x // 0.3
+            return whole, np.rint(x), np.trunc(x), x // 0.3, x * 49 / 49
         """)
     some = np.array([0.49999999999999994, 0.5, 1.5, 2.5, 0.7, 2**31 + 0.5, 2**40 + 1.5, 2**49 + 1])
     make = arrays([*some, *-some])
@@ -177,6 +177,9 @@ OVERFLOWS = {
     "a / np.sqrt(a * a + b * b)": ([3e25, 1], [4e25, 2]),
     "a + b": ([3e38, 1], [3e38, 2]),
     "1e300 if a > b else a": ([2, 1], [1, 2]),
+    "math.exp(a) > 2 * math.exp(b)": ([110, 1], [100, 2]),
+    "min(np.inf if b else 9, a * a) / 1e20": ([1e25, 1], [1, 2]),
+    "math.log(math.exp(a) + math.exp(b))": ([-200, 1], [-200, 2]),
     "(a + 1j) * (b + 1j)": ([1e25, 1], [1e25, 2]),
 }
 

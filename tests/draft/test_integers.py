@@ -10,13 +10,15 @@ def kernels(fast):
 
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64, np.uint64])
 def test_division_rounds_down_in_every_spelling(dtype, define, drafted, outcome):
-    f = define("""
+    large = np.iinfo(dtype).max // 5 * 2 + 1
+    f = define(f"""
         def f(a, b):
-            out = np.zeros((len(a), 6), a.dtype)
+            out = np.zeros((len(a), 8), a.dtype)
             for i in range(len(a)):
                 out[i, 0], out[i, 1] = a[i] // 16, a[i] % 8
                 out[i, 2], out[i, 3] = a[i] // 7, a[i] % 7
                 out[i, 4], out[i, 5] = a[i] // b[i], a[i] % b[i]
+                out[i, 6], out[i, 7] = a[i] // {large}, a[i] % {large}
             return out
         """)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max

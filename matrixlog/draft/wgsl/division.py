@@ -24,7 +24,7 @@ def divided(t: "Translator", op: Op, a: Code, b: Code, recast: Callable[[Code, s
     is_modulo, carrier, known = op.meaning == "modulo", a.carrier, b.value
     is_natural = t.is_within(op.args[0], (0, math.inf)) and t.is_within(op.args[1], (1, math.inf))
     is_power_of_two = known is not None and known > 0 and int(known).bit_count() == 1
-    if is_power_of_two and not (is_natural and carrier != "i64"):  # Shifts round down too.
+    if is_power_of_two and not (is_natural and carrier[1:] == "32"):  # Shifts round down too.
         if is_modulo:
             return binary(a, "&", integer(int(known) - 1, carrier))
         return binary(a, ">>", integer(int(known).bit_length() - 1, "u32"))
@@ -37,10 +37,10 @@ def divided(t: "Translator", op: Op, a: Code, b: Code, recast: Callable[[Code, s
     is_wide = carrier[1:] == "64"
     if is_natural and is_wide and all(t.is_within(each, LIMITS["u32"]) for each in op.args):
         return recast(binary(recast(a, "u32"), symbol, recast(b, "u32")), carrier)
-    if is_natural and not (is_wide and known is None):
-        return binary(a, symbol, b)
     name = "floor_mod" if is_modulo else "floor_div"
-    return t.helper(f"wide_{name}" if is_wide and known is None else name, carrier, a, b)
+    if is_wide:
+        return t.helper(f"{'constant' if (known or 0) > 0 else 'wide'}_{name}", carrier, a, b)
+    return binary(a, symbol, b) if is_natural else t.helper(name, carrier, a, b)
 
 
 def _is_between_multiples(t: "Translator", op: Op, least: int, most: int) -> bool:

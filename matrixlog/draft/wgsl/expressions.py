@@ -241,8 +241,12 @@ class Translator(ABC):
         return self.real(expr, carrier)
 
     def watched(self, value: Expr, code: Code) -> Code:
-        """`code`, which holds `value` for the caller or the host, with the test for an overflow."""
-        return watching.result(self, value, code)
+        """`code`, a share of the fold `value`, with the test for an overflow.
+
+        A share that began as 1e300 may still be that, and the host then keeps its own.
+        """
+        is_search = self.overflows.may_be_huge(value, self.scope)
+        return code if is_search else watching.result(self, value, code)
 
     def _operation(self, op: Op) -> Code:
         meaning, family = op.meaning, op.type.family
@@ -361,7 +365,7 @@ class Translator(ABC):
                 code = self.as_type(value, of, carrier)
             else:
                 code = (self.real if of.family == "float" else self.complex)(value, carrier)
-            return self.watched(value, code) if self.overflows.is_result(array) else code
+            return watching.result(self, value, code) if self.overflows.is_result(array) else code
         if not value.type.is_integral:
             return integers.recast(
                 self,
@@ -420,12 +424,13 @@ class Translator(ABC):
         if (squared := complexes.size_compared(self, op)) is not None:
             return squared
         # Against any 32-bit float but the very smallest, a tinier number compares as that one does.
-        left, right = (
+        sides = [
             self.number(math.copysign(SMALLEST_FLOAT, value_of(each)))
             if floats.is_tiny(each)
             else self.real(each, _compared_in(first, second))
             for each in op.args
-        )
+        ]
+        left, right = watching.compared(self, op, sides)
         return binary(left, op.operator.wgsl, right)
 
     def _equal(self, first: Expr, second: Expr) -> Code:

@@ -65,8 +65,9 @@ def operation(t: "Translator", op: Op) -> Code:
         rest = rest if meaning == "add" else t.helper("maximum", carrier, rest, "0.0")
         return t.helper("clear_of_zero", carrier, rest, t.line)
     if meaning in ("min", "max"):
-        return t.helper(_BY_HELPER[meaning], carrier, *(t.as_type(x, op.type) for x in op.args))
-    args = [t.real(each, carrier) for each in op.args]
+        args = watching.meeting(t, op, [t.as_type(each, op.type) for each in op.args])
+        return t.helper(_BY_HELPER[meaning], carrier, *args)
+    args = watching.meeting(t, op, [t.real(each, carrier) for each in op.args])
     if meaning in ("cast", "to_float", "real", "conjugate"):
         return args[0]
     if meaning == "imag":
@@ -81,7 +82,7 @@ def operation(t: "Translator", op: Op) -> Code:
         args[1] = divisor(t, op, args[1])
     elif not (meaning.startswith("exp") and t.flows.is_never_positive(op.args[0], t.scope)):
         args[0] = watching.operand(t, op, _in_domain(t, op, args[0]))
-    if meaning == "divide" and may_be_a_known_zero(t, op):
+    if meaning == "divide" and (may_be_a_known_zero(t, op) or _may_be_inverted(t, op)):
         return t.helper("over_zero" if args[1].value == 0 else "quotient", carrier, *args)
     return _spelled(t, op, args, carrier)
 
@@ -118,6 +119,8 @@ def _in_domain(t: "Translator", op: Op, x: Code) -> Code:
     if op.meaning.startswith("log") and t.is_never_zero(op.args[0]):
         return x
     name, *limits = _DOMAINS[op.meaning]
+    if limits == ["0.0"]:
+        x = watching.unless_underflowed(t, op.args[0], x)
     if name == "bounded_exponent" and watching.tells_its_overflow(t, op):
         return x
     return t.helper(name, x.carrier, x, *limits, t.line)
@@ -136,6 +139,7 @@ def divisor(t: "Translator", op: Op, code: Code) -> Code:
     if not op.type.can_be_python:
         return watching.divisor(t, op, code, may_be_zero=True)
     code = watching.divisor(t, op, code, may_be_zero=False)
+    code = watching.unless_underflowed(t, op.args[1], code)
     if op.meaning != "fmod":
         return t.nonzero(code, op)
     return t.helper("in_domain", code.carrier, code, binary(code, "==", t.number(0.0)), t.line)
@@ -145,6 +149,14 @@ def may_be_a_known_zero(t: "Translator", op: Op) -> bool:
     """Whether a compiler could see that NumPy's divisor is 0. It may then give any quotient."""
     may_go_on = not op.type.can_be_python and not _is_nonzero(t, op.args[1])
     return may_go_on and t.flows.may_be_folded(op.args[1], t.scope)
+
+
+def _may_be_inverted(t: "Translator", op: Op) -> bool:
+    """Whether a compiler could round a quotient of doubles twice, by taking `1 / divisor` first."""
+    known = value_of(op.args[1])
+    is_power_of_two = known is not None and abs(math.frexp(known)[0]) == 0.5
+    is_known = not is_power_of_two and t.flows.may_be_folded(op.args[1], t.scope)
+    return is_known and scalar_carrier(op.type) == "f64"
 
 
 def _power(t: "Translator", op: Op, base: Code, exponent: Code) -> Code:

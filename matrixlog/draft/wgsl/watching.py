@@ -7,6 +7,7 @@ code that it is given, wrapped in a helper if need be.
 from typing import TYPE_CHECKING
 
 from matrixlog.draft.overflows import is_steep
+from matrixlog.draft.precision import keeps_doubles
 from matrixlog.draft.wgsl.code import Code
 from matrixlog.program.nodes import Expr, Op
 
@@ -41,6 +42,32 @@ def result(t: "Translator", value: Expr, code: Code) -> Code:
         return t.helper("watched", "f32", code, t.line)
     is_told = t.overflows.may_be_steep(value, t.scope)
     return t.helper("unless_overflowed", "f32", code) if is_told else code
+
+
+def meeting(t: "Translator", op: Op, args: list[Code]) -> list[Code]:
+    """The operands, if a spelled infinity among them keeps the result from being watched."""
+    overflows = t.overflows
+    if not (overflows.reaches_a_result(op) and overflows.may_be_huge(op, t.scope)):
+        return args
+    return [
+        result(t, each, code) if overflows.begins_apart(each, t.scope) else code
+        for each, code in zip(op.args, args, strict=True)
+    ]
+
+
+def compared(t: "Translator", op: Op, args: list[Code]) -> list[Code]:
+    """The sides of a comparison."""
+    side = t.overflows.side_to_watch(op, t.scope)
+    return [
+        result(t, each, code) if each is side else code
+        for each, code in zip(op.args, args, strict=True)
+    ]
+
+
+def unless_underflowed(t: "Translator", value: Expr, code: Code) -> Code:
+    """An operand for which Python raises at zero, where its double may only have been tiny."""
+    may_be_tiny = not keeps_doubles() and t.overflows.may_underflow(value, t.scope)
+    return t.helper("clear_of_zero", "f32", code, t.line) if may_be_tiny else code
 
 
 def tells_its_overflow(t: "Translator", op: Op) -> bool:
