@@ -20,10 +20,14 @@ LARGE_BLOCK = 8
 """The longest side of the block of cells that an invocation of a product keeps in registers."""
 _BLOCK = 4
 """The side where large blocks would be too few to fill the GPU."""
+_BLOCK_ROW = 8
+"""Blocks along x in a workgroup. A subgroup then covers 8 x 4, and so touches the fewest rows."""
 _FULL = 2**18
 """Invocations that fill a large GPU. An H100 holds 270,336 at a time."""
 _ROW = 32
 """Neighbours along x whose accesses the memory system serves as one."""
+_ROWS, _STENCIL_ROW = 4, 128
+"""Of a stencil: the cells of an invocation, and the width of a workgroup."""
 _SECTOR = 8
 """The fewest neighbours along x that waste nothing: memory is fetched 32 bytes at a time."""
 _MOST_ALONG_Z = 64
@@ -36,6 +40,11 @@ _LEAST_TERMS = 8
 """Of an invocation that shares a loop. With fewer, combining the shares costs what it saves."""
 _LEAST_TERMS_OF_A_PIECE = 32
 """The same where workgroups share a loop, which takes a second dispatch."""
+_LEAST_TERMS_OF_A_BLOCK = 128
+"""The same for blocks, whose pieces are many times as large."""
+_MOST_TERMS = 2048
+"""More than these are shared even if the GPU is full. A shorter sum loses fewer digits, and a block
+of 16 such sums stays under the 65,535 turns at which Mesa 22 cuts a loop."""
 _FEWEST_PIECES = 4
 """Fewer would gain less than that dispatch costs."""
 
@@ -79,6 +88,7 @@ def variant(kernel: Kernel, overrides: tuple[tuple[str, int], ...]) -> Kernel:
 def fitted(
     *counts: int,
     strides: bool = False,
+    rows: bool = False,
     teams: Axis | None = None,
     pieces: bool = False,
     blocks: int = 0,
@@ -86,21 +96,36 @@ def fitted(
 ) -> Grid:
     """The grid for so many iterations along x, y and z, to give to `launch` and `partials`.
 
-    With `strides` the kernel loops over its iterations, so that few workgroups will do. `teams` is
-    the axis whose count is that of an inner loop, which as many invocations share as seems best.
-    With `pieces` several workgroups may share it, and with `blocks` an invocation may work out a
-    square of cells with up to that side. Any other keyword is an override that takes the length of
-    an inner loop, if that is short enough to unroll.
+    With `strides` the kernel loops over its iterations, so that few workgroups will do, and with
+    `rows` over a few along y. `teams` is the axis whose count is that of an inner loop, which as
+    many invocations share as seems best. With `pieces` several workgroups may share it, and with
+    `blocks` an invocation may work out a square of cells with up to that side. Any other keyword is
+    an override that takes a size, such as the length of an inner loop, if that is small enough to
+    unroll.
     """
     counts = tuple(map(int, counts))
     axis = "xy".index(teams) if teams else None
     if min(count for each, count in enumerate(counts) if each != axis) < 1:
         return Grid()
-    is_small = math.prod(counts) <= _SMALL and (len(counts) == 1 or max(counts) <= _SMALL // _ROW)
+    is_small = math.prod(max(count, 1) for count in counts) <= _SMALL
+    is_small &= len(counts) == 1 or max(counts) <= _SMALL // _ROW
     more = {name: int(n) for name, n in fixed.items() if 0 < n <= _MOST_FIXED and not is_small}
     if axis is not None:
-        return _for_teams(counts, axis, pieces, blocks, is_small, more)
-    sides = _sides((LANES,) * len(counts) if is_small else counts, LANES)
+        terms, outputs = max(counts[axis], 0), (*counts[:axis], *counts[axis + 1 :])
+        if is_small and blocks:
+            sides, few = [_BLOCK_ROW, LANES // _BLOCK_ROW], _groups(outputs, [_BLOCK] * 2)
+            return _then_gathered(outputs, tuple(few), sides, axis, 1, {"BLOCK": _BLOCK})
+        if is_small:
+            sides = _sides((LANES,) * len(outputs), LANES // _SECTOR, _SECTOR)
+            return _then_gathered(outputs, outputs, sides, axis, _SECTOR, {})
+        if blocks and min(outputs) >= _ROW:
+            return _for_blocks(outputs, terms, blocks, more)
+        return _for_teams(outputs, terms, axis, pieces, more)
+    row = _ROW
+    if rows and (is_small or (counts[1] >= _ROW and math.prod(counts) >= _ROWS * _FULL)):
+        counts, more = (counts[0], -(-counts[1] // _ROWS), *counts[2:]), more | {"ROWS": _ROWS}
+        row = _ROW if is_small else _STENCIL_ROW
+    sides = _sides((LANES,) * len(counts) if is_small else counts, LANES, row)
     groups = _fewer(_groups(counts, sides)) if strides else _groups(counts, sides)
     return Grid((_dispatch(sides, groups, more),), math.prod(groups))
 
@@ -139,41 +164,45 @@ def _dispatch(sides: list[int], groups: list[int], more: dict[str, int]) -> Disp
 
 
 def _for_teams(
-    counts: Counts,
-    axis: int,
-    may_split: bool,
-    largest_block: int,
-    is_small: bool,
-    more: dict[str, int],
+    outputs: Counts, terms: int, axis: int, may_split: bool, more: dict[str, int]
 ) -> Grid:
-    terms, outputs = max(counts[axis], 0), (*counts[:axis], *counts[axis + 1 :])
-    cells, row = math.prod(outputs), _ROW
-    is_small &= cells <= _SMALL
-    if largest_block and (is_small or min(outputs) >= _ROW):
-        is_large = cells // largest_block**2 >= _FULL // 4 and min(outputs) >= _ROW * largest_block
-        block = largest_block if is_large else _BLOCK
-        outputs, row = tuple(-(-count // block) for count in outputs), math.isqrt(LANES)
-        more = more | {"BLOCK": block}
-    if is_small:
-        team, pieces = _SECTOR, 1
-        sides = _sides((LANES,) * len(outputs), LANES // team, _SECTOR)
-    else:
-        team, pieces = _team(outputs, terms, axis, may_split)
-        sides = _beside(outputs, team, row)
-    if pieces > 1:
-        more = more | {"PIECES": pieces}
-    first = _with_teams(outputs, sides, axis, team, pieces, more)
-    workgroups = pieces * math.prod(_groups(outputs, sides))
+    team, pieces = _team(outputs, terms, axis, may_split)
+    more = more | ({"PIECES": pieces} if pieces > 1 else {})
+    return _then_gathered(outputs, outputs, _beside(outputs, team), axis, team, more)
+
+
+def _for_blocks(outputs: Counts, terms: int, largest: int, more: dict[str, int]) -> Grid:
+    """Blocks go without teams: barriers among its cells keep a block out of registers."""
+    most = _power_above(terms // _LEAST_TERMS_OF_A_BLOCK + 1) // 2 or 1
+    is_large = (
+        min(outputs) >= _ROW * largest and most * math.prod(outputs) >= _FULL * largest**2 // 4
+    )
+    block = largest if is_large and not device().cuts_loops else _BLOCK
+    blocks = tuple(-(-count // block) for count in outputs)
+    # A block takes so many registers that the GPU holds fewer invocations than otherwise.
+    pieces = min(most, _power_above(-(-2 * _FULL // (block * math.prod(blocks)))))
+    if device().cuts_loops:
+        pieces = max(pieces, _power_above(-(-terms // _MOST_TERMS)))
+    more = more | {"BLOCK": block} | ({"PIECES": pieces} if pieces > 1 else {})
+    return _then_gathered(outputs, blocks, _beside(blocks, 1, _BLOCK_ROW), 1, 1, more)
+
+
+def _then_gathered(
+    outputs: Counts, blocks: Counts, sides: list[int], axis: int, team: int, more: dict[str, int]
+) -> Grid:
+    """A dispatch over `blocks`, which may be single outputs, and one to gather any pieces."""
+    pieces = more.get("PIECES", 1)
+    first = _with_teams(blocks, sides, axis, team, pieces, more)
+    workgroups = pieces * math.prod(_groups(blocks, sides))
     if pieces == 1:
         return Grid((first,), workgroups)
     team, _ = _team(outputs, pieces, axis, may_split=False)
-    second = _with_teams(
-        outputs, _beside(outputs, team, row), axis, team, 1, more | {"GATHERS": True}
-    )
-    return Grid((first, second), workgroups, cells * pieces)
+    gathers = {"PIECES": pieces, "GATHERS": True}
+    second = _with_teams(outputs, _beside(outputs, team), axis, team, 1, gathers)
+    return Grid((first, second), workgroups, math.prod(outputs) * pieces)
 
 
-def _beside(outputs: Counts, team: int, row: int) -> list[int]:
+def _beside(outputs: Counts, team: int, row: int = _ROW) -> list[int]:
     """A workgroup's sides along the axes of the outputs, with teams of this size."""
     sides = _sides(outputs, LANES // team, row)
     if len(outputs) == 2 and sides[1] > _MOST_ALONG_Z:
@@ -194,11 +223,12 @@ def _team(outputs: Counts, terms: int, axis: int, may_split: bool) -> tuple[int,
     # The invocations for each output: enough to fill the GPU, if there are terms for so many.
     most = _power_above(terms // _LEAST_TERMS + 1) // 2 or 1
     wanted = min(most, _power_above(-(-_FULL // math.prod(outputs))))
-    pieces = 1
+    wanted, pieces = max(wanted, min(_power_above(-(-terms // _MOST_TERMS)), _ROW)), 1
     if axis == 0:  # The terms lie side by side, so a team reads them faster than one lane does.
         team = min(max(wanted, min(most, _ROW)), LANES)
     else:  # The outputs lie side by side, so a large team leaves little of each fetch used.
-        team = min(wanted, LANES // min(_SECTOR, _power_above(outputs[0])))
+        beside = math.prod(min(_SECTOR, _power_above(count)) for count in outputs)
+        team = min(wanted, max(LANES // beside, _SECTOR))
     if may_split:
         pieces = min(wanted, _power_above(terms // _LEAST_TERMS_OF_A_PIECE + 1) // 2) // team
     if pieces < _FEWEST_PIECES:

@@ -20,6 +20,7 @@ MARKS = {
     "blocks": "blocks=",
     "bins": "_bins",
     "strides": "strides over",
+    "rows": "rows=True",
     "fixed": "FIXED_",
 }
 
@@ -52,6 +53,7 @@ def small_gpu(monkeypatch):
     monkeypatch.setattr(grid, "_FULL", 1024)
     monkeypatch.setattr(grid, "_LEAST_TERMS", 2)
     monkeypatch.setattr(grid, "_LEAST_TERMS_OF_A_PIECE", 2)
+    monkeypatch.setattr(grid, "_LEAST_TERMS_OF_A_BLOCK", 4)
     grid.fitted.cache_clear()
     yield
     grid.fitted.cache_clear()
@@ -70,7 +72,7 @@ def test_a_shaped_kernel_does_what_python_does(source, define, drafted, outcome,
     for name, mark in MARKS.items():
         if name in wanted or (wanted == "plain" and "teams" in name):
             assert (mark in fast.source) == (name in wanted), fast.source
-    for size in [(0, 3), (3, 0), (2, 5), (3, 1100), (1100, 3), (70, 37), (290, 20)]:
+    for size in [(0, 3), (3, 0), (2, 5), (3, 1100), (1100, 3), (70, 37), (290, 40)]:
         assert outcome(f, fast, lambda size=size: arguments(f, *size), 1e-3) == "right", size
 
 

@@ -32,6 +32,18 @@ class Choice:
     """With one, the first of `variables` is the best value."""
 
 
+@dataclass(frozen=True)
+class Bins:
+    """An array's stand-in in workgroup memory."""
+
+    room: int
+    """How many words it has."""
+    copies: Expr
+    """How many of them stand for each cell, or 0 if the array is too large."""
+    carries: bool
+    """Whether a word may overflow into the high word of a 64-bit cell."""
+
+
 class Form:
     """How a kernel lays its iterations over invocations, where not simply one on each.
 
@@ -58,8 +70,8 @@ class Kernel:
     obstacle: Hazard | None = None
     """Why the loops may not be spread, if they may not."""
     form: Form | None = None
-    bins: dict[Array, int] = field(default_factory=dict)
-    """The atomic arrays that a workgroup updates in its own memory first, and the room for each."""
+    bins: dict[Array, Bins] = field(default_factory=dict)
+    """The atomic arrays that a workgroup updates in its own memory first."""
     fixed: set[For] = field(default_factory=set)
     """The inner loops whose bounds are given when the kernel is compiled, if they are small."""
     unrolled: int = 1

@@ -16,10 +16,13 @@ from matrixlog.draft.ranges import Ranges
 from matrixlog.draft.shape.cells import cells_in, size_of, subscripts
 from matrixlog.draft.shape.shared_loops import SharedLoop, never_raises
 from matrixlog.draft.shape.teams import Teams
+from matrixlog.draft.storage import MAX_LENGTH
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import Assign, Block, Expr, For, Require, Stmt, While
 from matrixlog.program.walk import arrays_read, arrays_written, statements, variables
 
+_BOUNDS = (-MAX_LENGTH, 2 * MAX_LENGTH)
+"""Within these, the loop can be cut into pieces without leaving `i32`."""
 _MOST_SUMS = 3
 """Each takes 16 registers."""
 _MOST_PARTS = 80
@@ -28,7 +31,7 @@ _MOST_PARTS = 80
 
 @dataclass(frozen=True)
 class Blocks(Form):
-    """Teams along y share the loop, as in `Teams`, and each has a block in place of a cell."""
+    """Where a launch has too few cells along an axis for blocks, it is run as `Teams` along y."""
 
     terms: Expr
     shared: SharedLoop
@@ -56,6 +59,7 @@ def blocks_of(kernel: Kernel, teams: Teams, ranges: Ranges) -> Blocks | None:
         )
         or len(sums) > _MOST_SUMS
         or not all(map(invariance(kernel.root), (loop.start, loop.stop)))
+        or not all(ranges.is_within(end, _BOUNDS, None) for end in (loop.start, loop.stop))
         or size_of(loop.body) > _MOST_PARTS
         or any(
             isinstance(each, While | Require) or (isinstance(each, For) and not is_short(each))

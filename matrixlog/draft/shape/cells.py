@@ -2,7 +2,7 @@
 
 from matrixlog.draft.plan.editing import definitions
 from matrixlog.draft.plan.kernels import Kernel
-from matrixlog.program.nodes import Block, For, Load, Store
+from matrixlog.program.nodes import Block, For, Load, Store, While
 from matrixlog.program.walk import expressions, statements, substituted, variables
 
 
@@ -15,6 +15,12 @@ def cells_in(block: Block) -> list[Load | Store]:
 def size_of(block: Block) -> int:
     """How many parts the block's expressions have, with those of helpers: a measure of its code."""
     return sum(1 for stmt in statements(block, helpers=True) for _ in expressions(stmt))
+
+
+def is_light(block: Block, most_parts: int) -> bool:
+    """Whether the block has no loops, and its expressions have no more than so many parts."""
+    has_loops = any(isinstance(each, For | While) for each in statements(block, helpers=True))
+    return not has_loops and size_of(block) <= most_parts
 
 
 def subscripts(cell: Load | Store, kernel: Kernel, loop: For | None = None) -> list[set[str]]:

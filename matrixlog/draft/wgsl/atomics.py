@@ -8,6 +8,9 @@ _BUILT_IN = {
     **{"min": "atomicMin", "minimum": "atomicMin", "max": "atomicMax", "maximum": "atomicMax"},
 }
 
+VARIABLES = ("cell", "term", "held", "taken", "low", "high", "carry", "before")
+"""Those of the functions here and in `bins.py`, which would hide an array of the same name."""
+
 _ADD_FLOAT = """\
 // WGSL has no atomic addition of floats. This takes the cell's value out, adds to it and puts it
 // back, and goes on with whatever another invocation has put there meanwhile.

@@ -14,16 +14,14 @@ from matrixlog.draft.shape.bins import word_of
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import atomics
 from matrixlog.draft.wgsl.bodies import Body, indented
-from matrixlog.draft.wgsl.code import Code
-from matrixlog.program.build import ONE, apply, const, times
-from matrixlog.program.nodes import Array, Dim, Expr, Store
+from matrixlog.draft.wgsl.code import Code, binary
+from matrixlog.program.build import value_of
+from matrixlog.program.nodes import Array, Store
 from matrixlog.program.walk import statements
 
 if TYPE_CHECKING:
     from matrixlog.draft.wgsl.entries import Entry
 
-_MOST_COPIES = 32
-"""One for each lane of a subgroup."""
 _COMBINATIONS = {
     **{"atomicAdd": "{0} += {1};", "atomicAnd": "{0} &= {1};", "atomicOr": "{0} |= {1};"},
     **{"atomicXor": "{0} ^= {1};", "atomicMin": "{0} = min({0}, {1});"},
@@ -50,6 +48,7 @@ class _Bins:
     """WGSL's atomic function, or the empty string for floats and 64-bit integers."""
     cells: str
     copies: str
+    may_not_fit: bool
     own_copy: str
 
     @property
@@ -61,23 +60,29 @@ class _Bins:
 
 
 def _bins(entry: "Entry", array: Array) -> _Bins:
-    module, room, binding = entry.module, entry.kernel.bins[array], entry.array(array)
-    cells: Expr = reduce(times, (Dim(array, axis) for axis in range(array.ndim)), ONE)
-    fitting = apply("floor_divide", const(room), apply("max", cells, ONE))
-    copies = apply("min", const(_MOST_COPIES), fitting)
-    count = (
-        entry.length(array, 0) if array.ndim == 1 else entry.host_value(f"{binding}_size", cells)
-    )
+    module, planned, binding = entry.module, entry.kernel.bins[array], entry.array(array)
+    sides = [entry.length(array, axis) for axis in range(array.ndim)]
+    count = reduce(lambda a, b: binary(a, "*", b), sides)
+    if (known := value_of(planned.copies)) is not None:
+        copies = module.constant(f"{binding.upper()}_COPIES", str(known))
+    else:  # As an override, it lets the driver drop the way round the bins.
+        size = entry.fixed(entry.host_value(f"{binding}_copies", planned.copies))
+        name = module.name((entry.launch.entry, array, "copies"), f"{binding}_copies")
+        module.functions[name] = f"fn {name}() -> i32 {{\n    return {size.text};\n}}"
+        copies = f"{name}()"
     bins = _Bins(
         module.name((entry.launch.entry, array, "bins"), f"{binding}_bins"),
         word_of(array),
         wgsl_type(array.type.dtype),
         atomics.built_in(array, entry.kernel.atomics[array]) or "",
         count.text,
-        entry.host_value(f"{binding}_copies", copies).text,
+        copies,
+        known is None,
         module.name((array, "copy"), f"{binding}_copy"),
     )
-    module.variables[bins.name] = f"var<workgroup> {bins.name}: array<atomic<{bins.word}>, {room}>;"
+    module.variables[bins.name] = (
+        f"var<workgroup> {bins.name}: array<atomic<{bins.word}>, {planned.room}>;"
+    )
     module.variables[bins.own_copy] = f"var<private> {bins.own_copy}: i32;"
     return bins
 
@@ -94,6 +99,8 @@ def updater(entry: "Entry", array: Array) -> str:
         adder = module.name((bins.name, "adder"), f"add_to_{bins.name}")
         module.functions[adder] = atomics.adder(adder, bins.name, bins.carrier)
         update = [f"{adder}({place}, term);"]
+    elif not entry.kernel.bins[array].carries:
+        update = ["// No count here reaches 2^32.", f"atomicAdd(&{bins.name}[{place}], u32(term));"]
     else:
         text = _ADD_WIDE.format(bins=bins.name, bin=place, array=entry.array(array), cell=cell)
         update = text.splitlines()
@@ -105,7 +112,11 @@ def updater(entry: "Entry", array: Array) -> str:
         "}",
     ]
     module.functions[name] = "\n".join(
-        [f"fn {name}({cell}: i32, term: {bins.carrier}) {{", *indented(lines + update), "}"]
+        [
+            f"fn {name}({cell}: i32, term: {bins.carrier}) {{",
+            *indented(lines * bins.may_not_fit + update),
+            "}",
+        ]
     )
     return name
 
@@ -123,8 +134,9 @@ def clearing(entry: "Entry") -> list[str]:
     lines, k = [], entry.module.local("bin")
     for array in entry.kernel.bins:
         bins = _bins(entry, array)
+        copies = f"max({bins.copies}, 1)" if bins.may_not_fit else bins.copies
         lines += [
-            f"{bins.own_copy} = i32(lane) % max({bins.copies}, 1);",
+            f"{bins.own_copy} = i32(lane) % {copies};",
             f"for (var {k} = i32(lane); {k} < {bins.cells} * {bins.copies}; {k} += {LANES}) {{",
             f"    atomicStore(&{bins.name}[{k}], {bins.identity});",
             "}",
@@ -148,7 +160,7 @@ def flushing(entry: "Entry") -> list[str]:
         combined = _COMBINATIONS[bins.function or "atomicAdd"].format(total, found)
         bits = f"bitcast<{bins.word}>({total})" if bins.carrier in FLOATS else total
         update = entry.direct_update(array, Code(k, "i32"), _watched(entry, array, total))
-        test = f"{k} < {bins.cells} && {bins.copies} > 0"
+        test = f"{k} < {bins.cells}" + f" && {bins.copies} > 0" * bins.may_not_fit
         lines += [
             f"for (var {k} = i32(lane); {test}; {k} += {LANES}) {{",
             f"    var {total}: {bins.carrier} = {bins.identity};",

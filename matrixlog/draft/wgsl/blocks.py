@@ -8,7 +8,7 @@ from matrixlog.draft.grid import LARGE_BLOCK
 from matrixlog.draft.shape.blocks import Blocks
 from matrixlog.draft.wgsl import reductions
 from matrixlog.draft.wgsl.bodies import Body, assignment, indented
-from matrixlog.draft.wgsl.code import Code, binary, call, integer
+from matrixlog.draft.wgsl.code import PRODUCT, Code, binary, call, integer
 from matrixlog.draft.wgsl.comments import dependence, indices_of, listed
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
@@ -26,8 +26,8 @@ class _Printer:
         assert isinstance(entry.kernel.form, Blocks)
         self.entry, self.kernel, self.form = entry, entry.kernel, entry.kernel.form
         self.body, self.folds = Body(entry, None), TeamFolds(entry, 1)
-        self.pieces, self.cell = Pieces(entry, self.folds), entry.module.local("spot")
         self.counts = [entry.count(self.body, loop) for loop in self.kernel.loops]
+        self.pieces, self.cell = Pieces(entry, self.folds, self.counts), entry.module.local("spot")
         self.firsts = [entry.module.local(f"{loop.index.name}_first") for loop in self.kernel.loops]
 
     def text(self) -> EntryText:
@@ -38,10 +38,12 @@ class _Printer:
         sides = entry.workgroup(3, teams="y", pieces=True, blocks=largest)
         name = module.name((entry.launch.entry, "finish"), f"{entry.launch.entry}_cell")
         function, totals = self._finishing(name)
-        lines = [
-            f"let {first} = i32(id.{'xz'[kernel.axes.index(loop)]}) * BLOCK;"
-            for loop, first in zip(kernel.loops, self.firsts, strict=True)
-        ]
+        lines = ["// A block's columns lie a workgroup's width apart, so that neighbours coalesce."]
+        for loop, first in zip(kernel.loops, self.firsts, strict=True):
+            start = "i32(id.z) * BLOCK"
+            if loop is kernel.axes[0]:
+                start = "i32(group.x) * LANES_X * BLOCK + i32(lane) % LANES_X"
+            lines.append(f"let {first} = {start};")
         shares: Shares = []
         for fold, total in totals:
             block = module.local(f"{fold.variable.name}_block")
@@ -59,10 +61,11 @@ class _Printer:
         folded = listed([each.variable.name for each in form.shared.sums])
         comment = [
             *dependence(kernel),
-            f"A team of invocations along y for each block of {indices_of(kernel)}",
-            f"Its members share the loop of line {form.shared.loop.at.line}, which only adds to "
-            f"{folded}. Each value that they load serves a row or column of the block. If the "
-            "blocks are few and the loop is long, several workgroups share it.",
+            f"One invocation for each block of {indices_of(kernel)} Each value that it loads "
+            "serves a row or a column of the block.",
+            f"The loop of line {form.shared.loop.at.line} only adds to {folded}. So if the blocks "
+            "are few, several workgroups share it; and if one side is too short for blocks, so "
+            "does a team of invocations along y.",
         ]
         return EntryText(comment, sides, ["id", "lane", "group"], lines, [function])
 
@@ -70,8 +73,10 @@ class _Printer:
         """The numbers of a cell's iterations. Clamped, a cell past the end repeats the last."""
         numbers = []
         for loop, first, count in zip(self.kernel.loops, self.firsts, self.counts, strict=True):
-            symbol = "%" if loop is self.kernel.axes[0] else "/"
-            offset = binary(Code(self.cell, "i32"), symbol, Code("BLOCK", "i32"))
+            spot, side = Code(self.cell, "i32"), Code("BLOCK", "i32")
+            offset = binary(spot, "/", side)
+            if loop is self.kernel.axes[0]:
+                offset = binary(binary(spot, "%", side), "*", Code("LANES_X", "i32"))
             number = binary(Code(first, "i32"), "+", offset)
             last = integer(count.value - 1) if count.is_abstract else binary(count, "-", integer(1))
             numbers.append(call("min", "i32", number, last) if is_clamped else number)
@@ -92,12 +97,17 @@ class _Printer:
         index = body.locals[loop.index.name] = Code(body.spelling(loop.index.name), start.carrier)
         body.locals |= {fold.variable.name: own for fold, own in shares}
         lines += body.in_a_loop(loop.body)
-        member, stride = Code(f"{start.carrier}(id.y)", start.carrier), "LANES_Y * PIECES"
-        stride = stride if start.carrier == "i32" else f"{start.carrier}({stride})"
-        first = member if start.value == 0 else binary(start, "+", member)
-        test = binary(index, "<", stop).text
-        head = f"var {index.text} = {first.text}; {test}; {index.text} += {stride}"
-        return [*before, f"for ({head}) {{", *indented(self._for_each_cell(lines)), "}"]
+        span, begin, end = (body.fresh(f"{index.text}_{each}") for each in ("span", "begin", "end"))
+        count = stop if start.value == 0 else binary(stop, "-", start)
+        offset = Code(f"i32(group.y) * {span}", "i32", PRODUCT)
+        before += [
+            f"let {span} = ({count.text} + PIECES - 1) / PIECES;",
+            f"let {begin} = {(offset if start.value == 0 else binary(start, '+', offset)).text};",
+            f"let {end} = min({begin} + {span}, {stop.text});",
+        ]
+        first = f"var {index.text} = {begin} + i32(id.y % u32(LANES_Y))"
+        head = f"for ({first}; {index.text} < {end}; {index.text} += LANES_Y) {{"
+        return [*before, head, *indented(self._for_each_cell(lines)), "}"]
 
     def _results(self, function: str, shares: Shares, totals: Shares) -> list[str]:
         """Combines the members' shares of one cell, which the leader then finishes."""

@@ -74,7 +74,8 @@ class Body(Translator):
 
     def spelling(self, name: str) -> str:
         if name not in self._spellings:
-            self._spellings[name] = free_name(name, self.module.taken, self._spellings.values())
+            free = free_name(name, self.module.taken, self._spellings.values())
+            self._spellings[name] = self.module.note_local(free)
         return self._spellings[name]
 
     def carrier_for(self, of: Type, values: list[Expr]) -> str:
@@ -321,7 +322,7 @@ class Body(Translator):
         """A name for one more variable of this function."""
         name = free_name(wanted, self.module.taken, self._spellings.values())
         self._spellings[f"{len(self._spellings)} "] = name
-        return name
+        return self.module.note_local(name)
 
     def counted(
         self, loop: For, start: Code, test: Code, advance: str, first: Sequence[str] = ()

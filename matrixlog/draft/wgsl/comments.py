@@ -1,6 +1,7 @@
 """The words for a kernel: its name, and the comment that opens it."""
 
 from matrixlog.draft.plan.kernels import Kernel
+from matrixlog.program.build import value_of
 from matrixlog.program.nodes import Store
 from matrixlog.program.walk import statements
 
@@ -66,6 +67,7 @@ def indices_of(kernel: Kernel) -> str:
 def gathering(kernel: Kernel) -> list[str]:
     """How a workgroup hands over what its invocations have in common."""
     binned = listed([array.name for array in kernel.bins])
-    bins = f"A workgroup gathers its updates of {binned} in bins of its own, if they fit."
+    proviso = ", if they fit" * any(value_of(e.copies) is None for e in kernel.bins.values())
+    bins = f"A workgroup gathers its updates of {binned} in bins of its own{proviso}."
     tree = "A tree combines the folds of a workgroup, which leaves one result for each."
     return [bins] * bool(binned) + [tree] * kernel.is_reduction

@@ -30,7 +30,7 @@ _FIXED = """\
 fn {name}(size: i32, known: i32) -> i32 {{
     return select(size, known, known > 0);
 }}"""
-_MOST_STEP = 2**20
+_MOST_STEP = 2**19
 """With a greater step, the index of an invocation past a loop's end could leave `i32`."""
 
 
@@ -76,7 +76,7 @@ class Entry:
         if name not in self.launch.fields or code.carrier != "i32":
             return code
         override = self.module.name((name, "override"), f"FIXED_{name.upper()}")
-        self.module.overrides[override] = f"0; // {name}, or 0 if the loop over it is not unrolled."
+        self.module.overrides[override] = f"0; // {name}, if it is small and the launch is large."
         self.launch.fixed[override] = self.launch.fields[name].value
         function = self.module.name("fixed", "fixed")
         self.module.functions[function] = _FIXED.format(name=function)
@@ -149,7 +149,8 @@ class Entry:
         has_twin = any(
             aliases.may_be_one(array, a) for a in {*arrays_used(self.kernel.body)} - {array}
         )
-        name = module.name((array, "read" if has_twin else is_atomic), array.name)
+        wanted = array.name + "_" * (is_atomic and array.name in atomics.VARIABLES)
+        name = module.name((array, "read" if has_twin else is_atomic), wanted)
         if is_atomic and not atomics.built_in(array, self.kernel.atomics[array]):
             self.launch.as_words.add(name)
             cells = "u64" if cells == "f64" else "u32"
@@ -249,11 +250,15 @@ class Entry:
         body.locals[loop.index.name] = Code(body.spelling(loop.index.name), "i32")
         return body.locals[loop.index.name]
 
-    def indices(self, body: Body) -> tuple[list[str], Code | None]:
-        """The lines that work out the loops' indices, and the test for being past the end."""
+    def indices(self, body: Body, **numbers: Code) -> tuple[list[str], Code | None]:
+        """The lines that work out the loops' indices, and the test for being past the end.
+
+        `numbers` has the iteration's number along x, y or z, where that is not the invocation's.
+        """
         lines, outside = [], None
         for loop in [] if self.kernel.is_single else self.kernel.loops:
-            number = Code(f"i32(id.{'xyz'[self.kernel.axes.index(loop)]})", "i32")
+            axis = "xyz"[self.kernel.axes.index(loop)]
+            number = numbers.get(axis) or Code(f"i32(id.{axis})", "i32")
             value, step = self.index(body, loop, number), value_of(loop.step)
             index = self.bind(body, loop)
             lines.append(f"let {index.text} = {value.text};")
@@ -286,4 +291,5 @@ class Entry:
             members = [f"{name}: {each.carrier}," for name, each in launch.fields.items()]
             self.module.structs.append("\n".join([f"struct {struct} {{", *indented(members), "}"]))
             self.module.bindings[launch.uniform] = Binding(launch.uniform, struct, "uniform")
-        return replace(launch, has_while=self.has_while)
+        has_memory = self.module.uses_workgroup_memory(text)
+        return replace(launch, has_while=self.has_while, has_workgroup_memory=has_memory)

@@ -5,11 +5,22 @@ from collections.abc import Callable
 from matrixlog.draft.plan.kernels import Form, Kernel
 from matrixlog.draft.plan.wavefronts.loops import Wavefront
 from matrixlog.draft.shape.blocks import Blocks
+from matrixlog.draft.shape.rows import Rows
 from matrixlog.draft.shape.runs import Runs
 from matrixlog.draft.shape.teams import Teams
 from matrixlog.draft.shape.words import Words
 from matrixlog.draft.tune.finishing import Finishing
-from matrixlog.draft.wgsl import blocks, finishing, plain, runs, strides, teams, wavefronts, words
+from matrixlog.draft.wgsl import (
+    blocks,
+    finishing,
+    plain,
+    rows,
+    runs,
+    strides,
+    teams,
+    wavefronts,
+    words,
+)
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 
@@ -19,6 +30,7 @@ _PRINTERS: dict[type[Form], Printer] = {
     Wavefront: wavefronts.entry_text,
     Blocks: blocks.entry_text,
     Runs: runs.entry_text,
+    Rows: rows.entry_text,
     Teams: teams.entry_text,
     Finishing: finishing.entry_text,
     Words: words.entry_text,

@@ -38,6 +38,8 @@ class Launch:
     partials: dict[str, Partial] = field(default_factory=dict)
     """By the name of the variable, or of the choice's first variable and a space."""
     has_while: bool = False
+    has_workgroup_memory: bool = False
+    """A kernel writes that before it reads it, and so needs no zeros there."""
     grid: dict[str, object] | None = None
     """The options of `DraftCall.grid`, if the workgroup's shape is fitted to each launch."""
     fixed: dict[str, Expr] = field(default_factory=dict)

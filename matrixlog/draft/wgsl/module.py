@@ -18,6 +18,7 @@ _OVERRIDES = {
     "LANES_X": "32; // The sides of a workgroup, which has 256 invocations.",
     "LANES_Y": "256 / LANES_X;",
     "LANES_Z": "256 / (LANES_X * LANES_Y);",
+    "ROWS": "1; // How many cells of a stencil each invocation works out.",
     "BLOCK": "1; // The side of the block of cells that each invocation works out.",
     "PIECES": "1; // How many workgroups share a loop.",
     "GATHERS": "false; // Whether this is the second dispatch, which combines their pieces.",
@@ -59,6 +60,11 @@ class Module:
             self.taken.add(self._names[key])
         return self._names[key]
 
+    def note_local(self, name: str) -> str:
+        """Keeps a name that some function has given a variable from becoming a global one."""
+        self._locals.add(name)
+        return name
+
     def local(self, wanted: str) -> str:
         """A name for a variable of our own, which hides none of the user's."""
         return self.name(("local", wanted), wanted)
@@ -80,6 +86,10 @@ class Module:
     def can_fail(self, code: str) -> bool:
         """Whether the code, or any function that it calls, can report a fault."""
         return "fail" in self._reached(code, self.functions | self._helpers)
+
+    def uses_workgroup_memory(self, code: str) -> bool:
+        used = self._reached(code, self.functions) & self.variables.keys()
+        return any(self.variables[name].startswith("var<workgroup>") for name in used)
 
     @staticmethod
     def _reached(code: str, functions: dict[str, str]) -> set[str]:

@@ -5,6 +5,7 @@ in an array. In the second, a team combines the pieces in place of running the l
 """
 
 from collections.abc import Callable
+from functools import reduce
 
 from matrixlog.draft.wgsl.bodies import assignment, indented
 from matrixlog.draft.wgsl.code import Code, binary, integer
@@ -22,7 +23,9 @@ Shares = list[tuple[Fold, Code]]
 
 
 class Pieces:
-    def __init__(self, entry: Entry, folds: TeamFolds) -> None:
+    def __init__(self, entry: Entry, folds: TeamFolds, counts: list[Code]) -> None:
+        """`counts` are those of the kernel's loops."""
+        self._outputs = reduce(lambda a, b: binary(a, "*", b), counts)
         self._entry, self._module, self._folds = entry, entry.module, folds
         self.output = self._module.local("output")
         """The variable that numbers the iteration. The caller declares it."""
@@ -57,7 +60,10 @@ class Pieces:
         name = self._module.name(("pieces", cells), "pieces" + ending_of(cells))
         self._module.bindings[name] = Binding(name, f"array<{cells}>", "storage, read_write")
         launch.pieces[name] = _DTYPES[cells], len(alike)
-        place, position = f"{self.output} * PIECES + {piece}", alike.index(fold.variable.name)
+        place, position = (
+            f"{piece} * {self._outputs.text} + {self.output}",
+            alike.index(fold.variable.name),
+        )
         if len(alike) > 1:
             place = f"({place}) * {len(alike)}" + f" + {position}" * bool(position)
         return f"{name}[{place}]"

@@ -38,9 +38,8 @@ def entry_text(entry: Entry) -> EntryText:
 
     # The nest keeps the loops' order, which is the order that ties fall in.
     nest = [run(numbers)]
-    for loop, number, count, stride in [*zip(kernel.loops, numbers, counts, strides, strict=True)][
-        ::-1
-    ]:
+    levels = list(zip(kernel.loops, numbers, counts, strides, strict=True))
+    for loop, number, count, stride in reversed(levels):
         own = number.text
         first = f"var {own} = i32(id.{'xyz'[kernel.axes.index(loop)]})"
         rest = f"{own} < {count.text}; {own} += {stride}"

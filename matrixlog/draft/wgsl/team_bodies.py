@@ -38,7 +38,8 @@ class TeamBody(Body):
         self.teams, self.folds = teams, TeamFolds(entry, teams.axis)
         self.member = Code(f"i32(id.{self.folds.axis})", "i32")
         self.going = self.module.local("going")
-        self.pieces = Pieces(entry, self.folds) if teams.may_split else None
+        self.counts = [entry.count(self, loop) for loop in entry.kernel.loops]
+        self.pieces = Pieces(entry, self.folds, self.counts) if teams.may_split else None
         self.may_stop = self.has_leader = False
         """Whether `going` and `leads` have been used, and so must be declared."""
         self._is_replicated = True

@@ -28,7 +28,7 @@ def entry_text(entry: Entry) -> EntryText:
         [],
         [],
     )
-    counts = [entry.count(body, loop) for loop in kernel.loops]
+    counts = body.counts
     for loop, count in zip(kernel.loops, counts, strict=True):
         own = Code(f"i32(id.{letters[loop]})", "i32")
         last = integer(count.value - 1) if count.is_abstract else binary(count, "-", integer(1))
