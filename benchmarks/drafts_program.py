@@ -235,8 +235,8 @@ def _timing_methods():
         return wrapper
 
     with ExitStack() as stack:
-        for name, method in list(vars(ml.DraftCall).items()):
-            if inspect.isfunction(method) and not name.startswith("_"):
+        for name, method in inspect.getmembers(ml.DraftCall, inspect.isfunction):
+            if not name.startswith("_"):
                 stack.enter_context(mock.patch.object(ml.DraftCall, name, timed(method)))
         yield seconds
 
