@@ -56,6 +56,8 @@ class DraftCall(CallArrays):
         """Raise unless each scalar is of this class, and an `int` small enough for 32 bits."""
         for name, value in scalars.items():
             self._check_class(name, value, kind)
+            if kind is not int:
+                self._fault.causes.scalar(value)
             if isinstance(value, float) and 0 < abs(value) < SMALLEST_FLOAT and not self._float64:
                 raise DraftError(f"{name} is {value}, which is 0 in this draft's 32-bit floats.")
             if kind is int and abs(int(value)) > MAX_LENGTH:
