@@ -24,6 +24,7 @@ from matrixlog.draft.storage import (
 from matrixlog.gpu import DeviceArray
 from matrixlog.gpu.bulk import (
     read_changes,
+    read_together,
     run_deferred_checks,
 )
 from matrixlog.gpu.transfers import LEAST_KEPT, host_bytes
@@ -180,10 +181,11 @@ class CallArrays:
         for each in self._arguments:
             if each.array is array and not each.is_written and isinstance(each.given, np.ndarray):
                 return each.given[tuple(index)]
-        for at in index:
-            array, whole = array[operator.index(at)], array
-            self._noted(array, self._dtypes[whole])
-        return self.read(array)[()]
+        dtype = self._dtypes[array]
+        for at in index if array.size > 1 else ():
+            array = array[operator.index(at)]
+        self._fault.guard()
+        return read_together([array], [dtype])[0].flat[0]
 
     def finish(self) -> None:
         """Raise whatever a kernel has reported, or else bring the changes to the arguments back.

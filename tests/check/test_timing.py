@@ -13,8 +13,9 @@ from matrixlog.gpu.kernel import runners
 def test_the_words_give_a_ratio_only_for_a_real_gpu():
     times = Times(2.0, None, 0.0999, 0.5, 0.0012, "Card", software=False)
     assert times.describe("") == (
-        "The CPU side took 2 s in Python. The GPU side took 0.0999 s with its transfers, 1.2 ms "
-        "in kernels, after a first call of 0.5 s: 20 times as fast, on Card."
+        "The CPU side took 2 s in Python. The GPU side took 0.0999 s with its transfers, after a "
+        "first call of 0.5 s: 20 times as fast, on Card. In a further call, its kernels alone "
+        "took 1.2 ms."
     )
     assert "2.5 times as slow" in replace(times, gpu=5.0).describe("")
     on_cpu = replace(times, software=True).describe("")

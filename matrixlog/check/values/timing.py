@@ -43,19 +43,24 @@ class Times:
                 f"through Numba with bounds checks, after {self.numba_compiling:.2g} s to compile "
                 "and try it"
             )
-        kernels = "" if self.gpu_kernels is None else f", {_words(self.gpu_kernels)} in kernels"
         text = (
             f"The CPU side took {_words(self.cpu)} {how}. The GPU side took {_words(self.gpu)} "
-            f"with its transfers{kernels}, after a first call of {_words(self.gpu_first_call)}"
+            f"with its transfers, after a first call of {_words(self.gpu_first_call)}"
+            f"{self._verdict()}"
         )
+        if self.gpu_kernels is None:
+            return text
+        return f"{text} In a further call, its kernels alone took {_words(self.gpu_kernels)}."
+
+    def _verdict(self) -> str:
         if self.adapter is None:
-            return f"{text}, and ran no kernel."
+            return ", and ran no kernel."
         if self.software:
-            return f"{text}. That is no GPU's speed: {self.adapter} is a software driver."
+            return f". That is no GPU's speed: {self.adapter} is a software driver."
         ratio = self.cpu / self.gpu
         factor = max(ratio, 1 / ratio)
         number = f"{factor:,.0f}" if factor >= 10 else f"{factor:.1f}"
-        return f"{text}: {number} times as {'fast' if ratio >= 1 else 'slow'}, on {self.adapter}."
+        return f": {number} times as {'fast' if ratio >= 1 else 'slow'}, on {self.adapter}."
 
 
 def measure(cpu: CpuSide, compared: Comparison) -> Times:
