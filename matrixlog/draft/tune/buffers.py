@@ -15,7 +15,8 @@ from matrixlog.draft.plan.kernels import spread_loops
 from matrixlog.draft.tune.cells import shape_of
 from matrixlog.draft.tune.effects import effects, with_arrays
 from matrixlog.draft.tune.fills import covers_of
-from matrixlog.draft.tune.fusion import Pair, partners
+from matrixlog.draft.tune.fusion import Pair
+from matrixlog.draft.tune.joining import partners
 from matrixlog.draft.tune.tuning import (
     Tuning,
     has_only_plain_loops,

@@ -9,7 +9,8 @@ from dataclasses import replace
 from matrixlog.draft.plan.kernels import spread_loops
 from matrixlog.draft.tune.cells import Indices, cells_in, end_test, may_fail, read_unseen
 from matrixlog.draft.tune.fills import Cover, covers_of, widened
-from matrixlog.draft.tune.fusion import Match, Pair, joined, joining
+from matrixlog.draft.tune.fusion import Pair, in_pairs
+from matrixlog.draft.tune.joining import Match, joined
 from matrixlog.draft.tune.tuning import Tuning, body_of, is_single, nested, taking_over
 from matrixlog.program.build import ONE, ZERO, all_of, apply, minus, plus, value_of
 from matrixlog.program.liveness import read_before_set
@@ -25,12 +26,12 @@ from matrixlog.program.walk import (
 
 
 def by_the_kernel_beside(tuning: Tuning) -> Block:
-    return joining(tuning, _with_its_edge)
+    return in_pairs(tuning, _with_its_edge)
 
 
 def with_each_other(tuning: Tuning) -> Block:
     """The edges that no larger kernel has taken."""
-    return joining(
+    return in_pairs(
         tuning, lambda p: p.over_the_same_range() or p.over_nearly_the_same_range(), edges=True
     )
 

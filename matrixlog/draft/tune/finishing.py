@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from matrixlog.draft.plan.kernels import Form, Kernel
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.tune.effects import effects
-from matrixlog.draft.tune.scalars import finishable_fold, fits_a_cell
+from matrixlog.draft.tune.folds import finishable_fold, fits_a_cell
 from matrixlog.draft.tune.tuning import host_blocks, is_plain, is_single
 from matrixlog.program.folds import Fold
 from matrixlog.program.nodes import Array, Block, For

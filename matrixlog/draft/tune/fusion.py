@@ -13,10 +13,10 @@ the first or after the second. There are three forms:
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cached_property
 
-from matrixlog.draft.plan.editing import arrays_used, renamed
+from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.kernels import seems_narrow, spread_loops
 from matrixlog.draft.tune.cells import (
     Cell,
@@ -25,31 +25,25 @@ from matrixlog.draft.tune.cells import (
     end_test,
     is_a_store,
     read_unseen,
-    with_values,
     within,
 )
-from matrixlog.draft.tune.effects import Effects, effects, with_arrays
+from matrixlog.draft.tune.effects import effects, with_arrays
+from matrixlog.draft.tune.joining import Match, follow_alike, joined, joining
 from matrixlog.draft.tune.tuning import (
     Tuning,
-    in_host_blocks,
-    is_kernel,
-    is_plain,
     is_single,
     long_loops,
     nested,
     taking_over,
 )
-from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, plus, value_of
-from matrixlog.program.nodes import Array, Assign, Block, Expr, For, If, Stmt, Store, Var
+from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, value_of
+from matrixlog.program.nodes import Array, Block, Expr, For, If
 from matrixlog.program.proofs.aliases import Aliases
-from matrixlog.program.scalars import INT
 from matrixlog.program.walk import (
     arrays_made,
-    assigned,
     jumps,
     statements,
     variables,
-    variables_read,
 )
 
 NEAR = 8
@@ -62,78 +56,23 @@ _MAX_STATEMENTS = 80
 
 def with_their_readers(tuning: Tuning) -> Block:
     """Only kernels that pass cells to each other: joining others first could keep these apart."""
-    return joining(tuning, lambda pair: pair.over_the_same_range() if pair.meetings else None)
+    return in_pairs(tuning, lambda pair: pair.over_the_same_range() if pair.meetings else None)
 
 
 def over_the_same_range(tuning: Tuning) -> Block:
-    return joining(tuning, Pair.over_the_same_range)
+    return in_pairs(tuning, Pair.over_the_same_range)
 
 
 def along_rows(tuning: Tuning) -> Block:
-    return joining(tuning, Pair.along_rows)
+    return in_pairs(tuning, Pair.along_rows)
 
 
 def over_nearly_the_same_range(tuning: Tuning) -> Block:
-    return joining(tuning, Pair.over_nearly_the_same_range)
+    return in_pairs(tuning, Pair.over_nearly_the_same_range)
 
 
-def joining(tuning: Tuning, join: Callable[["Pair"], For | None], *, edges: bool = False) -> Block:
-    """Joins each kernel with at most one other, since a new kernel has no proofs yet.
-
-    Two that each write an edge are joined only with `edges`: a larger kernel may yet take them.
-    """
-    effects_of: Callable[[Stmt], Effects] = cache(effects)
-
-    def in_block(block: Block) -> Block:
-        done: list[Stmt] = []
-        waiting = list(block)
-        while waiting:
-            first = waiting.pop(0)
-            if is_plain(first) and first in block:
-                for second, before, after in partners(tuning, first, waiting, effects_of):
-                    is_open = second in block and (edges or not all(map(_is_edge, (first, second))))
-                    if is_open and (root := join(Pair(tuning, first, second))):
-                        waiting = [*before, root, *after, *waiting[waiting.index(second) + 1 :]]
-                        break
-                else:
-                    done.append(first)
-            else:
-                done.append(first)
-        return tuple(done)
-
-    return in_host_blocks(tuning.body, in_block)
-
-
-def partners(
-    tuning: Tuning, first: For, rest: list[Stmt], effects_of: Callable[[Stmt], Effects] = effects
-) -> Iterator[tuple[For, list[Stmt], list[Stmt]]]:
-    """Each later kernel that can be brought next to `first`, and what then goes before and after.
-
-    Guards never go after, so all that is proved where the later kernel stands holds for the two.
-    """
-    aliases = tuning.aliases.anywhere
-    before: list[Stmt] = []
-    after: list[Stmt] = []
-    for stmt in rest:
-        own = effects_of(stmt)
-        passes_the_rest = all(own.commutes_with(effects_of(each), aliases) for each in after)
-        if is_plain(stmt) and passes_the_rest:
-            yield stmt, list(before), list(after)
-        if passes_the_rest and own.commutes_with(effects_of(first), aliases):
-            before.append(stmt)
-        elif is_kernel(stmt) or isinstance(stmt, Assign):
-            after.append(stmt)
-        else:
-            return
-
-
-@dataclass(frozen=True)
-class Match:
-    """Two loops that become one: the second's index is the first's plus `shift`."""
-
-    first: For
-    second: For
-    shift: Expr
+def in_pairs(tuning: Tuning, join: Callable[["Pair"], For | None], *, edges: bool = False) -> Block:
+    return joining(tuning, lambda first, second: join(Pair(tuning, first, second)), edges=edges)
 
 
 class Pair:
@@ -325,38 +264,6 @@ class Pair:
     def _joined(self, matches: list[Match], first: Block, second: Block) -> Block:
         first = with_arrays(first, self._copies) if self._copies else first
         return joined(self.tuning, matches, first, second, self.tuning.results(self.second))
-
-
-def follow_alike(mine: Indices, a: Cell, its: Indices, b: Cell, match: Match) -> bool:
-    """Whether two accesses can reach one cell only when the matched loops are in step."""
-    later = its.offsets(b, match.second.index)
-    return any(
-        axis in later and minus(offset, plus(later[axis], match.shift)) == ZERO
-        for axis, offset in mine.offsets(a, match.first.index).items()
-    )
-
-
-def joined(
-    tuning: Tuning, matches: list[Match], first: Block, second: Block, live: set[str]
-) -> Block:
-    """Two bodies in turn. The second takes the first's indices, and keeps only `live` names."""
-    indices = {each.first.index.name for each in matches}
-    taken = indices | {s.target.name for s in statements(first) if isinstance(s, Assign)}
-    taken |= {name for s in statements(first) for name in variables_read(s)} - assigned(first)
-    taken |= variables(*(end for m in matches for end in (m.first.start, m.first.stop, m.shift)))
-    own = {s.target.name for s in statements(second) if isinstance(s, Assign)}
-    clashes = (assigned(second) & taken | own & assigned(first)) - live
-    second = renamed(second, {name: tuning.fresh(name) for name in sorted(clashes)})
-    values = {m.second.index.name: plus(Var(m.first.index.name, INT), m.shift) for m in matches}
-    return *first, *with_values(second, values)
-
-
-def _is_edge(root: For) -> bool:
-    loops = spread_loops(root)
-    match loops[-1].body:
-        case (Store(array),):
-            return array.ndim > len(loops) and not is_single(root)
-    return False
 
 
 def _from_the_start(first: For, second: For) -> Match:

@@ -9,13 +9,12 @@ from dataclasses import replace
 from matrixlog.draft.plan.editing import with_blocks
 from matrixlog.draft.tune.cells import Indices, cells_in, is_a_store, read_unseen
 from matrixlog.draft.tune.effects import effects
-from matrixlog.draft.tune.fusion import Match, follow_alike, joined
+from matrixlog.draft.tune.joining import Match, follow_alike, joined
 from matrixlog.draft.tune.tuning import Tuning, body_of, in_kernels, long_loops
 from matrixlog.program.build import ZERO
 from matrixlog.program.liveness import read_before_set
-from matrixlog.program.nodes import Assign, Block, For, Stmt, Store, Var
-from matrixlog.program.scalars import INT
-from matrixlog.program.walk import assigned, jumps, variables
+from matrixlog.program.nodes import Assign, Block, For, Stmt, Store
+from matrixlog.program.walk import assigned, jumps
 
 
 def merged(tuning: Tuning) -> Block:
@@ -56,9 +55,6 @@ def _merged(tuning: Tuning, root: For, first: For, second: For) -> Stmt | None:
     ):
         return None
     indices, match = Indices(tuning, root), Match(first, second, ZERO)
-    named = (indices.terms(Var(name, INT)) for name in mine.reads | its.reads)
-    if any(variables(*each) & {first.index.name, second.index.name} for each in named):
-        return None  # A value left by an earlier loop with the same index would seem to follow it.
     if not all(
         follow_alike(indices, a, indices, b, match) or indices.differ(a, b, indices.is_fixed)
         for a in cells_in([first])

@@ -12,6 +12,7 @@ from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.draft.tune import (
     allocations,
     buffers,
+    convergence,
     copies,
     edges,
     fills,
@@ -55,7 +56,7 @@ STAGES: list[list[Pass]] = [
     _FUSING,
     [scalars.on_the_device],
     [*_FUSING, *_WIDENING, edges.with_each_other],
-    [scalars.with_one_word_read],
+    [convergence.with_one_word_read],
     [registers.with_tests_on_the_host, allocations.before_loops],
     [copies.without_copies, names.with_plain_stops, names.plainest],
 ]
@@ -63,7 +64,7 @@ STAGES: list[list[Pass]] = [
 _ONCE = (scalars.on_the_device, names.plainest)
 """These would take up their own work again."""
 _MAX_CHANGES = 200
-"""Of one program. Each costs a run of the prover, and the longest programs seen need about 60."""
+"""Of one program. Each costs a run of the prover, and the longest of NPBench needs about 30."""
 
 
 def tuned(placed: Placed, finish: Callable[[Placed], Finished]) -> Finished:

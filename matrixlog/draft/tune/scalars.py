@@ -8,30 +8,33 @@ Condition: the variable has one kind of number, takes no part in an index, and i
 plain arithmetic. The host does not need it in each step anyway.
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from matrixlog.draft.plan.editing import edited, renamed
 from matrixlog.draft.plan.kernels import spread_loops
-from matrixlog.draft.precision import keeps_doubles, widest_dtype
+from matrixlog.draft.tune.folds import (
+    Site,
+    cell_for,
+    finishable_fold,
+    fits_a_cell,
+    host_sites,
+    identity_of,
+    read_back,
+    start_of,
+)
 from matrixlog.draft.tune.lists import as_array, is_one_for_each_step
 from matrixlog.draft.tune.moving import alone, can_move, guards_for, is_read_back, steers
 from matrixlog.draft.tune.registers import SUFFIX
 from matrixlog.draft.tune.tuning import (
     Tuning,
     body_of,
-    is_host_loop,
     is_kernel,
     is_plain,
     is_single,
     nested,
 )
-from matrixlog.program.build import ONE, ZERO, apply, const
-from matrixlog.program.folds import Fold, fold_of
+from matrixlog.program.build import ONE, ZERO, apply
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     Allocate,
@@ -39,7 +42,6 @@ from matrixlog.program.nodes import (
     Array,
     Assign,
     Block,
-    Const,
     Expr,
     For,
     Load,
@@ -49,12 +51,10 @@ from matrixlog.program.nodes import (
     Var,
     While,
 )
-from matrixlog.program.scalars import BOOL, FLOAT, INT, Type
+from matrixlog.program.scalars import Type
 from matrixlog.program.walk import (
     assigned,
-    blocks,
     expressions,
-    jumps,
     statements,
     substituted,
     variables,
@@ -62,119 +62,9 @@ from matrixlog.program.walk import (
     with_expressions,
 )
 
-_TO_PYTHON = {BOOL: "truth", INT: "truncate", FLOAT: "to_float"}
-
-
-@dataclass(frozen=True, eq=False)
-class Site:
-    """A statement of the host, or a kernel, and where it stands."""
-
-    stmt: Stmt
-    block: Block
-    loops: tuple[Stmt, ...]
-
-
-def _sites(block: Block, loops: tuple[Stmt, ...] = ()) -> Iterator[Site]:
-    for stmt in block:
-        yield Site(stmt, block, loops)
-        for inner in () if is_kernel(stmt) else blocks(stmt):
-            yield from _sites(inner, (*loops, stmt) if is_host_loop(stmt) else loops)
-
 
 def on_the_device(tuning: Tuning) -> Block:
     return _Scalars(tuning).rewritten()
-
-
-def with_one_word_read(tuning: Tuning) -> Block:
-    """Where the host needs a fold in each step, as a convergence test does, it reads one cell."""
-    edit: dict[Stmt, Block] = {}
-    first: list[Stmt] = []
-    for site in _sites(tuning.body):
-        root = site.stmt
-        if not (site.loops and is_plain(root) and len(results := tuning.results(root)) == 1):
-            continue
-        (name,) = results
-        fold, start = finishable_fold(root, name), _start(site, name)
-        later = site.block[site.block.index(root) + 1 :]
-        reader = next((each for each in later if name in read_before_set((each,))), None)
-        if fold is None or start is None or (reader and is_kernel(reader) and is_single(reader)):
-            continue
-        if _is_exact(start.value) and fits_a_cell(fold.variable.type):
-            cell = _cell(tuning, name, fold.variable.type)
-            first.append(Allocate(cell, (ONE,), None, root.at))
-            store = Store(cell, (ZERO,), fold.variable, root.at)
-            edit[root] = root, alone(store), _read(cell, fold.variable, root)
-    return *first, *edited(tuning.body, edit.get)
-
-
-def _is_exact(value: Expr) -> bool:
-    """Whether it is a number that 32 bits hold exactly, or as an infinity if it is one."""
-    if not isinstance(value, Const) or value.type.family == "complex":
-        return False
-    with np.errstate(over="ignore"):
-        return bool(float(np.float32(value.value)) == float(value.value))
-
-
-def finishable_fold(root: For, name: str) -> Fold | None:
-    """How a kernel folds into a variable, if another kernel could finish that."""
-    fold = fold_of(root, name)
-    if fold is None or fold.contest or name not in read_before_set(root.body):
-        return None
-    of = fold.variable.type
-    terms = {each.term.type.family for each in fold.updates.values()}
-    is_mixed = fold.operator != "add" and terms != {of.family}
-    return None if is_mixed or _identity(fold) is None else fold
-
-
-def _identity(fold: Fold) -> Const | None:
-    of = fold.variable.type
-    low: float | None
-    high: float | None
-    if of.family == "float":
-        low, high = -math.inf, math.inf
-    elif len(of.limits) == 1 and not of.can_be_python:
-        low, high = of.limits[0]
-    else:
-        low, high = (False, True) if of.family == "bool" else (None, None)
-    found: dict[str, float | None] = {"add": 0, "or": False, "and": True, "bit_or": 0}
-    found |= {"max": low, "maximum": low, "min": high, "minimum": high}
-    kind = next(iter(of.kinds)) if len(of.kinds) == 1 else of.dtype.type
-    value = found.get(fold.operator)
-    return None if value is None else const(kind(value))
-
-
-def _start(site: Site, name: str) -> Assign | None:
-    """The assignment that gives a fold its first value, if nothing else reads that."""
-    for stmt in reversed(site.block[: site.block.index(site.stmt)]):
-        if isinstance(stmt, Assign) and stmt.target.name == name:
-            return stmt
-        if name in read_before_set((stmt,)) | assigned([stmt]) or any(jumps([stmt])):
-            break
-    return None
-
-
-def fits_a_cell(of: Type) -> bool:
-    """Whether one dtype holds all that a variable can be."""
-    if of.family == "int":
-        return len(of.kinds) == 1 or of.kinds == {int, np.int64}
-    return (
-        of.family in ("float", "bool")
-        and all(Type.of(kind).family == of.family for kind in of.kinds - {int})
-        and not (keeps_doubles() and widest_dtype(of) != of.dtype)
-    )
-
-
-def _cell(tuning: Tuning, name: str, of: Type) -> Array:
-    cells = INT if of == INT else Type.of(of.dtype.type)
-    return Array(tuning.fresh(f"{name}_value"), cells, 1, "temporary", is_list=of == INT)
-
-
-def _read(cell: Array, variable: Var, before: Stmt) -> Assign:
-    """The host's read of the cell, as the class that the variable would have."""
-    value: Expr = Load(cell, (ZERO,), before.at)
-    if conversion := _TO_PYTHON.get(variable.type):
-        value = apply(conversion, value)
-    return Assign(variable, value, before.at)
 
 
 def _as_read(name: str, stmt: Stmt) -> Var:
@@ -185,7 +75,7 @@ def _as_read(name: str, stmt: Stmt) -> Var:
 
 class _Scalars:
     def __init__(self, tuning: Tuning) -> None:
-        self.tuning, self.sites = tuning, list(_sites(tuning.body))
+        self.tuning, self.sites = tuning, list(host_sites(tuning.body))
         self.sets: dict[str, list[Site]] = defaultdict(list)
         self.reads: dict[str, list[Site]] = defaultdict(list)
         for site in self.sites:
@@ -275,21 +165,21 @@ class _Scalars:
 
     def rewritten(self) -> Block:
         tuning = self.tuning
-        cells = {name: _cell(tuning, name, self._type(name)) for name in sorted(self.kept)}
+        cells = {name: cell_for(tuning, name, self._type(name)) for name in sorted(self.kept)}
         edit: dict[Stmt, Block] = {}
         before: dict[Stmt, list[Stmt]] = defaultdict(list)
         starts = {
             start
             for name in cells
             for site in self.sets[name]
-            if is_kernel(site.stmt) and (start := _start(site, name))
+            if is_kernel(site.stmt) and (start := start_of(site, name))
             if not self._needs_the_device(start.value, self.kept)
         }
         for site in self.sites:
             stmt, names = site.stmt, sorted(self._read_by(site.stmt) & self.kept)
             for name in names:
                 if not self._moves(site, name):
-                    before[stmt].append(_read(cells[name], _as_read(name, stmt), stmt))
+                    before[stmt].append(read_back(cells[name], _as_read(name, stmt), stmt))
             loads = {n: Load(cells[n], (ZERO,), stmt.at) for n in names if self._moves(site, n)}
             if isinstance(stmt, Assign) and stmt.target.name in cells and stmt not in starts:
                 store = Store(cells[stmt.target.name], (ZERO,), stmt.value, stmt.at)
@@ -340,9 +230,12 @@ class _Scalars:
             fold = finishable_fold(root, name)
             assert fold is not None
             total: Expr = fold.variable
-            if _start(site, name) not in starts:
+            if start_of(site, name) not in starts:
                 # The value so far is in the cell, so the kernel folds only its own terms.
-                part, identity = Var(self.tuning.fresh(f"{name}_more"), total.type), _identity(fold)
+                part, identity = (
+                    Var(self.tuning.fresh(f"{name}_more"), total.type),
+                    identity_of(fold),
+                )
                 assert identity is not None
                 before.append(Assign(replace(part, type=identity.type), identity, root.at))
                 body = renamed(body, {name: part.name})

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from matrixlog.draft.plan.editing import arrays_used, edited, with_blocks
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.plan.tidy import in_every_function
-from matrixlog.draft.tune.cells import Indices, as_stored, may_fail
+from matrixlog.draft.tune.cells import Indices, as_stored, cells_in, may_fail, read_unseen
 from matrixlog.draft.tune.effects import effects, mentioned, without
 from matrixlog.draft.tune.fills import cannot_raise
 from matrixlog.draft.tune.tuning import (
@@ -57,12 +57,8 @@ _MAX_PARTS = 5
 
 def without_unread_stores(tuning: Tuning) -> Block:
     def change(root: For) -> Block:
-        body, dead = body_of(root), list[Stmt]()
-        for position, stmt in enumerate(body):
-            for store in statements([stmt]):
-                if isinstance(store, Store) and _is_unread(tuning, store, body[position:], root):
-                    dead.append(store)
-        return without(body, *dead)
+        stores = [each for each in statements([root]) if isinstance(each, Store)]
+        return without(body_of(root), *(s for s in stores if _is_unread(tuning, s, root)))
 
     body = in_kernels(tuning.body, change)
     while unread := [s for s in dead_assignments(body) if not _may_raise(tuning, s)]:
@@ -74,11 +70,25 @@ def _may_raise(tuning: Tuning, stmt: Assign) -> bool:
     return may_fail(stmt.value) and may_raise(stmt, tuning.ranges)
 
 
-def _is_unread(tuning: Tuning, store: Store, rest: Block, root: For) -> bool:
+def _is_read_after(indices: Indices, block: Block, store: Store) -> bool:
+    """Whether the block, which holds the store, may go on to read what it stored."""
     array = store.array
-    if not tuning.is_own(array) or array in arrays_read(rest):
-        return False
-    if array in arrays_read([root]) and not Indices(tuning, root).is_owned(array):
+    position, stmt = next((k, s) for k, s in enumerate(block) if store in statements([s]))
+    if array in arrays_read(block[position + 1 :]):
+        return True
+    if isinstance(stmt, For | While) and array in arrays_read([stmt]):
+        cells = [each for each in cells_in([stmt]) if each.array is array]
+        if isinstance(stmt, While) or array in read_unseen([stmt]):
+            return True
+        if stmt.index.name and indices.owners(cells, [stmt]) is None:
+            return True  # A later iteration may.
+    inner = (each for each in blocks(stmt) if store in statements(each))
+    return any(_is_read_after(indices, each, store) for each in inner)
+
+
+def _is_unread(tuning: Tuning, store: Store, root: For) -> bool:
+    array = store.array
+    if not tuning.is_own(array) or _is_read_after(Indices(tuning, root), (root,), store):
         return False
     if any(_reads_first(each, array) for each in _paths_after(tuning.body, root, array)):
         return False
