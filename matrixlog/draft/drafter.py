@@ -146,18 +146,21 @@ class Drafter:
                 "`def run(model, x): return model.apply(x)`.",
             )
         if self._float64:
-            _require_doubles()
+            _require(*FEATURES_FOR_DOUBLES)
         with user_code(f"calling {getattr(function, '__name__', 'the function')}"):
             inspect.signature(function).bind(*example.args, **example.kwargs)
         subject = describe(function, example.args, example.kwargs)
         subject = replace(subject, byte_orders=byte_orders(example))
-        return Draft(compose(subject, name, float64=self._float64), example)
+        composed = compose(subject, name, float64=self._float64)
+        if self._float64 and "atomic<u64>" in composed.wgsl:
+            _require("shader-int64-atomic-all-ops")
+        return Draft(composed, example)
 
 
-def _require_doubles() -> None:
-    if missing := [each for each in FEATURES_FOR_DOUBLES if each not in device().features]:
+def _require(*features: str) -> None:
+    if missing := [each for each in features if each not in device().features]:
         raise Declined(
-            f"this adapter has no {' and no '.join(missing)}, which drafts in doubles need",
+            f"this adapter has no {' and no '.join(missing)}, which a draft in doubles needs",
             "Leave out --float64, or choose another adapter.",
         )
 

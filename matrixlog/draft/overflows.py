@@ -26,7 +26,7 @@ from matrixlog.draft.storage import LARGEST_FLOAT
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import Array, Const, Expr, Load, Op, Program, Var
-from matrixlog.program.walk import blocks, expressions, operands
+from matrixlog.program.walk import blocks, expressions, operands, statements
 
 STEEP = ("exp", "exp2", "expm1", "sinh", "cosh", "power")
 """The operations that leave the range of 32 bits from operands of an everyday size."""
@@ -100,7 +100,14 @@ class Overflows:
 
     def may_be_huge(self, expr: Expr, scope: object) -> bool:
         """The same, or a number such as 1e300, which is an infinity in 32 bits."""
-        return any(_is_huge(each) for each, _ in self.flows.behind([(expr, scope)]))
+        behind = self.flows.behind([(expr, scope)])
+        return self._has_huge and any(_is_huge(each) for each, _ in behind)
+
+    @cached_property
+    def _has_huge(self) -> bool:
+        """Few programs have one, and the rest are spared a search for each operation."""
+        every = statements(self._body, helpers=True)
+        return any(_is_huge(each) for stmt in every for each in expressions(stmt))
 
     def begins_apart(self, expr: Expr, scope: object) -> bool:
         """Whether it soon overflows, and is not itself mixed with a spelled infinity."""

@@ -110,6 +110,14 @@ def test_pythons_doubles_raise_where_they_overflow(formula, a, define, drafted, 
     assert outcome(f, fast, arrays([INF, NAN, 2.0], [2.5] * 3)) == "right"
 
 
+def test_pythons_complex_numbers_do_not_overflow_in_silence(define, drafted, outcome):
+    f = each_cell(define, "cmath.exp(complex(a, 1)) + complex(b, 1) ** 2 + 1j")
+    fast = drafted(f, *WIDE(), float64=True)
+    assert outcome(f, fast, arrays([-800, 700], [1e150, 1]), rtol=1e-14) == "right"
+    for a, b in ((720, 1), (1, -1e160)):
+        assert outcome(f, fast, arrays([a], [b])) == "DraftError"
+
+
 def intervals(times):
     gaps = np.zeros(len(times) - 1)
     for i in range(len(gaps)):

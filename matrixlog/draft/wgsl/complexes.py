@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _MODERATE = (1e-15, 1e15)
 """A size whose square neither overflows nor underflows in 32 bits."""
+_MOST = {"exp": "vec2(709.0, 1.7e308)", "square": "vec2(9e153)", "abs": "vec2(1.2e308)"}
+"""Parts beyond which these may overflow, where Python's complex numbers raise."""
 
 
 def operation(t: "Translator", op: Op) -> Code:
@@ -50,6 +52,8 @@ def operation(t: "Translator", op: Op) -> Code:
     if meaning == "power" and value_of(op.args[1]) == 2:
         meaning, args = "square", args[:1]
     if meaning in ("multiply", "divide", "square", "conjugate", "exp", "abs", "phase"):
+        if meaning in _MOST and op.type.can_be_python and part == "f64":
+            args[0] = t.helper("complex_bounded", carrier, args[0], _MOST[meaning], t.line)
         gives = part if meaning in ("abs", "phase") else carrier
         return t.helper(f"complex_{meaning}", gives, *args)
     raise t.unsupported(op)
