@@ -6,14 +6,18 @@ import numpy as np
 
 from matrixlog.draft.host_grid import grid_text, pieces_text
 from matrixlog.draft.host_text import HostText
+from matrixlog.draft.plan.editing import invariance
 from matrixlog.draft.plan.kernels import Choice
 from matrixlog.draft.precision import COMPLEXES, FLOATS
+from matrixlog.draft.ranges import Ranges
 from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.tune.cells import may_fail
 from matrixlog.draft.wgsl.launch import Field, Launch
 from matrixlog.program.folds import Fold
-from matrixlog.program.nodes import Array, Assign, Expr
+from matrixlog.program.nodes import Array, Assign, Dim, Expr, Loop
 from matrixlog.program.scalars import PYTHON_KINDS, Type, kind_name
 from matrixlog.program.text import ATOM
+from matrixlog.program.walk import parts as parts_of
 from matrixlog.program.walk import statements
 
 _METHODS = {
@@ -41,17 +45,36 @@ class LaunchPrinter:
             if key not in launch.kernel.handed_on
         }
         self.parts |= {key: text.array(each) for key, each in launch.kernel.handed_on.items()}
+        self._grid = ""
+        """The name of the launch's size, if that was worked out before a loop."""
+
+    def before_the_loop(self, kernel: str, loop: Loop, ranges: Ranges) -> list[str]:
+        """Makes the partial results once for all steps, if only kernels use them.
+
+        Their number must be the same in each step, and known before the first.
+        """
+        launch, sizes = self.launch, (*self.launch.counts, *self.launch.fixed.values())
+        if not launch.partials or launch.partials.keys() != launch.kernel.handed_on.keys():
+            return []
+        lengths = {part.array for each in sizes for part in parts_of(each) if isinstance(part, Dim)}
+        is_known = lengths <= ranges.runs[loop].entry.lengths.keys()
+        if not (is_known and all(map(invariance(loop), sizes))) or any(map(may_fail, sizes)):
+            return []
+        self._grid = self.text.name((launch.entry, "grid"), f"{launch.entry}_grid")
+        return list(self._setting_up(kernel, self._grid))
+
+    def _setting_up(self, kernel: str, grid: str) -> Iterator[str]:
+        yield f"{grid} = {grid_text(self.text, self.launch)}"
+        for key, each in self.launch.partials.items():
+            yield f"{self.parts[key]} = {self.call}.partials({kernel}, {grid}, np.{each.dtype})"
 
     def lines(self, kernel: str) -> Iterator[str]:
         """`kernel` is the name of its `ml.Kernel`."""
         text, launch, parts = self.text, self.launch, self.parts
-        counts = grid_text(text, launch)
-        if parts or launch.pieces:
-            name = text.name("counts", "grid")
-            yield f"{name} = {counts}"
-            counts = name
-        for key, each in launch.partials.items():
-            yield f"{parts[key]} = {self.call}.partials({kernel}, {counts}, np.{each.dtype})"
+        counts = self._grid or grid_text(text, launch)
+        if (parts or launch.pieces) and not self._grid:
+            counts = text.name("counts", "grid")
+            yield from self._setting_up(kernel, counts)
         bound = {
             name: text.array(array) + _as_words(array) * (name in launch.as_words)
             for name, array in launch.arrays.items()

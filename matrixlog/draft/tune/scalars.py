@@ -42,6 +42,7 @@ from matrixlog.program.nodes import (
     Array,
     Assign,
     Block,
+    Const,
     Expr,
     For,
     Load,
@@ -168,6 +169,7 @@ class _Scalars:
         cells = {name: cell_for(tuning, name, self._type(name)) for name in sorted(self.kept)}
         edit: dict[Stmt, Block] = {}
         before: dict[Stmt, list[Stmt]] = defaultdict(list)
+        filled: dict[Array, Expr | None] = {}
         starts = {
             start
             for name in cells
@@ -181,7 +183,10 @@ class _Scalars:
                 if not self._moves(site, name):
                     before[stmt].append(read_back(cells[name], _as_read(name, stmt), stmt))
             loads = {n: Load(cells[n], (ZERO,), stmt.at) for n in names if self._moves(site, n)}
-            if isinstance(stmt, Assign) and stmt.target.name in cells and stmt not in starts:
+            if isinstance(stmt, Assign) and stmt not in starts and self._is_first_value(site):
+                cell = cells[stmt.target.name]
+                edit[stmt], filled[cell] = (), stmt.value
+            elif isinstance(stmt, Assign) and stmt.target.name in cells and stmt not in starts:
                 store = Store(cells[stmt.target.name], (ZERO,), stmt.value, stmt.at)
                 edit[stmt] = self._as_kernel(store, loads)
             elif isinstance(stmt, Append) and (loads or self._is_worth_moving(site)):
@@ -198,8 +203,17 @@ class _Scalars:
                 return edit.get(stmt)
             return *before[stmt], *edited((stmt,), lambda s: edit.get(s) if s is stmt else rule(s))
 
-        first = [Allocate(each, (ONE,), None, tuning.program.at) for each in cells.values()]
+        first = [
+            Allocate(each, (ONE,), filled.get(each), tuning.program.at) for each in cells.values()
+        ]
         return *first, *edited(tuning.body, rule)
+
+    def _is_first_value(self, site: Site) -> bool:
+        """Whether it is `total = 0` before all else, so that the cell can be made with that."""
+        stmt = site.stmt
+        assert isinstance(stmt, Assign)
+        name, is_zero = stmt.target.name, isinstance(stmt.value, Const) and stmt.value.value == 0
+        return is_zero and name in self.kept and self.sets[name][0] is site and not site.loops
 
     def _is_worth_moving(self, site: Site) -> bool:
         assert isinstance(site.stmt, Append)
