@@ -44,12 +44,11 @@ class HostPrinter:
             body.append(f"{self.text.call}.finish()")
         path = self.text.name("wgsl", "WGSL")
         kernels = [f"{path} = Path(__file__).with_name({quoted(wgsl_file)})"]
-        finite = ", finite_loops=True" * (
-            not any(each.has_while for each in self.launches.values())
-        )
         for launch in self.launches.values():
+            options = ", finite_loops=True" * (not launch.has_while)
+            options += ", zero_workgroups=False" * launch.has_workgroup_memory
             kernels.append(
-                f"{self.steps.kernel(launch)} = ml.Kernel({path}, {quoted(launch.entry)}{finite})"
+                f"{self.steps.kernel(launch)} = ml.Kernel({path}, {quoted(launch.entry)}{options})"
             )
         constants = [f"{name} = {value}" for name, value in self.text.constants.items()]
         code = [
