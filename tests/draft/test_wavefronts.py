@@ -1,9 +1,14 @@
 """Tables and in-place sweeps, against plain Python."""
 
+import random
+
 import numpy as np
 import pytest
 
+from matrixlog.draft.compose import compose
+from matrixlog.draft.errors import Declined
 from matrixlog.gpu.logging.capture import capture
+from matrixlog.program import describe
 
 sweep = pytest.mark.sweep
 SIZES = [(0, 3), (3, 0), (1, 1), (2, 2), (1, 70), (70, 1), (6, 257), (67, 35), (131, 40)]
@@ -31,6 +36,10 @@ def steps(rng, n, m):
 
 def volume(rng, n, m):
     return rng.normal(size=(4, min(n, 70), min(m, 36))), 2
+
+
+def square(rng, n, m):
+    return (rng.random((min(n, 20),) * 2) + 20 * np.eye(min(n, 20)),)
 
 
 TILES, DIAGONALS = "workgroupBarrier", "for diagonal in"
@@ -299,7 +308,7 @@ program(
 def f(u, sweeps):
     for _ in range(sweeps):
         for i in range(1, len(u) - 1):
-            u[i] = (u[i - 1] + u[i] + u[i + 1]) / 3
+            u[i] = (abs(u[i - 1]) + u[i] + u[i + 1]) / 3
 """,
 )
 program(
@@ -375,6 +384,110 @@ def f(sides):
 """,
 )
 
+TWO_ROWS = """
+def f(a, b):
+    above, row = np.arange(len(b) + 1), np.zeros(len(b) + 1, np.int64)
+    for i in range(1, len(a) + 1):
+        FIRST
+        row[0] = i
+        for j in range(1, len(b) + 1):
+            row[j] = min(above[j] + 1, row[j - 1] + 1, above[j - 1] + (a[i - 1] != b[j - 1]))
+        LAST
+    return above
+"""
+for last in ("above, row = row, above", "above = row.copy()", "above[:] = row"):
+    source = TWO_ROWS.replace("FIRST", "pass").replace("LAST", last)
+    program(last, words, TILES, source, is_quick="," in last)
+program(
+    "a new row each time",
+    words,
+    TILES,
+    """
+def f(a, b):
+    above = np.zeros(len(b) + 1, np.int32)
+    for letter in a:
+        row = np.zeros(len(b) + 1, np.int32)
+        for j in range(len(b)):
+            row[j + 1] = above[j] + 1 if letter == b[j] else max(row[j], above[j + 1])
+        above = row
+    return above
+""",
+)
+program(
+    "a slice and then a loop in each row",
+    steps,
+    "fronts behind",
+    """
+def f(u, sweeps):
+    for _ in range(sweeps):
+        for i in range(1, len(u) - 1):
+            u[i, 1:-1] = u[i - 1, 1:-1] + u[i + 1, 1:-1] - u[i, 2:]
+            for j in range(1, u.shape[1] - 1):
+                u[i, j] = 0.25 * (u[i, j] + u[i, j - 1])
+""",
+)
+program(
+    "a cell's own vector",
+    series,
+    TILES,
+    """
+def f(s, t):
+    cost = np.zeros((len(s) + 1, len(t) + 1))
+    for i in range(len(s)):
+        for j in range(len(t)):
+            gap = s[i] - t[j]
+            cost[i + 1, j + 1] = np.dot(gap, gap) + min(cost[i, j + 1], cost[i + 1, j])
+    return cost
+""",
+)
+program(
+    "the last of the largest squares",
+    pixels,
+    TILES,
+    """
+def f(image):
+    side, best, corner = np.zeros(image.shape, np.int32), 0, (0, 0)
+    for i in range(1, image.shape[0]):
+        for j in range(1, image.shape[1]):
+            if image[i, j] > 60:
+                side[i, j] = 1 + min(side[i - 1, j], side[i, j - 1], side[i - 1, j - 1])
+                if side[i, j] >= best:
+                    best, corner = side[i, j], (i, j)
+    return best, corner
+""",
+)
+program(
+    "a loop on each side of the diagonal",
+    square,
+    DIAGONALS,
+    """
+def f(a):
+    n = len(a)
+    for i in range(n):
+        for j in range(i):
+            for k in range(j):
+                a[i, j] -= a[i, k] * a[k, j]
+            a[i, j] /= a[j, j]
+        for j in range(i, n):
+            for k in range(i):
+                a[i, j] -= a[i, k] * a[k, j]
+""",
+)
+program(
+    "a sum at the end of each row",
+    square,
+    DIAGONALS,
+    """
+def f(a):
+    low = np.zeros(a.shape)
+    for i in range(len(a)):
+        for j in range(i):
+            low[i, j] = (a[i, j] - np.sum(low[i, :j] * low[j, :j])) / low[j, j]
+        low[i, i] = np.sqrt(a[i, i] - np.sum(low[i, :i] ** 2))
+    return low
+""",
+)
+
 
 @pytest.mark.parametrize(("source", "make", "form"), PROGRAMS.values())
 def test_a_wavefront_is_right_at_every_size(define, drafted, outcome, source, make, form):
@@ -386,3 +499,109 @@ def test_a_wavefront_is_right_at_every_size(define, drafted, outcome, source, ma
     with capture() as run:
         fast(*make(np.random.default_rng(2), 67, 35))
     assert [each.message for each in run.findings if each.severity == "error"] == []
+
+
+SWEEP = """
+def f(u):
+    last = 0.5
+    for i in range(1, u.shape[0]):
+        for j in range(1, u.shape[1]):
+            BODY
+    return last
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u[i, j] = abs(u[i, j - 1] - u[i - 1, u.shape[1] - j])",
+        "last = u[i, j] = np.sin(last + u[i - 1, j])",
+        pytest.param("u[i, j] = abs(u[i, j - 1] - u[i - 1, int(u[i, j]) % 99])", marks=sweep),
+    ],
+)
+def test_a_nest_with_no_skew_is_declined(define, body):
+    with pytest.raises(Declined, match="must stay in order"):
+        compose(describe(define(SWEEP.replace("BODY", body)), (np.zeros((9, 100)),)))
+
+
+@sweep
+def test_an_error_within_a_tile_is_raised(define, drafted, outcome):
+    function = define("""
+        def f(u, scale, weight):
+            for i in range(1, u.shape[0]):
+                for j in range(1, u.shape[1]):
+                    assert u[i - 1, j] < 99
+                    u[i, j] = abs(u[i, j - 1] - u[i - 1, j]) // int(scale[u[i, j]]) + weight[j]
+    """)
+
+    def arguments(cell=1, scale=1, length=40):
+        u = np.ones((70, 40), np.int32)
+        u[0, 7], u[66, 33] = (cell, 1) if cell > 50 else (1, cell)
+        return u, np.array([0, 2, scale], np.int32), np.zeros(length, np.int32)
+
+    fast = drafted(function, *arguments())
+    assert outcome(function, fast, arguments) == "right"
+    assert outcome(function, fast, lambda: arguments(cell=3)) == "IndexError"
+    assert outcome(function, fast, lambda: arguments(cell=99)) == "AssertionError"
+    assert outcome(function, fast, lambda: arguments(length=39)) == "IndexError"
+
+
+def random_sweep(seed):
+    """Reads and writes at random offsets, in random directions, with whatever a row may add."""
+    pick = random.Random(seed)
+
+    def cell():
+        i, j = pick.choices([-2, -1, -1, 0, 0, 0, 1, 1, 2], k=2)
+        if pick.random() < 0.2:
+            return pick.choice([f"line[j + {j}]", f"side[i + {i}]"])
+        return f"{pick.choice('aaab')}[i + {i}, j + {j}]"
+
+    def span(low, high):
+        return pick.choice([f"range({low}, {high})", f"range({high} - 1, {low} - 1, -1)"])
+
+    def statement():
+        value = f"({cell()} * 3 ^ {cell()} + held) % 101"
+        return pick.choice(
+            [
+                *[f"{cell()} = {value}"] * 3,
+                f"{cell()} += {value} % 7",
+                f"if {cell()} % 3 == 0: {cell()} = {value}",
+                f"if {cell()} % 5 == 0: continue",
+                f"held = {value}",
+                f"total += {cell()}",
+            ]
+        )
+
+    first = pick.choice(["2", "2", "max(2, i - 20)"])
+    body = [statement() for _ in range(pick.randint(1, 3))]
+    body.insert(pick.randint(0, 1), "a[i, j] = (a[i, j - 1] * a[i, j + 1] ^ a[i - 1, j]) % 103")
+    if pick.random() < 0.4:
+        body.append(f"if a[i, j] {pick.choice(['>', '>='])} best: best, at = a[i, j], i * 99 + j")
+    return "\n".join(
+        [
+            "def f(a, steps):",
+            "    n, m = a.shape",
+            "    b, line, side = a * 2, np.ones(m, np.int32), np.ones(n, np.int32)",
+            "    total, best, at = 0, 0, -1",
+            f"    {pick.choice(['for _ in range(steps)', 'if steps'])}:",
+            f"        for i in {span('2', 'n - 2')}:",
+            f"            held = {pick.choice(['1', 'i', 'a[i - 1, 0]'])}",
+            f"            {pick.choice(['pass', 'pass', 'a[i, 1] = held'])}",
+            f"            for j in {span(first, 'm - 2')}:",
+            *(f"                {each}" for each in body),
+            f"            {pick.choice(['pass', 'pass', 'side[i] += held'])}",
+            "    return b, line, side, total, best, at",
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=sweep) for k in range(1, 40))])
+def test_random_sweeps(define, drafted, outcome, seed):
+    function = define(source := random_sweep(seed))
+
+    def arguments(*shape):
+        return np.random.default_rng(seed).integers(0, 100, shape, np.int32), 2
+
+    fast = drafted(function, *arguments(12, 13))
+    for shape in [(5, 5), (4, 9), (7, 90), (75, 45)]:
+        assert outcome(function, fast, lambda: arguments(*shape)) == "right", source  # noqa: B023

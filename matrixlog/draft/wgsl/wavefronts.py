@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from matrixlog.draft.plan.wavefronts.loops import Lanes, Wavefront
+from matrixlog.draft.plan.wavefronts.loops import Lanes
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary
@@ -19,7 +19,7 @@ COPYING_LANES = 256
 
 def entry_text(entry: Entry) -> EntryText:
     kernel, body = entry.kernel, _TileBody(entry)
-    assert isinstance(kernel.form, Wavefront)
+    assert kernel.root.role is not None
     loops, lines = kernel.loops[::-1], []
     for loop, axis in zip(loops, "yz", strict=False):
         body.at = loop.at
@@ -30,7 +30,7 @@ def entry_text(entry: Entry) -> EntryText:
         lines.append(f"let {body.spelling(loop.index.name)} = {own.text};")
     entry.launch.counts = (const(body.lanes), *(trips(e.start, e.stop, e.step) for e in loops))
     lines += body.block(kernel.body)
-    return EntryText(kernel.form.comment, [body.lanes], ["group", "lane"], lines, body.functions)
+    return EntryText(kernel.root.role.comment, [body.lanes], ["group", "lane"], lines, body.functions)
 
 
 class _TileBody(Body):
@@ -59,7 +59,8 @@ class _TileBody(Body):
     def _statement(self, stmt: Stmt) -> Iterator[str]:
         if isinstance(stmt, Lanes):
             yield from self._shared(stmt)
-        elif self._is_copying and isinstance(stmt, Store) and isinstance(stmt.value, Load):
+        elif self._is_copying and isinstance(stmt, Store) and not stmt.array.type.is_integral:
+            assert isinstance(stmt.value, Load)  # A copy makes no overflow to watch for.
             yield f"{self.cell(stmt)} = {self.cell(stmt.value)};"
         else:
             yield from super()._statement(stmt)

@@ -5,8 +5,9 @@ from dataclasses import replace
 from matrixlog.draft.plan.editing import Namer
 from matrixlog.draft.plan.wavefronts.nests import Nest, direction, is_in_range, position
 from matrixlog.program.build import ONE, ZERO, apply, const, minus, plus
-from matrixlog.program.nodes import Assign, Block, Expr, For, If, Role, Var
+from matrixlog.program.nodes import Assign, Block, Expr, For, If, Role, Store, Var
 from matrixlog.program.scalars import INT
+from matrixlog.program.walk import arrays_made, statements
 
 
 def divided(dividend: Expr, divisor: int) -> Expr:
@@ -35,7 +36,9 @@ def by_diagonals(nest: Nest, skew: int, fresh: Namer) -> For:
     if not nest.is_rectangular:
         cell = (If(is_in_range(column), cell, (), column.at),)
     body = (Assign(column.index, index, column.at), *cell)
-    role = Role("", (independence(nest, skew), "A dispatch takes one such diagonal."))
+    role = Role(
+        kernel_name(nest), (independence(nest, skew), "A dispatch takes one such diagonal.")
+    )
     rows = replace(row, start=start, stop=stop, step=ONE, body=body, role=role)
     return For(diagonal, diagonals[0], plus(diagonals[1], ONE), ONE, (rows,), row.at)
 
@@ -52,3 +55,10 @@ def independence(nest: Nest, skew: int) -> str:
         f"Lines {nest.row.at.line} and {nest.column.at.line}: at every size, iterations with the "
         f"same {diagonal_text(nest, skew)} are independent, and need none with a greater one."
     )
+
+
+def kernel_name(nest: Nest) -> str:
+    """After the first array that it writes, of those that the user named if there is one."""
+    private = arrays_made(nest.cell)
+    stores = [s for s in statements(nest.cell) if isinstance(s, Store) and s.array not in private]
+    return f"sweep_{min(stores, key=lambda each: each.array.origin == 'temporary').array.name}"

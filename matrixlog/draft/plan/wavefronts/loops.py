@@ -14,8 +14,6 @@ Barrier = tuple[Literal["workgroup", "storage"], str]
 class Wavefront(Form):
     """A workgroup for each tile, whose lanes go through its diagonals together."""
 
-    comment: tuple[str, ...]
-
 
 @dataclass(frozen=True, eq=False)
 class Tiles(For):

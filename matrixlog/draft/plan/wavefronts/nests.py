@@ -138,7 +138,14 @@ def _extreme(expr: Expr, row: For, side: int) -> Expr | None:
 
 
 def long_loops(block: Block) -> list[For]:
-    return [stmt for stmt in block if isinstance(stmt, For) and not is_short(stmt)]
+    """Those that may run over rows or columns. One that only folds is a part of a cell's work."""
+    return [s for s in block if isinstance(s, For) and not is_short(s) and arrays_written([s])]
+
+
+def _has_long_work(block: Block) -> bool:
+    return any(
+        isinstance(s, While) or (isinstance(s, For) and not is_short(s)) for s in statements(block)
+    )
 
 
 def perfect(root: For, ranges: Ranges, fresh: Namer, *, has_planes: bool) -> Nest | None:
@@ -155,11 +162,9 @@ def perfect(root: For, ranges: Ranges, fresh: Namer, *, has_planes: bool) -> Nes
     shared, before = _repeatable(row.body[:at], root, ranges)
     after = row.body[at + 1 :]
     leaves = [*jumps((*before, *after)), *(j for j in jumps(column.body) if _is_final(j))]
-    has_work = any(
-        isinstance(s, While) or (isinstance(s, For) and not is_short(s))
-        for s in statements((*before, *after))
-    )
-    if leaves or has_work or arrays_made((*before, *after)):
+    # Each diagonal would wait for the one row that is at its first or last column.
+    is_lopsided = _has_long_work((*before, *after)) and not _has_long_work(column.body)
+    if leaves or is_lopsided or arrays_made((*before, *after)):
         return None
 
     known, is_invariant = definitions(root), invariance(root)

@@ -7,9 +7,9 @@ as the prover says it needs to stay behind those before it.
 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from itertools import groupby
+from itertools import groupby, pairwise
 
-from matrixlog.draft.plan.editing import definitions, invariance
+from matrixlog.draft.plan.editing import definitions, invariance, renamed
 from matrixlog.draft.plan.scratch import filling
 from matrixlog.draft.plan.state import Planning, replaced
 from matrixlog.draft.plan.tidy import in_every_function
@@ -47,6 +47,7 @@ from matrixlog.program.walk import (
     rewritten,
     statements,
     substituted,
+    variables,
     variables_read,
     with_expressions,
 )
@@ -60,6 +61,10 @@ def has_one_loop(row: For) -> bool:
 
 def with_one_loop(state: Planning, root: For, row: For) -> tuple[Block, For] | None:
     """Swaps `root`, which is `row` or holds it, for what it gives: new arrays, and the nest."""
+    if (joined := _end_to_end(row, state.ranges)) is not None:
+        (nest,) = state.swap(root, in_every_function(replaced((root,), row, (joined,)), tuple))
+        assert isinstance(nest, For)
+        return (), nest
     if (found := _with_fixed_arrays(state, root, row)) is None:
         return None
     made, body = found
@@ -85,6 +90,36 @@ def with_one_loop(state: Planning, root: For, row: For) -> tuple[Block, For] | N
     return tuple(made), nest
 
 
+def _end_to_end(row: For, ranges: Ranges) -> For | None:
+    """Joins loops that each start where the last stopped, as left and right of a diagonal."""
+    first, *others = loops = long_loops(row.body)
+    at, ends = row.body.index(first), [e for each in loops for e in (each.start, each.stop)]
+    if (
+        not others
+        or list(row.body[at : at + len(loops)]) != loops
+        or variables(*ends) & assigned(loops)
+        or any(map(reads_memory, ends))
+        or any(each.step != ONE or any(jumps(each.body)) for each in loops)
+        or any(value_of(minus(a.stop, b.start)) != 0 for a, b in pairwise(loops))
+    ):
+        return None
+    for loop in loops:  # One that stops before it starts would make the next repeat columns.
+        run = ranges.runs[loop]
+        (_, _, start), (_, _, stop) = (
+            ranges.execution.values[id(end)][0] for end in (loop.start, loop.stop)
+        )
+        if not ranges.symbols.implies(run.when, start <= stop):
+            return None
+    body: Block = ()
+    for loop in reversed(loops):
+        own = renamed(loop.body, {loop.index.name: first.index.name})
+        body = (If(apply("lt", first.index, loop.stop), own, body, loop.at),) if body else own
+    if first.index.name in assigned(body):
+        return None
+    whole = replace(first, stop=loops[-1].stop, body=body)
+    return replace(row, body=(*row.body[:at], whole, *row.body[at + len(loops) :]))
+
+
 def _with_fixed_arrays(state: Planning, root: For, row: For) -> tuple[list[Allocate], Block] | None:
     """The row's body with loops over cells where it made or swapped arrays, and those it made."""
     ranges, fresh, is_invariant = state.ranges, state.fresh, invariance(root)
@@ -92,7 +127,7 @@ def _with_fixed_arrays(state: Planning, root: For, row: For) -> tuple[list[Alloc
     earlier = [
         s for s in statements(state.program.body) if isinstance(s, Bind) and s not in row.body
     ]
-    renamed = {array for each in earlier for array in (*each.targets, *each.sources)}
+    rebound = {array for each in earlier for array in (*each.targets, *each.sources)}
     own, known = arrays_made(row.body), definitions(root)
     made: list[Allocate] = []
     body: list[Stmt] = []
@@ -100,7 +135,7 @@ def _with_fixed_arrays(state: Planning, root: For, row: For) -> tuple[list[Alloc
         if isinstance(stmt, Allocate):
             shape = tuple(substituted(each, known) for each in stmt.shape)
             if stmt.array in entry.lengths:  # It keeps its shape, so its memory can stay too.
-                if stmt.array.is_given or stmt.array in renamed:
+                if stmt.array.is_given or stmt.array in rebound:
                     return None
             elif stmt.array in outside or not all(map(is_invariant, shape)):
                 return None
@@ -121,7 +156,7 @@ def _with_fixed_arrays(state: Planning, root: For, row: For) -> tuple[list[Alloc
             )
             if not (is_swap or is_handed_on) or len({*stmt.sources}) < len(stmt.sources):
                 return None
-            if any(a.is_given or a.ndim != 1 or a in renamed for a in arrays):
+            if any(a.is_given or a.ndim != 1 or a in rebound for a in arrays):
                 return None
             if not {*stmt.targets} <= entry.lengths.keys() | own:
                 return None

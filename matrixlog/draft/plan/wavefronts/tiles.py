@@ -9,7 +9,7 @@ are a *front*, and the host makes a dispatch for each front.
 from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import Namer
-from matrixlog.draft.plan.wavefronts.diagonals import divided, divided_up, independence
+from matrixlog.draft.plan.wavefronts.diagonals import divided, divided_up, independence, kernel_name
 from matrixlog.draft.plan.wavefronts.loops import Barrier, Lanes, Tiles, Wavefront
 from matrixlog.draft.plan.wavefronts.nests import (
     Nest,
@@ -20,7 +20,7 @@ from matrixlog.draft.plan.wavefronts.nests import (
 )
 from matrixlog.draft.plan.wavefronts.staging import Frame, Stage, Tiling, staged
 from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, plus
-from matrixlog.program.nodes import ASSUMED, Assign, Block, Expr, For, If, Require, Var
+from matrixlog.program.nodes import ASSUMED, Assign, Block, Expr, For, If, Require, Role, Var
 from matrixlog.program.scalars import INT
 
 _MAX_BOUND = 2**30
@@ -78,11 +78,11 @@ def by_tiles(
 
     delay = 1 + skew * height // steps  # In fronts, of each band after the one above it.
     span = plus(across, minus(bands, ONE), delay)
-    form = Wavefront(_comment(nest, tiling, stages))
+    role, form = Role(kernel_name(nest), _comment(nest, tiling, stages)), Wavefront()
     if plane is None:
         start, stop = _under_way(front, delay, across, bands)
         body = (Assign(tile, plus(front, band, -delay), at), *work)
-        root = Tiles(band, start, stop, ONE, body, at, is_spread=True, form=form)
+        root = Tiles(band, start, stop, ONE, body, at, is_spread=True, role=role, form=form)
         return Tiled(before, For(front, ZERO, span, ONE, (root,), at))
     number = Var(fresh("plane"), INT)
     body = (
@@ -92,7 +92,7 @@ def by_tiles(
     )
     inner = For(band, ZERO, bands, ONE, body, at, is_spread=True)
     start, stop = _under_way(front, tiling.lag, span, count(plane))
-    root = Tiles(number, start, stop, ONE, (inner,), plane.at, is_spread=True, form=form)
+    root = Tiles(number, start, stop, ONE, (inner,), plane.at, is_spread=True, role=role, form=form)
     total = plus(span, minus(count(plane), ONE), tiling.lag)
     return Tiled(
         before, replace(plane, index=front, start=ZERO, stop=total, step=ONE, body=(root,))
@@ -120,6 +120,6 @@ def _comment(nest: Nest, tiling: Tiling, stages: list[Stage]) -> tuple[str, ...]
             "the one before."
         )
     if stages:
-        names = ", ".join(dict.fromkeys(each.array.name for each in stages))
+        names = " and ".join(dict.fromkeys(each.array.name for each in stages))
         lines.append(f"The tile's cells of {names} are kept in workgroup memory meanwhile.")
     return tuple(lines)

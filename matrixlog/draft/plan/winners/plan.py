@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan.editing import edited, with_blocks
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.kernels import is_short
@@ -153,8 +154,12 @@ class _Passes:
         contests = [each.contest for each in gates if each.contest]
         if len({each.rule for each in gates}) > 1 or not self._own_their_cells(gates):
             return False
-        if contests and not (overwrites and all(map(keys.can_be_ordered, contests))):
-            return False
+        if contests and not overwrites:
+            raise _seen_on_the_way(first)
+        if not all(map(keys.can_be_ordered, contests)):
+            name, at = first.store.array.label, first.store.at
+            reason = f"rounds a key as it stores it in {name}, so the order decides which is left"
+            raise Declined(reason, f"Give {name} the type of the keys.", at)
         if any(
             c.nan_wins and len(arrays_written(g.branch.then)) > 1
             for c, g in zip(contests, gates, strict=False)
@@ -217,6 +222,19 @@ class _Passes:
         holds = all(map(state.ranges.always_holds, checks.values()))
         state.program = before
         return holds
+
+
+def _seen_on_the_way(gate: Gate) -> Declined:
+    name = gate.store.array.label
+    reason = (
+        f"tests a cell of {name} that iterations share, and the result depends on those that "
+        "pass for a while, not only on the one that is left"
+    )
+    advice = (
+        f"Under the test, only store, always to the same arrays, at the index used for {name}. "
+        "Work out anything else in a second loop."
+    )
+    return Declined(reason, advice, gate.branch.at)
 
 
 def _tested(gates: list[Gate]) -> set[Array]:
