@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from matrixlog.draft.plan.wavefronts.loops import Lanes
+from matrixlog.draft.plan.wavefronts.loops import Lanes, Wavefront
 from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary
@@ -12,9 +12,6 @@ from matrixlog.program.build import const, trips, value_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import Allocate, Load, Require, Stmt, Store
 from matrixlog.program.walk import arrays_made, jumps, statements
-
-COPYING_LANES = 256
-"""More lanes than a tile has rows: they all help to copy it, which hides the wait for memory."""
 
 
 def entry_text(entry: Entry) -> EntryText:
@@ -30,16 +27,19 @@ def entry_text(entry: Entry) -> EntryText:
         lines.append(f"let {body.spelling(loop.index.name)} = {own.text};")
     entry.launch.counts = (const(body.lanes), *(trips(e.start, e.stop, e.step) for e in loops))
     lines += body.block(kernel.body)
-    return EntryText(kernel.root.role.comment, [body.lanes], ["group", "lane"], lines, body.functions)
+    return EntryText(
+        kernel.root.role.comment, [body.lanes], ["group", "lane"], lines, body.functions
+    )
 
 
 class _TileBody(Body):
     def __init__(self, entry: Entry) -> None:
         super().__init__(entry, None)
+        assert isinstance(entry.kernel.form, Wavefront)
         shared = [s for s in statements(entry.kernel.body) if isinstance(s, Lanes)]
         made = [s for s in statements(entry.kernel.body) if isinstance(s, Allocate)]
         self.copies = {s.array: s.shape for s in made if s.array not in arrays_made(shared)}
-        self.lanes = COPYING_LANES if self.copies else value_of(shared[0].stop)
+        self.lanes = entry.kernel.form.lanes
         self.functions: list[str] = []
         self._is_copying = False
 
@@ -67,7 +67,7 @@ class _TileBody(Body):
 
     def _shared(self, loop: Lanes) -> Iterator[str]:
         index, total = self.spelling(loop.index.name), value_of(loop.stop)
-        outer, self._is_copying = self.locals, bool(loop.purpose)
+        outer, self._is_copying = self.locals, loop.is_copy
         self.locals = outer | {loop.index.name: Code(index, "i32")}
         lines = self._iteration(loop)
         self.locals, self._is_copying = outer, False
@@ -93,7 +93,8 @@ class _TileBody(Body):
             return lines
         given = [code for name, code in self.locals.items() if name in read_before_set(loop.body)]
         entry = self.entry.launch.entry
-        name = self.module.name((entry, "cell"), f"{entry}_cell")
+        part = "prepare" if loop.purpose else "cell"
+        name = self.module.name((entry, part), f"{entry}_{part}")
         head = f"fn {name}({', '.join(f'{each.text}: {each.carrier}' for each in given)}) {{"
         self.functions.append("\n".join([head, *indented(lines), "}"]))
         return [f"{name}({', '.join(each.text for each in given)});"]

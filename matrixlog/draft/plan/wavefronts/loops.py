@@ -14,6 +14,8 @@ Barrier = tuple[Literal["workgroup", "storage"], str]
 class Wavefront(Form):
     """A workgroup for each tile, whose lanes go through its diagonals together."""
 
+    lanes: int
+
 
 @dataclass(frozen=True, eq=False)
 class Tiles(For):
@@ -28,5 +30,7 @@ class Lanes(For):
 
     purpose: str = ""
     """A sentence to print above it."""
+    is_copy: bool = False
+    """Whether it only moves cells, and so stands for no line of the source."""
     barriers: tuple[Barrier, ...] = ()
     """Those that follow it."""

@@ -164,7 +164,8 @@ def perfect(root: For, ranges: Ranges, fresh: Namer, *, has_planes: bool) -> Nes
     leaves = [*jumps((*before, *after)), *(j for j in jumps(column.body) if _is_final(j))]
     # Each diagonal would wait for the one row that is at its first or last column.
     is_lopsided = _has_long_work((*before, *after)) and not _has_long_work(column.body)
-    if leaves or is_lopsided or arrays_made((*before, *after)):
+    is_shadowed = column.index.name in assigned((*before, *after))
+    if leaves or is_lopsided or is_shadowed or arrays_made((*before, *after)):
         return None
 
     known, is_invariant = definitions(root), invariance(root)

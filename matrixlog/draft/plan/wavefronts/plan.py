@@ -1,28 +1,20 @@
 """Decides whether a nest is a wavefront, and which form suits it."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.kernels import is_short, kernel_of, seems_narrow
 from matrixlog.draft.plan.scratch import fits_in_registers
 from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import Planning
 from matrixlog.draft.plan.wavefronts.diagonals import by_diagonals, diagonal_text
+from matrixlog.draft.plan.wavefronts.layouts import layouts
 from matrixlog.draft.plan.wavefronts.nests import Nest, long_loops, perfect
 from matrixlog.draft.plan.wavefronts.rows import has_one_loop, with_one_loop
 from matrixlog.draft.plan.wavefronts.skews import Dependences
-from matrixlog.draft.plan.wavefronts.staging import Stage, Tiling, stages_of
 from matrixlog.draft.plan.wavefronts.tiles import by_tiles
 from matrixlog.draft.plan.wavefronts.variables import with_slices_by_row, with_variables_by_row
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.nodes import Allocate, Block, For, Stmt, Store
 from matrixlog.program.walk import arrays_made, statements, variables, variables_read
-
-SIZES = ((64, 32), (32, 32), (32, 16))
-"""The rows and the diagonals of a tile, in order of preference."""
-MAX_BYTES = 32 * 1024
-"""Of workgroup memory: what desktop adapters and the software driver all have."""
 
 
 def as_wavefront(state: Planning, loop: For) -> Block | None:
@@ -62,7 +54,7 @@ def _planned(state: Planning, loop: For, *, in_time: bool) -> Block | None:
     ):
         return None
     has_planes, sources = row is not loop, {each.at for each in (loop, row, *long_loops(row.body))}
-    first = [*host_guards(loop, state.ranges)]
+    first: list[Stmt] = [*host_guards(loop, state.ranges)]
     state.swap(loop, (*first, loop))
     if not has_one_loop(row):
         if (merged := with_one_loop(state, loop, row)) is None:
@@ -72,7 +64,7 @@ def _planned(state: Planning, loop: For, *, in_time: bool) -> Block | None:
     if not can_be_in_a_kernel(loop):
         return None
     nest = perfect(loop, state.ranges, state.fresh, has_planes=has_planes)
-    by_row = nest and with_variables_by_row(nest, loop, state.ranges, state.fresh)
+    by_row = with_variables_by_row(nest, loop, state.ranges, state.fresh) if nest else None
     if by_row is None:
         return None
     by_row = with_slices_by_row(by_row, state.fresh) if _suits_tiles(by_row.nest) else by_row
@@ -119,17 +111,11 @@ def _suits_tiles(nest: Nest) -> bool:
 
 
 def _tiled(state: Planning, dependences: Dependences, skew: int) -> Block | None:
-    """The first tiling whose tiles the prover shows to be independent within each front."""
-    nest, before = dependences.nest, state.checkpoint()
-    for tiling, stages in _tilings(stages_of(nest, dependences.root, state.ranges), skew):
-        if nest.plane:
-            if (lag := dependences.least_lag(skew, tiling.height, tiling.steps)) is None:
-                return None
-            tiling = replace(tiling, lag=lag)
-        shares_storage = bool(dependences.shared - {each.array for each in stages if each.writes})
-        tiled = by_tiles(nest, tiling, stages, shares_storage, state.fresh)
-        block: tuple[Stmt, ...] = (*tiled.before, tiled.fronts)
-        state.swap(dependences.root, block)
+    """The first layout whose tiles the prover shows to be independent within each front."""
+    before = state.checkpoint()
+    for layout in layouts(dependences, skew):
+        tiled = by_tiles(dependences, layout, state.fresh)
+        block = state.swap(dependences.root, (*tiled.before, tiled.fronts))
         (root,) = tiled.fronts.body
         assert isinstance(root, For)
         kernel = kernel_of(root, state.ranges)
@@ -138,17 +124,3 @@ def _tiled(state: Planning, dependences: Dependences, skew: int) -> Block | None
             return block
         state.roll_back(before)
     return None
-
-
-def _tilings(stages: list[Stage], skew: int) -> Iterator[tuple[Tiling, list[Stage]]]:
-    """The largest tile that holds what is written, with what else fits; then one with no copies."""
-    for tiling in (Tiling(*size, skew) for size in SIZES):
-        kept = [each for each in stages if each.writes]
-        if (room := MAX_BYTES - sum(each.size(tiling) for each in kept)) >= 0:
-            for each in stages:
-                if not each.writes and each.size(tiling) <= room:
-                    kept, room = [*kept, each], room - each.size(tiling)
-            if kept:
-                yield tiling, kept
-            break
-    yield Tiling(*SIZES[0], skew), []

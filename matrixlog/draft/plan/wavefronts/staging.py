@@ -6,11 +6,11 @@ row for each lane and a column for each step, with a margin for the neighbours.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from matrixlog.draft.plan.editing import Namer, arrays_used, definitions, edited, invariance
-from matrixlog.draft.plan.wavefronts.loops import Barrier, Lanes
+from matrixlog.draft.plan.wavefronts.loops import Lanes
 from matrixlog.draft.plan.wavefronts.nests import Nest, direction
 from matrixlog.draft.precision import bytes_of
 from matrixlog.draft.ranges import Ranges
@@ -66,6 +66,8 @@ class Tiling:
     steps: int
     """The diagonals of a tile."""
     skew: int
+    lanes: int
+    """Of a workgroup. Those beyond the rows only help to copy and to prepare."""
     lag: int = 1
     """The fronts by which a plane follows the one before."""
 
@@ -159,13 +161,15 @@ def stages_of(nest: Nest, root: For, ranges: Ranges) -> list[Stage]:
         for b in stages.values()
         if a is not b and a.array is b.array and a.writes and not _are_apart(a, b)
     }
-    # A vector that is only read stays in the cache, and nothing waits for a store.
+    # Nothing waits for a store, and a vector that is only read stays in the cache.
+    read = {
+        each.array for each in stages.values() if any(isinstance(n, Load) for n in each.offsets)
+    }
     return [
         each
         for each in stages.values()
-        if each.array not in barred
+        if each.array in read - barred
         and (each.array in written or (each.follows("row") and each.follows("column")))
-        and any(isinstance(node, Load) for node in each.offsets)
     ]
 
 
@@ -187,7 +191,18 @@ class Frame:
     left: Var
     """The indices of the tile's first cell."""
     step: Var
-    lane: Var
+    tile_row: Var
+    position: Var
+    down: Var
+    along: Var
+    """For the loops over all of a tile: a cell's number, and its row and its step."""
+    cell_row: Var
+    cell_column: Var
+    """Where a cell that is copied lies in its array."""
+
+    @staticmethod
+    def of(nest: Nest, tiling: Tiling, fresh: Namer) -> "Frame":
+        return Frame(nest, tiling, *(Var(fresh(each.name), INT) for each in fields(Frame)[2:]))
 
     def row_at(self, lane: Expr) -> Expr:
         return plus(self.top, lane, direction(self.nest.row))
@@ -196,34 +211,29 @@ class Frame:
         return plus(self.left, plus(step, lane, -self.tiling.skew), direction(self.nest.column))
 
 
-def staged(frame: Frame, stages: list[Stage], fresh: Namer) -> tuple[Block, Block, Block]:
-    """The cell as it works on the copies, what makes and fills those, and what writes them back."""
+def staged(
+    frame: Frame, cell: Block, stages: list[Stage], fresh: Namer
+) -> tuple[Block, list[Allocate], list[Lanes], list[Lanes]]:
+    """The cell as it works on the copies; and what makes, fills and writes back those."""
     tiling, at = frame.tiling, frame.nest.row.at
     places: dict[Load | Store, Load] = {}
-    made: list[Stmt] = []
+    made: list[Allocate] = []
     copy_in: list[Lanes] = []
-    copy_out: list[Stmt] = []
-    wanted = ("position", "down", "along", "cell_row", "cell_column")
-    names = {each: Var(fresh(each), INT) for each in wanted}
+    copy_out: list[Lanes] = []
     for stage in stages:
         box = stage.box(tiling)
         copy = Array(fresh(f"{stage.array.name}_tile"), stage.array.type, len(box), "temporary")
         made.append(Allocate(copy, tuple(map(const, stage.shape(tiling))), None, at))
         for node, (rows, columns) in stage.offsets.items():
-            own = [plus(frame.lane, const(rows))] * stage.follows("row")
+            own = [plus(frame.tile_row, const(rows))] * stage.follows("row")
             if stage.follows("column"):
-                slant = const(rows) if stage.follows("row") else minus(ZERO, frame.lane)
+                slant = const(rows) if stage.follows("row") else minus(ZERO, frame.tile_row)
                 own.append(plus(plus(frame.step, const(columns)), slant, tiling.skew))
             index = (minus(each, const(side.start)) for each, side in zip(own, box, strict=True))
             places[node] = Load(copy, tuple(index), node.at)
-        copy_in.append(_copying(frame, stage, copy, names, is_back=False))
+        copy_in.append(_copying(frame, stage, copy, is_back=False))
         if stage.writes:
-            copy_out.append(_copying(frame, stage, copy, names, is_back=True))
-    if copy_in:
-        barriers: list[Barrier] = [("workgroup", "Publishes the copy.")]
-        if copy_out:
-            barriers.append(("storage", "Puts these reads before the writing back."))
-        copy_in[-1] = replace(copy_in[-1], barriers=tuple(barriers))
+            copy_out.append(_copying(frame, stage, copy, is_back=True))
 
     def load(part: Expr) -> Expr | None:
         if isinstance(part, Load) and part in places:
@@ -235,20 +245,19 @@ def staged(frame: Frame, stages: list[Stage], fresh: Namer) -> tuple[Block, Bloc
             return (Store(places[stmt].array, places[stmt].index, stmt.value, stmt.at),)
         return None
 
-    stored = edited(frame.nest.cell, store)
+    stored = edited(cell, store)
     cell = tuple(with_expressions(each, lambda e: rewritten(e, load)) for each in stored)
-    return cell, (*made, *copy_in), tuple(copy_out)
+    return cell, made, copy_in, copy_out
 
 
-def _copying(
-    frame: Frame, stage: Stage, copy: Array, names: dict[str, Var], *, is_back: bool
-) -> Lanes:
+def _copying(frame: Frame, stage: Stage, copy: Array, *, is_back: bool) -> Lanes:
     """Copies the cells that the tile may touch, or back those that it may write.
 
     Others in the corners of the box belong to tiles that are running at the same time.
     """
     tiling, at = frame.tiling, frame.nest.row.at
-    cell, down, along = names["position"], names["down"], names["along"]
+    cell, down, along = frame.position, frame.down, frame.along
+    names = {"row": frame.cell_row, "column": frame.cell_column}
     offsets = stage.writes if is_back else set(stage.offsets.values())
     parts = [
         _hull([stage.reach(each, tiling) for each in offsets if each[0] == rows])
@@ -265,9 +274,9 @@ def _copying(
     ]
     lane = down if stage.follows("row") else ZERO
     moving = {"row": frame.row_at(lane), "column": frame.column_at(lane, along)}
-    index = tuple(names.get(f"cell_{kind}", rest) for kind, _, rest in stage.axes)
+    index = tuple(names.get(kind, rest) for kind, _, rest in stage.axes)
     body += [
-        Assign(names[f"cell_{kind}"], plus(rest, moving[kind], sign), at)
+        Assign(names[kind], plus(rest, moving[kind], sign), at)
         for kind, sign, rest in stage.axes
         if kind != "fixed"
     ]
@@ -287,7 +296,7 @@ def _copying(
         else f"Copy the cells of {name} that this tile may touch."
     )
     total = const(math.prod(map(len, box)))
-    return Lanes(cell, ZERO, total, ONE, tuple(body), at, purpose=purpose)
+    return Lanes(cell, ZERO, total, ONE, tuple(body), at, purpose=purpose, is_copy=True)
 
 
 def _is_in(position: list[Var], part: list[range], box: list[range]) -> Expr:

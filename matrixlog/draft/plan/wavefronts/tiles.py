@@ -8,8 +8,9 @@ are a *front*, and the host makes a dispatch for each front.
 
 from dataclasses import dataclass, replace
 
-from matrixlog.draft.plan.editing import Namer
+from matrixlog.draft.plan.editing import Namer, arrays_used
 from matrixlog.draft.plan.wavefronts.diagonals import divided, divided_up, independence, kernel_name
+from matrixlog.draft.plan.wavefronts.layouts import Layout
 from matrixlog.draft.plan.wavefronts.loops import Barrier, Lanes, Tiles, Wavefront
 from matrixlog.draft.plan.wavefronts.nests import (
     Nest,
@@ -18,9 +19,24 @@ from matrixlog.draft.plan.wavefronts.nests import (
     is_before_stop,
     is_in_range,
 )
+from matrixlog.draft.plan.wavefronts.preparing import parted
+from matrixlog.draft.plan.wavefronts.skews import Dependences
 from matrixlog.draft.plan.wavefronts.staging import Frame, Stage, Tiling, staged
 from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, plus
-from matrixlog.program.nodes import ASSUMED, Assign, Block, Expr, For, If, Require, Role, Var
+from matrixlog.program.nodes import (
+    ASSUMED,
+    Allocate,
+    Array,
+    Assign,
+    Block,
+    Expr,
+    For,
+    If,
+    Load,
+    Require,
+    Role,
+    Var,
+)
 from matrixlog.program.scalars import INT
 
 _MAX_BOUND = 2**30
@@ -34,16 +50,14 @@ class Tiled:
     """For the host. Its body is the kernel."""
 
 
-def by_tiles(
-    nest: Nest, tiling: Tiling, stages: list[Stage], shares_storage: bool, fresh: Namer
-) -> Tiled:
-    """`shares_storage`: whether rows depend on each other through an array that is not staged."""
+def by_tiles(dependences: Dependences, layout: Layout, fresh: Namer) -> Tiled:
+    nest, tiling = dependences.nest, layout.tiling
     row, column, plane, at = nest.row, nest.column, nest.plane, nest.row.at
     height, steps, skew = tiling.height, tiling.steps, tiling.skew
     extent = nest.extent()
     assert extent is not None
-    names = ("bands", "across", "front", "band", "tile", "top", "left", "step", "tile_row")
-    bands, across, front, band, tile, top, left, step, lane = (Var(fresh(n), INT) for n in names)
+    names = ("bands", "across", "front", "band", "tile")
+    bands, across, front, band, tile = (Var(fresh(each), INT) for each in names)
     slant = plus(ZERO, minus(apply("min", count(row), const(height)), ONE), skew)
     width = plus(minus(extent[1], extent[0]), ONE)
     ends = [end for loop in nest.outer for end in (loop.start, loop.stop)] + list(extent)
@@ -54,31 +68,19 @@ def by_tiles(
         Assign(across, divided_up(plus(width, slant), steps), at),
     )
 
-    frame = Frame(nest, tiling, top, left, step, lane)
-    cell, copy_in, copy_out = staged(frame, stages, fresh)
-    is_inside = all_of(is_before_stop(row), is_in_range(column))
-    indices = (
-        Assign(row.index, frame.row_at(lane), at),
-        Assign(column.index, frame.column_at(lane, step), column.at),
-    )
-    barriers: list[Barrier] = []
-    if any(each.writes for each in stages):
-        barriers.append(("workgroup", "Publishes this diagonal."))
-    if shares_storage:
-        barriers.append(("storage", "Publishes what this diagonal wrote to device memory."))
-    guarded = (*indices, If(is_inside, cell, (), at))
-    diagonal = Lanes(lane, ZERO, const(height), ONE, guarded, column.at, barriers=tuple(barriers))
+    frame = Frame.of(nest, tiling, fresh)
     work: Block = (
-        Assign(top, plus(row.start, band, height * direction(row)), at),
-        Assign(left, plus(ZERO, plus(extent[0], tile, steps), direction(column)), at),
-        *copy_in,
-        For(step, ZERO, const(steps), ONE, (diagonal,), column.at),
-        *copy_out,
+        Assign(frame.top, plus(row.start, band, height * direction(row)), at),
+        Assign(frame.left, plus(ZERO, plus(extent[0], tile, steps), direction(column)), at),
+        *_one_tile(frame, layout, dependences, fresh),
     )
 
     delay = 1 + skew * height // steps  # In fronts, of each band after the one above it.
     span = plus(across, minus(bands, ONE), delay)
-    role, form = Role(kernel_name(nest), _comment(nest, tiling, stages)), Wavefront()
+    role, form = (
+        Role(kernel_name(nest), _comment(nest, tiling, layout.stages)),
+        Wavefront(tiling.lanes),
+    )
     if plane is None:
         start, stop = _under_way(front, delay, across, bands)
         body = (Assign(tile, plus(front, band, -delay), at), *work)
@@ -96,6 +98,58 @@ def by_tiles(
     total = plus(span, minus(count(plane), ONE), tiling.lag)
     return Tiled(
         before, replace(plane, index=front, start=ZERO, stop=total, step=ONE, body=(root,))
+    )
+
+
+def _one_tile(frame: Frame, layout: Layout, dependences: Dependences, fresh: Namer) -> Block:
+    """Copies and prepares, takes the steps, and writes back."""
+    nest, tiling, at = frame.nest, frame.tiling, frame.nest.column.at
+
+    def at_cell(lane: Var, step: Var, block: Block) -> Block:
+        return (
+            Assign(nest.row.index, frame.row_at(lane), at),
+            Assign(nest.column.index, frame.column_at(lane, step), at),
+            If(all_of(is_before_stop(nest.row), is_in_range(nest.column)), block, (), at),
+        )
+
+    cell, tiles, preparing = nest.cell, list[Array](), list[Lanes]()
+    if layout.prepared:
+        tiles = [Array(fresh(f"{e.name}_tile"), e.type, 2, "temporary") for e in layout.prepared]
+        own = frame.tile_row, frame.step
+        cells = {e: Load(a, own, at) for e, a in zip(layout.prepared, tiles, strict=True)}
+        first, cell = parted(nest, cells, dependences.ranges)
+        place = [
+            Assign(name, apply(meaning, frame.position, const(tiling.steps)), at)
+            for name, meaning in zip(own, ("floor_divide", "modulo"), strict=True)
+        ]
+        total, body = const(tiling.height * tiling.steps), (*place, *at_cell(*own, first))
+        names = " and ".join(each.name for each in layout.prepared)
+        purpose = f"Work out {names}, which waits for no neighbour, for every cell of the tile."
+        preparing = [Lanes(frame.position, ZERO, total, ONE, body, at, purpose=purpose)]
+    used = set(arrays_used(cell))
+    cell, made, copy_in, copy_out = staged(
+        frame, cell, [e for e in layout.stages if e.array in used], fresh
+    )
+    made += [Allocate(each, tuple(map(const, layout.prepared_shape)), None, at) for each in tiles]
+
+    barriers: list[Barrier] = [("workgroup", "Publishes the tile.")]
+    if copy_out:
+        barriers.append(("storage", "Puts these reads before the writing back."))
+    loops = [*copy_in, *preparing]
+    loops[-1:] = [replace(each, barriers=tuple(barriers)) for each in loops[-1:]]
+
+    barriers = [("workgroup", "Publishes this diagonal.")] if copy_out else []
+    if dependences.shared - {each.array for each in layout.stages if each.writes}:
+        barriers.append(("storage", "Publishes what this diagonal wrote to device memory."))
+    body = at_cell(frame.tile_row, frame.step, cell)
+    diagonal = Lanes(
+        frame.tile_row, ZERO, const(tiling.height), ONE, body, at, barriers=tuple(barriers)
+    )
+    return (
+        *made,
+        *loops,
+        For(frame.step, ZERO, const(tiling.steps), ONE, (diagonal,), at),
+        *copy_out,
     )
 
 

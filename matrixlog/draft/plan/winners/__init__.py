@@ -5,6 +5,6 @@ one with the best *key*, as in a depth test. Passes of atomic operations find it
 loop then runs with only the winners storing, which makes its iterations independent.
 
 `spellings` brings the usual ways to write such a test to one form, and `gates` recognises that.
-`claims` writes the passes, from `slices` of the loop and `keys` as integers. `checks` keeps the
+`claims` writes the passes, from slices of the loop and `keys` as integers. `checks` keeps the
 errors of the iterations that lose, and `plan` puts it all together.
 """

@@ -6,10 +6,10 @@ from functools import reduce
 
 from matrixlog.draft.plan.editing import Namer, edited, invariance, with_blocks
 from matrixlog.draft.plan.kernels import seems_narrow
+from matrixlog.draft.plan.slices import sliced
 from matrixlog.draft.plan.winners import keys
 from matrixlog.draft.plan.winners.checks import Checks
 from matrixlog.draft.plan.winners.gates import Gate
-from matrixlog.draft.plan.winners.slices import sliced
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import (
     ONE,

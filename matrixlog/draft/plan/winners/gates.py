@@ -99,13 +99,11 @@ def gate_of(branch: If, root: For) -> Gate | None:
     about = [each for each in conjuncts(branch.test) if _cells(each, written)]
     if len(about) != 1 or any(jumps([branch])):
         return None
-    stores = {
-        cell: found[0]
-        for cell in _cells(about[0], written)
-        if len(found := [s for s in branch.then if isinstance(s, Store) and s.array is cell.array])
-        == 1
-        and found[0].index == cell.index
-    }
+    stores: dict[Load, Store] = {}
+    for cell in _cells(about[0], written):
+        own = [s for s in branch.then if isinstance(s, Store) and s.array is cell.array]
+        if len(own) == 1 and own[0].index == cell.index:
+            stores[cell] = own[0]
     if stores.keys() != _cells(about[0], written) or len({cell.index for cell in stores}) > 1:
         return None
     options = _disjuncts(about[0])
@@ -142,7 +140,8 @@ def _contest(test: Expr, stores: dict[Load, Store]) -> Contest | None:
     if not isinstance(test, Op) or test.meaning not in _MIRRORED:
         return None
     relation = _OPPOSITE[test.meaning] if is_negated else test.meaning
-    for key, cell, facing in ((*test.args, relation), (*test.args[::-1], _MIRRORED[relation])):
+    left, right = test.args
+    for key, cell, facing in ((left, right, relation), (right, left, _MIRRORED[relation])):
         if isinstance(cell, Load) and cell in stores and stores[cell].value == key:
             return Contest(stores[cell], facing, is_negated)
     return None

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import Namer, edited
+from matrixlog.draft.plan.slices import sliced
 from matrixlog.draft.plan.winners import keys
 from matrixlog.draft.plan.winners.checks import Checks
 from matrixlog.draft.plan.winners.claims import Numbering, gathered, table
-from matrixlog.draft.plan.winners.slices import sliced
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import apply
 from matrixlog.program.nodes import Allocate, Array, Block, Expr, For, If, Load, Role, Stmt, Store

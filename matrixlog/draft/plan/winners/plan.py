@@ -12,6 +12,7 @@ from matrixlog.draft.plan.winners import keys
 from matrixlog.draft.plan.winners.claims import GateClaims, settles, wrapping_alike
 from matrixlog.draft.plan.winners.gates import Gate, footprint, gate_of
 from matrixlog.draft.plan.winners.last_writes import LastWrites
+from matrixlog.draft.plan.winners.readers import without_readers
 from matrixlog.draft.plan.winners.spellings import with_plain_tests
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
@@ -55,8 +56,14 @@ def by_winners(state: Planning, loop: For) -> Block | None:
     root = with_plain_tests(loop, arrays, state.ranges.judge.live[loop], state.fresh)
     (root,) = _with_own_nodes(root)
     state.swap(loop, (*guards, root))
-    found = _Passes(state, root).block(arrays)
-    return None if found is None else (*guards, *found)
+    readers: Block = ()
+    if split := without_readers(root, arrays, state.ranges):
+        filling, reading = _with_own_nodes(*split)
+        state.swap(root, (filling, reading))
+        root, readers = filling, (reading,)
+        arrays = [each for each in arrays if each in arrays_written(root.body)]
+    found = _Passes(state, root, must_settle=bool(readers)).block(arrays)
+    return None if found is None else (*guards, *found, *readers)
 
 
 def _without_append(stmt: Stmt) -> Block | None:
@@ -89,8 +96,10 @@ def _is_atomic(hazard: Hazard) -> bool:
 
 
 class _Passes:
-    def __init__(self, state: Planning, root: For) -> None:
+    def __init__(self, state: Planning, root: For, *, must_settle: bool) -> None:
+        """`must_settle`: whether a later loop relies on the first write to a cell being its last."""
         self.state, self.root, self.ranges = state, root, state.ranges
+        self.must_settle = must_settle
         self.made: list[Stmt] = []
         self.changes: dict[Stmt, Block] = {}
         """What the last pass has in the place of the loop's statements."""
@@ -165,7 +174,7 @@ class _Passes:
             for c, g in zip(contests, gates, strict=False)
         ):
             return False
-        is_ranked = not contests and overwrites and not self._always_settle(gates)
+        is_ranked = overwrites and not (contests or self.must_settle or self._always_settle(gates))
         claims = GateClaims(root, gates, self.ranges, self.state.fresh, is_ranked=is_ranked)
         passes = claims.passes()
         self.made += [claims.numbering.guard, *claims.best, claims.winners]
@@ -175,12 +184,16 @@ class _Passes:
             if not (contests or is_ranked):
                 self.changes[gate.store] = settles(gate), gate.store
         self.words.append(f"in {first.store.array.name} {claims.outcome}")
-        inside = {name for gate in gates for name in assigned([gate.branch])}
-        escaping = inside & {name for g in gates for name in self.ranges.judge.live[g.branch]}
         return all(
-            self._stands_alone(each, _tested(gates)) and not escaping & assigned(each.body)
-            for each in passes
+            self._stands_alone(e, _tested(gates)) and self._is_blind(e, gates) for e in passes
         )
+
+    def _is_blind(self, claims: For, gates: list[Gate]) -> bool:
+        """Whether a pass needs nothing that is set according to who passed a gate."""
+        branches = [each.branch for each in gates]
+        escaping = assigned(branches) & {n for b in branches for n in self.ranges.judge.live[b]}
+        stored = arrays_written(branches) - arrays_made(branches) - _tested(gates)
+        return not (escaping & assigned(claims.body) or stored & arrays_read(claims.body))
 
     def _own_their_cells(self, gates: list[Gate]) -> bool:
         """Whether nothing but these gates, none inside another, touches the arrays they test."""
