@@ -1,8 +1,11 @@
 """Decides whether a nest is a wavefront, and which form suits it."""
 
+from typing import Literal
+
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.kernels import is_short, kernel_of, seems_narrow
 from matrixlog.draft.plan.scratch import fits_in_registers
+from matrixlog.draft.plan.slices import sliced
 from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import Planning
 from matrixlog.draft.plan.wavefronts.diagonals import by_diagonals, diagonal_text
@@ -13,13 +16,23 @@ from matrixlog.draft.plan.wavefronts.skews import Dependences
 from matrixlog.draft.plan.wavefronts.tiles import by_tiles
 from matrixlog.draft.plan.wavefronts.variables import with_slices_by_row, with_variables_by_row
 from matrixlog.draft.ranges import Ranges
-from matrixlog.program.nodes import Allocate, Block, For, Stmt, Store
-from matrixlog.program.walk import arrays_made, statements, variables, variables_read
+from matrixlog.program.nodes import Allocate, Array, Block, For, Stmt, Store
+from matrixlog.program.walk import arrays_made, arrays_read, statements, variables, variables_read
+
+_Kind = Literal["table", "grid", "line"]
+
+
+def as_table(state: Planning, loop: For) -> Block | None:
+    """A wavefront in which an array is computed from itself along both rows and columns.
+
+    Splitting such a loop would leave a wavefront still, and take an array for what passes between.
+    """
+    return _planned(state, loop, "table")
 
 
 def as_wavefront(state: Planning, loop: For) -> Block | None:
     """Runs a nest diagonal by diagonal, where neither its rows nor its columns are independent."""
-    return _planned(state, loop, in_time=False)
+    return _planned(state, loop, "grid")
 
 
 def as_wavefront_in_time(state: Planning, loop: For) -> Block | None:
@@ -27,7 +40,28 @@ def as_wavefront_in_time(state: Planning, loop: For) -> Block | None:
 
     Such steps may be few, and the line very long. So this comes after a loop on the host.
     """
-    return _planned(state, loop, in_time=True)
+    return _planned(state, loop, "line")
+
+
+def _kind(row: For, ranges: Ranges) -> _Kind:
+    if not any(row.index.name in variables_read(stmt) for stmt in statements(row.body)):
+        return "line"
+    down = _flows(row, ranges)
+    for column in long_loops(row.body):
+        for array in _flows(column, ranges) & down:
+            stores = [
+                s for s in statements(column.body) if isinstance(s, Store) and s.array is array
+            ]
+            if array in arrays_read(sliced(column, stores).body):
+                return "table"
+    return "grid"
+
+
+def _flows(loop: For, ranges: Ranges) -> set[Array]:
+    """The arrays through which a value may pass from one iteration to a later one."""
+    return {
+        h.array for h in ranges.judgement(loop).hazards if h.array and h.verdict == "sequential"
+    }
 
 
 def _row_of(loop: For, ranges: Ranges) -> For | None:
@@ -47,11 +81,9 @@ def _row_of(loop: For, ranges: Ranges) -> For | None:
     return row if is_chained and (row is loop or _is_chained(row, ranges)) else None
 
 
-def _planned(state: Planning, loop: For, *, in_time: bool) -> Block | None:
+def _planned(state: Planning, loop: For, kind: _Kind) -> Block | None:
     row = _row_of(loop, state.ranges)
-    if row is None or in_time == any(
-        row.index.name in variables_read(s) for s in statements(row.body)
-    ):
+    if row is None or _kind(row, state.ranges) != kind:
         return None
     has_planes, sources = row is not loop, {each.at for each in (loop, row, *long_loops(row.body))}
     first: list[Stmt] = [*host_guards(loop, state.ranges)]
