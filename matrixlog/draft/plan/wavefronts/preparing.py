@@ -97,9 +97,9 @@ def values_to_prepare(nest: Nest, root: For, ranges: Ranges) -> list[Prepared]:
         return []
     found: list[Prepared] = []
     for stmt in _outside_loops(nest.cell):
-        if isinstance(stmt, Store) and stmt.array in written:
-            found += within(stmt, stmt.value)
-        elif isinstance(stmt, Assign) and not is_free(needs(stmt, stmt.value)):
+        if (isinstance(stmt, Store) and stmt.array in written) or (
+            isinstance(stmt, Assign) and not is_free(needs(stmt, stmt.value))
+        ):
             found += within(stmt, stmt.value)
     return list(dict.fromkeys(found))
 

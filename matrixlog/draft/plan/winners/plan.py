@@ -97,7 +97,7 @@ def _is_atomic(hazard: Hazard) -> bool:
 
 class _Passes:
     def __init__(self, state: Planning, root: For, *, must_settle: bool) -> None:
-        """`must_settle`: whether a later loop relies on the first write to a cell being its last."""
+        """`must_settle`: whether a later loop relies on a cell being written only once."""
         self.state, self.root, self.ranges = state, root, state.ranges
         self.must_settle = must_settle
         self.made: list[Stmt] = []

@@ -26,7 +26,7 @@ from matrixlog.program.walk import (
 
 
 def without_readers(root: For, arrays: Collection[Array], ranges: Ranges) -> tuple[For, For] | None:
-    """The loop up to a gate, and a loop of what followed it. The gate's store must fill its cell."""
+    """The loop up to a gate, and a loop of what followed. The gate's store must fill its cell."""
     found = [
         (gate, block[block.index(stmt) + 1 :])
         for outer in statements([root])

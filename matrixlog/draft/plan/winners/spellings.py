@@ -6,12 +6,14 @@ from functools import partial
 
 from matrixlog.draft.plan.editing import Namer, with_blocks
 from matrixlog.draft.plan.winners.checks import certain_loads
-from matrixlog.program.build import all_of, apply, conjuncts, negated
+from matrixlog.program.build import ONE, all_of, apply, conjuncts, negated, terms
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     Array,
     Assign,
     Block,
+    Const,
+    Dim,
     Expr,
     For,
     If,
@@ -29,7 +31,6 @@ from matrixlog.program.walk import (
     arrays_written,
     assigned,
     parts,
-    reads_memory,
     rewritten,
     statements,
     substituted,
@@ -96,12 +97,13 @@ class _Speller:
         return branch
 
     def _with_index_named(self, index: tuple[Expr, ...], block: Block) -> Block | None:
-        """Reads `key[i]` once. After a store, the prover would not know it for the same value."""
+        """Works out `key[i]` or `int(x)` once. The prover would not know it for the same again."""
         written = arrays_written(self.loop.body) | arrays_made(self.loop.body)
         at = block[0].at
         for part in index:
             first = Assign(Var("", part.type), part, at)
-            if not reads_memory(part) or arrays_read([first]) & written:
+            is_exact = all(key == ONE or isinstance(key, Var | Dim) for key in terms(part))
+            if is_exact or isinstance(part, Const) or arrays_read([first]) & written:
                 continue
             changes = (k for k, each in enumerate(block) if assigned([each]) & variables(part))
             if end := next(changes, len(block)):
