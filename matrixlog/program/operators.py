@@ -63,6 +63,8 @@ _SYMBOLS = [
     Operator("floor_divide", "//", operator.floordiv, 2, "", 11),
     Operator("modulo", "%", operator.mod, 2, "", 11),
     Operator("negative", "-", operator.neg, 1, "-", 12),
+    # No change of value. In a kernel, the driver may not fuse its operand with what uses it.
+    Operator("as_rounded", "+", operator.pos, 1, "", 12),
     Operator("invert", "~", operator.invert, 1, "~", 12),
     Operator("power", "**", operator.pow, 2, "", 13),
 ]
