@@ -49,6 +49,7 @@ class StepPrinter:
         for line in (line for s in every if isinstance(s, nodes.HostCall) for line in s.imports):
             text.reserve(line.split()[1].partition(".")[0])
         self._loads = Counter(p.array for s in every for p in expressions(s) if isinstance(p, Load))
+        self._printers: dict[For, LaunchPrinter] = {}
         self._read = {name for stmt in every for name in variables_read(stmt)}
         self._private = {a for k in plan.kernels.values() for a in k.private} - {
             p.array
@@ -60,6 +61,11 @@ class StepPrinter:
     def kernel(self, launch: Launch) -> str:
         """The name of the launch's `ml.Kernel`."""
         return self.text.name(("kernel", launch.entry), launch.entry)
+
+    def _printer(self, root: For) -> LaunchPrinter:
+        if root not in self._printers:
+            self._printers[root] = LaunchPrinter(self.text, self.launches[root])
+        return self._printers[root]
 
     def block(self, block: Block) -> list[str]:
         lines: list[str] = []
@@ -83,8 +89,7 @@ class StepPrinter:
         text = self.text
         match stmt:
             case For(is_spread=True):
-                launch = self.launches[stmt]
-                yield from LaunchPrinter(text, launch).lines(self.kernel(launch))
+                yield from self._printer(stmt).lines(self.kernel(self.launches[stmt]))
             case nodes.Assign(target, value):
                 name = text(target) if target.name in self._read else "_"
                 is_sum = isinstance(value, nodes.Op) and value.meaning in ("add", "subtract")
@@ -96,6 +101,9 @@ class StepPrinter:
                 yield from (f"if {text(test)}:", *indented(self.block(then)))
                 yield from ("else:", *indented(self.block(otherwise))) if otherwise else ()
             case For() | nodes.While():
+                for root in (s for s in stmt.body if isinstance(s, For) and s.is_spread):
+                    kernel = self.kernel(self.launches[root])
+                    yield from self._printer(root).before_the_loop(kernel, stmt, self.plan.ranges)
                 yield f"# Line {stmt.at.line} stays in order: each step needs the one before."
                 if isinstance(stmt, For):
                     is_used = any(
