@@ -276,6 +276,15 @@ PROGRAMS = {
                         second.append(j)
             return np.array(first), np.array(second)
         """, ints),
+    "list by a test that rounds": ("""
+        def f(a):
+            found = []
+            for i in range(1, len(a)):
+                square = a[i] * a[i]
+                if square + a[i - 1] * 0.5 < 3:
+                    found.append(square)
+            return np.array(found)
+        """, floats),
     "comprehension": ("""
         def f(a):
             return [value * value for value in a if value % 3 == 0]
@@ -324,12 +333,13 @@ PROGRAMS = {
                     p[i, c] = p[i - 1, c] + 0.5 * a[i, c]
             return p
         """, tall),
-    "whole rows": ("""
+    "state for each column": ("""
         def f(a):
             state, out = np.zeros(a.shape[1]), np.empty_like(a)
             for t in range(len(a)):
-                state[:] = 0.75 * state + a[t]
-                out[t] = state
+                for j in range(a.shape[1]):
+                    state[j] = 0.75 * state[j] + a[t, j]
+                    out[t, j] = state[j]
             return out, state
         """, lambda rng, n: floats(rng, (n, 6))),
     "counting sort": ("""

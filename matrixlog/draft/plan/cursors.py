@@ -14,8 +14,9 @@ from functools import reduce
 import numpy as np
 
 from matrixlog.draft.plan.cursor_visits import Irregular, Visit, with_visits
-from matrixlog.draft.plan.editing import arrays_used, edited, renamed
-from matrixlog.draft.plan.scan_passes import rounds, typed
+from matrixlog.draft.plan.editing import arrays_used, edited, renamed, with_blocks
+from matrixlog.draft.plan.scan_passes import typed
+from matrixlog.draft.plan.scan_rounding import can_be_regrouped, with_fixed_rounding
 from matrixlog.draft.plan.scan_slices import Dependences
 from matrixlog.draft.plan.scans import can_be_cut, carried_by
 from matrixlog.draft.plan.state import Planning
@@ -122,7 +123,7 @@ class _Keyed:
     def passes(self) -> Block | None:
         """The last is the loop of step 4."""
         try:
-            body, visits = with_visits(self.loop.body, self.array, self.fresh)
+            body, visits = with_visits(self._with_keys_alike(), self.array, self.fresh)
         except Irregular:
             return None
         updates = [Dependences(each.body).slice([each.cell.name]) for each in visits]
@@ -144,7 +145,19 @@ class _Keyed:
         if len(visits) > _MAX_VISITS or read & written or has_jumps or is_stepping:
             return None
         scanning = self._scanning(visits, updates, kinds)
-        return *listing, *scanning, *self._running(body, visits, rounds(listing))
+        return *listing, *scanning, *self._running(body, visits, can_be_regrouped(listing))
+
+    def _with_keys_alike(self) -> Block:
+        """The body with fixed rounding in what decides the array's cells, and which are visited."""
+
+        def noted(stmt: Stmt) -> Block | None:
+            cells = [c for c in (stmt, *expressions(stmt)) if isinstance(c, Load | Store)]
+            indices = [at for each in cells if each.array is self.array for at in each.index]
+            notes = (Assign(Var(" item", at.type), at, stmt.at) for at in indices)
+            return (*notes, with_blocks(stmt, lambda inner: edited(inner, noted)))
+
+        deciding = Dependences(edited(self.loop.body, noted)).slice([" item"])
+        return with_fixed_rounding(self.loop.body, deciding)
 
     def _key(self, visit: Visit) -> Expr:
         """The position of the cell in the whole array. Working it out raises for a bad index."""

@@ -115,6 +115,8 @@ class Choices:
         if not isinstance(expr, Op):
             return expr
         args = list(map(self._form, expr.args))
+        if expr.meaning == "as_rounded":
+            return args[0]
         if expr.meaning == "cast" and not expr.type.is_integral:
             return args[0] if expr.type.family == expr.args[0].type.family else (expr.type, *args)
         if expr.meaning == "add" and ("number", 0) in args:

@@ -34,6 +34,7 @@ Operand = Step | Expr
 Column = Callable[[str, str, Type], Var]
 """Gives the variable for a column, from the name of the user's variable, a label and a type."""
 
+_CONVERSIONS = ("cast", "to_float", "truncate", "truth", "as_rounded")
 _INT32, _INT64 = Type.of(np.int32), Type.of(np.int64)
 
 
@@ -93,7 +94,7 @@ class Family(ABC):
         first = args[0]
         if op.type.is_integral != self.of.is_integral and not op.type.is_integral:
             raise Misfit
-        if op.meaning in ("cast", "to_float", "truncate", "truth") and isinstance(first, Step):
+        if op.meaning in _CONVERSIONS and isinstance(first, Step):
             self._check_conversion(op)
             return first
         if op.type.family == "bool" and self.of.family != "bool":

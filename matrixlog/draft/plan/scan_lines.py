@@ -7,12 +7,13 @@ takes the same passes as for a single running value, for all lines at once.
 from dataclasses import replace
 from functools import reduce
 
+from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan.editing import definitions, invariance
 from matrixlog.draft.plan.kernels import kernel_of, seems_narrow, spread_loops
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.plan.scan_cells import windows, with_cells_carried
 from matrixlog.draft.plan.scan_chunks import CHUNK, Chunks, has_any, is_spanned
-from matrixlog.draft.plan.scan_passes import Passes, Start, free_of_flow, listed
+from matrixlog.draft.plan.scan_passes import Passes, Start, free_of_flow, listed, with_counts_alike
 from matrixlog.draft.plan.scan_slices import Dependences
 from matrixlog.draft.plan.scans import can_be_cut, carried_by, running_in
 from matrixlog.draft.plan.spreading import as_kernel
@@ -20,12 +21,21 @@ from matrixlog.draft.plan.state import Planning, replaced
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.program.build import all_of, apply, conjuncts, const, times, trips
 from matrixlog.program.liveness import read_before_set
-from matrixlog.program.nodes import Block, For, If, Require, Store, While
+from matrixlog.program.nodes import Block, For, If, Program, Require, Stmt, Store, While
 from matrixlog.program.proofs.judge import counter_step
-from matrixlog.program.walk import arrays_read, arrays_written, assigned, jumps, statements
+from matrixlog.program.walk import (
+    arrays_read,
+    arrays_written,
+    assigned,
+    jumps,
+    statements,
+    variables,
+)
 
 _ENOUGH_LINES = 2**15
 """With this many, an invocation for each hides the wait for memory, and one pass beats two."""
+_LONG = 256
+"""A shorter line is soon done by one invocation, which has none of a scan's guards to fail."""
 _MAX_LINE_AXES = 2
 """A dispatch has three, and the chunks need one."""
 
@@ -37,11 +47,28 @@ def as_kernel_or_scans(state: Planning, loop: For) -> Block | None:
     if block is None or len(roots) != 1 or not roots[0].is_spread:
         return block
     root, serial = roots[0], state.checkpoint()
-    if (scanned := _in_passes(state, root)) is None:
+    try:
+        scanned = _in_passes(state, root)
+        scanned = scanned and _spread(state, serial.program, root, scanned)
+    except Declined:
+        scanned = None
+    if scanned is None:
         state.roll_back(serial)
         return block
     state.program = serial.program
     return replaced(block, root, state.swap(root, (scanned,)))
+
+
+def _spread(state: Planning, program: Program, root: For, branch: If) -> If | None:
+    """Plans the passes here and now, so that the plain kernel is not lost if one of them fails."""
+    state.program, planned = program, list[Stmt]()
+    state.swap(root, (branch,))
+    for stmt in branch.then:
+        new = as_kernel(state, stmt) if isinstance(stmt, For) else (stmt,)
+        if new is None:
+            return None
+        planned += new
+    return replace(branch, then=tuple(planned))
 
 
 def _the_scanned_loop(lines: list[For]) -> For | None:
@@ -84,6 +111,7 @@ def _in_passes(state: Planning, root: For) -> If | None:
     carried = with_cells_carried(serial, state.ranges, state.fresh)
     if carried is None or not running_in(loop := carried.loop):
         return None
+    loop = with_counts_alike(loop, running_in(loop))
     whole = (*carried.guards, *carried.before, loop, *carried.after)
     state.swap(serial, (If(has_any(loop), whole, (), loop.at),))
     running = carried_by(loop) | (assigned(loop.body) & state.ranges.judge.live[loop])
@@ -108,13 +136,22 @@ def _in_passes(state: Planning, root: For) -> If | None:
         *(*passes.summaries(), *passes.last_pass()),
         *([_for_each(lines, last)] if ending else []),
     )
-    state.device_loops.update(each for each in block if isinstance(each, For))
-    words = f"a scan of {listed(passes.names)} if it has few lines, or inside each invocation"
-    state.label(loop.at, "scan", words)
+    state.label(loop.at, "scan", f"a scan of {listed(passes.names)}, or inside each invocation")
     count = reduce(times, (trips(each.start, each.stop, each.step) for each in lines))
-    is_long = apply("gt", trips(loop.start, loop.stop, loop.step), const(2 * CHUNK))
-    suits = all_of(*map(has_any, lines), apply("lt", count, const(_ENOUGH_LINES)), is_long)
-    return If(suits, block, (root,), loop.at)
+    least = 2 * CHUNK if passes.never_refuse else _LONG
+    is_long = apply("gt", trips(loop.start, loop.stop, loop.step), const(least))
+    are_few = [] if _runs_along_memory(loop) else [apply("lt", count, const(_ENOUGH_LINES))]
+    return If(all_of(*map(has_any, lines), *are_few, is_long), block, (root,), loop.at)
+
+
+def _runs_along_memory(loop: For) -> bool:
+    """Whether the loop stores along the last axis, so that neighbouring lines lie far apart.
+
+    Chunks then win with any number of lines: over 300,000 rows of 100 floats, an invocation for
+    each row took 2.3 ms on an H100, and chunks of longer rows 0.6.
+    """
+    stores = [each for each in statements(loop.body) if isinstance(each, Store)]
+    return any(loop.index.name in variables(each.index[-1]) for each in stores)
 
 
 def _perhaps_unset(block: Block) -> set[str]:

@@ -1,12 +1,14 @@
 """The passes of one scan: whether a loop can have them, and their loops."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan import rewrites, scan_places, scan_tables
 from matrixlog.draft.plan.editing import arrays_used, invariance, renamed
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.plan.scan_chunks import Chunks
+from matrixlog.draft.plan.scan_families import Fold
+from matrixlog.draft.plan.scan_rounding import can_be_regrouped, with_fixed_rounding
 from matrixlog.draft.plan.scan_slices import Dependences
 from matrixlog.draft.plan.scan_stages import ByFamily, ByTable, Scanned
 from matrixlog.draft.plan.scan_steps import stepper_for
@@ -20,7 +22,6 @@ from matrixlog.program.nodes import (
     Expr,
     For,
     If,
-    Op,
     Require,
     Role,
     Stmt,
@@ -35,9 +36,8 @@ from matrixlog.program.walk import (
     assigned,
     expressions,
     statements,
+    variables,
 )
-
-_EXACT = ("abs", "negative", "cast", "to_float", "if", "min", "max", "minimum", "maximum")
 
 
 def listed(words: list[str]) -> str:
@@ -85,6 +85,14 @@ def with_copies(state: Planning, loop: For, arrays: set[Array]) -> Block:
     return rewrites.reading_from_a_copy(loop, state.fresh, copied) if copied else (loop,)
 
 
+def with_counts_alike(loop: For, running: set[str]) -> For:
+    """The loop with fixed rounding in what decides the counters that it stores at."""
+    stores = [each for each in statements(loop.body) if isinstance(each, Store)]
+    counters = running & variables(*(at for each in stores for at in each.index))
+    body = with_fixed_rounding(loop.body, Dependences(loop.body).slice(counters))
+    return loop if body is loop.body else replace(loop, body=body)
+
+
 @dataclass(frozen=True)
 class Start:
     """What a scan's kernels need from before its loop."""
@@ -114,6 +122,14 @@ class Passes:
     def names(self) -> list[str]:
         return [variable.name for each in self.scanned for variable in each.variables]
 
+    @property
+    def never_refuse(self) -> bool:
+        """Whether they are plain folds, which need no guard."""
+        return all(
+            isinstance(each, ByFamily) and isinstance(each.family, Fold) and not each.is_unsure
+            for each in self.scanned
+        )
+
     def find(self, running: set[str], unchanged: set[Array]) -> bool:
         """Tells if each running value has a family. `unchanged` is from `free_of_flow`."""
         written = arrays_written(self._body) - arrays_made(self._body)
@@ -130,25 +146,25 @@ class Passes:
         for array in written:
             if placing := scan_places.placing_of(array, self._body, list(owners)):
                 self._placings[array] = placing
-                # Two kernels may round one expression differently, and so count differently.
+                # Their rounding is fixed, but the driver is not ours.
                 counting = self._dependences.slice([placing.counter.name])
-                owners[placing.counter].is_unsure |= rounds(counting)
+                owners[placing.counter].is_unsure |= can_be_regrouped(counting)
         return True
 
     def _scanned(self, group: list[str]) -> Scanned | None:
-        variables, body = (
+        own, body = (
             [typed(name, self._body) for name in group],
             self._dependences.slice(group),
         )
         cycle = self._dependences.cycle(group[0])
-        if stepper := stepper_for(variables, cycle, body, self._fresh):
+        if stepper := stepper_for(own, cycle, body, self._fresh):
             modulus = stepper.family.modulus
             is_fixed = modulus is None or invariance(self._outermost)(modulus)
             return ByFamily(stepper, self.chunks, self._fresh) if is_fixed else None
         if len(group) > 1:
             return None
-        states = scan_tables.states_of(variables[0], body, self._first(group[0]), self._ranges)
-        return ByTable(variables[0], states, self.chunks, self._fresh) if states else None
+        states = scan_tables.states_of(own[0], body, self._first(group[0]), self._ranges)
+        return ByTable(own[0], states, self.chunks, self._fresh) if states else None
 
     def _first(self, name: str) -> int | None:
         """An integer's value before the loop, if it is a constant."""
@@ -244,13 +260,3 @@ class Passes:
                 & (self._live | read_before_set(self._body))
             )
         )
-
-
-def rounds(block: Block) -> bool:
-    """Whether it has an operation that rounds."""
-    return any(
-        not part.type.is_integral and part.meaning not in _EXACT
-        for stmt in statements(block, helpers=True)
-        for part in expressions(stmt)
-        if isinstance(part, Op)
-    )

@@ -15,7 +15,14 @@ from matrixlog.draft.plan.rearrange.counters import with_closed_counters
 from matrixlog.draft.plan.scan_cells import windows, with_cells_carried
 from matrixlog.draft.plan.scan_chunks import Chunks, has_any, is_plain, rows_of
 from matrixlog.draft.plan.scan_lists import Lists, appended
-from matrixlog.draft.plan.scan_passes import Passes, Start, free_of_flow, listed, with_copies
+from matrixlog.draft.plan.scan_passes import (
+    Passes,
+    Start,
+    free_of_flow,
+    listed,
+    with_copies,
+    with_counts_alike,
+)
 from matrixlog.draft.plan.state import Planning
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.program.build import ZERO, as_int, const, value_of
@@ -126,6 +133,7 @@ def _in_passes(state: Planning, root: For, lists: Lists, counters: list[str]) ->
     running = running_in(loop) | (assigned(carried.before) & carried_by(loop))
     if not running:
         return (root,) if lists.counters else None
+    loop = with_counts_alike(loop, running)
     given = {each.variable.name for each in state.program.scalars}
     whole = (*carried.guards, *carried.before, loop, *carried.after)
     state.swap(root, (If(has_any(loop), whole, (), loop.at),))

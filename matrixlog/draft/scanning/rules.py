@@ -15,8 +15,6 @@ With `resets` there is a last column, which is 0 if the step gives its first wha
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-import numpy as np
-
 from matrixlog.draft.storage import DType
 from matrixlog.draft.wgsl.helpers import helper_name, with_needs
 
@@ -24,8 +22,10 @@ _INFIX = {"add": "+", "bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 _FLOAT_HELPERS = {"min": "python_min", "max": "python_max"}
 _FLOAT_HELPERS |= {name: name for name in ("minimum", "maximum", "fmin", "fmax")}
 
+OPERATORS = (*_INFIX, *_FLOAT_HELPERS, "last")
 
-def _listed(items: Iterable[str]) -> str:
+
+def listed(items: Iterable[str]) -> str:
     return ", ".join(items)
 
 
@@ -70,7 +70,7 @@ class Rule(ABC):
 
     def loaded(self) -> str:
         cells = range(self.parts + self.extras)
-        return f"return Step({self.kept}, {_listed(f'steps[at + {k}]' for k in cells)});"
+        return f"return Step({self.kept}, {listed(f'steps[at + {k}]' for k in cells)});"
 
     @abstractmethod
     def applied(self) -> str: ...
@@ -82,7 +82,7 @@ class Rule(ABC):
         return {}
 
 
-class _Fold(Rule):
+class Fold(Rule):
     def _joined(self, first: str, second: str) -> str:
         if self.name == "last":
             return first
@@ -93,14 +93,14 @@ class _Fold(Rule):
 
     def applied(self) -> str:
         parts = (self._joined(f"v[{k}]", f"s[{1 + k}]") for k in range(self.parts))
-        return f"return Value({_listed(parts)});"
+        return f"return Value({listed(parts)});"
 
     def composed(self) -> str:
         parts = (self._joined(f"a[{1 + k}]", f"b[{1 + k}]") for k in range(self.parts))
-        return f"return Step(1, {_listed(parts)});"
+        return f"return Step(1, {listed(parts)});"
 
 
-class _Table(Rule):
+class Table(Rule):
     def __init__(self, dtype: DType, states: int) -> None:
         super().__init__("table", dtype, 1, resets=False)
         self.columns, self.extras = states, states - 1
@@ -113,10 +113,10 @@ class _Table(Rule):
 
     def composed(self) -> str:
         table = (f"applied(b, Value(a[{1 + k}]))[0]" for k in range(self.columns))
-        return f"return Step(1, {_listed(table)});"
+        return f"return Step(1, {listed(table)});"
 
 
-class _Clamp(Rule):
+class Clamp(Rule):
     """Among floats a bound that is not there is an infinity. Any NaN is refused."""
 
     def __init__(self, dtype: DType) -> None:
@@ -155,7 +155,7 @@ class _Clamp(Rule):
             return s;"""
 
 
-class _Linear(Rule):
+class Linear(Rule):
     """Of integers, which wrap."""
 
     def __init__(self, name: str, dtype: DType, order: int, resets: bool) -> None:
@@ -180,160 +180,18 @@ class _Linear(Rule):
 
     def applied(self) -> str:
         rows = (self.total(self.terms(row), f"s[{1 + row}]") for row in range(self.parts))
-        return f"return Value({_listed(rows)});"
+        return f"return Value({listed(rows)});"
 
     def composed(self) -> str:
-        offsets = _listed(f"v[{k}]" for k in range(self.parts))
-        gains = _listed(self.product(*cell) for cell in self.cells)
+        offsets = listed(f"v[{k}]" for k in range(self.parts))
+        gains = listed(self.product(*cell) for cell in self.cells)
         return f"let v = applied(b, value_of(a)); return Step(1, {offsets}, {gains});"
 
 
-class _Modular(_Linear):
+class Modular(Linear):
     """Every cell is below the modulus, which is at most 2^32, so a product fits 64 bits."""
 
     def total(self, products: Iterable[tuple[str, str]], *rest: str) -> str:
         modulus = "(u64(sizes.modulus_less_one) + 1)"
         found = [f"u64({first}) * u64({second}) % {modulus}" for first, second in products]
         return f"Cell(({' + '.join([*found, *(f'u64({each})' for each in rest)])}) % {modulus})"
-
-
-class _FloatLinear(_Linear):
-    """A product of many gains must neither overflow, nor vanish, nor lose its distance from 1.
-
-    So a step ends with an exponent that scales its gain, and a flag. With the flag the gain is
-    *near* the identity, and only the difference is kept.
-    """
-
-    def __init__(self, name: str, dtype: DType, order: int, resets: bool) -> None:
-        super().__init__(name, dtype, order, resets)
-        self.extras += 2
-        self.exponent, self.near = self.parts + self.extras - 1, self.parts + self.extras
-        self.limits = np.finfo(dtype)
-
-    def total(self, products: Iterable[tuple[str, str]], *rest: str) -> str:
-        return " + ".join([*(f"times({first}, {second})" for first, second in products), *rest])
-
-    def _stored_gain(self, row: int, column: int) -> str:
-        """A complex gain becomes the matrix that multiplies as it does."""
-        at = self.each * (self.order * (1 + row // self.each) + column // self.each)
-        if row % self.each == column % self.each:
-            return f"steps[at + {at}]"
-        return f"{'-' * (column % 2)}steps[at + {at + 1}]"
-
-    def _largest(self, values: Iterable[str]) -> str:
-        first, *others = (f"abs({each})" for each in values)
-        for each in others:
-            first = f"max({first}, {each})"
-        return first
-
-    def _gains(self, step: str) -> list[str]:
-        return [self.gain(step, *cell) for cell in self.cells]
-
-    def _offsets(self, step: str) -> str:
-        return _listed(f"{step}[{1 + k}]" for k in range(self.parts))
-
-    def loaded(self) -> str:
-        offsets = _listed(f"steps[at + {k}]" for k in range(self.parts))
-        gains = _listed(self._stored_gain(*cell) for cell in self.cells)
-        is_near = int(self.name == "increment")
-        return f"return in_range(Step({self.kept}, {offsets}, {gains}, 0, {is_near}));"
-
-    def applied(self) -> str:
-        return "return applied_far(far(s), v);"
-
-    def _applied_far(self) -> str:
-        parts, is_finite = range(self.parts), self.helper("is_finite")
-        rows = (f"scaled({self.total(self.terms(row))}, exponent) + s[{1 + row}]" for row in parts)
-        term = self._largest(self.total([each]) for row in parts for each in self.terms(row))
-        given, result = (self._largest(f"{name}[{k}]" for k in parts) for name in ("v", "result"))
-        inputs = (*self._gains("s"), *(f"s[{1 + k}]" for k in parts), *(f"v[{k}]" for k in parts))
-        much = f"{2.0 ** ((self.limits.nmant + 1) // 2)}"
-        vanished = f"{self.gain('s', 0, 0)} == 0 && {self.helper('is_infinite')}(v[0])"
-        return f"""
-            let exponent = i32(s[{self.exponent}]);
-            let result = Value({_listed(rows)});
-            let term = scaled({term}, exponent);
-            if {" && ".join(f"{is_finite}({each})" for each in inputs)} {{
-                // What has grown this much and then cancels has lost half of its digits.
-                let cancels = term > {much} * {given} && term > {much} * {result};
-                if cancels || !{is_finite}(term) {{ refuse(); }}
-            }} else if {vanished if self.parts == 1 else "false"} {{
-                refuse();
-            }}
-            return result;"""
-
-    def composed(self) -> str:
-        changes = (
-            f"{self.gain('a', *cell)} + {self.gain('b', *cell)} + {self.product(*cell)}"
-            for cell in self.cells
-        )
-        return f"""
-            let v = applied(b, value_of(a));
-            if a[{self.near}] != 0 && b[{self.near}] != 0 {{
-                return in_range(Step(1, {self._values}, {_listed(changes)}, 0, 1));
-            }}
-            return composed_far(far(a), far(b), v);"""
-
-    @property
-    def _values(self) -> str:
-        return _listed(f"v[{k}]" for k in range(self.parts))
-
-    def others(self) -> dict[str, str]:
-        is_finite, is_infinite = self.helper("is_finite"), self.helper("is_infinite")
-        gains = self._gains("s")
-        whole = [
-            f"{each} + 1" if row == column else each
-            for each, (row, column) in zip(gains, self.cells, strict=True)
-        ]
-        third = -self.limits.minexp - 1
-        shrunk = _listed(f"scaled({each}, -shift)" for each in gains)
-        products = _listed(self.product(*cell) for cell in self.cells)
-        exponent = f"a[{self.exponent}] + b[{self.exponent}]"
-        return {
-            "applied_far(s: Step, v: Value) -> Value": self._applied_far(),
-            "composed_far(a: Step, b: Step, v: Value) -> Step": (
-                f"return in_range(Step(1, {self._values}, {products}, {exponent}, 0));"
-            ),
-            # In a matrix, 0 stands for no dependence, which passes on no NaN.
-            "times(gain: Cell, x: Cell) -> Cell": (
-                "return gain * x;" if self.parts == 1 else "return select(gain * x, 0, gain == 0);"
-            ),
-            "scaled(x: Cell, exponent: i32) -> Cell": f"""
-                var result = x;
-                var left = clamp(exponent, {-3 * third}, {3 * third});
-                while left != 0 && result != 0 && {is_finite}(result) {{
-                    let now = clamp(left, -100, 100);
-                    result *= Cell(bitcast<f32>((127 + now) << 23));
-                    left -= now;
-                }}
-                return result;""",
-            "far(s: Step) -> Step": f"""
-                if s[{self.near}] == 0 {{ return s; }}
-                return Step(s[0], {self._offsets("s")}, {_listed(whole)}, 0, 0);""",
-            "in_range(given: Step) -> Step": f"""
-                var s = given;
-                if s[0] == 0 || (s[{self.near}] != 0 && {self._largest(gains)} <= 0.5) {{
-                    return s;
-                }}
-                s = far(s);
-                let size = {self._largest(gains)};
-                if {is_infinite}(size) {{ refuse(); }}
-                if size == 0 || !{is_finite}(size) || (size > 1e-3 && size < 1e3) {{ return s; }}
-                let shift = frexp(size).exp;
-                let exponent = clamp(s[{self.exponent}] + Cell(shift), -1e7, 1e7);
-                return Step(1, {self._offsets("s")}, {shrunk}, exponent, 0);""",
-        }
-
-
-def rule_of(name: str, dtype: DType, order: int, resets: bool, is_modular: bool) -> Rule:
-    """For a table, `order` is the number of states."""
-    if name in ("linear", "increment"):
-        kind = _FloatLinear if dtype.kind in "fc" else _Modular if is_modular else _Linear
-        return kind(name, dtype, order, resets)
-    if name == "table":
-        return _Table(dtype, order)
-    if name == "clamp":
-        return _Clamp(dtype)
-    if name not in (*_INFIX, *_FLOAT_HELPERS, "last"):
-        raise ValueError(f"{name!r} is not a rule for a scan")
-    return _Fold(name, dtype, order, resets)

@@ -9,7 +9,8 @@ from string import Template
 import numpy as np
 
 from matrixlog.draft.faults import KINDS, NUMBER_BITS
-from matrixlog.draft.scanning.rules import Rule, rule_of
+from matrixlog.draft.scanning.gains import FloatLinear
+from matrixlog.draft.scanning.rules import OPERATORS, Clamp, Fold, Linear, Modular, Rule, Table
 from matrixlog.draft.storage import DType
 from matrixlog.gpu import DeviceArray, Kernel
 
@@ -87,7 +88,21 @@ def _as_reals(array: DeviceArray) -> DeviceArray:
     return array.view(np.finfo(array.dtype).dtype) if array.dtype.kind == "c" else array
 
 
+def _rule_of(name: str, dtype: DType, order: int, resets: bool, is_modular: bool) -> Rule:
+    """For a table, `order` is the number of states."""
+    if name in ("linear", "increment"):
+        kind = FloatLinear if dtype.kind in "fc" else Modular if is_modular else Linear
+        return kind(name, dtype, order, resets)
+    if name == "table":
+        return Table(dtype, order)
+    if name == "clamp":
+        return Clamp(dtype)
+    if name not in OPERATORS:
+        raise ValueError(f"{name!r} is not a rule for a scan")
+    return Fold(name, dtype, order, resets)
+
+
 @cache
 def scan_of(rule: str, dtype: DType, order: int, resets: bool, is_modular: bool) -> Scan:
     """The kernels for steps whose cells have this dtype on the device."""
-    return Scan(rule_of(rule, dtype, order, resets, is_modular))
+    return Scan(_rule_of(rule, dtype, order, resets, is_modular))
