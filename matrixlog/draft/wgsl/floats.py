@@ -20,7 +20,7 @@ _BY_HELPER = {
         name: name
         for name in ("minimum", "maximum", "fmin", "fmax", "hypot", "expm1", "log1p", "square")
     },
-    "as_rounded": "rounded",
+    "as_rounded": "as_rounded",
     **{"min": "python_min", "max": "python_max", "sign": "float_sign", "copysign": "copy_sign"},
     **{"modulo": "float_mod", "floor_divide": "float_floor_div", "fmod": "float_remainder"},
     **{"log": "logarithm", "log2": "logarithm2", "log10": "logarithm10", "cbrt": "cube_root"},
