@@ -77,6 +77,8 @@ def compile_module(raw: Any, code: str, path: str, finite_loops: bool = False) -
             return raw.create_shader_module(code=code)
         return native.module_without_loop_counters(raw, code)
     except wgpu.GPUError as error:
+        if "Capabilities::FLOAT64" in str(error):
+            raise ShaderError(f"{path} has doubles, and this adapter lacks shader-f64.") from None
         raise _refusal(error, f"{path} is not valid WGSL") from None
 
 
