@@ -184,7 +184,8 @@ class DraftCall(CallArrays):
         chosen = np.flatnonzero(iterations >= 0)
         if len(chosen) and values is not None:
             found = self.read(values)[chosen]
-            chosen = chosen[found == (found.min() if rule.endswith("min") else found.max())]
+            best = found.min() if rule.endswith("min") else found.max()
+            chosen = chosen[(found == best) | np.isnan(found)]  # Only `argmax` would choose a NaN.
         pick = np.argmax if rule.startswith("last") else np.argmin
         return int(chosen[pick(iterations[chosen])]) if len(chosen) else None
 
