@@ -439,6 +439,7 @@ def f(s, t):
             cost[i + 1, j + 1] = np.dot(gap, gap) + min(cost[i, j + 1], cost[i + 1, j])
     return cost
 """,
+    is_quick=True,
 )
 program(
     "the last of the largest squares",
@@ -568,17 +569,20 @@ def random_sweep(seed):
                 f"if {cell()} % 3 == 0: {cell()} = {value}",
                 f"if {cell()} % 5 == 0: continue",
                 f"held = {value}",
+                f"{cell()} += mixed(i, j)",
                 f"total += {cell()}",
             ]
         )
 
-    first = pick.choice(["2", "2", "max(2, i - 20)"])
+    columns = span(pick.choice(["2", "2", "max(2, i - 20)"]), "m - 2")
+    border = "a[i, m - 2]" if columns.endswith("-1)") else "a[i, 1]"
     body = [statement() for _ in range(pick.randint(1, 3))]
     body.insert(pick.randint(0, 1), "a[i, j] = (a[i, j - 1] * a[i, j + 1] ^ a[i - 1, j]) % 103")
     if pick.random() < 0.4:
         body.append(f"if a[i, j] {pick.choice(['>', '>='])} best: best, at = a[i, j], i * 99 + j")
     return "\n".join(
         [
+            "def mixed(i, j): return np.int32(i * 7 ^ j)",
             "def f(a, steps):",
             "    n, m = a.shape",
             "    b, line, side = a * 2, np.ones(m, np.int32), np.ones(n, np.int32)",
@@ -586,8 +590,8 @@ def random_sweep(seed):
             f"    {pick.choice(['for _ in range(steps)', 'if steps'])}:",
             f"        for i in {span('2', 'n - 2')}:",
             f"            held = {pick.choice(['1', 'i', 'a[i - 1, 0]'])}",
-            f"            {pick.choice(['pass', 'pass', 'a[i, 1] = held'])}",
-            f"            for j in {span(first, 'm - 2')}:",
+            f"            {pick.choice(['pass', 'pass', f'{border} = held'])}",
+            f"            for j in {columns}:",
             *(f"                {each}" for each in body),
             f"            {pick.choice(['pass', 'pass', 'side[i] += held'])}",
             "    return b, line, side, total, best, at",

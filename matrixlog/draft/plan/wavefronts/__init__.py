@@ -4,7 +4,8 @@ The outer loop of such a nest runs over *rows* and the inner one over *columns*.
 few columns, the *skew*, and cells that then lie on one *diagonal* are independent. A third loop
 around the two, over time steps or the slices of a volume, runs over *planes*.
 
-`nests` makes the loops a perfect nest, `variables` moves its scalars into arrays, and `skews`
-proves an order. `plan` then writes it as `diagonals` or as `tiles`, which `staging` keeps in
-workgroup memory.
+`rows` and `nests` make the loops a perfect nest, `variables` and `temporaries` give each row what
+must be its own, and `skews` proves an order. `plan` then writes it as `diagonals` or as `tiles`.
+`layouts` sizes those, `staging` keeps them in workgroup memory, and `preparing` shortens their
+steps.
 """

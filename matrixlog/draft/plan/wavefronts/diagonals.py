@@ -40,7 +40,9 @@ def by_diagonals(nest: Nest, skew: int, fresh: Namer) -> For:
         kernel_name(nest), (independence(nest, skew), "A dispatch takes one such diagonal.")
     )
     rows = replace(row, start=start, stop=stop, step=ONE, body=body, role=role)
-    return For(diagonal, diagonals[0], plus(diagonals[1], ONE), ONE, (rows,), row.at)
+    why = f"Line {row.at.line} runs as a wavefront: each diagonal needs those before."
+    first, last = diagonals
+    return For(diagonal, first, plus(last, ONE), ONE, (rows,), row.at, role=Role("", (why,)))
 
 
 def diagonal_text(nest: Nest, skew: int) -> str:

@@ -13,8 +13,9 @@ from matrixlog.draft.plan.wavefronts.layouts import layouts
 from matrixlog.draft.plan.wavefronts.nests import Nest, long_loops, perfect
 from matrixlog.draft.plan.wavefronts.rows import has_one_loop, with_one_loop
 from matrixlog.draft.plan.wavefronts.skews import Dependences
+from matrixlog.draft.plan.wavefronts.temporaries import recomputed, with_slices_by_row
 from matrixlog.draft.plan.wavefronts.tiles import by_tiles
-from matrixlog.draft.plan.wavefronts.variables import with_slices_by_row, with_variables_by_row
+from matrixlog.draft.plan.wavefronts.variables import with_variables_by_row
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.nodes import Allocate, Array, Block, For, Stmt, Store
 from matrixlog.program.walk import arrays_made, arrays_read, statements, variables, variables_read
@@ -99,9 +100,16 @@ def _planned(state: Planning, loop: For, kind: _Kind) -> Block | None:
     by_row = with_variables_by_row(nest, loop, state.ranges, state.fresh) if nest else None
     if by_row is None:
         return None
-    by_row = with_slices_by_row(by_row, state.fresh) if _suits_tiles(by_row.nest) else by_row
     nest, root = by_row.nest, by_row.nest.loop()
     state.swap(loop, (*by_row.before, root, *by_row.after))
+    if _suits_tiles(nest):
+        while (simpler := recomputed(nest, root, state.ranges)) is not None:
+            nest, old, root = simpler, root, simpler.loop()
+            state.swap(old, (root,))
+        nest, slices = with_slices_by_row(nest, state.fresh)
+        if slices:
+            old, root = root, nest.loop()
+            by_row.before += state.swap(old, (*slices, root))[:-1]
     dependences = Dependences(nest, root, state.ranges)
     if (skew := dependences.least_skew()) is None:
         return None

@@ -45,6 +45,7 @@ from matrixlog.program.nodes import (
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import (
     arrays_made,
+    arrays_read,
     arrays_written,
     expressions,
     rewritten,
@@ -78,7 +79,8 @@ class Stage:
 
     array: Array
     axes: tuple[Axis, ...]
-    offsets: dict[Load | Store, Offset] = field(default_factory=dict)
+    offsets: dict[Load, Offset] = field(default_factory=dict)
+    """Of each cell that is read or stored into."""
     writes: set[Offset] = field(default_factory=set)
 
     def follows(self, kind: str) -> bool:
@@ -153,7 +155,7 @@ def stages_of(nest: Nest, root: For, ranges: Ranges) -> list[Stage]:
                 barred.add(node.array)
                 continue
             stage = stages.setdefault((node.array, found[0]), Stage(node.array, found[0]))
-            stage.offsets[node] = found[1]
+            stage.offsets[Load(node.array, node.index)] = found[1]
             stage.writes |= {found[1]} if isinstance(node, Store) else set()
     barred |= {
         a.array
@@ -162,9 +164,7 @@ def stages_of(nest: Nest, root: For, ranges: Ranges) -> list[Stage]:
         if a is not b and a.array is b.array and a.writes and not _are_apart(a, b)
     }
     # Nothing waits for a store, and a vector that is only read stays in the cache.
-    read = {
-        each.array for each in stages.values() if any(isinstance(n, Load) for n in each.offsets)
-    }
+    read = arrays_read(nest.cell)
     return [
         each
         for each in stages.values()
@@ -216,7 +216,7 @@ def staged(
 ) -> tuple[Block, list[Allocate], list[Lanes], list[Lanes]]:
     """The cell as it works on the copies; and what makes, fills and writes back those."""
     tiling, at = frame.tiling, frame.nest.row.at
-    places: dict[Load | Store, Load] = {}
+    places: dict[Load, Load] = {}
     made: list[Allocate] = []
     copy_in: list[Lanes] = []
     copy_out: list[Lanes] = []
@@ -230,7 +230,7 @@ def staged(
                 slant = const(rows) if stage.follows("row") else minus(ZERO, frame.tile_row)
                 own.append(plus(plus(frame.step, const(columns)), slant, tiling.skew))
             index = (minus(each, const(side.start)) for each, side in zip(own, box, strict=True))
-            places[node] = Load(copy, tuple(index), node.at)
+            places[node] = Load(copy, tuple(index))
         copy_in.append(_copying(frame, stage, copy, is_back=False))
         if stage.writes:
             copy_out.append(_copying(frame, stage, copy, is_back=True))
@@ -241,8 +241,8 @@ def staged(
         return None
 
     def store(stmt: Stmt) -> Block | None:
-        if isinstance(stmt, Store) and stmt in places:
-            return (Store(places[stmt].array, places[stmt].index, stmt.value, stmt.at),)
+        if isinstance(stmt, Store) and (place := places.get(Load(stmt.array, stmt.index))):
+            return (Store(place.array, place.index, stmt.value, stmt.at),)
         return None
 
     stored = edited(cell, store)

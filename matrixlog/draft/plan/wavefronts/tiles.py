@@ -33,6 +33,7 @@ from matrixlog.program.nodes import (
     For,
     If,
     Load,
+    Place,
     Require,
     Role,
     Var,
@@ -85,7 +86,7 @@ def by_tiles(dependences: Dependences, layout: Layout, fresh: Namer) -> Tiled:
         start, stop = _under_way(front, delay, across, bands)
         body = (Assign(tile, plus(front, band, -delay), at), *work)
         root = Tiles(band, start, stop, ONE, body, at, is_spread=True, role=role, form=form)
-        return Tiled(before, For(front, ZERO, span, ONE, (root,), at))
+        return Tiled(before, For(front, ZERO, span, ONE, (root,), at, role=_host_role(at)))
     number = Var(fresh("plane"), INT)
     body = (
         Assign(plane.index, plus(plane.start, number, direction(plane)), plane.at),
@@ -97,7 +98,16 @@ def by_tiles(dependences: Dependences, layout: Layout, fresh: Namer) -> Tiled:
     root = Tiles(number, start, stop, ONE, (inner,), plane.at, is_spread=True, role=role, form=form)
     total = plus(span, minus(count(plane), ONE), tiling.lag)
     return Tiled(
-        before, replace(plane, index=front, start=ZERO, stop=total, step=ONE, body=(root,))
+        before,
+        replace(
+            plane,
+            index=front,
+            start=ZERO,
+            stop=total,
+            step=ONE,
+            body=(root,),
+            role=_host_role(plane.at),
+        ),
     )
 
 
@@ -150,6 +160,12 @@ def _one_tile(frame: Frame, layout: Layout, dependences: Dependences, fresh: Nam
         *loops,
         For(frame.step, ZERO, const(tiling.steps), ONE, (diagonal,), at),
         *copy_out,
+    )
+
+
+def _host_role(at: Place) -> Role:
+    return Role(
+        "", (f"Line {at.line} runs as a wavefront: each front of tiles needs the one before.",)
     )
 
 

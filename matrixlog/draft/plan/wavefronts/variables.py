@@ -13,9 +13,7 @@ from operator import or_
 import numpy as np
 
 from matrixlog.draft.intervals import LIMITS, is_inside
-from matrixlog.draft.plan.editing import Namer, arrays_used, definitions, edited, invariance
-from matrixlog.draft.plan.kernels import Kernel
-from matrixlog.draft.plan.scratch import fits_in_registers, with_a_slice_each
+from matrixlog.draft.plan.editing import Namer, edited
 from matrixlog.draft.plan.wavefronts.nests import Nest, count, number
 from matrixlog.draft.precision import widest_dtype
 from matrixlog.draft.ranges import Ranges
@@ -28,7 +26,6 @@ from matrixlog.program.nodes import (
     Array,
     Assign,
     Block,
-    Call,
     Expr,
     For,
     If,
@@ -39,7 +36,7 @@ from matrixlog.program.nodes import (
     Var,
 )
 from matrixlog.program.scalars import BOOL, FLOAT, INT, Type
-from matrixlog.program.walk import assigned, expressions, rewritten, statements, substituted
+from matrixlog.program.walk import assigned, expressions, rewritten, statements
 
 _AS_PYTHON = {INT: "truncate", FLOAT: "to_float", BOOL: "truth"}
 _IDENTITIES = {"add": 0, "multiply": 1, "bit_or": 0, "bit_xor": 0, "or": False, "and": True}
@@ -75,24 +72,6 @@ def with_variables_by_row(nest: Nest, root: For, ranges: Ranges, fresh: Namer) -
     for name in sorted(assigned(rows.cell) & read_before_set(rows.cell)):
         rows.carry(name)
     return rows.result()
-
-
-def with_slices_by_row(by_row: ByRow, fresh: Namer) -> ByRow:
-    """An array that a cell makes, if too large for registers, becomes its row's slice of one."""
-    nest, before = by_row.nest, list(by_row.before)
-    calls = [p for s in statements(nest.cell) for p in expressions(s) if isinstance(p, Call)]
-    in_helpers = {array for each in calls for array in arrays_used(each.function.body)}
-    for array in arrays_used(nest.cell):
-        root = nest.loop()
-        made = [s for s in statements(nest.cell) if isinstance(s, Allocate) and s.array is array]
-        if len(made) != 1 or array in in_helpers or fits_in_registers(made[0].shape):
-            continue
-        shape = tuple(substituted(each, definitions(root)) for each in made[0].shape)
-        if all(map(invariance(root), shape)):
-            *outer, _ = nest.loops_in(root)
-            wide, sliced = with_a_slice_each(Kernel(outer), array, shape, fresh)
-            nest, before = replace(nest, cell=nest.loops_in(sliced)[-1].body), [*before, wide]
-    return ByRow(nest, before, by_row.after)
 
 
 def _carried_by_rows(nest: Nest, root: For) -> frozenset[str]:
