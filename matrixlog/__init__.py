@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from matrixlog.check.pair import Pair as Pair
     from matrixlog.check.report import Report as Report
     from matrixlog.check.report import Waiver as Waiver
-    from matrixlog.draft.call import DraftCall as DraftCall
     from matrixlog.draft.drafter import Drafter as Drafter
     from matrixlog.draft.drafter import draft as draft
+    from matrixlog.draft.runtime.call import DraftCall as DraftCall
     from matrixlog.gpu import DeviceArray as DeviceArray
     from matrixlog.gpu import Kernel as Kernel
     from matrixlog.gpu import device as device
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Checker": "matrixlog.check.checker",
     "DeviceArray": "matrixlog.gpu",
-    "DraftCall": "matrixlog.draft.call",
+    "DraftCall": "matrixlog.draft.runtime.call",
     "DraftError": "matrixlog.model.errors",
     "Drafter": "matrixlog.draft.drafter",
     "Kernel": "matrixlog.gpu",

@@ -14,7 +14,7 @@ import numpy as np
 
 from matrixlog.check.arguments import Arguments
 from matrixlog.check.values.outputs import arrays_of
-from matrixlog.draft.storage import DType, native
+from matrixlog.draft.runtime.storage import DType, native
 
 
 def byte_orders(example: Arguments) -> dict[str, str]:

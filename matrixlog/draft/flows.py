@@ -7,7 +7,7 @@ but it holds at every point, and so also in whatever a plan makes of the stateme
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from matrixlog.draft.storage import SMALLEST_FLOAT
+from matrixlog.draft.runtime.storage import SMALLEST_FLOAT
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import Array, Block, Call, Const, Dim, Expr, Load, Op, Program, Var

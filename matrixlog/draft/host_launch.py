@@ -10,7 +10,7 @@ from matrixlog.draft.plan.editing import invariance
 from matrixlog.draft.plan.kernels import Choice
 from matrixlog.draft.precision import COMPLEXES, FLOATS
 from matrixlog.draft.ranges import Ranges
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.tune.cells import may_fail
 from matrixlog.draft.wgsl.launch import Field, Launch
 from matrixlog.program.folds import Fold

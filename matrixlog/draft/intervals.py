@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from matrixlog.draft.precision import keeps_doubles
-from matrixlog.draft.storage import MAX_LENGTH
+from matrixlog.draft.runtime.storage import MAX_LENGTH
 from matrixlog.draft.tallies import tallies
 from matrixlog.program.build import value_of
 from matrixlog.program.folds import update_of

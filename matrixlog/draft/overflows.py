@@ -22,7 +22,7 @@ import numpy as np
 
 from matrixlog.draft.flows import Flows, Source
 from matrixlog.draft.precision import is_double, keeps_doubles
-from matrixlog.draft.storage import LARGEST_FLOAT
+from matrixlog.draft.runtime.storage import LARGEST_FLOAT
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import Array, Const, Expr, Load, Op, Program, Var

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from matrixlog.draft.intervals import Interval, Intervals, is_inside
-from matrixlog.draft.storage import MAX_LENGTH
+from matrixlog.draft.runtime.storage import MAX_LENGTH
 from matrixlog.program.nodes import (
     Allocate,
     Assign,

@@ -9,7 +9,7 @@ from typing import Any
 from matrixlog.draft.compose import Composed
 from matrixlog.draft.host import written_arguments
 from matrixlog.draft.plan.planner import on_the_host
-from matrixlog.draft.storage import LARGEST_FLOAT
+from matrixlog.draft.runtime.storage import LARGEST_FLOAT
 from matrixlog.draft.wgsl.comments import listed
 from matrixlog.draft.wgsl.names import comment_text
 from matrixlog.program.nodes import (

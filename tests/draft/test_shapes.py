@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import matrixlog as ml
-from matrixlog.draft import grid
+from matrixlog.draft.runtime import grid
 
 PROGRAMS = Path(__file__).with_name("shaped_programs.txt").read_text().strip().split("\n\n")
 EVERYDAY = 6

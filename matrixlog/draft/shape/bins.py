@@ -11,9 +11,9 @@ from matrixlog.draft.plan.editing import definitions
 from matrixlog.draft.plan.kernels import Bins, Kernel
 from matrixlog.draft.precision import bytes_of
 from matrixlog.draft.ranges import Ranges
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.shape.room import free_bytes
 from matrixlog.draft.shape.teams import Teams
-from matrixlog.draft.storage import wgsl_type
 from matrixlog.program.build import ONE, apply, const, times, value_of
 from matrixlog.program.folds import update_of
 from matrixlog.program.nodes import Array, Dim, Expr, For, Load, Op, Store, Var, While

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from matrixlog.draft.plan.editing import invariance
 from matrixlog.draft.plan.kernels import Form, Kernel, is_short
 from matrixlog.draft.ranges import Ranges
+from matrixlog.draft.runtime.storage import MAX_LENGTH
 from matrixlog.draft.shape.cells import cells_in, size_of, subscripts
 from matrixlog.draft.shape.shared_loops import SharedLoop, never_raises
 from matrixlog.draft.shape.teams import Teams
-from matrixlog.draft.storage import MAX_LENGTH
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import Assign, Block, Expr, For, Require, Stmt, While
 from matrixlog.program.walk import arrays_read, arrays_written, statements, variables

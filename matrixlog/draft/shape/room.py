@@ -1,8 +1,8 @@
 """How much workgroup memory a kernel has left for bins and tiles."""
 
-from matrixlog.draft.grid import LANES
 from matrixlog.draft.plan.kernels import Kernel
 from matrixlog.draft.precision import bytes_of, scalar_carrier
+from matrixlog.draft.runtime.grid import LANES
 from matrixlog.draft.shape.teams import Teams
 from matrixlog.program.nodes import Var
 

@@ -7,14 +7,14 @@ that a subgroup makes together lie a chunk apart. Gathered first, they can leave
 
 from dataclasses import dataclass
 
-from matrixlog.draft.grid import LANES
 from matrixlog.draft.plan.editing import definitions
 from matrixlog.draft.plan.kernels import Form, Kernel
 from matrixlog.draft.plan.scan_chunks import CHUNK
 from matrixlog.draft.precision import bytes_of
 from matrixlog.draft.ranges import Ranges
+from matrixlog.draft.runtime.grid import LANES
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.shape.room import WORKGROUP_BYTES
-from matrixlog.draft.storage import wgsl_type
 from matrixlog.program.build import as_int, terms, value_of
 from matrixlog.program.folds import update_of
 from matrixlog.program.nodes import Array, Assign, For, Store

@@ -8,18 +8,18 @@ shown to be in bounds, and are from arrays that the kernel does not write.
 
 from dataclasses import replace
 
-from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import ANY
 from matrixlog.draft.plan.editing import invariance
 from matrixlog.draft.plan.kernels import Kernel, is_short
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.precision import bytes_of
 from matrixlog.draft.ranges import Ranges
+from matrixlog.draft.runtime.grid import LANES
+from matrixlog.draft.runtime.storage import MAX_LENGTH, wgsl_type
 from matrixlog.draft.shape.cells import cells_in, subscripts
 from matrixlog.draft.shape.room import free_bytes
 from matrixlog.draft.shape.shared_loops import Column, SharedLoop
 from matrixlog.draft.shape.teams import Teams
-from matrixlog.draft.storage import MAX_LENGTH, wgsl_type
 from matrixlog.program.build import terms, value_of
 from matrixlog.program.nodes import Array, Expr, For, Load, Op, Var, While
 from matrixlog.program.proofs.library import z3

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING
 
-from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import LIMITS
 from matrixlog.draft.precision import FLOATS
+from matrixlog.draft.runtime.grid import LANES
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.shape.bins import word_of
-from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import atomics
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary

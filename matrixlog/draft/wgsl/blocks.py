@@ -4,7 +4,7 @@ The loops over a block's cells have a constant length. So the driver unrolls the
 registers, and makes each load once.
 """
 
-from matrixlog.draft.grid import LARGE_BLOCK
+from matrixlog.draft.runtime.grid import LARGE_BLOCK
 from matrixlog.draft.shape.blocks import Blocks
 from matrixlog.draft.wgsl import reductions
 from matrixlog.draft.wgsl.bodies import Body, assignment, indented

@@ -8,7 +8,7 @@ from matrixlog.draft.errors import Declined
 from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.editing import CellUpdate, WriteBack
 from matrixlog.draft.precision import scalar_carrier
-from matrixlog.draft.storage import MAX_LENGTH, wgsl_type
+from matrixlog.draft.runtime.storage import MAX_LENGTH, wgsl_type
 from matrixlog.draft.wgsl import integers
 from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.expressions import Translator

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.kernels import Kernel, private_shape
 from matrixlog.draft.precision import FLOATS, scalar_carrier
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.grid import LANES
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.wgsl import atomics, bins, integers, reductions
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, call, integer

@@ -20,7 +20,7 @@ from matrixlog.draft.precision import (
     part_of,
     scalar_carrier,
 )
-from matrixlog.draft.storage import SMALLEST_FLOAT, wgsl_type
+from matrixlog.draft.runtime.storage import SMALLEST_FLOAT, wgsl_type
 from matrixlog.draft.wgsl import complexes, floats, integers, packed, sort_keys, watching
 from matrixlog.draft.wgsl.code import ATOM, INTEGERS, UNARY, Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.module import Module

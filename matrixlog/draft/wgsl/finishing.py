@@ -6,7 +6,7 @@ One workgroup combines their partial results, and its first invocation goes on t
 import numpy as np
 
 from matrixlog.draft.intervals import LIMITS, of_type, overlap
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.tune.finishing import Finishing, Unfinished
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, call, integer

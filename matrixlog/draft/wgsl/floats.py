@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from matrixlog.draft.precision import keeps_doubles, scalar_carrier
-from matrixlog.draft.storage import SMALLEST_FLOAT
+from matrixlog.draft.runtime.storage import SMALLEST_FLOAT
 from matrixlog.draft.wgsl import watching
 from matrixlog.draft.wgsl.code import Code, binary, call, unary
 from matrixlog.program.build import value_of

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from matrixlog.draft.intervals import ANY, LIMITS, Interval, is_inside, overlap
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.division import divided
 from matrixlog.program.build import value_of

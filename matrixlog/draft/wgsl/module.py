@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from matrixlog.draft.faults import KINDS
 from matrixlog.draft.plan.planner import Plan
+from matrixlog.draft.runtime.faults import KINDS
 from matrixlog.draft.wgsl.helpers import helper_name, with_needs
 from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.draft.wgsl.names import free_name
@@ -23,7 +23,7 @@ _OVERRIDES = {
     "PIECES": "1; // How many workgroups share a loop.",
     "GATHERS": "false; // Whether this is the second dispatch, which combines their pieces.",
 }
-"""What `draft/grid.py` chooses for each launch."""
+"""What `draft/runtime/grid.py` chooses for each launch."""
 
 
 @dataclass

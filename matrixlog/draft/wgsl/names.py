@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container
 
-from matrixlog.draft.faults import KINDS
+from matrixlog.draft.runtime.faults import KINDS
 from matrixlog.draft.wgsl.helpers import HELPERS
 
 _WORDS = """

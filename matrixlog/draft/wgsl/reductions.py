@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import LIMITS, MAX_STEPS, hull, is_inside, of_type, overlap
 from matrixlog.draft.plan.kernels import Choice
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.grid import LANES
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, integer
 from matrixlog.draft.wgsl.launch import Partial

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from matrixlog.draft.plan.scan_chunks import CHUNK
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.shape.runs import Runs
-from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary
 from matrixlog.draft.wgsl.comments import describe, listed

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.wgsl.code import Code, call
 from matrixlog.program.nodes import Op
 

@@ -3,8 +3,8 @@
 Every invocation of the workgroup must call them, since they hold barriers.
 """
 
-from matrixlog.draft.grid import LANES
 from matrixlog.draft.intervals import LIMITS
+from matrixlog.draft.runtime.grid import LANES
 from matrixlog.draft.wgsl.bodies import Body
 from matrixlog.draft.wgsl.code import Code, binary, call
 from matrixlog.draft.wgsl.entries import Entry

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from matrixlog.draft.grid import LANES
+from matrixlog.draft.runtime.grid import LANES
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.shape.shared_loops import Column, SharedLoop
 from matrixlog.draft.shape.tiles import places_of
-from matrixlog.draft.storage import wgsl_type
 from matrixlog.draft.wgsl import integers
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, call, integer

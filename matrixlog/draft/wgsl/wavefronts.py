@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from matrixlog.draft.plan.wavefronts.loops import Lanes, Wavefront
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary
 from matrixlog.draft.wgsl.entries import Entry

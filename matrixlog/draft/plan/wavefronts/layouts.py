@@ -8,7 +8,7 @@ from matrixlog.draft.plan.wavefronts.preparing import Prepared, values_to_prepar
 from matrixlog.draft.plan.wavefronts.skews import Dependences
 from matrixlog.draft.plan.wavefronts.staging import Stage, Tiling, stages_of
 from matrixlog.draft.precision import bytes_of
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.storage import wgsl_type
 
 MAX_BYTES = 32 * 1024
 """Of workgroup memory: what desktop adapters and the software driver all have."""

@@ -14,7 +14,7 @@ from matrixlog.draft.plan.wavefronts.loops import Lanes
 from matrixlog.draft.plan.wavefronts.nests import Nest, direction
 from matrixlog.draft.precision import bytes_of
 from matrixlog.draft.ranges import Ranges
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.program.build import (
     ONE,
     ZERO,

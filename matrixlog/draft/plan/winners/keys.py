@@ -5,7 +5,7 @@ import numpy as np
 from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.winners.gates import Contest
 from matrixlog.draft.ranges import Ranges
-from matrixlog.draft.storage import wgsl_type
+from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.program.build import apply, cast, const
 from matrixlog.program.nodes import Expr, Op
 from matrixlog.program.operators import Operator

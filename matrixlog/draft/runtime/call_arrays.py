@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from matrixlog.draft import admission
-from matrixlog.draft.fault_word import FaultWord
-from matrixlog.draft.storage import (
+from matrixlog.draft.runtime import admission
+from matrixlog.draft.runtime.fault_word import FaultWord
+from matrixlog.draft.runtime.storage import (
     DType,
     converted,
     download,

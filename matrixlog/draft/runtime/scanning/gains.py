@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from matrixlog.draft.scanning.rules import Linear, listed
-from matrixlog.draft.storage import DType
+from matrixlog.draft.runtime.scanning.rules import Linear, listed
+from matrixlog.draft.runtime.storage import DType
 
 
 class FloatLinear(Linear):

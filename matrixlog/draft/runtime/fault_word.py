@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.draft.causes import Causes
-from matrixlog.draft.faults import KINDS, NUMBER_BITS
+from matrixlog.draft.runtime.causes import Causes
+from matrixlog.draft.runtime.faults import KINDS, NUMBER_BITS
 from matrixlog.gpu import DeviceArray, device
 from matrixlog.gpu.array import array_observers
 from matrixlog.gpu.kernel import runners

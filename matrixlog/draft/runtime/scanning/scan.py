@@ -8,10 +8,18 @@ from string import Template
 
 import numpy as np
 
-from matrixlog.draft.faults import KINDS, NUMBER_BITS
-from matrixlog.draft.scanning.gains import FloatLinear
-from matrixlog.draft.scanning.rules import OPERATORS, Clamp, Fold, Linear, Modular, Rule, Table
-from matrixlog.draft.storage import DType
+from matrixlog.draft.runtime.faults import KINDS, NUMBER_BITS
+from matrixlog.draft.runtime.scanning.gains import FloatLinear
+from matrixlog.draft.runtime.scanning.rules import (
+    OPERATORS,
+    Clamp,
+    Fold,
+    Linear,
+    Modular,
+    Rule,
+    Table,
+)
+from matrixlog.draft.runtime.storage import DType
 from matrixlog.gpu import DeviceArray, Kernel
 
 _LANES = 128

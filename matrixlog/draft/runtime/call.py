@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from matrixlog.draft import admission, scanning
-from matrixlog.draft.call_arrays import CallArrays
-from matrixlog.draft.faults import PerhapsZeroDivision
-from matrixlog.draft.grid import Grid, fitted, variant
-from matrixlog.draft.storage import (
+from matrixlog.draft.runtime import admission, scanning
+from matrixlog.draft.runtime.call_arrays import CallArrays
+from matrixlog.draft.runtime.faults import PerhapsZeroDivision
+from matrixlog.draft.runtime.grid import Grid, fitted, variant
+from matrixlog.draft.runtime.storage import (
     LARGEST_FLOAT,
     MAX_LENGTH,
     SMALLEST_FLOAT,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.draft.faults import POLE
+from matrixlog.draft.runtime.faults import POLE
 from matrixlog.gpu import DeviceArray
 from matrixlog.model.errors import DraftError
 

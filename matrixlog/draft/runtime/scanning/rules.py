@@ -15,7 +15,7 @@ With `resets` there is a last column, which is 0 if the step gives its first wha
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from matrixlog.draft.storage import DType
+from matrixlog.draft.runtime.storage import DType
 from matrixlog.draft.wgsl.helpers import helper_name, with_needs
 
 _INFIX = {"add": "+", "bit_and": "&", "bit_or": "|", "bit_xor": "^"}

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.draft.faults import KINDS, NUMBER_BITS
 from matrixlog.draft.precision import inexact_carrier
+from matrixlog.draft.runtime.faults import KINDS, NUMBER_BITS
 from matrixlog.gpu import DeviceArray, Kernel
 from matrixlog.gpu.bulk import whole_words
 

@@ -5,6 +5,6 @@ running value before the chunk to the value after it. This package composes the 
 value at which each chunk starts. `rules.py` has the kinds of step.
 """
 
-from matrixlog.draft.scanning.scan import scan_of
+from matrixlog.draft.runtime.scanning.scan import scan_of
 
 __all__ = ["scan_of"]

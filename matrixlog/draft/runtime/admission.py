@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from matrixlog.draft.storage import MAX_CELLS, MAX_LENGTH, DType, native
+from matrixlog.draft.runtime.storage import MAX_CELLS, MAX_LENGTH, DType, native
 from matrixlog.gpu import DeviceArray
 from matrixlog.model.errors import DraftError
 from matrixlog.program.scalars import PYTHON_KINDS
