@@ -1,5 +1,6 @@
 """Each tuning pass: that it is made where its condition holds, and keeps the promise everywhere."""
 
+import copy
 import re
 
 import numpy as np
@@ -297,3 +298,43 @@ def test_a_pass_whose_result_is_not_proved_is_left_out(define):
 
     assert len(passes.tuned(state, finish).kernels) == 3
     assert len(passes.tuned(state, proved).kernels) < 3
+
+
+def test_the_summary_says_which_loops_were_written_out_or_left_out(define):
+    function = define("""
+        def f(a, b, n):
+            idle = a[1::2] * 3
+            for i in range(len(a)):
+                for k in range(2):
+                    a[i, 0] += b[i, k]""")
+    found = [str(each) for each in outcomes(compose(describe(function, arguments(6, 7, 1))))]
+    assert found[0].startswith("left out") and found[2].startswith("written out")
+
+
+def test_edges_are_written_by_the_kernel_of_the_inside(tuned):
+    source = tuned(
+        """
+        for t in range(n):
+            a[0, :] = t
+            a[1:-1, 1:-1] += b[2:, 1:-1] - b[:-2, 1:-1]
+            a[1:, -1] = b[1:, 0]
+            a[1, len(a) // 4] += 1
+            b = a[::-1] % 5
+        return b""",
+        allowed=["IndexError"],
+    )
+    assert each_step(source).count("call.launch") == 2
+
+
+def test_a_cell_that_an_inner_loop_stores_under_a_test_is_a_variable(define, drafted, outcome):
+    function = define("""
+        def f(a, last):
+            for i in range(len(a)):
+                for j in range(a.shape[1]):
+                    if a[i, j] > 0:
+                        last[i] = j""")
+    fast = drafted(function, np.eye(5), np.zeros(5, np.int64))
+    assert "last_cell = " in fast.source
+    for width, length in ((3, 6), (0, 2)):
+        given = np.eye(6, width), np.full(length, 9)
+        assert outcome(function, fast, lambda given=given: copy.deepcopy(given)) == "right"

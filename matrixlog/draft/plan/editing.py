@@ -40,7 +40,7 @@ class CellUpdate(Assign):
 
 @dataclass(frozen=True, eq=False)
 class WriteBack(Store):
-    """The store of such a variable to its cell, which no line of the source asks for."""
+    """A store that no line of the source asks for, such as of that variable to its cell."""
 
 
 def edited(block: Block, rule: Rule) -> Block:

@@ -10,7 +10,7 @@ argument must keep its memory, so the loop works on a copy, which is written bac
 
 from dataclasses import replace
 
-from matrixlog.draft.plan.editing import edited
+from matrixlog.draft.plan.editing import WriteBack, edited
 from matrixlog.draft.plan.kernels import spread_loops
 from matrixlog.draft.tune.cells import shape_of
 from matrixlog.draft.tune.effects import effects, with_arrays
@@ -36,8 +36,8 @@ from matrixlog.program.nodes import (
     Load,
     Place,
     Return,
+    Role,
     Stmt,
-    Store,
     Var,
 )
 from matrixlog.program.scalars import INT
@@ -136,7 +136,9 @@ def _on_a_copy(tuning: Tuning, loop: Stmt, array: Array) -> Block | None:
         For(each, ZERO, length, ONE, (), loop.at, is_implicit=True, is_spread=True)
         for each, length in zip(index, shape_of(array), strict=True)
     ]
-    back = nested(loops, (Store(array, index, Load(copy, index, loop.at), loop.at),))
+    why = f"The steps of line {loop.at.line} swap buffers, and so use a copy of {array.name}."
+    back = nested(loops, (WriteBack(array, index, Load(copy, index, loop.at), loop.at),))
+    back = replace(back, role=Role(f"write_back_{array.name}", (why,)))
     return (
         Allocate(copy, shape_of(array), array, loop.at),
         *with_arrays((loop,), {array: copy}),

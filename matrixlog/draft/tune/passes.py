@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan.planner import MustInline, Placed
+from matrixlog.draft.plan.state import Label
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.draft.tune import (
     allocations,
@@ -28,6 +29,8 @@ from matrixlog.draft.tune import (
     unused,
 )
 from matrixlog.draft.tune.tuning import Pass, Tuning
+from matrixlog.program.nodes import Block, For, Place
+from matrixlog.program.walk import statements
 
 Finished = TypeVar("Finished")
 
@@ -63,6 +66,10 @@ STAGES: list[list[Pass]] = [
 """In each stage, the first pass that changes anything is applied, until none does."""
 _ONCE = (scalars.on_the_device, names.plainest)
 """These would take up their own work again."""
+_FATES: dict[Pass, tuple[str, str]] = {
+    unrolling.written_out: ("serial", "written out inside each invocation"),
+    unused.without_unread_stores: ("unused", "left out, since nothing reads what it computes"),
+}
 _MAX_CHANGES = 200
 """Of one program. Each costs a run of the prover, and the longest of NPBench needs about 30."""
 
@@ -95,14 +102,33 @@ def _changes(placed: Placed, left_out: set[Pass]) -> Iterator[tuple[Pass, Placed
     """Each change in turn: the pass that made it, and the program after it."""
     program = replace(placed.program, body=in_every_function(placed.program.body, tuple))
     tuning, count = Tuning(program, placed.limits, deepcopy(placed.fresh)), 0
+    labels = placed.labels
     for stage in STAGES:
         passes = [each for each in stage if each not in left_out]
         while count < _MAX_CHANGES and (found := _first_change(passes, tuning)):
-            applied, tuning = found
+            applied, new = found
+            labels = [*labels, *_labels(applied, tuning.body, new.body)]
+            tuning = new
             count += 1
             if applied in _ONCE:
                 passes.remove(applied)
-            yield applied, replace(placed, program=tuning.program, fresh=tuning.fresh)
+            yield (
+                applied,
+                replace(placed, program=tuning.program, fresh=tuning.fresh, labels=labels),
+            )
+
+
+def _labels(applied: Pass, before: Block, after: Block) -> list[Label]:
+    """For the summary: what became of the lines that the pass has left without a loop."""
+    if applied not in _FATES:
+        return []
+    left = {(at.path, at.line) for at in _loops(after)}
+    return [Label(at, *_FATES[applied]) for at in _loops(before) if (at.path, at.line) not in left]
+
+
+def _loops(body: Block) -> list[Place]:
+    loops = [each for each in statements(body, helpers=True) if isinstance(each, For)]
+    return [at for each in loops if each.index.name for at in (each.at, *each.fused)]
 
 
 def _first_change(passes: list[Pass], tuning: Tuning) -> tuple[Pass, Tuning] | None:

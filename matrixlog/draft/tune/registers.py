@@ -20,7 +20,7 @@ from matrixlog.draft.tune.cells import (
     may_fail,
 )
 from matrixlog.draft.tune.tuning import Tuning, body_of, in_kernels, is_kernel, is_plain, nested
-from matrixlog.program.build import FALSE, TRUE, apply, const, value_of
+from matrixlog.program.build import apply, value_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     Array,
@@ -36,7 +36,6 @@ from matrixlog.program.nodes import (
     Var,
     While,
 )
-from matrixlog.program.scalars import BOOL
 from matrixlog.program.walk import (
     arrays_made,
     arrays_written,
@@ -106,12 +105,12 @@ class _Keeper:
             values |= {store: value for store, value in stored.items() if value}
             if self._is_valid(key, span, cells[0], around):
                 kept[key] = first, last
-            elif len(span) == 1 and isinstance(span[0], For) and stored and not key[0].is_list:
+            elif len(span) == 1 and isinstance(span[0], For) and stored:
                 unsafe[span[0]].append(key)
         if kept:
             return self._keeping(block, kept, values)
         for loop, keys in unsafe.items():
-            if new := self._if_it_runs(keys, loop, values) or self._if_set(keys, loop, values):
+            if new := self._if_it_runs(keys, loop, values):
                 return tuple(s for each in block for s in (new if each is loop else (each,)))
         return tuple(self._inside(each, around) for each in block)
 
@@ -162,34 +161,13 @@ class _Keeper:
     def _if_it_runs(self, keys: list[Key], loop: For, values: dict[Store, Expr]) -> Block | None:
         """The loop with cells in variables, where their indices are valid only if it runs."""
         step, ends = value_of(loop.step), (loop.start, loop.stop)
-        spans = {key: (0, 0) for key in keys if _certainly_touches(loop.body, key)}
+        cells = {_key(each): each for each in cells_in(loop.body)}
+        valid = [k for k in keys if k in cells and self._is_valid(k, loop.body, cells[k], loop)]
+        spans = dict.fromkeys(valid, (0, 0))
         if not (step and spans) or any(map(may_fail, ends)):
             return None
         has_any = apply("gt" if step > 0 else "lt", loop.stop, loop.start)
         return (If(has_any, self._keeping((loop,), spans, values), (), loop.at),)
-
-    def _if_set(self, keys: list[Key], loop: For, values: dict[Store, Expr]) -> Block | None:
-        """For a cell that the loop only stores, and perhaps never: one store after it, if any."""
-        cells = cells_in([loop])
-        for key in keys:
-            own = [each for each in cells if _key(each) == key]
-            stores = [each for each in own if isinstance(each, Store)]
-            if len(stores) < len(own):
-                continue
-            (array, index), at = key, stores[-1].at
-            cell = Var(self.tuning.fresh(_name(key)), array.type)
-            is_set = Var(self.tuning.fresh(f"{array.name}_is_set"), BOOL)
-            updates: dict[Stmt, Block] = {
-                each: (CellUpdate(cell, values[each], each.at), Assign(is_set, TRUE, each.at))
-                for each in stores
-            }
-            return (
-                Assign(cell, const(array.type.dtype.type(0)), at),
-                Assign(is_set, FALSE, at),
-                *edited((loop,), updates.get),
-                If(is_set, (WriteBack(array, index, cell, at),), (), at),
-            )
-        return None
 
     def _keeping(
         self, block: Block, spans: dict[Key, tuple[int, int]], values: dict[Store, Expr]
