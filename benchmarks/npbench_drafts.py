@@ -3,7 +3,14 @@
 python benchmarks/npbench_drafts.py CHECKOUT [NAME ...] [--quick] [--jobs N] [--show]
 
 CHECKOUT is a copy of https://github.com/spcl/npbench. Its `bench_info/*.json` name each kernel's
-function, initialiser and parameters. The exit status is 1 if any draft is wrong.
+function, initialiser and parameters. The exit status is 1 if any verdict is in capitals.
+
+    right     It gives what NumPy does, within 32-bit rounding, at both sizes.
+    rounding  It differs by more, as after a close call, and the draft in doubles does not.
+    declined  There is no draft, for the reason given.
+    guarded   The draft raises DraftError at one of the sizes.
+    WRONG     It differs, and rounding is not the cause.
+    FAILED    Drafting raised another error, or took too long.
 """
 
 import argparse
@@ -58,6 +65,7 @@ OWN_SIZES = {
 
 TOLERANCE = 1e-4
 """Of an array's largest cell: about a thousand roundings to 32 bits, all the same way."""
+DOUBLES_TOLERANCE = 1e-9
 NOISE_FACTOR = 30
 """A kernel that amplifies rounding may differ by this many times what rounding its inputs does."""
 
@@ -115,7 +123,7 @@ def distance(want, got):
     return np.nan_to_num(abs(want - got)[~is_same], nan=np.inf, posinf=np.inf).max(initial=0)
 
 
-def difference(function, fast, args):
+def difference(function, fast, args, *, float64=False):
     """How the draft differs from the function on these arguments, or None."""
     wanted, found = outputs(function, args), outputs(fast, args)
     if wanted.keys() != found.keys():
@@ -130,8 +138,9 @@ def difference(function, fast, args):
             continue
         allowed, cells, error = 0, np.asarray(want), distance(want, got)
         if cells.dtype.kind in "fc":
-            allowed = TOLERANCE * abs(cells[np.isfinite(cells)]).max(initial=0)
-            if error > allowed:
+            peak = abs(cells[np.isfinite(cells)]).max(initial=0)
+            allowed = peak * (DOUBLES_TOLERANCE if float64 else TOLERANCE)
+            if error > allowed and not float64:
                 noisy = outputs(function, [jostled(each, rng) for each in args])[name]
                 noise = distance(want, noisy)
                 allowed += NOISE_FACTOR * noise if np.isfinite(noise) else 0
@@ -140,8 +149,9 @@ def difference(function, fast, args):
     return None
 
 
-def unchecked_draft(function, args, folder):
-    composed = compose(describe(function, args, {}))
+def unchecked_draft(function, args, folder, *, float64=False):
+    composed = compose(describe(function, args, {}), float64=float64)
+    folder = Path(tempfile.mkdtemp(dir=folder))
     (folder / f"{composed.name}.wgsl").write_text(composed.wgsl)
     (folder / "host.py").write_text(composed.python)
     return composed, load_function(folder / "host.py", composed.name).function
@@ -161,14 +171,18 @@ def judge(name, options, folder):
         return "declined", declined.reason
     if options.show:
         print(composed.python, composed.wgsl, sep="\n", flush=True)
+    verdict = "right", f"kernels: {len(composed.launches)}"
     for size in (1, 2):
         try:
             fault = difference(function, fast, kernel.arguments(size))
         except ml.DraftError as error:
             return "guarded", f"at size {size}: {error}"
         if fault:
-            return "WRONG", f"at size {size}, {fault}"
-    return "right", f"kernels: {len(composed.launches)}"
+            _, exact = unchecked_draft(function, example, folder, float64=True)
+            if difference(function, exact, kernel.arguments(size), float64=True):
+                return "WRONG", f"at size {size}, {fault}"
+            verdict = "rounding", f"at size {size}, {fault}"
+    return verdict
 
 
 def work(name, options, pipe):

@@ -5,29 +5,37 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from matrixlog.program.build import (
     ONE,
     ZERO,
     apply,
+    as_int,
     cast,
     const,
     from_terms,
     minus,
+    plus,
     terms,
+    times,
+    trips,
 )
-from matrixlog.program.lower import lists, selections
+from matrixlog.program.lower import frames, lists, selections
 from matrixlog.program.lower.context import Context
-from matrixlog.program.lower.options import common_type
+from matrixlog.program.lower.options import INDEX, common_type
 from matrixlog.program.lower.positions import one_of, probe, size, unflattened
 from matrixlog.program.lower.values import (
     SCALARS,
     Cells,
+    Frames,
     Growing,
     Items,
     Lazy,
     Position,
     Refusal,
     Selected,
+    Span,
     Value,
     View,
     describe_value,
@@ -80,6 +88,12 @@ def as_cells(ctx: Context, value: Value) -> Cells:
         return replace(value, at=ctx.at)
     if isinstance(value, Lazy):
         return value
+    if isinstance(value, Span):
+        numbers = counted(ctx, value, INDEX)
+        ctx.assume(apply("gt", numbers.shape[0], ZERO), "no empty range is used as an array")
+        return numbers
+    if isinstance(value, Frames):
+        return as_cells(ctx, frames.as_array(ctx, value))
     if isinstance(value, Growing):
         return as_cells(ctx, lists.as_array(ctx, value))
     if isinstance(value, Selected):
@@ -90,6 +104,18 @@ def as_cells(ctx: Context, value: Value) -> Cells:
     if isinstance(value, Items) and value.items and value.kind is not dict:
         return _table(ctx, value) if _holds_only_numbers(value) else stacked(ctx, value.items, 0)
     raise Refusal(f"uses {describe_value(value)} as an array")
+
+
+def counted(ctx: Context, span: Span, of: Type) -> Lazy:
+    """The integers of a range."""
+    start, stop, step = (as_int(settled(ctx, each)) for each in (span.start, span.stop, span.step))
+    ctx.require(apply("ne", step, ZERO), "ZeroDivisionError", "the step of a range is 0")
+    if ctx.constant(step) == 0:
+        raise Refusal("has a range whose step is 0")
+    length = trips(start, stop, step)
+    is_size = any(ctx.same(length, n) for a in ctx.arrays for n in ctx.whole(a).shape)
+    shape = (length if is_size else apply("max", length, ZERO),)
+    return Lazy(shape, of, lambda at: cast(plus(start, times(step, at[0])), of))
 
 
 def _holds_only_numbers(value: Value) -> bool:
@@ -121,6 +147,12 @@ def require_equal(ctx: Context, first: Position, second: Position, message: str)
             ctx.require(apply("eq", *pair), "ValueError", message)
 
 
+def may_raise(ctx: Context, cell: Expr) -> bool:
+    """Whether it gathers by an index that may be out of bounds."""
+    loads = (part for part in parts(cell) if isinstance(part, Load))
+    return any(load.at is each for load in loads for each in ctx.fallible)
+
+
 def total(ctx: Context, cells: Cells) -> Cells:
     """The same cells, fit to be read in part or several times.
 
@@ -128,19 +160,16 @@ def total(ctx: Context, cells: Cells) -> Cells:
     """
     if isinstance(cells, View):
         return cells
-    found = list(parts(cells.cell(probe(cells.shape))))
-    may_raise = any(
-        isinstance(part, Load) and any(part.at is each for each in ctx.fallible) for part in found
-    )
-    if not may_raise and len(found) <= _MAX_FORMULA:
+    cell = cells.cell(probe(cells.shape))
+    if not may_raise(ctx, cell) and len(list(parts(cell))) <= _MAX_FORMULA:
         return cells
     return replace(cells, cell=as_cells(ctx, snapshot(ctx, cells)).cell)
 
 
 def rearranged(cells: Cells, shape: Position, source: Callable[[Position], Position]) -> Lazy:
     """What NumPy may give as a view of `cells`: at each position, the cell at `source` of it."""
-    views = cells.views if isinstance(cells, Lazy) else None
-    return Lazy(shape, cells.type, lambda position: cells.cell(source(position)), views)
+    made = Lazy(shape, cells.type, lambda position: cells.cell(source(position)))
+    return replace(cells, shape=shape, cell=made.cell) if isinstance(cells, Lazy) else made
 
 
 def _table(ctx: Context, value: Items) -> Lazy:
@@ -224,6 +253,9 @@ def elementwise(ctx: Context, combine: Callable[..., Expr], values: Sequence[Val
         return combine(*(each(position) if callable(each) else each for each in getters))
 
     of = cell(probe(shape)).type
+    if of == Type.of(complex):  # Python's complex numbers take a double of NumPy's for their own.
+        of = Type.of(np.complex128)
+        return Lazy(shape, of, lambda position: cast(cell(position), of))
     if len(of.kinds) > 1 or of.can_be_python:
         raise Refusal(f"makes an array whose type, {of}, depends on the path taken")
     return Lazy(shape, of, cell)
@@ -263,6 +295,8 @@ def flattened(cells: Cells) -> Lazy:
 
 def stored(ctx: Context, cells: Cells) -> View:
     """A new array with the same cells, which may be kept, written to or returned."""
+    if isinstance(cells, Lazy) and cells.lesson is not None:
+        ctx.learn(cells.lesson)  # It is the array that a name holds, or a view of that.
     copy = snapshot(ctx, cells)
     if isinstance(cells, Lazy) and cells.views:
         lesson, copy.array.stands_for = cells.views
@@ -286,7 +320,12 @@ def standing_for_view(ctx: Context, original: Value, made: Lazy) -> Lazy:
     Whether that happens is checked at the end, and lowering then starts again and refuses here.
     """
     if not isinstance(original, View):
-        return replace(made, views=original.views) if isinstance(original, Lazy) else made
+        if not isinstance(original, Lazy):
+            return made
+        return replace(original, shape=made.shape, type=made.type, cell=made.cell)
+    is_copy = any(copy is original.array for _, _, copy in ctx.reshaped)
+    if original.array.origin == "temporary" and not is_copy:  # Nothing else can reach it.
+        return made
     lesson = "shares memory", ctx.scope.key, ctx.at
     if lesson in ctx.lessons:
         reason = "may make a view of an array, and one of the two is changed later"

@@ -12,6 +12,7 @@ from matrixlog.program.lower.values import (
     SCALARS,
     Items,
     Lazy,
+    Method,
     Refusal,
     Selected,
     Value,
@@ -114,6 +115,8 @@ def _place(ctx: Context, target: ast.Subscript) -> Value:
     holder, keys = expressions.subscript_parts(ctx, target)
     if isinstance(holder, Items) and holder.lesson is not None:
         ctx.learn(holder.lesson)
+    if isinstance(holder, Method) and holder.name == "flat" and isinstance(holder.receiver, View):
+        return indexing.flat(ctx, holder.receiver, keys)
     if isinstance(holder, Lazy):
         advice = "Index the array itself, in one subscript."
         raise Refusal("assigns to cells of what is, or may be, a copy", advice)

@@ -11,6 +11,7 @@ from matrixlog.program.lower import (
     arrays,
     comprehensions,
     expressions,
+    frames,
     generators,
     given,
     helpers,
@@ -24,6 +25,7 @@ from matrixlog.program.lower.values import (
     NONE,
     SCALARS,
     Closure,
+    Frames,
     Growing,
     Hosted,
     Items,
@@ -80,9 +82,11 @@ def call(ctx: Context, node: ast.Call) -> Value:
     if isinstance(callee, Method) and isinstance(receiver, Object):
         member = inspect.getattr_static(receiver.record.kind, callee.name)
         return helpers.call_helper(ctx, node, member, [receiver, *args], named)
-    if isinstance(callee, Method) and isinstance(receiver, Growing):
+    if isinstance(callee, Method) and isinstance(receiver, Growing | Frames):
         if callee.name != "append" or len(args) != 1:
             raise Refusal(f"calls the method {callee.name} of a list")
+        if isinstance(receiver, Frames):
+            return frames.append(ctx, receiver, args[0])
         return lists.append(ctx, receiver, args[0])
     if isinstance(callee, Hosted) or isinstance(receiver, Hosted):
         return host_calls.call(ctx, callee, ast.unparse(node.func), args, named, node)

@@ -10,7 +10,6 @@ import numpy as np
 
 from matrixlog.program.build import ONE, ZERO, NoSuchOperation, apply, cast, const, truth
 from matrixlog.program.lower import arrays, library
-from matrixlog.program.lower.arrays import elementwise
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.options import FLAG, common_type, is_none, type_from
 from matrixlog.program.lower.positions import either
@@ -127,7 +126,7 @@ def call(function: Any, ctx: Context, *args: Value, dtype: Value = NONE) -> Valu
         return formula(*map(scalar, args), at=ctx.at)
     if not is_none(dtype):
         args = tuple(arrays.converted(ctx, each, type_from(dtype)) for each in args)
-    made = elementwise(ctx, partial(formula, at=ctx.at), args)
+    made = arrays.elementwise(ctx, partial(formula, at=ctx.at), args)
     if not is_none(dtype) and getattr(made, "type", None) != type_from(dtype):
         raise Refusal(f"calls {function.__name__} with a dtype that is not its operands'")
     # These can give the very array that they were given, or a view of it.

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from matrixlog.program.build import (
     FALSE,
     ONE,
@@ -20,6 +22,7 @@ from matrixlog.program.lower import (
     arrays,
     assignments,
     expressions,
+    library,
     lists,
     loops,
 )
@@ -129,7 +132,20 @@ def comprehension(ctx: Context, node: ast.ListComp) -> Value:
                 with arrays.over(ctx, (shape[len(index)],)) as position:
                     store((*index, *position), number)
             case _:
-                store(index, scalar(expressions.value_of(ctx, part)))
+                found = expressions.value_of(ctx, part)
+                if library.is_array(found) and _is_made_an_array(ctx, node):
+                    store_all(index, arrays.as_cells(ctx, found))
+                else:
+                    store(index, scalar(found))
+
+    def store_all(index: tuple[Expr, ...], cells: View | Lazy) -> None:
+        for axis, length in enumerate(cells.shape, len(index)):
+            if (fixed := ctx.as_fixed(length)) is None:
+                raise Refusal("makes rows that may differ in length")
+            shape[axis] = fixed
+        array.is_list = False
+        with arrays.over(ctx, cells.shape) as position:
+            store((*index, *position), cells.cell(position))
 
     def note(axis: int, count: Expr) -> None:
         # The list is allocated before the loops, where a row's length must be known already.
@@ -177,7 +193,15 @@ def comprehension(ctx: Context, node: ast.ListComp) -> Value:
     ctx.block.insert(marks[0], Allocate(array, lengths, None, ctx.at))
     ctx.note_shape(array, lengths)
     ctx.lists[array] = lesson
+    if not array.is_list:
+        ctx.assume(apply("gt", lengths[0], ZERO), "np.array gets no empty list")
     return ctx.whole(array)
+
+
+def _is_made_an_array(ctx: Context, node: ast.ListComp) -> bool:
+    call = ctx.parent_of(node)
+    makers = (np.array, np.asarray, np.stack, np.vstack, np.sum, np.mean, np.min, np.max)
+    return isinstance(call, ast.Call) and any(loops.callee_of(ctx, call) is f for f in makers)
 
 
 def _first_item(ctx: Context, source: ast.expr, name: str) -> Expr | None:
@@ -227,6 +251,11 @@ def folded(ctx: Context, function: object, source: ast.expr) -> Value | None:
         ):
             roll_back()
             return None
+        has_rows = isinstance(value, View | Lazy) and value.shape[1:] and not value.type.is_integral
+        if name == "sum" and has_rows and library.is_array(value):
+            rows = arrays.as_cells(ctx, value)
+            ctx.assume(apply("gt", rows.shape[0], ZERO), "`sum` gets a row")
+            return library.call(ctx, np.sum, "sum", [rows, ZERO], {})
     lesson = "fold", ctx.scope.key, id(source)
     first = {"sum": ZERO, "any": FALSE, "all": TRUE}.get(name)
     known: Type | None = ctx.lessons.get(lesson)

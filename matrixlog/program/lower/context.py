@@ -11,8 +11,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from matrixlog.program.build import TRUE, ZERO, apply, const, from_terms, terms, value_of
-from matrixlog.program.lower.values import Axis, Refusal, Restart, Value, View
+from matrixlog.program.build import (
+    ONE,
+    TRUE,
+    ZERO,
+    apply,
+    const,
+    from_terms,
+    minus,
+    plus,
+    terms,
+    value_of,
+)
+from matrixlog.program.lower.values import Axis, Refusal, Restart, Span, Value, View
 from matrixlog.program.nodes import (
     ASSUMED,
     NOWHERE,
@@ -58,6 +69,17 @@ class Exits:
     """The names that the loop assigns."""
 
 
+@dataclass(frozen=True)
+class OpenLoop:
+    """A `for` loop whose body is being lowered."""
+
+    index: Var
+    span: Span
+    body: list[Stmt]
+    around: list[Stmt]
+    """The block that the loop will be added to."""
+
+
 @dataclass(eq=False)
 class Scope:
     """One call of a function, or one comprehension."""
@@ -73,6 +95,8 @@ class Scope:
     """Where a closure or a comprehension finds the names that are not its own."""
     names: Names = field(default_factory=Names)
     loops: list[Exits] = field(default_factory=list)
+    outliving: set[str] = field(default_factory=set)
+    """The names whose arrays are read after the loop or branch that makes them."""
     results: list[Value] | None = None
     """What each `return` gives, in a helper that stays a function."""
 
@@ -149,6 +173,13 @@ class Context:
         """The lists that a loop has run over, or is running over."""
         self.unbound: set[tuple[tuple[int, ...], str]] = set()
         """The names that were read in a loop before anything had assigned them."""
+        self.seen_shapes: dict[Array, tuple[int | None, ...]] = {}
+        """The shapes, in the example, of what libraries gave and of the arrays made since."""
+        self.open_loops: list[OpenLoop] = []
+        self.tables: dict[Hashable, Array] = {}
+        """For each list that gets an array in every iteration of a loop, the array of them all."""
+        self.formulas_read: list[Hashable] = []
+        """For each read of a name that keeps a formula, the lesson that has it stored."""
         self.fallible: list[Place] = []
         self._every_name: set[str] = set()
         self._reserved: set[str] = set()
@@ -184,12 +215,14 @@ class Context:
         """A function that takes the lowering back to this point."""
         scope, frame, names = self.scope, self.frame.copy(), self.scope.names.copy()
         block, length, calling, at = self.block, len(self.block), list(self.calling), self.at
+        open_loops = list(self.open_loops)
         loops = [(each, len(each.breaks), len(each.continues)) for each in scope.loops]
 
         def roll_back() -> None:
             self.scope, self.frame, self.block, self.at = scope, frame.copy(), block, at
             self.calling, scope.names = list(calling), names.copy()
             scope.loops = [each for each, _, _ in loops]
+            self.open_loops = list(open_loops)
             del block[length:]
             for each, breaks, continues in loops:
                 del each.breaks[breaks:], each.continues[continues:]
@@ -274,15 +307,25 @@ class Context:
 
     def example(self, expr: Expr) -> Any:
         """The value that `expr` has in the example call, or None if that is not known."""
-        fixed = self.as_fixed(expr)
         scalars = {each.variable.name: each.example for each in self.inputs.values()}
 
         def leaf(part: Expr) -> Any:
             if isinstance(part, Dim):
-                return self.arrays[part.array][part.axis] if part.array in self.arrays else None
-            return scalars.get(part.name) if isinstance(part, Var) else None
+                shape = self.arrays.get(part.array) or self.seen_shapes.get(part.array)
+                return shape[part.axis] if shape else None
+            is_fixed = isinstance(part, Var) and (part in self.frame.known or self._is_input(part))
+            return scalars.get(part.name) if isinstance(part, Var) and is_fixed else None
 
-        return None if fixed is None else value_of(fixed, leaf)
+        return value_of(self.canonical(expr), leaf)
+
+    def is_never_negative(self, expr: Expr) -> bool:
+        """Whether that is plain from the starts of the loops around it."""
+        found = terms(expr)
+        for loop in reversed(self.open_loops):
+            rises = (value_of(loop.span.step) or 0) > 0 and self.is_stable(loop.span.start)
+            if rises and (count := found.get(loop.index, 0)) > 0:
+                found = terms(plus(from_terms(found), minus(loop.span.start, loop.index), count))
+        return all(n > 0 and (key == ONE or isinstance(key, Dim)) for key, n in found.items())
 
     def same(self, first: Expr, second: Expr) -> bool:
         return terms(self.canonical(first)) == terms(self.canonical(second))
@@ -312,6 +355,8 @@ class Context:
         return self.whole(array)
 
     def note_shape(self, array: Array, shape: tuple[Expr, ...]) -> None:
+        if self.seen_shapes:
+            self.seen_shapes[array] = tuple(map(self.example, shape))
         for axis, length in enumerate(shape):
             if (fixed := self.as_fixed(length)) is not None:
                 self.frame.known[Dim(array, axis)] = fixed

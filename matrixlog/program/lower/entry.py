@@ -57,7 +57,7 @@ def _attempt(
             ctx.frame.references[(), name] = value.array
         elif scope.sites[name] > 1 and not isinstance(value, View):
             names.bind(ctx, [(name, value)])
-    optionals.begin_unbound(ctx)
+    optionals.begin(ctx)
     statements.block(ctx, helpers.body_of(node))
     sharing.check(ctx)
     if ctx.is_recursive:

@@ -13,6 +13,7 @@ from matrixlog.program.lower import (
     arrays,
     calls,
     comprehensions,
+    frames,
     generators,
     given,
     host_calls,
@@ -29,6 +30,7 @@ from matrixlog.program.lower.values import (
     NONE,
     SCALARS,
     Closure,
+    Frames,
     Growing,
     Hosted,
     Items,
@@ -61,6 +63,10 @@ _MAX_AXES = 64
 """NumPy's limit, and so that on repeating a tuple, as in `(n,) * 3`."""
 _MAX_STEPS = 200_000
 """Expressions lowered in one attempt. Helpers that each call the next twice double the count."""
+
+
+class ChoiceOfArrays(Refusal):
+    """`a if test else b` of arrays. As the whole of what is assigned or returned, it is an `if`."""
 
 
 def place(ctx: Context, node: ast.expr | ast.stmt) -> Place:
@@ -110,7 +116,7 @@ def in_order(ctx: Context, steps: Sequence[Callable[[], Any]]) -> list[Any]:
 def _is_inert(value: object) -> bool:
     if isinstance(value, Items):
         return all(map(_is_inert, value.items))
-    return isinstance(value, Const | Var | Dim | Static | Object | Closure | Hosted) or (
+    return isinstance(value, Const | Var | Dim | Static | Object | Closure | Hosted | Frames) or (
         isinstance(value, View) and value.is_whole
     )
 
@@ -191,6 +197,8 @@ def _is_string(node: ast.expr | None) -> bool:
 
 def _list(ctx: Context, node: ast.List, items: list[Value]) -> Value:
     lesson = "written", ctx.scope.key, id(node)
+    if ("frames", lesson) in ctx.lessons:
+        return frames.new(ctx, lesson, items)
     if not items or ("grows", lesson) in ctx.lessons:
         return lists.new(ctx, lesson, items)
     if lesson not in ctx.lessons:
@@ -278,7 +286,10 @@ def _choice(ctx: Context, test: Expr, *sides: Callable[[], Value]) -> Value:
     arms = []
     for side in sides:
         with ctx.nested() as block:
-            arms.append((block, scalar(side())))
+            value = side()
+            if library.is_array(value):
+                raise ChoiceOfArrays("chooses between arrays inside an expression", "Use `if`.")
+            arms.append((block, scalar(value)))
     if any(block for block, _ in arms):
         return _branched(ctx, test, *arms)
     return apply("if", test, arms[0][1], arms[1][1])
@@ -368,6 +379,8 @@ def subscript(ctx: Context, node: ast.Subscript, *, is_inner: bool = False) -> V
         return _known(given.field_of(ctx, holder, str(keys[0].value), is_item=True), node)
     if isinstance(holder, Static) and library.is_indexed(holder.value):
         return library.call(ctx, holder.value, ast.unparse(node.value), keys, {})
+    if isinstance(holder, Method) and holder.name == "flat":
+        return indexing.flat(ctx, arrays.as_cells(ctx, holder.receiver), keys)
     if isinstance(holder, Growing) and len(keys) == 1:
         return lists.item(ctx, holder, keys[0])
     return indexing.index(ctx, holder, keys, is_inner=is_inner, spelling=spelling(ctx, node))
@@ -402,7 +415,7 @@ def _attribute(ctx: Context, node: ast.Attribute, holder: Value, name: str) -> V
         return apply(name, holder)
     if isinstance(holder, View | Lazy | Selected) and library.is_array(holder):
         return members.attribute(ctx, node, holder, name)
-    if isinstance(holder, (*SCALARS, Growing)):
+    if isinstance(holder, (*SCALARS, Growing, Frames)):
         return Method(holder, name)
     advice = library.DRAW_FIRST if "random" in ast.unparse(node) else ""
     raise Refusal(f"uses {ast.unparse(node)}, which is not understood", advice)

@@ -11,6 +11,7 @@ from matrixlog.program.lower import (
     expressions,
     given,
     names,
+    optionals,
     statements,
 )
 from matrixlog.program.lower.context import Context, Frame, Scope, count_sites
@@ -179,6 +180,7 @@ def _as_function(ctx: Context, scope: Scope, values: dict[str, Value]) -> Value 
         for key, fixed in frame.known.items()
         if isinstance(key, Dim) and not variables(fixed)
     }
+    loops, ctx.open_loops = ctx.open_loops, []
     ctx.scope, ctx.frame = scope, Frame(known=shapes)
     ctx.calling.append(scope.function)
     scope.results = []
@@ -212,7 +214,7 @@ def _as_function(ctx: Context, scope: Scope, values: dict[str, Value]) -> Value 
     node = scope.definition.node
     with ctx.nested() as body:
         falls_off = statements.block(ctx, body_of(node))
-    ctx.scope, ctx.frame, ctx.at = caller, frame, at
+    ctx.scope, ctx.frame, ctx.at, ctx.open_loops = caller, frame, at, loops
     ctx.calling.pop()
     has_effects = arrays_written(body) - arrays_made(body) or any(
         isinstance(stmt, Bind | HostCall) for stmt in every_statement(body)
@@ -283,6 +285,7 @@ def _inlined(
             scope.names.values[name] = value
         else:
             names.bind(ctx, [(name, value)])
+    optionals.begin(ctx)
     body = body_of(node)
     returns = [each for stmt in body for each in _returns(stmt)]
     result: Value = NONE

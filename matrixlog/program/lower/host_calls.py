@@ -85,6 +85,8 @@ class _Source:
         self.imports: list[str] = []
         self.viewed: list[Array] = []
         """The arrays that the original call is given, whole or in part, and so may keep."""
+        self.is_seen = False
+        """Whether it was tried on the example's own arguments."""
 
     def slot(self, value: Expr | Array) -> str:
         self.values.append(value)
@@ -230,7 +232,8 @@ def call(
     if not source.values or "gives" in named:
         advice = "Call it before the function, and pass its result in."
         raise Unfit(f"calls {name}, which is not understood", advice)
-    result, is_kept = trials.result_of(function, name, trials.samples(ctx, args, named, node))
+    arguments, source.is_seen = trials.samples(ctx, args, named, node)
+    result, is_kept = trials.result_of(function, name, arguments)
     template = f'{{call}}.on_host({", ".join(texts)}, gives="{form_of(result)}")'
     return _received(source, template, result, is_kept=is_kept)
 
@@ -243,6 +246,8 @@ def _received(source: _Source, template: str, sample: Any, *, is_kept: bool) -> 
     is_tuple = isinstance(sample, tuple) and len(sample) <= MAX_ITEMS
     if is_array:
         target = Array(label, Type.of(sample.dtype.type), sample.ndim, "temporary")
+        if source.is_seen:
+            ctx.seen_shapes[target] = sample.shape
     elif is_number(sample):
         target = Array(label, Type.of(type(sample)), 1, "temporary", holds="scalar")
     elif is_tuple or (is_installed(type(sample)) and not isinstance(sample, np.ndarray)):
@@ -259,10 +264,7 @@ def _received(source: _Source, template: str, sample: Any, *, is_kept: bool) -> 
         return Load(target, (ZERO,), ctx.at)
     if is_tuple:
         holder = Hosted(target, sample, tuple(source.viewed))
-        items = [
-            _part(ctx, holder, f"[{k}]", name, each, is_kept=is_kept)
-            for k, each in enumerate(sample)
-        ]
+        items = [_item(source, holder, k, each, is_kept=is_kept) for k, each in enumerate(sample)]
         return Items(tuple(items), keys=getattr(sample, "_fields", ()))
     if is_kept or not is_array:  # It may refer to the arguments, or the library to it.
         lesson = "shares memory", ctx.scope.key, ctx.at
@@ -273,14 +275,13 @@ def _received(source: _Source, template: str, sample: Any, *, is_kept: bool) -> 
     return ctx.whole(target) if is_array else Hosted(target, sample, tuple(source.viewed))
 
 
-def _part(
-    ctx: Context, holder: Hosted, suffix: str, name: str, sample: Any, *, is_kept: bool
-) -> Value:
+def _item(call: _Source, holder: Hosted, position: int, sample: Any, *, is_kept: bool) -> Value:
     """An item of a tuple, whose types have been tested already."""
     if sample is None or isinstance(sample, str | dict | list):
-        return Unknown(f"a {type(sample).__name__} that {name} gave")
-    source = _Source(ctx, name)
-    return _received(source, source.spelled(holder) + suffix, sample, is_kept=is_kept)
+        return Unknown(f"a {type(sample).__name__} that {call.name} gave")
+    source = _Source(call.ctx, call.name)
+    source.is_seen = call.is_seen
+    return _received(source, f"{source.spelled(holder)}[{position}]", sample, is_kept=is_kept)
 
 
 def attribute(ctx: Context, holder: Hosted, name: str) -> Value:

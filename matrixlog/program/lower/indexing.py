@@ -4,11 +4,22 @@ import ast
 from dataclasses import replace
 from typing import Any
 
-from matrixlog.program.build import ONE, ZERO, apply, as_int, cast, const, minus, plus, times
+from matrixlog.program.build import (
+    ONE,
+    ZERO,
+    apply,
+    as_int,
+    cast,
+    const,
+    minus,
+    plus,
+    times,
+    value_of,
+)
 from matrixlog.program.lower import arrays, selections, writes
 from matrixlog.program.lower.context import Context
-from matrixlog.program.lower.options import common_type
-from matrixlog.program.lower.positions import either
+from matrixlog.program.lower.options import INDEX, common_type
+from matrixlog.program.lower.positions import either, size, unflattened
 from matrixlog.program.lower.values import (
     SCALARS,
     Axis,
@@ -18,6 +29,7 @@ from matrixlog.program.lower.values import (
     Position,
     Refusal,
     Slice,
+    Span,
     Static,
     Value,
     View,
@@ -54,6 +66,7 @@ def index(
     is_list = isinstance(base, View) and base.array.is_list
     if is_list and not (len(keys) == 1 and isinstance(keys[0], SCALARS)):
         raise Refusal("takes a slice of a list", "Use a NumPy array.")
+    keys = [arrays.counted(ctx, k, INDEX) if isinstance(k, Span) else k for k in keys]
     keys = [arrays.as_cells(ctx, k) if isinstance(k, View | Items) else k for k in keys]
     keys = _for_each_axis(keys, len(base.shape))
     if not any(isinstance(key, View | Lazy) for key in keys):
@@ -61,6 +74,15 @@ def index(
     if isinstance(base, View):
         base = replace(base, at=ctx.at)
     return _advanced(ctx, base, keys, is_target, spelling)
+
+
+def flat(ctx: Context, base: Cells, keys: list[Value]) -> Value:
+    """`base.flat[key]`, which is a cell of the array itself whatever its strides."""
+    if len(keys) != 1 or not isinstance(keys[0], SCALARS):
+        raise Refusal("indexes `flat` by something other than an integer")
+    cells = arrays.as_cells(ctx, arrays.total(ctx, base))
+    position = apply("index", integer(keys[0]), size(cells.shape), at=ctx.at)
+    return cells.cell(unflattened(ctx.temporary(position, "position"), cells.shape))
 
 
 def along(ctx: Context, cells: Cells, axis: int, key: Value) -> Value:
@@ -171,11 +193,13 @@ def _sliced(ctx: Context, axis: Axis, key: Slice) -> tuple[Expr, Axis]:
     if is_forwards:
         # A start past the end or a stop before the beginning makes the count negative, and so 0.
         first: Expr = ZERO if start is None else apply("bound", start, length)
-        if isinstance(start, Const) and start.value >= 0:
+        if start is not None and (ctx.is_never_negative(start) or (value_of(start) or 0) > 0):
             first = start
         last = length if stop is None else apply("bound", stop, length)
-        if isinstance(stop, Const):
-            last = plus(length, stop) if stop.value < 0 else apply("min", stop, length)
+        if isinstance(stop, Const) and stop.value < 0:
+            last = plus(length, stop)
+        elif stop is not None and (isinstance(stop, Const) or ctx.is_never_negative(stop)):
+            last = apply("min", stop, length)
         count, stride = minus(last, first), step
     else:
         first = minus(length, ONE) if start is None else _backwards(start, length)

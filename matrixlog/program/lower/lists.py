@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from matrixlog.program.build import ONE, ZERO, apply, const, plus
-from matrixlog.program.lower import indexing
+from matrixlog.program.lower import arrays, indexing, library
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.options import DOUBLE, common_type, is_none, listed, type_or
 from matrixlog.program.lower.values import (
@@ -69,6 +69,9 @@ def new(ctx: Context, lesson: Hashable, first: Sequence[Value] = ()) -> Growing:
 def append(ctx: Context, target: Growing, item: Value) -> Value:
     if target.array in ctx.looped_over and ctx.frame.depth > target.depth:
         raise Refusal("appends, in a loop, to a list that a loop runs over")
+    if library.is_array(item) and ctx.lists[target.array] not in ctx.lessons:
+        cells = arrays.as_cells(ctx, item)
+        ctx.learn(("frames", target.lesson), (cells.type, len(cells.shape)))
     is_row = isinstance(item, Items) and item.kind is not dict and not item.keys and item.items
     numbers = list(map(scalar, listed(item) if is_row else (item,)))
     form = item.kind if isinstance(item, Items) else None, len(numbers)

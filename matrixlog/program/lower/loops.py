@@ -32,7 +32,7 @@ from matrixlog.program.lower import (
     optionals,
     statements,
 )
-from matrixlog.program.lower.context import Context, Exits, count_sites
+from matrixlog.program.lower.context import Context, Exits, OpenLoop, count_sites
 from matrixlog.program.lower.values import (
     Growing,
     Items,
@@ -365,8 +365,12 @@ def single_loop(
             if isinstance(target, ast.Tuple) and isinstance(value, Items):
                 rest = ast.Tuple(target.elts[1:], ast.Store())
                 assignments.assign(ctx, rest, Items(value.items[1:]))
-        return body()
+        ctx.open_loops.append(OpenLoop(index, span, ctx.block, around))
+        goes_on = body()
+        ctx.open_loops.pop()
+        return goes_on
 
+    around = ctx.block
     block, _ = _repeated(ctx, target, iterate)
     ctx.emit(For(index, span.start, span.stop, span.step, block, at))
     if not was_stable:

@@ -66,7 +66,7 @@ def attribute(ctx: Context, node: ast.expr, holder: View | Lazy | Selected, name
             return library.call(ctx, np.transpose, name, [cells], {})
         case "flat" if isinstance(parent, ast.For | ast.comprehension) and parent.iter is node:
             return library.call(ctx, np.ravel, name, [cells], {})
-    return Method(holder, name)
+    return Method(cells, name)
 
 
 def method(

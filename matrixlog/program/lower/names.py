@@ -4,13 +4,14 @@ from collections.abc import Container
 from dataclasses import replace
 from functools import partial
 
-from matrixlog.program.build import all_of, apply
-from matrixlog.program.lower import arrays, optionals, selections
+from matrixlog.program.build import TRUE, all_of, apply
+from matrixlog.program.lower import arrays, deferred, optionals
 from matrixlog.program.lower.context import Context, Names, Scope
 from matrixlog.program.lower.given import outer_name
 from matrixlog.program.lower.options import is_none
 from matrixlog.program.lower.values import (
     SCALARS,
+    Frames,
     Growing,
     Items,
     Lazy,
@@ -44,8 +45,10 @@ def read(ctx: Context, name: str) -> Value:
             ctx.unbound.add((scope.key, name))
         raise Refusal(f"reads {name} before it has a value", "Give it a value before the loop.")
     _check_known(ctx, value, name)
-    if isinstance(value, Selected):
-        selections.check_fresh(ctx, value)
+    if isinstance(value, Lazy | Selected) and value.lesson is not None:
+        deferred.note_read(ctx, value)
+    if name in scope.outliving and name in scope.names.doubtful and isinstance(value, View):
+        optionals.require_made(ctx, scope, name, value)
     if isinstance(value, Maybe):
         _check_known(ctx, value.value, name)
         return optionals.read(ctx, name, value)
@@ -80,6 +83,8 @@ def bind(ctx: Context, pairs: list[tuple[str, Value]]) -> None:
     for name, value in values:
         scope.names.values[name] = value
         scope.names.doubtful.discard(name)
+        if name in scope.outliving:
+            ctx.assign(optionals.flag_for(ctx, scope, name), TRUE, only_site=False)
 
 
 def _held(
@@ -94,18 +99,18 @@ def _held(
         items = [
             item
             if only_site and isinstance(item, SCALARS) and ctx.is_stable(item)
-            else _held(ctx, f"{name}[{k}]", item, only_site, rebinds)
+            else _held(ctx, f"{name}[{k}]", _in_memory(ctx, item), only_site, rebinds)
             for k, item in enumerate(value.items)
         ]
         return replace(value, items=tuple(items))
     if isinstance(value, Span):
         return Span(*(ctx.kept(each, name) for each in (value.start, value.stop, value.step)))
+    if isinstance(value, Frames) and value.holder.origin == "temporary":
+        value.holder.name, value.holder.origin = ctx.fresh(name), "local"
     if isinstance(value, Slice):
         return Slice(*(e and ctx.kept(e, name) for e in (value.start, value.stop, value.step)))
-    if isinstance(value, Selected):
-        value = selections.named(ctx, name, value, only_site=only_site)
-    if isinstance(value, Lazy):
-        value = arrays.stored(ctx, value)
+    if isinstance(value, Lazy | Selected):
+        value = deferred.held(ctx, name, value, only_site=only_site)
     if not isinstance(value, View | Growing):
         return value
     is_new = value.array.origin == "temporary"
@@ -120,6 +125,10 @@ def _held(
     # A name that holds a view is forgotten at the end of the loop that assigns it.
     loops = ctx.scope.loops
     return pinned(ctx, name, value, rebinds, loops[-1].sites if loops else ctx.scope.sites)
+
+
+def _in_memory(ctx: Context, value: Value) -> Value:
+    return arrays.stored(ctx, value) if isinstance(value, Lazy) else value
 
 
 def pinned(
@@ -154,7 +163,13 @@ def _rebound(
     """Assigns to a name that refers to different arrays on different paths."""
     advice = "Keep each name for arrays of one shape and type."
     if not view.is_whole:
-        raise Refusal(f"makes {name} refer to a part of an array, and elsewhere to another", advice)
+        lesson = "shares memory", ctx.scope.key, ctx.at
+        if lesson in ctx.lessons or view.array.is_list:
+            reason = f"makes {name} refer to a part of an array, and elsewhere to another"
+            raise Refusal(reason, f"Copy the part. {advice}")
+        part = arrays.formula(arrays.as_cells(ctx, view))
+        view, is_new = arrays.stored(ctx, arrays.standing_for_view(ctx, view, part)), True
+        view.array.name, view.array.origin = ctx.fresh(name), "local"
     key = ctx.scope.key, name
     slot = ctx.frame.references.get(key)
     if slot is None:
@@ -197,13 +212,22 @@ def joined(scope: Scope, paths: list[Names]) -> Names:
         for name, value in other.values.items():
             if name in result.values:
                 value = _either(scope, name, result.values[name], value)
-            elif not _is_variable(value):
-                value = Unknown("given a value on only some paths")
+            else:
+                value = _from_some_paths(scope, name, value)
             result.values[name] = value
         for name in result.values.keys() - other.values.keys():
-            if not _is_variable(result.values[name]):
-                result.values[name] = Unknown("given a value on only some paths")
+            result.values[name] = _from_some_paths(scope, name, result.values[name])
     return result
+
+
+def _from_some_paths(scope: Scope, name: str, value: Value) -> Value:
+    is_array = isinstance(value, View) and value.is_whole and not value.array.is_list
+    if _is_variable(value) or (is_array and name in scope.outliving):
+        return value
+    lesson = ("outlives", scope.key, name) if is_array else None
+    if isinstance(value, Lazy | Selected):
+        return Unknown("given a value on only some paths", value.lesson)
+    return Unknown("given a value on only some paths", lesson)
 
 
 def _is_variable(value: Value) -> bool:

@@ -8,6 +8,7 @@ from matrixlog.program.lower import calls, given
 from matrixlog.program.lower.context import Context, count_sites
 from matrixlog.program.lower.values import (
     Closure,
+    Frames,
     Growing,
     Items,
     Maybe,
@@ -94,7 +95,8 @@ def _is_container(value: Value) -> bool:
     """Whether Python code could change its length or its items' identity."""
     if isinstance(value, Items):
         return value.kind is not tuple
-    return isinstance(value, View | Growing) and value.array.is_list
+    is_list = isinstance(value, View | Growing) and value.array.is_list
+    return is_list or isinstance(value, Frames)
 
 
 def _may_reshape(nodes: list[ast.AST]) -> bool:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from matrixlog.program.build import (
+    FALSE,
     all_of,
     const,
     negated,
@@ -30,10 +31,13 @@ from matrixlog.program.lower.values import (
     Refusal,
     Unknown,
     Value,
+    View,
     scalar,
 )
 from matrixlog.program.nodes import (
     Expr,
+    HostCall,
+    Var,
 )
 from matrixlog.program.scalars import BOOL
 
@@ -71,8 +75,33 @@ def is_one(ctx: Context, name: str) -> bool:
     return name in _learned(ctx)
 
 
-def begin_unbound(ctx: Context) -> None:
+def flag_for(ctx: Context, scope: Scope, name: str) -> Var:
+    slot = scope.key, f"{name} is set", "bool"
+    if slot not in ctx.frame.slots:
+        ctx.frame.slots[slot] = ctx.fresh(slot[1])
+    return Var(ctx.frame.slots[slot], BOOL)
+
+
+def begin(ctx: Context) -> None:
+    """Clears the flags of the names that a function may read before it has assigned them."""
+    scope = ctx.scope
     names.bind(ctx, [(name, NONE) for name, (_, is_unbound) in _learned(ctx).items() if is_unbound])
+    for name in scope.sites:
+        if ("outlives", scope.key, name) in ctx.lessons:
+            scope.outliving.add(name)
+            ctx.assign(flag_for(ctx, scope, name), FALSE, only_site=False)
+
+
+def require_made(ctx: Context, scope: Scope, name: str, view: View) -> None:
+    """For a read of an array that a loop or a branch made, which may not have run."""
+    array = view.array
+    has_one_shape = all(ctx.as_fixed(length) is not None for length in view.shape)
+    is_on_host = any(isinstance(each, HostCall) and each.target is array for each in ctx.emitted)
+    if not (has_one_shape or is_on_host) or any(copy is array for _, _, copy in ctx.reshaped):
+        advice = "Give it a value before the loop or the `if`."
+        raise Refusal(f"uses {name}, which is given a value on only some paths", advice)
+    message = f"{name} is read before it has a value"
+    ctx.require(flag_for(ctx, scope, name), "UnboundLocalError", message)
 
 
 def held(ctx: Context, name: str, value: Value, hold: Callable[[Value], Value]) -> Value:
@@ -90,7 +119,7 @@ def held(ctx: Context, name: str, value: Value, hold: Callable[[Value], Value]) 
         raise Refusal(f"sets {name} to None, which is also read before it has a value")
     inner, flag = (
         hold(blank if is_none(value) else value),
-        names.variable_for(ctx, f"{name} is set", BOOL),
+        flag_for(ctx, ctx.scope, name),
     )
     ctx.assign(flag, const(not is_none(value)), only_site=False)
     return Maybe(inner, flag, not is_none(value), is_unbound)

@@ -13,9 +13,8 @@ from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.options import INDEX
 from matrixlog.program.lower.positions import probe, size, unflattened
 from matrixlog.program.lower.values import SCALARS, Cells, Lazy, Position, Selected, Value, View
-from matrixlog.program.nodes import Bind, Expr, Load, Opaque, Store, Var
+from matrixlog.program.nodes import Expr, Load, Store, Var
 from matrixlog.program.scalars import INT
-from matrixlog.program.walk import assigned, parts, variables
 
 
 def selected(ctx: Context, cells: Cells, mask: Cells, axis: int, spelling: object) -> Selected:
@@ -148,34 +147,3 @@ def write(ctx: Context, target: Selected, value: Value) -> None:
             ctx.emit(Store(view.array, index, cell, ctx.at))
 
     for_each_kept(ctx, decided, place)
-
-
-def named(ctx: Context, name: str, value: Selected, *, only_site: bool) -> Value:
-    """What a name holds. It keeps the formula unless an earlier attempt found that it cannot."""
-    lesson = "gather", ctx.scope.key, name
-    if not only_site or lesson in ctx.lessons:
-        return gathered(ctx, value)
-    return replace(value, lesson=lesson, named_at=(len(ctx.emitted), ctx.frame.depth))
-
-
-def check_fresh(ctx: Context, value: Selected) -> None:
-    """Starts again, gathering where it was named, if the formula may have changed since then."""
-    start, depth = value.named_at
-    since = ctx.emitted[start:]
-    exprs = [
-        expr
-        for each in (value.cells, value.mask)
-        for expr in (each.cell(probe(each.shape)), *each.shape)
-    ]
-    read = {part.array for expr in exprs for part in parts(expr) if isinstance(part, Load)}
-    if (
-        ctx.frame.depth != depth  # The rest of an inner loop runs before this read, too.
-        or assigned(since) & variables(*exprs)
-        or any(isinstance(each, Bind | Opaque) for each in since)
-        or any(
-            isinstance(each, Store) and writes.may_be_one(ctx, each.array, array)
-            for each in since
-            for array in read
-        )
-    ):
-        ctx.learn(value.lesson)

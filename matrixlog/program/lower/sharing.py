@@ -1,5 +1,7 @@
 """Makes sure that a copy stands for a view only where nothing can tell them apart."""
 
+import itertools
+
 from matrixlog.program.lower.context import Context
 from matrixlog.program.nodes import (
     Allocate,
@@ -21,6 +23,7 @@ def check(ctx: Context) -> None:
     every = list(statements(ctx.block, helpers=True))
     for lesson, original, copy in ctx.reshaped:
         made = next((k for k, stmt in enumerate(every) if _makes(stmt, copy)), None)
+        made = 0 if copy.is_list else made  # A list of arrays may be made only when it is returned.
         if made is not None and _can_tell(every, made, _with_originals(original), copy):
             ctx.learn(lesson)
 
@@ -37,8 +40,15 @@ def _with_originals(array: Array) -> set[Array]:
 
 def _can_tell(every: list[Stmt], made: int, originals: set[Array], copy: Array) -> bool:
     """Whether the copy, which statement `made` makes, is written, outlives or misses a change."""
-    if any(isinstance(s, Bind) and {*originals, copy} & {*s.sources, *s.targets} for s in every):
-        return True
+    binds = [
+        pair
+        for s in every
+        if isinstance(s, Bind)
+        for pair in zip(s.sources, s.targets, strict=True)
+    ]
+    if copy.is_list or any({*originals, copy} & set(pair) for pair in binds):
+        either_way = [*binds, *((target, source) for source, target in binds)]
+        return _can_tell_ever(every, _reached(originals, either_way), _reached({copy}, binds))
     filling = (
         set(statements(every[made + 1 : made + 2])) if isinstance(every[made], Allocate) else ()
     )
@@ -54,3 +64,26 @@ def _can_tell(every: list[Stmt], made: int, originals: set[Array], copy: Array) 
         if (is_loop or isinstance(stmt, Store)) and arrays_written([stmt]) & originals:
             return copy in arrays_read(later[k + 1 :])
     return False
+
+
+def _reached(arrays: set[Array], steps: list[tuple[Array, Array]]) -> set[Array]:
+    more = {target for source, target in steps if source in arrays} - arrays
+    return _reached(arrays | more, steps) if more else arrays
+
+
+def _can_tell_ever(every: list[Stmt], originals: set[Array], copies: set[Array]) -> bool:
+    """The same where the copy can outlast an iteration. Only a new array may then be written."""
+    fillings = {
+        inner
+        for stmt, after in itertools.pairwise(every)
+        if isinstance(stmt, Allocate) and isinstance(after, For) and after.is_implicit
+        for inner in statements([after])
+        if isinstance(inner, Store) and inner.array is stmt.array
+    }
+    stores = [s for s in every if isinstance(s, Store) and s not in fillings]
+    if any(isinstance(s, Opaque) for s in every) or {s.array for s in stores} & (
+        originals | copies
+    ):
+        return True
+    returned = {each for s in every if isinstance(s, Return) for each in operands(s)}
+    return bool(copies & returned) and any(each.is_given or each in returned for each in originals)

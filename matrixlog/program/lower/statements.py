@@ -13,6 +13,7 @@ from matrixlog.program.lower import (
     arrays,
     assignments,
     expressions,
+    frames,
     given,
     lists,
     loops,
@@ -20,11 +21,12 @@ from matrixlog.program.lower import (
     opaque,
     optionals,
 )
-from matrixlog.program.lower.context import Context, Names
+from matrixlog.program.lower.context import Context, Names, count_sites
 from matrixlog.program.lower.values import (
     NONE,
     SCALARS,
     Closure,
+    Frames,
     Growing,
     Items,
     Lazy,
@@ -51,6 +53,7 @@ def block(ctx: Context, body: list[ast.stmt]) -> bool:
     for node in body:
         ctx.at = expressions.place(ctx, node)
         roll_back = ctx.checkpoint() if not ctx.scope.key else None
+        formulas = len(ctx.formulas_read)
         try:
             try:
                 if not _statement(ctx, node):
@@ -58,6 +61,8 @@ def block(ctx: Context, body: list[ast.stmt]) -> bool:
             except NoSuchOperation as error:
                 raise Refusal(f"has an operation that is not understood: {error}") from None
         except Refusal as refusal:
+            if read := ctx.formulas_read[formulas:]:  # It may need the array itself.
+                ctx.learn(read[0])
             if refusal.at == NOWHERE:
                 refusal.at = ctx.at
             if roll_back is None:  # In a helper, the whole call is not understood.
@@ -73,6 +78,14 @@ def _statement(ctx: Context, node: ast.stmt) -> bool:
     at, scope = ctx.at, ctx.scope
     if branches := optionals.split(ctx, node):
         return _branch(ctx, branches)
+    if isinstance(node, ast.Assign | ast.Return) and isinstance(node.value, ast.IfExp):
+        roll_back = ctx.checkpoint()
+        try:
+            expressions.value_of(ctx, node.value)
+        except expressions.ChoiceOfArrays:
+            roll_back()
+            return _branch(ctx, _as_branches(ctx, node, node.value))
+        roll_back()
     match node:
         case ast.Pass() | ast.Expr(ast.Constant()) | ast.AnnAssign(value=None):
             pass
@@ -133,6 +146,14 @@ def _statement(ctx: Context, node: ast.stmt) -> bool:
             word = ast.unparse(node).split()[0]
             raise Refusal(f"has a statement with `{word.rstrip(':')}`, which is not understood")
     return True
+
+
+def _as_branches(ctx: Context, node: ast.Assign | ast.Return, choice: ast.IfExp) -> ast.If:
+    """`x = a if test else b` as `if test: x = a` and `else: x = b`."""
+    then, otherwise = copy.copy(node), copy.copy(node)
+    then.value, otherwise.value = choice.body, choice.orelse
+    ctx.scope.sites.update(count_sites(node))
+    return ast.copy_location(ast.If(choice.test, [then], [otherwise]), node)
 
 
 def _without_else(ctx: Context, loop: ast.For | ast.While) -> list[ast.stmt]:
@@ -203,6 +224,8 @@ def _result(ctx: Context, value: Value) -> Result:
         return value
     if isinstance(value, Items) and (value.kind is dict or not value.keys):
         return Group(value.kind, tuple(_result(ctx, each) for each in value.items), value.keys)
+    if isinstance(value, Frames):
+        return frames.whole(ctx, value)
     if isinstance(value, Growing):
         return lists.whole(ctx, value)
     if isinstance(value, View) and value.is_whole:

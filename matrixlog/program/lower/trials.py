@@ -61,8 +61,8 @@ def made_up(ctx: Context, value: Value, *, is_tiny: bool) -> Any:
 
 def samples(
     ctx: Context, args: list[Value], named: dict[str, Value], node: ast.Call | None
-) -> Arguments:
-    """What the example gives the call, or made-up arguments if it does not get there."""
+) -> tuple[Arguments, bool]:
+    """Arguments for the call, and whether they are the example's. If not, they are made up."""
     given = [*args, *named.values()]
     forms = [
         (v.type.dtype.name, len(v.shape))
@@ -83,9 +83,9 @@ def samples(
     if node and is_safe and (example := ctx.subject.example):
         path = ctx.scope.definition.source.path
         if seen := example.arguments_of(path, node, fits, tuple(forms)):
-            return seen
+            return seen, True
     found = [made_up(ctx, each, is_tiny=False) for each in given]
-    return found[: len(args)], dict(zip(named, found[len(args) :], strict=True))
+    return (found[: len(args)], dict(zip(named, found[len(args) :], strict=True))), False
 
 
 def _random_state() -> Any:

@@ -6,7 +6,19 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from matrixlog.program.build import ONE, ZERO, plus, times
-from matrixlog.program.nodes import NOWHERE, Array, Call, Const, Dim, Expr, Load, Op, Place, Var
+from matrixlog.program.nodes import (
+    NOWHERE,
+    Array,
+    Call,
+    Const,
+    Dim,
+    Expr,
+    Load,
+    Op,
+    Place,
+    Stmt,
+    Var,
+)
 from matrixlog.program.scalars import Type
 from matrixlog.program.subject import Record
 
@@ -87,6 +99,9 @@ class Lazy:
     cell: Callable[[tuple[Expr, ...]], Expr]
     views: tuple[Hashable, Array] | None = None
     """If NumPy may give a view here: the lesson that forbids this formula, and the array viewed."""
+    lesson: Hashable = None
+    named_at: tuple[int, int] = (0, 0)
+    """As for `Selected`."""
 
 
 Cells: TypeAlias = View | Lazy
@@ -157,6 +172,18 @@ class Growing:
     @property
     def array(self) -> Array:
         return self.columns[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """A list of arrays that is only appended to."""
+
+    holder: Array
+    """The list on the host. Its type and axes are those of the array that it would make."""
+    lesson: Hashable
+    home: list[Stmt]
+    """The block that made it."""
+    is_on_host: bool
 
 
 @dataclass(frozen=True)
@@ -232,6 +259,7 @@ Value: TypeAlias = (
     | Hosted
     | Items
     | Growing
+    | Frames
     | Maybe
     | Span
     | Object
@@ -247,7 +275,7 @@ NONE = Static(None)
 def describe_value(value: Value) -> str:
     """A few words for a message."""
     match value:
-        case View(array=Array(is_list=True)) | Growing():
+        case View(array=Array(is_list=True)) | Growing() | Frames():
             return "a list"
         case View() | Lazy() | Selected():
             return "an array"

@@ -18,7 +18,6 @@ from matrixlog.program.build import (
     const,
     minus,
     plus,
-    times,
     trips,
 )
 from matrixlog.program.lower import arrays, host_calls, library, lists
@@ -47,6 +46,7 @@ from matrixlog.program.lower.values import (
     Refusal,
     Selected,
     Slice,
+    Span,
     Static,
     Value,
     View,
@@ -107,6 +107,9 @@ def copied(ctx: Context, a: Value, /, dtype: Value = NONE) -> Value:
         # A comprehension that nothing else has seen can be the array itself.
         a.array.is_list, a.array.type = False, of or Type.of(a.type.dtype.type)
         return a
+    is_new = isinstance(a, View) and a.array.origin == "temporary" and a.array in ctx.lists
+    if is_new and isinstance(a, View) and a.is_whole and of in (None, a.type):
+        return a  # A comprehension of rows, which is an array already.
     if isinstance(a, Selected):
         return arrays.converted(ctx, a, of or a.cells.type)
     cells = as_cells(ctx, a)
@@ -134,18 +137,6 @@ def _contiguous(ctx: Context, a: Value, dtype: Value = NONE) -> Value:
     return arrays.standing_for_view(ctx, a, arrays.formula(as_cells(ctx, a)))
 
 
-def _counted(ctx: Context, start: Expr, stop: Expr, step: Expr, of: Type) -> Lazy:
-    """The integers of a range."""
-    start, stop, step = (as_int(arrays.settled(ctx, each)) for each in (start, stop, step))
-    ctx.require(apply("ne", step, ZERO), "ZeroDivisionError", "the step of a range is 0")
-    if ctx.constant(step) == 0:
-        raise Refusal("has a range whose step is 0")
-    length = trips(start, stop, step)
-    is_size = any(ctx.same(length, n) for a in ctx.arrays for n in ctx.whole(a).shape)
-    shape = (length if is_size else apply("max", length, ZERO),)
-    return Lazy(shape, of, lambda at: cast(plus(start, times(step, at[0])), of))
-
-
 @rule(np.arange)
 def _arange(ctx: Context, first: Value, /, *others: Value, dtype: Value = NONE) -> Value:
     numbers = [scalar(each) for each in (first, *others)]
@@ -154,7 +145,7 @@ def _arange(ctx: Context, first: Value, /, *others: Value, dtype: Value = NONE) 
     if any(each.type.dtype == np.uint64 for each in numbers):
         raise Refusal("counts with np.uint64")
     start, stop, step = (*[ZERO] * (not others), *numbers, ONE)[:3]
-    return _counted(ctx, start, stop, step, type_or(dtype, INDEX))
+    return arrays.counted(ctx, Span(start, stop, step), type_or(dtype, INDEX))
 
 
 _FIFTY = const(50)
@@ -239,7 +230,7 @@ def line_of(ctx: Context, key: Value) -> Cells:
         return as_cells(ctx, _linspace(ctx, start, key.stop, count, dtype=Static(np.float64)))
     if not all(each.type.dtype == np.intp for each in (start, key.stop, step)):
         raise Refusal("has a grid whose steps are not integers", "Use np.meshgrid.")
-    return _counted(ctx, start, key.stop, step, INDEX)
+    return arrays.counted(ctx, Span(start, key.stop, step), INDEX)
 
 
 def _grid(is_sparse: bool, ctx: Context, *keys: Value) -> Value:

@@ -11,7 +11,7 @@ from matrixlog.program.lower.arrays import as_cells
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.library import rule
 from matrixlog.program.lower.options import axis_of, common_type, is_none, listed, word
-from matrixlog.program.lower.positions import either, with_item
+from matrixlog.program.lower.positions import either, size, with_item
 from matrixlog.program.lower.rules import creation, views
 from matrixlog.program.lower.values import (
     NONE,
@@ -35,6 +35,15 @@ def _arrays_in(ctx: Context, sequence: Value) -> tuple[Value, ...]:
     if not isinstance(sequence, Items) or not sequence.items or sequence.kind is dict:
         raise Refusal(f"joins the items of {describe_value(sequence)}", "Name them in a tuple.")
     return sequence.items
+
+
+def _rows_of(ctx: Context, sequence: Value) -> Lazy:
+    """A list of arrays of one shape, or an array, whose rows are to be joined."""
+    rows = arrays.formula(as_cells(ctx, sequence))
+    if len(rows.shape) < 2:
+        raise Refusal("joins numbers", "Use np.array.")
+    ctx.require(apply("gt", rows.shape[0], ZERO), "ValueError", "there is no array to join")
+    return rows
 
 
 @rule(np.concatenate)
@@ -68,6 +77,9 @@ def concatenated(ctx: Context, sequence: Value, /, axis: Value = ZERO) -> Lazy:
 
 @rule(np.stack)
 def _stack(ctx: Context, sequence: Value, /, axis: Value = ZERO) -> Value:
+    if not isinstance(sequence, Items):
+        rows = _rows_of(ctx, sequence)
+        return views.moved(ctx, rows, ZERO, axis)
     found = [as_cells(ctx, each) for each in _arrays_in(ctx, sequence)]
     return arrays.stacked(ctx, found, axis_of(ctx, axis, len(found[0].shape) + 1))
 
@@ -80,6 +92,13 @@ def _hstack(ctx: Context, tup: Value) -> Value:
 
 @rule(np.vstack)
 def _vstack(ctx: Context, tup: Value) -> Value:
+    if not isinstance(tup, Items):
+        rows = _rows_of(ctx, tup)
+        return (
+            views.reshape(ctx, rows, Items((size(rows.shape[:2]), *rows.shape[2:])))
+            if rows.shape[2:]
+            else rows
+        )
     return concatenated(ctx, Items(tuple(views.at_least(2, ctx, e) for e in _arrays_in(ctx, tup))))
 
 

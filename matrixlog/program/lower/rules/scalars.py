@@ -5,15 +5,24 @@ from functools import partial, reduce
 
 import numpy as np
 
-from matrixlog.program.build import ONE, all_of, apply, as_int, cast, const
-from matrixlog.program.lower import arrays
+from matrixlog.program.build import ONE, ZERO, all_of, apply, as_int, cast, const
+from matrixlog.program.lower import arrays, library
 from matrixlog.program.lower.arrays import as_cells, elementwise, operation
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.library import rule
-from matrixlog.program.lower.options import listed
-from matrixlog.program.lower.positions import size
+from matrixlog.program.lower.options import FLAG, INDEX, listed, shape_of
+from matrixlog.program.lower.positions import size, unflattened
 from matrixlog.program.lower.rules.statistics import reduced
-from matrixlog.program.lower.values import SCALARS, Items, Refusal, Value, describe_value, scalar
+from matrixlog.program.lower.values import (
+    SCALARS,
+    Items,
+    Refusal,
+    Static,
+    Value,
+    describe_value,
+    integer,
+    scalar,
+)
 from matrixlog.program.nodes import Expr
 from matrixlog.program.operators import operator_for
 from matrixlog.program.scalars import Type
@@ -94,3 +103,58 @@ def _product(ctx: Context, factors: Value, /) -> Value:
     if not isinstance(factors, Items):
         raise Refusal(f"gives math.prod {describe_value(factors)}", "Use np.prod.")
     return reduce(partial(apply, "multiply"), map(scalar, factors.items), as_int(ONE))
+
+
+@rule(np.unravel_index)
+def _unravel_index(ctx: Context, indices: Value, shape: Value) -> Value:
+    flat, lengths = as_int(arrays.settled(ctx, integer(indices), "position")), shape_of(shape)
+    is_valid = all_of(
+        *(apply("ge", each, ZERO) for each in (flat, *lengths)), apply("lt", flat, size(lengths))
+    )
+    ctx.require(is_valid, "ValueError", "the index is out of bounds for the shape")
+    return Items(tuple(cast(each, INDEX) for each in unflattened(flat, lengths)))
+
+
+@rule(np.isin)
+def _isin(ctx: Context, element: Value, test_elements: Value) -> Value:
+    """For a few values that are spelled out."""
+    if not isinstance(test_elements, Items):
+        raise Refusal("gives np.isin an array of values to look for")
+
+    def is_among(cell: Expr, *values: Expr) -> Expr:
+        return cast(
+            reduce(partial(apply, "or"), (apply("eq", cell, each) for each in values)), FLAG
+        )
+
+    return elementwise(ctx, is_among, [as_cells(ctx, element), *map(scalar, test_elements.items)])
+
+
+@rule(isinstance)
+def _isinstance(ctx: Context, value: Value, classes: Value, /) -> Value:
+    """Of arrays and fixed values. A number's class can differ from the example's."""
+    wanted = [each.value for each in listed(classes) if isinstance(each, Static)]
+    kind = (
+        np.ndarray
+        if library.is_array(value)
+        else type(value.value)
+        if isinstance(value, Static)
+        else None
+    )
+    if isinstance(value, SCALARS) and all(
+        each in (np.ndarray, list, tuple, str) for each in wanted
+    ):
+        kind = int
+    if (
+        kind is None
+        or not all(isinstance(e, type) for e in wanted)
+        or len(wanted) < len(listed(classes))
+    ):
+        raise Refusal(f"tests the class of {describe_value(value)}")
+    return const(issubclass(kind, tuple(e for e in wanted if isinstance(e, type))))
+
+
+@rule(np.isscalar)
+def _isscalar(ctx: Context, element: Value) -> Value:
+    if not (isinstance(element, SCALARS) or library.is_array(element)):
+        raise Refusal(f"tests the class of {describe_value(element)}")
+    return const(isinstance(element, SCALARS))

@@ -1,14 +1,18 @@
-"""Sorts and medians of the few cells that one invocation has, by counting ranks.
+"""Sorts, medians and quantiles of the few cells that one invocation has, by counting ranks.
 
 Those of a whole array stay on the host.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
-from matrixlog.program.build import ONE, ZERO, all_of, apply, cast, const, minus
+from matrixlog.program.build import ONE, ZERO, all_of, apply, cast, const, minus, plus
 from matrixlog.program.lower import arrays, host_calls
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.library import rule
+from matrixlog.program.lower.options import DOUBLE, inexact
 from matrixlog.program.lower.rules.statistics import real_cells
 from matrixlog.program.lower.values import (
     Cells,
@@ -40,26 +44,70 @@ def _rank(ctx: Context, cells: Cells, at: Position, value: Expr) -> Var:
     return rank
 
 
-@rule(np.median)
-def _median(ctx: Context, a: Value) -> Value:
-    cells = arrays.flattened(real_cells(ctx, a))
-    if not ctx.is_in_a_cell:
-        raise Refusal("takes the median of a whole array")
-    of = cells.type if cells.type.family == "float" else Type.of(np.float64)
-    count = ctx.temporary(cells.shape[0], "count")
-    middles = [Var(ctx.fresh(name), of) for name in ("lower", "upper", "last")]
-    places = [apply("floor_divide", each, const(2)) for each in (minus(count, ONE), count)]
-    for each in middles:
+def _at_ranks(
+    ctx: Context, cells: Cells, places: Callable[[Expr], list[Expr]]
+) -> tuple[Var, Var, Expr]:
+    """The cells at the two places that `places` gives for their count, and whether any is NaN."""
+    of, count = inexact(cells.type), ctx.temporary(cells.shape[0], "count")
+    found = [Var(ctx.fresh(name), of) for name in ("lower", "upper", "last")]
+    ranks = [*places(count), minus(count, ONE)]
+    for each in found:
         ctx.assign(each, const(of.dtype.type("nan")), only_site=False)
     with arrays.over(ctx, (count,), ["term"]) as position:
         value = ctx.temporary(cells.cell(position), "value")
         rank = _rank(ctx, cells, position, value)
-        for each, place in zip(middles, [*places, minus(count, ONE)], strict=True):
-            ctx.emit(
-                If(apply("eq", rank, place), (Assign(each, cast(value, of), ctx.at),), (), ctx.at)
-            )
-    mean = apply("divide", apply("add", *middles[:2]), const(2))
-    return apply("if", apply("isnan", middles[2]), middles[2], mean)
+        for each, place in zip(found, ranks, strict=True):
+            with arrays.only_if(ctx, apply("eq", rank, place)):
+                ctx.assign(each, cast(value, of), only_site=False)
+    return found[0], found[1], apply("isnan", found[2])
+
+
+def _few(ctx: Context, a: Value) -> Cells:
+    if not ctx.is_in_a_cell:
+        raise Refusal("ranks the cells of a whole array")
+    return arrays.flattened(real_cells(ctx, a))
+
+
+@rule(np.median)
+def _median(ctx: Context, a: Value) -> Value:
+    def middle(count: Expr) -> list[Expr]:
+        return [apply("floor_divide", each, const(2)) for each in (minus(count, ONE), count)]
+
+    lower, upper, has_nan = _at_ranks(ctx, _few(ctx, a), middle)
+    mean = apply("divide", apply("add", lower, upper), const(2))
+    return apply("if", has_nan, const(lower.type.dtype.type("nan")), mean)
+
+
+def _quantile(whole: int, ctx: Context, a: Value, q: Value) -> Value:
+    """By linear interpolation. `q` is a share of `whole`."""
+    cells, share = _few(ctx, a), arrays.settled(ctx, scalar(q), "share")
+    if cells.type.family == "bool" or not (
+        cells.type == DOUBLE or (share.type.kinds <= {int, float} and whole > 1)
+    ):
+        raise Refusal(f"takes a quantile of {cells.type}")
+    if whole == 1 and share.type.is_integral:
+        raise Refusal("takes a quantile that is a whole number", "Use min or max.")
+    is_valid = all_of(apply("ge", share, ZERO), apply("le", share, const(whole)))
+    ctx.require(is_valid, "ValueError", "the quantile is out of range")
+    ctx.assume(apply("gt", cells.shape[0], ZERO), "no quantile is taken of an empty array")
+    last = minus(cells.shape[0], ONE)
+    place = ctx.temporary(apply("divide", apply("multiply", share, last), const(whole)), "place")
+    below = ctx.temporary(apply("min", apply("truncate", place), last), "below")
+    lower, upper, has_nan = _at_ranks(
+        ctx, cells, lambda _: [below, apply("min", plus(below, ONE), last)]
+    )
+    gap = ctx.temporary(apply("subtract", upper, lower), "gap")
+    ctx.require(
+        apply("or", has_nan, apply("isfinite", gap)),
+        ASSUMED,
+        "a quantile lies between finite cells",
+    )
+    value = apply("add", lower, apply("multiply", gap, apply("subtract", place, below)))
+    return apply("if", has_nan, const(lower.type.dtype.type("nan")), cast(value, lower.type))
+
+
+rule(np.quantile)(partial(_quantile, 1))
+rule(np.percentile)(partial(_quantile, 100))
 
 
 @rule(np.sort)

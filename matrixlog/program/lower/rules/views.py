@@ -58,7 +58,7 @@ def swapped(ctx: Context, a: Value, axis1: Value, axis2: Value) -> Value:
 
 
 @rule(np.moveaxis)
-def _moved(ctx: Context, a: Value, source: Value, destination: Value) -> Value:
+def moved(ctx: Context, a: Value, source: Value, destination: Value) -> Value:
     cells = as_cells(ctx, a)
     old, new = (axes_of(ctx, each, len(cells.shape)) for each in (source, destination))
     if len(old) != len(new):
