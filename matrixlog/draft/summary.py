@@ -14,6 +14,7 @@ from matrixlog.draft.wgsl.comments import listed
 from matrixlog.draft.wgsl.names import comment_text
 from matrixlog.program.nodes import (
     ASSUMED,
+    ASSUMED_IN_BOUNDS,
     Const,
     For,
     HostCall,
@@ -121,7 +122,11 @@ def assumptions(draft: Composed) -> list[str]:
     found = [f"no other argument overlaps {listed(names)}"] * bool(names and others)
     found += [text(each) for each in draft.plan.conditions]
     every = statements(program.body, helpers=True)
-    found += [each.message for each in every if isinstance(each, Require) and each.error == ASSUMED]
+    found += [
+        each.message
+        for each in every
+        if isinstance(each, Require) and each.error in (ASSUMED, ASSUMED_IN_BOUNDS)
+    ]
     found += [f"{source} is {value!r}" for source, value in program.fixed.items()]
     return list(dict.fromkeys(found))
 

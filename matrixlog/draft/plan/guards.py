@@ -24,7 +24,7 @@ from matrixlog.program.build import (
     value_of,
 )
 from matrixlog.program.nodes import (
-    ASSUMED,
+    ASSUMED_IN_BOUNDS,
     Array,
     Block,
     Call,
@@ -81,7 +81,7 @@ def host_guards(root: For, ranges: Ranges) -> list[Require]:
             test = apply("or", negated(all_of(*kept)), test)
         guards.append(Require(test, error, message, at))
     # What Python is certain to raise comes first.
-    return sorted(guards, key=lambda each: each.error == ASSUMED)
+    return sorted(guards, key=lambda each: each.error == ASSUMED_IN_BOUNDS)
 
 
 _Found = Iterator[tuple[_Path, Expr, str, str, Place]]
@@ -200,7 +200,7 @@ class _Lifter:
         tests = self._bounds(position, length, path) if is_plain and len(path.ends) > 1 else []
         if all(self.ranges.holds_in_example(self.root, test) for test in tests):
             for test in tests:
-                yield path, test, ASSUMED, text(test), node.at
+                yield path, test, ASSUMED_IN_BOUNDS, text(test), node.at
 
     def _bounds(self, position: Expr, length: Expr, path: _Path) -> list[Expr]:
         """Tests that an index is always valid, if it reaches its extremes at the loops' ends."""

@@ -10,13 +10,14 @@ from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan import tidy
 from matrixlog.draft.plan.advice import declined, declined_as_it_stands
 from matrixlog.draft.plan.cursors import by_keys
-from matrixlog.draft.plan.editing import Namer
+from matrixlog.draft.plan.editing import Namer, invariance
 from matrixlog.draft.plan.host_loops import alone, as_host_loop, is_few
 from matrixlog.draft.plan.kernels import SHORT, Kernel, kernel_of, spread_loops
 from matrixlog.draft.plan.lengths import with_known_lengths
 from matrixlog.draft.plan.rearrange.carries import with_fewer_carries
 from matrixlog.draft.plan.rearrange.counted_whiles import as_range
 from matrixlog.draft.plan.rearrange.distribution import in_finest_parts, in_parts
+from matrixlog.draft.plan.rearrange.latches import with_a_break
 from matrixlog.draft.plan.rearrange.pairs import as_two_gathers
 from matrixlog.draft.plan.rearrange.peeling import peeled, peeled_for_other_plans
 from matrixlog.draft.plan.rearrange.searches import as_search
@@ -29,7 +30,7 @@ from matrixlog.draft.ranges import Ranges
 from matrixlog.program import nodes
 from matrixlog.program.nodes import Block, For, If, Loop, Program, Stmt, Store, Var, While
 from matrixlog.program.scalars import INT
-from matrixlog.program.walk import blocks, expressions, reads_memory, statements
+from matrixlog.program.walk import blocks, expressions, statements
 
 __all__ = ["MustInline", "Placed", "Plan", "on_the_host", "placed", "plan", "proved"]
 
@@ -38,6 +39,7 @@ PLANS: list[LoopPlan] = [
     as_two_gathers,
     as_kernel_or_scans,
     as_search,
+    with_a_break,
     peeled,
     as_scan,
     by_winners,
@@ -159,7 +161,7 @@ class _Planner:
         elif isinstance(stmt, While):
             return self._while(stmt)
         elif isinstance(stmt, For):
-            if any(map(reads_memory, (stmt.start, stmt.stop, stmt.step))):
+            if not all(map(invariance(stmt), (stmt.start, stmt.stop, stmt.step))):
                 return self.place_all(state.swap(stmt, self._with_bounds_first(stmt)))
             return self._by_the_first_plan_that_works(stmt)
         return False
@@ -226,13 +228,16 @@ class _Planner:
         return has_work
 
     def _with_bounds_first(self, loop: For) -> Block:
+        """Names the bounds that read memory, or that the loop goes on to change."""
         named = {
             part: Var(self.state.fresh(f"{loop.index.name}_{part}"), INT)
             for part in ("start", "stop", "step")
-            if reads_memory(getattr(loop, part))
+            if not invariance(loop)(getattr(loop, part))
         }
         first = [nodes.Assign(name, getattr(loop, part), loop.at) for part, name in named.items()]
-        return *first, replace(loop, **named)  # type: ignore[arg-type]
+        new = replace(loop, **named)  # type: ignore[arg-type]
+        self.state.device_loops |= {new} if loop in self.state.device_loops else set()
+        return *first, new
 
 
 def _stands_in(program: Program, block: Block, loop: For) -> bool:

@@ -112,7 +112,9 @@ class Planning:
 
 
 LoopPlan = Callable[[Planning, For], Block | None]
-"""Gives a block that does what the loop does and is nearer to being kernels, or None."""
+"""Gives a block that does what the loop does and is nearer to being kernels, or None.
+
+The loop's bounds read no memory, and nothing that the loop changes."""
 
 
 def replaced(block: Block, old: Stmt, new: Block) -> Block:

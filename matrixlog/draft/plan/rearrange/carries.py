@@ -19,7 +19,7 @@ from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import Planning, replaced
 from matrixlog.program.build import apply, minus
 from matrixlog.program.liveness import read_before_set
-from matrixlog.program.nodes import NOWHERE, Assign, Block, For, If, Op, Stmt, Var
+from matrixlog.program.nodes import NOWHERE, Assign, Bind, Block, For, If, Op, Stmt, Var
 from matrixlog.program.scalars import Type
 from matrixlog.program.walk import (
     arrays_made,
@@ -63,7 +63,7 @@ def _next_change(state: Planning, block: Block, depth: int) -> tuple[For, Block]
         if depth and (is_short(loop) or has_long_loops(loop.body) or not _only_maps(loop)):
             continue
         for name in sorted(carried(loop)):
-            for rewrite in (with_closed_counter, with_closed_cycle, _recomputed)[2 * depth :]:
+            for rewrite in (with_closed_counter, _recomputed, with_closed_cycle)[: 3 - depth]:
                 if (new := rewrite(state, loop, name)) is not None:
                     return loop, new
     return None
@@ -91,10 +91,12 @@ def _recomputed(state: Planning, loop: For, name: str) -> Block | None:
         return None
     maker = needed(_set_either_way(body, name, _is_only_compared(state, loop, name)), {name})
     changed = arrays_written(loop.body) | arrays_made(loop.body)
+    changed |= {a for s in statements(loop.body) if isinstance(s, Bind) for a in s.targets}
+    aliases = state.ranges.judge.aliases.within(loop)
     if (
         name in _read_after(maker, name)
         or read_before_set(maker) & assigned(loop.body)
-        or arrays_read(maker) & changed
+        or any(aliases.may_be_one(a, b) for a in arrays_read(maker) for b in changed)
         or has_long_loops(maker)
         or len(list(statements(maker, helpers=True))) > _MAX_REPEATED
     ):

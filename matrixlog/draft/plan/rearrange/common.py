@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from matrixlog.draft.plan.editing import arrays_used, edited
 from matrixlog.draft.plan.kernels import is_short
+from matrixlog.draft.plan.nests import operation_may_raise
 from matrixlog.draft.plan.state import Planning
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.program.build import ONE, apply, from_terms, minus, terms, value_of
@@ -15,6 +16,7 @@ from matrixlog.program.nodes import (
     Assign,
     Bind,
     Block,
+    Call,
     Expr,
     For,
     HostCall,
@@ -31,6 +33,7 @@ from matrixlog.program.walk import (
     arrays_read,
     assigned,
     expressions,
+    parts,
     rewritten,
     statements,
     variables,
@@ -48,6 +51,14 @@ def has_long_loops(block: Block) -> bool:
     return any(
         isinstance(each, While) or (isinstance(each, For) and not is_short(each))
         for each in statements(block, helpers=True)
+    )
+
+
+def is_harmless(expr: Expr) -> bool:
+    """Whether it reads no memory and cannot raise."""
+    return not any(
+        isinstance(part, Load | Call) or (isinstance(part, Op) and operation_may_raise(part))
+        for part in parts(expr)
     )
 
 
@@ -78,12 +89,21 @@ def is_stepping(loop: For) -> bool:
 
 
 def may_be_rearranged(state: Planning, loop: For) -> bool:
-    """Whether it is a long loop of the source, each of whose arrays has one name."""
+    """Whether it is a long loop of the source, each of whose arrays has one name.
+
+    What it makes inside must also be made nowhere else, and not be seen outside.
+    """
     if loop.role or is_short(loop):
         return False
     if any(isinstance(each, Bind | HostCall) for each in statements(loop.body)):
         return False
-    used, aliases = arrays_used(loop.body), state.ranges.judge.aliases.within(loop)
+    judge, inside = state.ranges.judge, set(statements(loop.body))
+    outside = (s for s in statements(state.program.body) if s not in inside)
+    remade = {each.array for each in outside if isinstance(each, Allocate)}
+    own = {each.array for each in inside if isinstance(each, Allocate)}
+    if any(each in remade or judge.is_used_outside(loop, each) for each in own):
+        return False
+    used, aliases = arrays_used(loop.body), judge.aliases.within(loop)
     return not any(first in used and second in used for first, second in aliases.shared)
 
 

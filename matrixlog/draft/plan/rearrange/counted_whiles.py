@@ -1,8 +1,13 @@
 """`while` loops that step a counter, as `for` loops, so that the plans can take them."""
 
+from dataclasses import replace
+from itertools import takewhile
+
 from matrixlog.draft.plan.editing import invariance
 from matrixlog.draft.plan.guards import certain_loads
-from matrixlog.draft.plan.rearrange.common import afresh, is_stepping, not_for_the_host
+from matrixlog.draft.plan.rearrange.common import afresh, is_harmless, is_stepping, not_for_the_host
+from matrixlog.draft.plan.rearrange.exits import with_plain_exits
+from matrixlog.draft.plan.rearrange.needs import without_jumps
 from matrixlog.draft.plan.state import Planning
 from matrixlog.program.build import (
     ONE,
@@ -26,7 +31,9 @@ from matrixlog.program.walk import assigned, jumps
 
 def as_range(state: Planning, loop: While) -> Block | None:
     """`while i < n and test: ...; i += 1` is a loop over a range that breaks when `test` fails."""
-    first, *others = conjuncts(loop.test)
+    every = conjuncts(loop.test)
+    if without_jumps(loop.body) == loop.body:
+        loop = replace(loop, body=with_plain_exits(loop.body))
     for place, stmt in enumerate(loop.body):
         if not isinstance(stmt, Assign) or stmt.target.type != INT:
             continue
@@ -36,14 +43,17 @@ def as_range(state: Planning, loop: While) -> Block | None:
             continue
         if any(getattr(each, "kind", "") == "continue" for each in jumps(loop.body[:place])):
             continue
-        bound = _bound(first, counter, step)
-        end = bound or (_length_indexed(first, counter) if step > 0 else None)
+        # The bound is now tested first, which must not skip a test that could raise.
+        early = every[: len(list(takewhile(is_harmless, every)))]
+        limit = next((each for each in early if _bound(each, counter, step)), None)
+        bound = limit and _bound(limit, counter, step)
+        end = bound or (_length_indexed(every[0], counter) if step > 0 else None)
         if end is None or not invariance(loop)(end):
             continue
         start, index = (Var(state.fresh(f"{counter.name}_{k}"), INT) for k in ("start", "index"))
         # With no bound, the range goes on to the first index that must raise.
         stop = bound or plus(apply("max", end, start), const(step))
-        tests = others if bound else [first, *others]
+        tests = [each for each in every if each is not limit]
         leave = If(negated(all_of(*tests)), (Jump("break", loop.at),), (), loop.at)
         body = (Assign(counter, index, loop.at), *[leave] * bool(tests), *loop.body)
         new = For(index, start, stop, const(step), afresh(*body), loop.at)

@@ -10,8 +10,8 @@ import numpy as np
 
 from matrixlog.draft.plan.editing import definitions, invariance, renamed
 from matrixlog.draft.plan.extents import tightened
-from matrixlog.draft.plan.nests import may_raise, operation_may_raise
-from matrixlog.draft.plan.rearrange.common import carried
+from matrixlog.draft.plan.nests import may_raise
+from matrixlog.draft.plan.rearrange.common import carried, is_harmless
 from matrixlog.draft.plan.rearrange.needs import needed
 from matrixlog.draft.plan.rearrange.polynomials import Polynomial
 from matrixlog.draft.plan.state import Planning
@@ -20,13 +20,10 @@ from matrixlog.program.folds import update_of
 from matrixlog.program.nodes import (
     Assign,
     Block,
-    Call,
     Expr,
     For,
     If,
     Jump,
-    Load,
-    Op,
     Require,
     Stmt,
     Var,
@@ -71,10 +68,7 @@ def without_unread(loop: For, names: set[str]) -> Block:
 
     def is_kept(stmt: Stmt) -> bool:
         if isinstance(stmt, If | For):
-            return any(
-                isinstance(p, Load | Call) or (isinstance(p, Op) and operation_may_raise(p))
-                for p in expressions(stmt)
-            )
+            return not all(map(is_harmless, expressions(stmt)))
         return not (isinstance(stmt, Assign) and stmt.target.name in names)
 
     return needed((loop,), (), is_kept)

@@ -7,7 +7,7 @@ variable that a later part needs is saved in an array, with a cell for each iter
 from dataclasses import dataclass, replace
 from functools import partial
 
-from matrixlog.draft.plan.editing import edited, invariance
+from matrixlog.draft.plan.editing import edited
 from matrixlog.draft.plan.rearrange.common import (
     afresh,
     is_stepping,
@@ -56,8 +56,6 @@ def in_finest_parts(state: Planning, loop: For) -> Block | None:
 def _distributed(state: Planning, loop: For, *, isolates: bool) -> Block | None:
     body = without_jumps(edited(loop.body, _without_continues))
     if body is None or any(jumps(body)) or not may_be_rearranged(state, loop):
-        return None
-    if not all(map(invariance(loop), (loop.start, loop.stop, loop.step))):
         return None
     if body != loop.body:
         (new,) = state.swap(loop, afresh(replace(loop, body=body)))

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from matrixlog.draft.plan.editing import definitions, edited, invariance
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.host_loops import in_one_invocation
-from matrixlog.draft.plan.nests import operation_may_raise
 from matrixlog.draft.plan.rearrange.common import (
     afresh,
     carried,
     has_long_loops,
+    is_harmless,
     is_stepping,
     may_be_rearranged,
     not_for_the_host,
@@ -43,7 +43,6 @@ from matrixlog.program.nodes import (
     Append,
     Assign,
     Block,
-    Call,
     Const,
     Dim,
     Expr,
@@ -62,7 +61,6 @@ from matrixlog.program.walk import (
     assigned,
     expressions,
     jumps,
-    parts,
     rewritten,
     statements,
     substituted,
@@ -94,8 +92,6 @@ def peeled_for_other_plans(state: Planning, loop: For) -> Block | None:
 def _in_pieces(state: Planning, loop: For, *, must_help: bool) -> Block | None:
     body, step = without_jumps(loop.body), value_of(loop.step)
     if body is None or any(jumps(body)) or not step:
-        return None
-    if not all(map(invariance(loop), (loop.start, loop.stop))):
         return None
     cuts = list(dict.fromkeys(_cuts(loop, state.ranges)))
     if not 0 < len(cuts) <= _MAX_CUTS or not may_be_rearranged(state, loop):
@@ -140,7 +136,7 @@ def _cuts(loop: For, ranges: Ranges) -> Iterator[_Cut]:
         """The index at which the sides are equal, and whether the left then rises or falls."""
         difference = terms(minus(substituted(left, known), substituted(right, known)))
         sign, rest = difference.pop(loop.index, 0), from_terms(difference)
-        if abs(sign) != 1 or not is_invariant(rest) or not _is_harmless(rest):
+        if abs(sign) != 1 or not is_invariant(rest) or not is_harmless(rest):
             return None
         return times(const(-sign), rest), sign
 
@@ -183,13 +179,6 @@ def _set_in_branches(loop: For) -> frozenset[str]:
     """The carried variables that may be flags, or be set once under a flag."""
     inner = assigned(each for each in loop.body if isinstance(each, If))
     return carried(loop) & (inner | _flags(loop).keys())
-
-
-def _is_harmless(expr: Expr) -> bool:
-    return not any(
-        isinstance(part, Load | Call) or (isinstance(part, Op) and operation_may_raise(part))
-        for part in parts(expr)
-    )
 
 
 def _pieces(loop: For, cuts: list[_Cut], original: For, ranges: Ranges) -> Iterator[Stmt]:
@@ -265,7 +254,7 @@ def _without_settled_flags(piece: Stmt, ranges: Ranges) -> Block:
 
 def _without_settled_tests(piece: Stmt, ranges: Ranges) -> Block:
     def settle(part: Expr) -> Expr | None:
-        is_test = isinstance(part, Op | Var) and part.type == BOOL and _is_harmless(part)
+        is_test = isinstance(part, Op | Var) and part.type == BOOL and is_harmless(part)
         if is_test and (outcome := ranges.outcome(part)) is not None:
             return const(outcome)
         if not isinstance(part, Op) or part.meaning not in ("if", "and", "or"):
@@ -284,7 +273,7 @@ def _without_settled_tests(piece: Stmt, ranges: Ranges) -> Block:
         then, otherwise = (edited(arm, taken) for arm in (stmt.then, stmt.otherwise))
         if isinstance(stmt.test, Const):
             return then if stmt.test.value else otherwise
-        is_idle = not (then or otherwise) and _is_harmless(stmt.test)
+        is_idle = not (then or otherwise) and is_harmless(stmt.test)
         return () if is_idle else (branch(stmt, then, otherwise),)
 
     new = with_expressions(piece, lambda e: rewritten(e, settle))

@@ -106,8 +106,6 @@ def as_search(state: Planning, loop: For) -> Block | None:
         return None
     if not may_be_rearranged(state, loop):
         return None
-    if not all(map(invariance(loop), (loop.start, loop.stop))):
-        return _with_fixed_bounds(state, loop)
     live = state.ranges.judge.live[loop]
     guards, body = _first_requirements(loop, body)
     flags = _steady_flags(loop, state.ranges)
@@ -147,20 +145,6 @@ def as_search(state: Planning, loop: For) -> Block | None:
     elif earlier:
         state.label(loop.at, "search", "then the iterations before that one")
     return *block, *afresh(*earlier, *last)
-
-
-def _with_fixed_bounds(state: Planning, loop: For) -> Block | None:
-    """Names the ends of a range whose variables the loop goes on to change."""
-    named = {
-        part: Var(state.fresh(f"{loop.index.name}_{part}"), INT)
-        for part in ("start", "stop")
-        if not invariance(loop)(getattr(loop, part))
-    }
-    first = [Assign(name, getattr(loop, part), loop.at) for part, name in named.items()]
-    fixed = replace(loop, **named)  # type: ignore[arg-type]
-    state.swap(loop, (*first, fixed))
-    block = as_search(state, fixed)
-    return block and (*first, *block)
 
 
 def _first_requirements(loop: For, body: Block) -> tuple[Block, Block]:
