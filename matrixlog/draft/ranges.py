@@ -121,6 +121,14 @@ class Ranges:
     def _holds(self, state: State, test: Expr) -> bool:
         return self._follows(state.when, as_bool(self.execution.probe(test, state)))
 
+    def constant_before(self, loop: Loop, name: str) -> bool | int | None:
+        """The value of an integer or a flag as the loop starts, if it is always the same."""
+        if (term := self.runs[loop].entry.values.get(name)) is None:
+            return None
+        simple = z3.simplify(term)
+        is_flag = z3.is_true(simple) or z3.is_false(simple)
+        return bool(z3.is_true(simple)) if is_flag else self.constant(simple)
+
     def steady_value(self, loop: Loop, name: str) -> bool | int | None:
         """The constant with which the variable starts every iteration, if that is shown."""
         run = self.runs[loop]
@@ -128,11 +136,8 @@ class Ranges:
         first, head, last = (each.values.get(name) for each in (run.entry, run.head, run.end))
         if any(each is None or each.sort() != first.sort() for each in (first, head, last)):
             return None
-        simple = z3.simplify(first)
-        is_flag = z3.is_true(simple) or z3.is_false(simple)
-        value = bool(z3.is_true(simple)) if is_flag else self.constant(simple)
         is_kept = self._follows(z3.And(run.end.when, head == first), last == first)
-        return value if is_kept else None
+        return self.constant_before(loop, name) if is_kept else None
 
     def outcome(self, test: Expr) -> bool | None:
         """What a test of the program gives every time, if that is shown."""

@@ -17,9 +17,9 @@ from matrixlog.draft.plan.lengths import with_known_lengths
 from matrixlog.draft.plan.rearrange.carries import with_fewer_carries
 from matrixlog.draft.plan.rearrange.counted_whiles import as_range
 from matrixlog.draft.plan.rearrange.distribution import in_finest_parts, in_parts
-from matrixlog.draft.plan.rearrange.latches import with_a_break
 from matrixlog.draft.plan.rearrange.pairs import as_two_gathers
 from matrixlog.draft.plan.rearrange.peeling import peeled, peeled_for_other_plans
+from matrixlog.draft.plan.rearrange.phases import in_two_phases
 from matrixlog.draft.plan.rearrange.searches import as_search
 from matrixlog.draft.plan.scan_lines import as_kernel_or_scans
 from matrixlog.draft.plan.scans import as_scan
@@ -39,11 +39,11 @@ PLANS: list[LoopPlan] = [
     as_two_gathers,
     as_kernel_or_scans,
     as_search,
-    with_a_break,
     peeled,
     as_scan,
     by_winners,
     by_keys,
+    in_two_phases,
     in_parts,
     as_wavefront,
     as_host_loop,

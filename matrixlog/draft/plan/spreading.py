@@ -64,7 +64,7 @@ def as_kernel(state: Planning, loop: For, *, allows_atomics: bool = True) -> Blo
             block = applied(_with_guards, block) if rewrite else block
             block = applied(_plain(rewrites.counted), block or start) or start
             root = _the_loop(block)
-            if (spread := _spread(state, root, is_atomic)) is not None:
+            if (spread := _spread(state, root, is_atomic, allows_atomics)) is not None:
                 return replaced(block, root, _completed(state, spread))
         state.roll_back(prepared)
     return None
@@ -93,8 +93,11 @@ def _with_copies(state: Planning, root: For) -> Block | None:
     return rewrites.reading_from_a_copy(root, state.fresh, arrays)
 
 
-def _spread(state: Planning, root: For, allows_atomics: bool) -> Kernel | None:
-    """Adds one axis after another, for as long as the prover allows."""
+def _spread(state: Planning, root: For, is_atomic: bool, allows_atomics: bool) -> Kernel | None:
+    """Adds one axis after another, for as long as the prover allows.
+
+    `is_atomic`: whether the first may need atomic operations. `allows_atomics`: whether any may.
+    """
     best: Kernel | None = None
     is_in_order = True
     for _ in range(_MAX_AXES):
@@ -111,10 +114,12 @@ def _spread(state: Planning, root: For, allows_atomics: bool) -> Kernel | None:
             state.swap(root, (nest,))
             kernel = kernel_of(nest, state.ranges)
             in_order = is_in_order and candidate.keeps_order
-            # Atomic operations are a last resort, and no reason for a further axis.
-            may_be_atomic = allows_atomics and (
-                not best or best.atomics.keys() >= kernel.atomics.keys()
-            )
+            # Atomic operations are a last resort, and no reason for a further axis, unless a few
+            # invocations would be left to fill a histogram for each channel.
+            may_be_atomic = is_atomic and (not best or best.atomics.keys() >= kernel.atomics.keys())
+            if best and best.narrow == best.loops and allows_atomics:
+                hazards = state.ranges.judgement(kernel.loops[-1]).hazards
+                may_be_atomic |= all(each.verdict == "scatter" for each in hazards if each.array)
             if (
                 not kernel.obstacle
                 and (in_order or not kernel.choices)

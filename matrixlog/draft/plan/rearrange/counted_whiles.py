@@ -11,22 +11,22 @@ from matrixlog.draft.plan.rearrange.needs import without_jumps
 from matrixlog.draft.plan.state import Planning
 from matrixlog.program.build import (
     ONE,
+    ZERO,
     all_of,
     apply,
     conjuncts,
     const,
-    from_terms,
     minus,
     negated,
     plus,
     terms,
-    times,
+    trips,
     value_of,
 )
 from matrixlog.program.folds import update_of
 from matrixlog.program.nodes import Assign, Block, Dim, Expr, For, If, Jump, Op, Var, While
 from matrixlog.program.scalars import INT
-from matrixlog.program.walk import assigned, jumps
+from matrixlog.program.walk import assigned, jumps, substituted
 
 
 def as_range(state: Planning, loop: While) -> Block | None:
@@ -34,47 +34,62 @@ def as_range(state: Planning, loop: While) -> Block | None:
     every = conjuncts(loop.test)
     if without_jumps(loop.body) == loop.body:
         loop = replace(loop, body=with_plain_exits(loop.body))
-    for place, stmt in enumerate(loop.body):
-        if not isinstance(stmt, Assign) or stmt.target.type != INT:
-            continue
-        counter, update = stmt.target, update_of(stmt.target, stmt.value)
-        step = value_of(update.term) if update and update.operator == "add" else None
-        if not step or counter.name in assigned((*loop.body[:place], *loop.body[place + 1 :])):
-            continue
-        if any(getattr(each, "kind", "") == "continue" for each in jumps(loop.body[:place])):
-            continue
-        # The bound is now tested first, which must not skip a test that could raise.
-        early = every[: len(list(takewhile(is_harmless, every)))]
-        limit = next((each for each in early if _bound(each, counter, step)), None)
-        bound = limit and _bound(limit, counter, step)
-        end = bound or (_length_indexed(every[0], counter) if step > 0 else None)
-        if end is None or not invariance(loop)(end):
-            continue
-        start, index = (Var(state.fresh(f"{counter.name}_{k}"), INT) for k in ("start", "index"))
-        # With no bound, the range goes on to the first index that must raise.
-        stop = bound or plus(apply("max", end, start), const(step))
-        tests = [each for each in every if each is not limit]
-        leave = If(negated(all_of(*tests)), (Jump("break", loop.at),), (), loop.at)
-        body = (Assign(counter, index, loop.at), *[leave] * bool(tests), *loop.body)
-        new = For(index, start, stop, const(step), afresh(*body), loop.at)
-        return (
-            None
-            if is_stepping(new)
-            else (Assign(start, counter, loop.at), not_for_the_host(state, new))
-        )
+    steps = _steps(loop)
+    # The bound is now tested first, which must not skip a test that could raise.
+    for limit in takewhile(is_harmless, every):
+        if count := _count(limit, steps, loop):
+            return _over(state, loop, steps, count, [each for each in every if each is not limit])
+    for counter, step in steps.items():
+        if step == 1 and (length := _length_indexed(every[0], counter)):
+            # With no bound, the range goes on to the first index that must raise.
+            count = plus(apply("max", minus(length, counter), ZERO), ONE)
+            return _over(state, loop, steps, count, every) if invariance(loop)(length) else None
     return None
 
 
-def _bound(test: Expr, counter: Var, step: int) -> Expr | None:
-    """The stop of the range over which a test such as `i + 1 < n` holds."""
+def _steps(loop: While) -> dict[Var, int]:
+    """The integers to which every iteration adds a constant, and nothing else."""
+    found = {}
+    for place, stmt in enumerate(loop.body):
+        if isinstance(stmt, Assign) and stmt.target.type == INT:
+            update = update_of(stmt.target, stmt.value)
+            step = value_of(update.term) if update and update.operator == "add" else None
+            others = (*loop.body[:place], *loop.body[place + 1 :])
+            if step and stmt.target.name not in assigned(others):
+                found[stmt.target] = step
+        if any(getattr(each, "kind", "") == "continue" for each in jumps([stmt])):
+            break
+    return found
+
+
+def _count(test: Expr, steps: dict[Var, int], loop: While) -> Expr | None:
+    """For how many iterations a test such as `i < j` holds, from the counters as they begin."""
     if not isinstance(test, Op) or test.meaning not in ("lt", "le", "gt", "ge"):
         return None
     if any(each.type != INT for each in test.args):
         return None
     low, high = test.args if test.meaning[0] == "l" else test.args[::-1]
-    room = terms(plus(minus(high, low), ONE, int(test.meaning[1] == "e")))  # Positive if it holds.
-    sign = room.pop(counter, 0)
-    return times(const(-sign), from_terms(room)) if sign == (-1 if step > 0 else 1) else None
+    room = plus(minus(high, low), ONE, int(test.meaning[1] == "e"))  # Positive while it holds.
+    found = terms(room)
+    loss = -sum(found.pop(counter, 0) * step for counter, step in steps.items())
+    return (
+        trips(ZERO, room, const(loss)) if loss > 0 and all(map(invariance(loop), found)) else None
+    )
+
+
+def _over(
+    state: Planning, loop: While, steps: dict[Var, int], count: Expr, tests: list[Expr]
+) -> Block | None:
+    """The loop over so many iterations, each of which works its counters out from its number."""
+    number = Var(state.fresh("iteration"), INT)
+    starts = {each: Var(state.fresh(f"{each.name}_start"), INT) for each in steps}
+    now = [Assign(each, plus(starts[each], number, step), loop.at) for each, step in steps.items()]
+    leave = If(negated(all_of(*tests)), (Jump("break", loop.at),), (), loop.at)
+    body = afresh(*now, *[leave] * bool(tests), *loop.body)
+    count = substituted(count, {each.name: start for each, start in starts.items()})
+    new = For(number, ZERO, count, ONE, body, loop.at)
+    began = (Assign(start, each, loop.at) for each, start in starts.items())
+    return None if is_stepping(new) else (*began, not_for_the_host(state, new))
 
 
 def _length_indexed(test: Expr, counter: Var) -> Expr | None:

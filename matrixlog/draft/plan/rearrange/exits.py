@@ -72,14 +72,19 @@ def passing_by(block: Block, instead: Callable[[Exit], Block], inside: For | Non
     return tuple(result)
 
 
-def taking(block: Block, taken: Exit) -> Block | None:
-    """What an iteration does that is known to end at this exit, without the tests on the way."""
+def taking(block: Block, taken: Exit) -> tuple[Block, Block] | None:
+    """What an iteration that is known to end at this exit does before it, and what there.
+
+    The tests on the way are left out.
+    """
     k, stmt = next((k, each) for k, each in enumerate(block) if taken in statements([each]))
+    before = passing_by(block[:k], lambda _: ())
     if isinstance(stmt, For):
         message = f"the match on line {stmt.at.line} is no close call"
-        rest: Block | None = (stmt, Require(FALSE, ASSUMED, message, stmt.at))
-    else:
-        assert isinstance(stmt, If)
-        arm = stmt.then if taken in (stmt, *statements(stmt.then)) else stmt.otherwise
-        rest = without_jumps(arm, "break") if stmt is taken else taking(arm, taken)
-    return None if rest is None else (*passing_by(block[:k], lambda _: ()), *rest)
+        return before, (stmt, Require(FALSE, ASSUMED, message, stmt.at))
+    assert isinstance(stmt, If)
+    if stmt is taken:
+        there = without_jumps(stmt.then, "break")
+        return None if there is None else (before, there)
+    inner = taking(stmt.then if taken in statements(stmt.then) else stmt.otherwise, taken)
+    return inner and ((*before, *inner[0]), inner[1])

@@ -7,7 +7,7 @@ that writes what all others read becomes a piece of its own.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from matrixlog.draft.plan.editing import definitions, edited, invariance
+from matrixlog.draft.plan.editing import definitions, invariance
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.host_loops import in_one_invocation
 from matrixlog.draft.plan.rearrange.common import (
@@ -20,11 +20,15 @@ from matrixlog.draft.plan.rearrange.common import (
     not_for_the_host,
     with_values,
 )
-from matrixlog.draft.plan.rearrange.needs import branch, without_jumps
+from matrixlog.draft.plan.rearrange.needs import without_jumps
+from matrixlog.draft.plan.rearrange.settling import (
+    flags_of,
+    without_settled_flags,
+    without_settled_tests,
+)
 from matrixlog.draft.plan.state import Planning, replaced
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import (
-    FALSE,
     TRUE,
     ZERO,
     all_of,
@@ -55,16 +59,13 @@ from matrixlog.program.nodes import (
     Var,
 )
 from matrixlog.program.operators import COMPARISONS
-from matrixlog.program.scalars import BOOL
 from matrixlog.program.text import text
 from matrixlog.program.walk import (
     assigned,
     expressions,
     jumps,
-    rewritten,
     statements,
     substituted,
-    with_expressions,
 )
 
 _MAX_CUTS = 3
@@ -99,7 +100,7 @@ def _in_pieces(state: Planning, loop: For, *, must_help: bool) -> Block | None:
     before, live = state.ranges, state.ranges.judge.live[loop]
     pieces = state.swap(loop, afresh(*_pieces(replace(loop, body=body), cuts, loop, before)))
     # The first round finds the flags that are then constant, and the second the tests that are.
-    for simplify in (_without_settled_flags, _without_settled_tests):
+    for simplify in (without_settled_flags, without_settled_tests):
         ranges = state.ranges
         for old, new in [(each, simplify(each, ranges)) for each in pieces]:
             pieces = replaced(pieces, old, state.swap(old, new))
@@ -178,7 +179,7 @@ def _cuts(loop: For, ranges: Ranges) -> Iterator[_Cut]:
 def _set_in_branches(loop: For) -> frozenset[str]:
     """The carried variables that may be flags, or be set once under a flag."""
     inner = assigned(each for each in loop.body if isinstance(each, If))
-    return carried(loop) & (inner | _flags(loop).keys())
+    return carried(loop) & (inner | flags_of(loop).keys())
 
 
 def _pieces(loop: For, cuts: list[_Cut], original: For, ranges: Ranges) -> Iterator[Stmt]:
@@ -215,72 +216,6 @@ def _pieces(loop: For, cuts: list[_Cut], original: For, ranges: Ranges) -> Itera
         start = ordered(start, plus(cut.index, loop.step) if cut.is_alone else cut.index)[1]
     if not holds(up_to, loop.stop, start):
         yield replace(loop, start=start)
-
-
-def _flags(loop: For) -> dict[str, Const]:
-    """The variables to which the loop only ever gives one constant."""
-    values: dict[str, set[Expr]] = {}
-    for stmt in statements(loop.body):
-        if isinstance(stmt, Assign):
-            values.setdefault(stmt.target.name, set()).add(stmt.value)
-    return {
-        name: value
-        for name, (value, *others) in values.items()
-        if not others and isinstance(value, Const) and value.type.is_integral
-    }
-
-
-def _without_settled_flags(piece: Stmt, ranges: Ranges) -> Block:
-    """A flag that has its one value before the loop keeps it."""
-    if not isinstance(piece, For):
-        return (piece,)
-    is_empty = apply("le" if value_of(piece.step) > 0 else "ge", piece.stop, piece.start)
-    reads = {p for s in statements(piece.body) for p in expressions(s) if isinstance(p, Var)}
-    settled = {
-        name: value
-        for name, value in _flags(piece).items()
-        if name in carried(piece) and {v.type for v in reads if v.name == name} == {value.type}
-        if ranges.holds_before(
-            piece, apply("or", is_empty, apply("eq", Var(name, value.type), value))
-        )
-    }
-    if not settled:
-        return (piece,)
-    body = edited(
-        piece.body, lambda s: () if isinstance(s, Assign) and s.target.name in settled else None
-    )
-    return afresh(replace(piece, body=with_values(body, settled)))
-
-
-def _without_settled_tests(piece: Stmt, ranges: Ranges) -> Block:
-    def settle(part: Expr) -> Expr | None:
-        is_test = isinstance(part, Op | Var) and part.type == BOOL and is_harmless(part)
-        if is_test and (outcome := ranges.outcome(part)) is not None:
-            return const(outcome)
-        if not isinstance(part, Op) or part.meaning not in ("if", "and", "or"):
-            return None
-        args = tuple(rewritten(each, settle) for each in part.args)
-        if args[0] in (TRUE, FALSE):
-            if part.meaning == "if":
-                return args[1] if args[0] == TRUE else args[2]
-            return args[1] if (args[0] == TRUE) == (part.meaning == "and") else args[0]
-        is_idle = part.meaning != "if" and args[1] == const(part.meaning == "and")
-        return args[0] if is_idle and args[0].type.family == "bool" else replace(part, args=args)
-
-    def taken(stmt: Stmt) -> Block | None:
-        if not isinstance(stmt, If):
-            return None
-        then, otherwise = (edited(arm, taken) for arm in (stmt.then, stmt.otherwise))
-        if isinstance(stmt.test, Const):
-            return then if stmt.test.value else otherwise
-        is_idle = not (then or otherwise) and is_harmless(stmt.test)
-        return () if is_idle else (branch(stmt, then, otherwise),)
-
-    new = with_expressions(piece, lambda e: rewritten(e, settle))
-    if isinstance(new, If) and isinstance(piece, If) and new.test != FALSE:
-        body = edited(new.then, taken)
-        return (replace(piece, then=body),) if body else ()
-    return tuple(s for s in edited((new,), taken) if not isinstance(s, For) or s.body)
 
 
 def _suits_one_invocation(piece: If, live: frozenset[str], pieces: Block) -> bool:

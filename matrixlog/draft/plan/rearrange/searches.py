@@ -29,6 +29,12 @@ from matrixlog.draft.plan.rearrange.exits import (
     taking,
     with_plain_exits,
 )
+from matrixlog.draft.plan.rearrange.flags import (
+    Flag,
+    steady_flags,
+    with_flag_turned,
+    with_flags_kept,
+)
 from matrixlog.draft.plan.rearrange.needs import branch, needed, without_jumps
 from matrixlog.draft.plan.rearrange.speculation import Unforeseeable, faults_of
 from matrixlog.draft.plan.state import Planning
@@ -38,7 +44,6 @@ from matrixlog.program.build import (
     ONE,
     all_of,
     apply,
-    const,
     minus,
     plus,
     times,
@@ -47,6 +52,7 @@ from matrixlog.program.build import (
 )
 from matrixlog.program.liveness import Names, read_before_set
 from matrixlog.program.nodes import (
+    ASSUMED,
     Allocate,
     Append,
     Array,
@@ -57,7 +63,9 @@ from matrixlog.program.nodes import (
     For,
     If,
     Jump,
+    Op,
     Require,
+    Return,
     Stmt,
     Store,
     Var,
@@ -106,10 +114,12 @@ def as_search(state: Planning, loop: For) -> Block | None:
         return None
     if not may_be_rearranged(state, loop):
         return None
+    if isinstance(body[-1], Jump | Return):
+        return _once(loop, body)
     live = state.ranges.judge.live[loop]
     guards, body = _first_requirements(loop, body)
-    flags = _steady_flags(loop, state.ranges)
-    body = with_plain_exits(afresh(*flags, *body))
+    flags = steady_flags(loop, state.ranges)
+    body = with_plain_exits(afresh(*(each.reset(loop) for each in flags), *body))
     if any(jumps(passing_by(body, lambda _: ()))):
         return None
     current = replace(loop, body=body)
@@ -123,12 +133,12 @@ def as_search(state: Planning, loop: For) -> Block | None:
             return stmt.array not in arrays_made(passed)
         return may_raise(stmt, ranges) and not all(id(each) in tried for each in operands(stmt))
 
-    passed = _with_flags_kept(passing_by(body, lambda _: ())[len(flags) :], flags)
+    passed = with_flags_kept(passing_by(body, lambda _: ())[len(flags) :], flags)
     lasts = {}
     for each in exits_of(body):
-        if (path := taking(body, each)) is None:
+        if (path := _last_iteration(body[len(flags) :], each, flags, live, is_kept)) is None:
             return None
-        lasts[each] = needed(path, live, is_kept)
+        lasts[each] = path
     if (finder := _finder(state, current, trial, ends, live)) is None:
         return None
     found = list(ends.variables.values())
@@ -137,7 +147,7 @@ def as_search(state: Planning, loop: For) -> Block | None:
     if len(found) > 1:
         block.append(Assign(stop, reduce(partial(apply, ends.sooner), list[Expr](found)), loop.at))
     last = _ending(loop, ends, lasts, stop)
-    wanted = live | read_before_set(last)
+    wanted = (live | read_before_set(last)) - {f.name for f in flags if f.stays_turned}
     earlier = needed((replace(loop, stop=stop, body=passed),), wanted, is_kept)
     state.label(loop.at, "search", "an invocation each, and a tree to find the first to end it")
     if earlier and (only := _last_iteration_only(earlier[0], is_kept)):
@@ -145,6 +155,14 @@ def as_search(state: Planning, loop: For) -> Block | None:
     elif earlier:
         state.label(loop.at, "search", "then the iterations before that one")
     return *block, *afresh(*earlier, *last)
+
+
+def _once(loop: For, body: Block) -> Block | None:
+    """A loop that always ends in its first iteration."""
+    if (plain := without_jumps(body, "break")) is None:
+        return None
+    has_any = apply("ge", trips(loop.start, loop.stop, loop.step), ONE)
+    return afresh(If(has_any, with_values(plain, {loop.index.name: loop.start}), (), loop.at))
 
 
 def _first_requirements(loop: For, body: Block) -> tuple[Block, Block]:
@@ -156,35 +174,31 @@ def _first_requirements(loop: For, body: Block) -> tuple[Block, Block]:
     return before, tuple(each for each in body if each not in guards)
 
 
-def _steady_flags(loop: For, ranges: Ranges) -> tuple[Assign, ...]:
-    """Sets afresh the flags, such as `found`, that change only when the loop ends."""
-    reads = {p for s in statements(loop.body) for p in expressions(s) if isinstance(p, Var)}
-    flags = {each.name: each for each in reads if each.name in carried(loop)}
-    values = {name: ranges.steady_value(loop, name) for name in sorted(flags)}
-    return tuple(
-        Assign(Var(name, const(value).type), const(value), loop.at)
-        for name, value in values.items()
-        if value is not None and const(value).type.kinds <= flags[name].type.kinds
-    )
+def _last_iteration(
+    body: Block, taken: Exit, flags: list[Flag], live: Names, is_kept: Callable[[Stmt], bool]
+) -> Block | None:
+    """What the host does for the iteration that ends the loop at this exit."""
+    if (parts := taking(body, taken)) is None:
+        return None
+    before, after = parts
+    if not isinstance(taken, If):
+        return needed((*before, *after), live, is_kept)
+    turned = [each for each in flags if each.is_turned_if(taken.test)]
+    for flag in turned:
+        before = with_flag_turned(before, flag)
+    # A comparison of floats that is made again could fall the other way, and not turn the flag.
+    if turned and any(
+        _compares_floats(each) for each in statements(needed(before, [turned[0].name]))
+    ):
+        message = f"the match on line {taken.at.line} is no close call"
+        check = Require(taken.test, ASSUMED, message, taken.at)
+        return needed((*before, check, *after), live, lambda s: s is check or is_kept(s))
+    return needed((*before, *after), live, is_kept)
 
 
-def _with_flags_kept(body: Block, flags: tuple[Assign, ...]) -> Block:
-    """For iterations that do not end the loop, which therefore take no branch that turns a flag."""
-    for flag in flags:
-        name = flag.target.name
-        sites = {s for s in statements(body) if isinstance(s, Assign) and s.target.name == name}
-        if all(value_of(each.value) not in (None, value_of(flag.value)) for each in sites):
-            body = _without_branches_to(body, sites)
-    return body
-
-
-def _without_branches_to(block: Block, unreached: set[Assign]) -> Block:
-    for stmt in block:
-        if stmt in unreached:
-            return ()
-        if any(jumps([stmt])):
-            break
-    return tuple(with_blocks(s, partial(_without_branches_to, unreached=unreached)) for s in block)
+def _compares_floats(stmt: Stmt) -> bool:
+    tests = (each for each in expressions(stmt) if isinstance(each, Op) and each.type.is_integral)
+    return any(not arg.type.is_integral for each in tests for arg in each.args)
 
 
 def _trial(loop: For, ends: _Ends) -> Block:
