@@ -24,7 +24,7 @@ from matrixlog.draft.plan.rearrange.searches import as_search
 from matrixlog.draft.plan.scan_lines import as_kernel_or_scans
 from matrixlog.draft.plan.scans import as_scan
 from matrixlog.draft.plan.state import Label, LoopPlan, MustInline, Planning
-from matrixlog.draft.plan.wavefronts.plan import as_wavefront, as_wavefront_in_time
+from matrixlog.draft.plan.wavefronts.plan import as_table, as_wavefront, as_wavefront_in_time
 from matrixlog.draft.plan.winners.plan import by_winners
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program import nodes
@@ -44,6 +44,7 @@ PLANS: list[LoopPlan] = [
     by_winners,
     by_keys,
     in_two_phases,
+    as_table,
     in_parts,
     as_wavefront,
     as_host_loop,
