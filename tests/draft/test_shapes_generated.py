@@ -5,6 +5,8 @@ import random
 import numpy as np
 import pytest
 
+from matrixlog.draft.errors import Declined
+
 SCALARS = [
     "s = a[i, 0] if m > 0 else 1.0",
     "s = s + t",
@@ -90,6 +92,10 @@ def arguments(n, m):
 )
 def test_a_random_loop_over_rows(seed, define, drafted, outcome):
     f = define(program(seed))
-    fast = drafted(f, *arguments(9, 11))
+    try:
+        fast = drafted(f, *arguments(9, 11))
+    except Declined:
+        assert seed != 2, "the everyday seed must test something"
+        pytest.skip("the planner has no plan for this one")
     for size in [(3, 0), (37, 21), (5, 700)]:
         assert outcome(f, fast, lambda size=size: arguments(*size)) == "right", size

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from matrixlog.draft.plan.editing import arrays_used, definitions, invariance
+from matrixlog.draft.plan.nan_contests import nan_contest_of
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import const, value_of
 from matrixlog.program.folds import Fold, fold_of
@@ -30,6 +31,8 @@ class Choice:
     """Where an iteration makes itself the choice so far."""
     contest: Fold | None = None
     """With one, the first of `variables` is the best value."""
+    nan_wins: bool = False
+    """Whether a NaN is better than any number, as in NumPy's `argmax`."""
 
 
 @dataclass(frozen=True)
@@ -162,6 +165,8 @@ def kernel_of(root: For, ranges: Ranges, *, folds_counters: bool = False) -> Ker
             name, is_whole = hazard.variable, loop is root or hazard.variable in {*folds, *lasts}
             if name in judged.folds and is_whole:
                 folds.setdefault(name, judged.folds[name])
+            elif name and is_whole and (fold := nan_contest_of(loop, name)):
+                folds.setdefault(name, fold)
             elif name and hazard.verdict == "reduction" and is_whole:
                 lasts[name] = hazard
             elif not _make_atomic(kernel, hazard):
@@ -213,7 +218,8 @@ def _sort_variables(kernel: Kernel, folds: dict[str, Fold], lasts: dict[str, Haz
             reason = f"{names[0]} is set both when {name} improves and elsewhere"
             kernel.obstacle = Hazard("sequential", reason, sites[names[0]][0].at)
         noted = [variable(each) for each in names if lasts.pop(each, None)]
-        kernel.choices.append(Choice((fold.variable, *noted), tuple(sites[name]), fold))
+        nan_wins = nan_contest_of(kernel.root, name) is not None
+        kernel.choices.append(Choice((fold.variable, *noted), tuple(sites[name]), fold, nan_wins))
     kernel.choices += [Choice((variable(name),), tuple(sites[name])) for name in lasts]
 
 

@@ -83,10 +83,10 @@ def word_of(array: Array) -> str:
 
 
 def _follows_iterations(array: Array, kernel: Kernel) -> bool:
-    """Whether a subscript is the outermost index: there are then as many cells as iterations."""
-    known = definitions(kernel.root)
-    return any(
-        isinstance(at := substituted(position, known), Var) and at.name == kernel.root.index.name
+    """Whether a subscript is an outer index over the data: the cells are then as many as that."""
+    known, root = definitions(kernel.root), kernel.root
+    return root not in kernel.narrow and any(
+        isinstance(at := substituted(position, known), Var) and at.name == root.index.name
         for stmt in statements(kernel.body)
         if isinstance(stmt, Store) and stmt.array is array
         for position in stmt.index

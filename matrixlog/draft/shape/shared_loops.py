@@ -99,6 +99,8 @@ def never_raises(expr: Expr, ranges: Ranges) -> bool:
     def is_safe(part: Expr) -> bool:
         if isinstance(part, Load):
             return all(ranges.is_in_bounds(part, axis) for axis in range(len(part.index)))
+        if isinstance(part, Op) and part.meaning == "cast" and part.args[0].type.is_integral:
+            return all(ranges.is_within(part.args[0], each, None) for each in part.type.limits)
         if isinstance(part, Op):
             return part.meaning in _NEVER_RAISE
         return not isinstance(part, Call)

@@ -100,7 +100,7 @@ def around(entry: "Entry") -> tuple[list[str], list[str]]:
             starts.append(
                 f"{kept[0].own.text} = {_incoming(entry, choice.variables[0], kept[0]).text};"
             )
-        steps += _choose(choice, order, kept)
+        steps += _choose(body, choice, order, kept)
     axes = "xyz"[: len(entry.launch.counts)][::-1]
     group = flat(
         [Code(f"group.{axis}", "u32") for axis in axes],
@@ -216,7 +216,7 @@ def _combine(entry: "Entry", fold: Fold, slot: _Slot) -> str:
     return f"{slot.tile}[lane] = {_stored(combined).text};"
 
 
-def _choose(choice: Choice, order: _Slot, kept: list[_Slot]) -> list[str]:
+def _choose(body: Body, choice: Choice, order: _Slot, kept: list[_Slot]) -> list[str]:
     """Keeps the other lane's choice if the loop would have preferred it."""
     mine, other = f"{order.tile}[lane]", f"{order.tile}[lane + reach]"
     wins = f"{other} > {mine}"
@@ -224,6 +224,10 @@ def _choose(choice: Choice, order: _Slot, kept: list[_Slot]) -> list[str]:
         best, rival = f"{kept[0].tile}[lane]", f"{kept[0].tile}[lane + reach]"
         tie = f"{other} {'>' if contest.ties_win else '<'} {mine}"
         better = f"{rival} {'<' if contest.operator == 'min' else '>'} {best}"
-        wins = f"{other} >= 0 && ({mine} < 0 || {better} || ({rival} == {best} && {tie}))"
+        wins = f"{better} || ({rival} == {best} && {tie})"
+        if choice.nan_wins:
+            nans = [body.helper("is_nan", kept[0].own.carrier, each).text for each in (rival, best)]
+            wins += f" || ({nans[0]} && (!{nans[1]} || {tie}))"
+        wins = f"{other} >= 0 && ({mine} < 0 || {wins})"
     moves = [f"{each.tile}[lane] = {each.tile}[lane + reach];" for each in (order, *kept)]
     return [f"if {wins} {{", *indented(moves), "}"]

@@ -203,9 +203,12 @@ class TeamBody(Body):
         if choice.contest and (contest := choice.contest.contest):
             variable = choice.variables[0]
             own, best = self.variable(variable), self.fresh(f"team_{variable.name}")
-            lines = [f"let {best} = {self.folds.fold(contest.operator, variable.type, own).text};"]
+            operator = contest.operator + "imum" * choice.nan_wins
+            lines = [f"let {best} = {self.folds.fold(operator, variable.type, own).text};"]
             rule, never = ("max", -1) if contest.ties_win else ("min", 2**31 - 1)
             has_it = binary(own, "==", Code(best, own.carrier))
+            if choice.nan_wins:
+                has_it = binary(has_it, "||", self.helper("is_nan", own.carrier, own, gives="bool"))
             running = call(
                 "select", "i32", f"{never:#x}" if never > 0 else integer(never), turn, has_it
             )
