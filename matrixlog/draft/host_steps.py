@@ -104,7 +104,9 @@ class StepPrinter:
                 for root in (s for s in stmt.body if isinstance(s, For) and s.is_spread):
                     kernel = self.kernel(self.launches[root])
                     yield from self._printer(root).before_the_loop(kernel, stmt, self.plan.ranges)
-                yield f"# Line {stmt.at.line} stays in order: each step needs the one before."
+                role = stmt.role if isinstance(stmt, For) else None
+                why = f"Line {stmt.at.line} stays in order: each step needs the one before."
+                yield from (f"# {line}" for line in (role.comment if role else [why]))
                 if isinstance(stmt, For):
                     is_used = any(
                         stmt.index.name in variables_read(s)
