@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 
-from matrixlog.draft import host_work, precision
+from matrixlog.draft import precision
 from matrixlog.draft.errors import Declined
-from matrixlog.draft.host import HostPrinter, written_arguments
+from matrixlog.draft.host import work as host_work
+from matrixlog.draft.host.arguments import written_arguments
+from matrixlog.draft.host.printer import HostPrinter
 from matrixlog.draft.plan.planner import MustInline, Placed, Plan, placed, proved
 from matrixlog.draft.shape.passes import shaped
 from matrixlog.draft.tune.finishing import with_folds_finished

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any
 
 from matrixlog.draft.compose import Composed
-from matrixlog.draft.host import written_arguments
+from matrixlog.draft.host.arguments import written_arguments
 from matrixlog.draft.plan.planner import on_the_host
 from matrixlog.draft.runtime.storage import LARGEST_FLOAT
 from matrixlog.draft.wgsl.comments import listed

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from matrixlog.draft.errors import Declined
-from matrixlog.draft.host_text import HostText, plain_value, quoted
+from matrixlog.draft.host.text import HostText, plain_value, quoted
 from matrixlog.draft.overwritten import overwritten_box
 from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.planner import Plan

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from matrixlog.draft.host_grid import grid_text, pieces_text
-from matrixlog.draft.host_text import HostText
+from matrixlog.draft.host.grid import grid_text, pieces_text
+from matrixlog.draft.host.text import HostText
 from matrixlog.draft.plan.editing import invariance
 from matrixlog.draft.plan.kernels import Choice
 from matrixlog.draft.precision import COMPLEXES, FLOATS

@@ -1,6 +1,6 @@
 """Prints the size of a launch, and the arrays whose length follows from it."""
 
-from matrixlog.draft.host_text import HostText, quoted
+from matrixlog.draft.host.text import HostText, quoted
 from matrixlog.draft.wgsl.launch import Launch
 
 

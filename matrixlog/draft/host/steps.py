@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from matrixlog.draft.host_arguments import written_arguments
-from matrixlog.draft.host_launch import LaunchPrinter
-from matrixlog.draft.host_text import HostText, indented, quoted
+from matrixlog.draft.host.arguments import written_arguments
+from matrixlog.draft.host.launch import LaunchPrinter
+from matrixlog.draft.host.text import HostText, indented, quoted
 from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.planner import Plan, on_the_host
 from matrixlog.draft.shape.words import is_written_packed

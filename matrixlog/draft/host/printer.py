@@ -3,11 +3,10 @@
 import inspect
 import re
 
-from matrixlog.draft.host_arguments import parameters, prologue
-from matrixlog.draft.host_arguments import written_arguments as written_arguments
-from matrixlog.draft.host_steps import StepPrinter
-from matrixlog.draft.host_text import HostText, indented, quoted
-from matrixlog.draft.layout import fitted
+from matrixlog.draft.host.arguments import parameters, prologue
+from matrixlog.draft.host.layout import fitted
+from matrixlog.draft.host.steps import StepPrinter
+from matrixlog.draft.host.text import HostText, indented, quoted
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.wgsl.launch import Launch
 from matrixlog.draft.wgsl.module import Module
