@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan import tidy
 from matrixlog.draft.plan.advice import declined, declined_as_it_stands
-from matrixlog.draft.plan.cursors import by_keys
+from matrixlog.draft.plan.cursors.plan import by_keys
 from matrixlog.draft.plan.editing import Namer, invariance
 from matrixlog.draft.plan.host_loops import alone, as_host_loop, is_few
 from matrixlog.draft.plan.kernels import SHORT, Kernel, kernel_of, spread_loops
@@ -21,8 +21,8 @@ from matrixlog.draft.plan.rearrange.pairs import as_two_gathers
 from matrixlog.draft.plan.rearrange.peeling import peeled, peeled_for_other_plans
 from matrixlog.draft.plan.rearrange.phases import in_two_phases
 from matrixlog.draft.plan.rearrange.searches import as_search
-from matrixlog.draft.plan.scan_lines import as_kernel_or_scans
-from matrixlog.draft.plan.scans import as_scan
+from matrixlog.draft.plan.scans.lines import as_kernel_or_scans
+from matrixlog.draft.plan.scans.plan import as_scan
 from matrixlog.draft.plan.state import Label, LoopPlan, MustInline, Planning
 from matrixlog.draft.plan.wavefronts.plan import as_table, as_wavefront, as_wavefront_in_time
 from matrixlog.draft.plan.winners.plan import by_winners

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from matrixlog.draft.plan.editing import definitions
 from matrixlog.draft.plan.kernels import Form, Kernel
-from matrixlog.draft.plan.scan_chunks import CHUNK
+from matrixlog.draft.plan.scans.chunks import CHUNK
 from matrixlog.draft.precision import bytes_of
 from matrixlog.draft.ranges import Ranges
 from matrixlog.draft.runtime.grid import LANES

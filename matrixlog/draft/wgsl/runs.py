@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from matrixlog.draft.plan.scan_chunks import CHUNK
+from matrixlog.draft.plan.scans.chunks import CHUNK
 from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.shape.runs import Runs
 from matrixlog.draft.wgsl.bodies import Body, indented

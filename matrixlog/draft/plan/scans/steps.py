@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from matrixlog.draft.plan.editing import Namer
-from matrixlog.draft.plan.scan_cells import MAX_ORDER
-from matrixlog.draft.plan.scan_choices import Choices, as_assignment
-from matrixlog.draft.plan.scan_families import (
+from matrixlog.draft.plan.scans.cells import MAX_ORDER
+from matrixlog.draft.plan.scans.choices import Choices, as_assignment
+from matrixlog.draft.plan.scans.families import (
     Clamp,
     Family,
     Fold,
@@ -19,7 +19,7 @@ from matrixlog.draft.plan.scan_families import (
     Operand,
     Step,
 )
-from matrixlog.draft.plan.scan_slices import Name
+from matrixlog.draft.plan.scans.slices import Name
 from matrixlog.program.build import apply, value_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
-from matrixlog.draft.plan.scan_families import Misfit
+from matrixlog.draft.plan.scans.families import Misfit
 from matrixlog.program.build import ONE, apply, value_of
 from matrixlog.program.nodes import Assign, Block, Const, Expr, If, Load, Op, Var
 from matrixlog.program.walk import parts, reads_memory, rewritten, statements, substituted

@@ -13,12 +13,12 @@ from functools import reduce
 
 import numpy as np
 
-from matrixlog.draft.plan.cursor_visits import Irregular, Visit, with_visits
+from matrixlog.draft.plan.cursors.visits import Irregular, Visit, with_visits
 from matrixlog.draft.plan.editing import arrays_used, edited, renamed, with_blocks
-from matrixlog.draft.plan.scan_passes import typed
-from matrixlog.draft.plan.scan_rounding import can_be_regrouped, with_fixed_rounding
-from matrixlog.draft.plan.scan_slices import Dependences
-from matrixlog.draft.plan.scans import can_be_cut, carried_by
+from matrixlog.draft.plan.scans.passes import typed
+from matrixlog.draft.plan.scans.plan import can_be_cut, carried_by
+from matrixlog.draft.plan.scans.rounding import can_be_regrouped, with_fixed_rounding
+from matrixlog.draft.plan.scans.slices import Dependences
 from matrixlog.draft.plan.state import Planning
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.program.build import ONE, ZERO, apply, as_int, cast, const, minus, plus, times

@@ -11,11 +11,11 @@ from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan.editing import definitions, invariance
 from matrixlog.draft.plan.kernels import kernel_of, seems_narrow, spread_loops
 from matrixlog.draft.plan.nests import may_raise
-from matrixlog.draft.plan.scan_cells import windows, with_cells_carried
-from matrixlog.draft.plan.scan_chunks import CHUNK, Chunks, has_any, is_spanned
-from matrixlog.draft.plan.scan_passes import Passes, Start, free_of_flow, listed, with_counts_alike
-from matrixlog.draft.plan.scan_slices import Dependences
-from matrixlog.draft.plan.scans import can_be_cut, carried_by, running_in
+from matrixlog.draft.plan.scans.cells import windows, with_cells_carried
+from matrixlog.draft.plan.scans.chunks import CHUNK, Chunks, has_any, is_spanned
+from matrixlog.draft.plan.scans.passes import Passes, Start, free_of_flow, listed, with_counts_alike
+from matrixlog.draft.plan.scans.plan import can_be_cut, carried_by, running_in
+from matrixlog.draft.plan.scans.slices import Dependences
 from matrixlog.draft.plan.spreading import as_kernel
 from matrixlog.draft.plan.state import Planning, replaced
 from matrixlog.draft.plan.tidy import in_every_function

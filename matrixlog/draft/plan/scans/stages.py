@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from matrixlog.draft.plan import scan_tables
 from matrixlog.draft.plan.editing import Namer, renamed
-from matrixlog.draft.plan.scan_chunks import Chunks
-from matrixlog.draft.plan.scan_families import MAX_MODULUS, Clamp, Fold, Modular
-from matrixlog.draft.plan.scan_steps import Stepper
+from matrixlog.draft.plan.scans import tables
+from matrixlog.draft.plan.scans.chunks import Chunks
+from matrixlog.draft.plan.scans.families import MAX_MODULUS, Clamp, Fold, Modular
+from matrixlog.draft.plan.scans.steps import Stepper
 from matrixlog.program.build import (
     ONE,
     TRUE,
@@ -203,7 +203,7 @@ class ByFamily(Scanned):
 
 class ByTable(Scanned):
     def __init__(self, variable: Var, states: list[Const], chunks: Chunks, fresh: Namer) -> None:
-        super().__init__([variable], scan_tables.STATE, len(states), chunks, fresh)
+        super().__init__([variable], tables.STATE, len(states), chunks, fresh)
         self.states, self._state = states, Var(fresh("state"), INT)
         self._trial = replace(variable, name=fresh(f"{variable.name}_trial"))
 
@@ -216,7 +216,7 @@ class ByTable(Scanned):
         return f"takes {self.variables[0].name} from each of its {len(self.states)} states to one"
 
     def _from_cell(self, variable: Var, cell: Expr) -> Expr:
-        value = scan_tables.state_at(cell, self.states)
+        value = tables.state_at(cell, self.states)
         is_own = value.type.kinds <= variable.type.kinds
         return value if is_own else cast(value, Type.of(np.dtype(variable.type.dtype).type))
 
@@ -224,16 +224,16 @@ class ByTable(Scanned):
         (variable,) = self.variables
         if variable.type.family == "int":
             listed = ", ".join(str(each.value) for each in self.states)
-            test = scan_tables.is_a_state(variable, self.states)
+            test = tables.is_a_state(variable, self.states)
             yield Require(test, ASSUMED, f"{variable.name} begins as one of {listed}", self.at)
-        yield self.stored(ZERO, ZERO, scan_tables.position_of(variable, self.states))
+        yield self.stored(ZERO, ZERO, tables.position_of(variable, self.states))
 
     def from_each_state(self, earlier: Block, body: Block) -> Stmt:
         """`earlier` loads the running values of earlier stages, which `body` also updates."""
         trial, chunks = self._trial, self.chunks
         first = Assign(trial, self._from_cell(trial, self._state), self.at)
         run = chunks.running(renamed(body, {self.variables[0].name: trial.name}))
-        end = scan_tables.position_of(trial, self.states)
+        end = tables.position_of(trial, self.states)
         last = self.stored(plus(chunks.number, ONE), self._state, end)
         inner = (*earlier, first, *run, last)
         return For(self._state, ZERO, const(len(self.states)), ONE, inner, self.at, True)

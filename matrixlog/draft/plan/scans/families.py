@@ -2,7 +2,7 @@
 
 A family works out, operation by operation, the map from the running values at the start of a chunk
 to a value inside it. It holds such a map, a *step*, as a few expressions: its *columns*. They are
-the columns of `scanning/rules.py`.
+the columns of `runtime/scanning/rules.py`.
 """
 
 from abc import ABC, abstractmethod

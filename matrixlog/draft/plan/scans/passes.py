@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from matrixlog.draft.plan import rewrites, scan_places, scan_tables
+from matrixlog.draft.plan import rewrites
 from matrixlog.draft.plan.editing import arrays_used, invariance, renamed
 from matrixlog.draft.plan.nests import may_raise
-from matrixlog.draft.plan.scan_chunks import Chunks
-from matrixlog.draft.plan.scan_families import Fold
-from matrixlog.draft.plan.scan_rounding import can_be_regrouped, with_fixed_rounding
-from matrixlog.draft.plan.scan_slices import Dependences
-from matrixlog.draft.plan.scan_stages import ByFamily, ByTable, Scanned
-from matrixlog.draft.plan.scan_steps import stepper_for
+from matrixlog.draft.plan.scans import places, tables
+from matrixlog.draft.plan.scans.chunks import Chunks
+from matrixlog.draft.plan.scans.families import Fold
+from matrixlog.draft.plan.scans.rounding import can_be_regrouped, with_fixed_rounding
+from matrixlog.draft.plan.scans.slices import Dependences
+from matrixlog.draft.plan.scans.stages import ByFamily, ByTable, Scanned
+from matrixlog.draft.plan.scans.steps import stepper_for
 from matrixlog.draft.plan.state import Planning
 from matrixlog.program.build import ZERO, apply
 from matrixlog.program.liveness import read_before_set
@@ -112,7 +113,7 @@ class Passes:
         self._live = self._ranges.judge.live[root]
         self._dependences = Dependences(self._body)
         self._stages: list[list[Scanned]] = []
-        self._placings: dict[Array, scan_places.Placing] = {}
+        self._placings: dict[Array, places.Placing] = {}
 
     @property
     def scanned(self) -> list[Scanned]:
@@ -144,7 +145,7 @@ class Passes:
             self._stages += [[each] for each in found if isinstance(each, ByTable)]
         owners = {variable: each for each in self.scanned for variable in each.variables}
         for array in written:
-            if placing := scan_places.placing_of(array, self._body, list(owners)):
+            if placing := places.placing_of(array, self._body, list(owners)):
                 self._placings[array] = placing
                 # Their rounding is fixed, but the driver is not ours.
                 counting = self._dependences.slice([placing.counter.name])
@@ -163,7 +164,7 @@ class Passes:
             return ByFamily(stepper, self.chunks, self._fresh) if is_fixed else None
         if len(group) > 1:
             return None
-        states = scan_tables.states_of(own[0], body, self._first(group[0]), self._ranges)
+        states = tables.states_of(own[0], body, self._first(group[0]), self._ranges)
         return ByTable(own[0], states, self.chunks, self._fresh) if states else None
 
     def _first(self, name: str) -> int | None:
@@ -236,7 +237,7 @@ class Passes:
             return ()
         chunks, at = self.chunks, self.chunks.loop.at
         firsts = {name: first for name in self.names if (first := self._first(name)) is not None}
-        body = scan_places.with_guards(self._body, self._placings, firsts)
+        body = places.with_guards(self._body, self._placings, firsts)
         loads = [stmt for each in self.scanned for stmt in each.loaded(chunks.number)]
         guards = [stmt for each in self.scanned for stmt in each.agreement()]
         comment = [

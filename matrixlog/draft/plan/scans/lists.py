@@ -7,7 +7,7 @@ import numpy as np
 
 from matrixlog.draft.plan.editing import arrays_used, edited, with_blocks
 from matrixlog.draft.plan.kernels import SHORT
-from matrixlog.draft.plan.scan_chunks import Chunks
+from matrixlog.draft.plan.scans.chunks import Chunks
 from matrixlog.draft.plan.state import Planning
 from matrixlog.program.build import ONE, ZERO, apply, const, times
 from matrixlog.program.nodes import (

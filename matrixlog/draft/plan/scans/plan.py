@@ -12,10 +12,10 @@ from matrixlog.draft.plan.editing import arrays_used, edited, invariance
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.kernels import is_short
 from matrixlog.draft.plan.rearrange.counters import with_closed_counters
-from matrixlog.draft.plan.scan_cells import windows, with_cells_carried
-from matrixlog.draft.plan.scan_chunks import Chunks, has_any, is_plain, rows_of
-from matrixlog.draft.plan.scan_lists import Lists, appended
-from matrixlog.draft.plan.scan_passes import (
+from matrixlog.draft.plan.scans.cells import windows, with_cells_carried
+from matrixlog.draft.plan.scans.chunks import Chunks, has_any, is_plain, rows_of
+from matrixlog.draft.plan.scans.lists import Lists, appended
+from matrixlog.draft.plan.scans.passes import (
     Passes,
     Start,
     free_of_flow,

@@ -1,0 +1,1 @@
+"""Running values, conditional counters and lists. `plan.py` tells how they are drafted."""
