@@ -554,7 +554,7 @@ def random_sweep(seed):
     def cell():
         i, j = pick.choices([-2, -1, -1, 0, 0, 0, 1, 1, 2], k=2)
         if pick.random() < 0.2:
-            return pick.choice([f"line[j + {j}]", f"side[i + {i}]"])
+            return pick.choice([f"line[j + {j}]", "side[i]"])
         return f"{pick.choice('aaab')}[i + {i}, j + {j}]"
 
     def span(low, high):
