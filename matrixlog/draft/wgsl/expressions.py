@@ -1,6 +1,5 @@
 """Translates the expressions of one function."""
 
-import itertools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -21,24 +20,23 @@ from matrixlog.draft.precision import (
     scalar_carrier,
 )
 from matrixlog.draft.runtime.storage import SMALLEST_FLOAT, wgsl_type
-from matrixlog.draft.wgsl import complexes, floats, integers, packed, sort_keys, watching
+from matrixlog.draft.wgsl import (
+    complexes,
+    floats,
+    indexing,
+    integers,
+    logic,
+    packed,
+    sort_keys,
+    watching,
+)
 from matrixlog.draft.wgsl.code import ATOM, INTEGERS, UNARY, Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.module import Module
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import NOWHERE, Array, Call, Const, Dim, Expr, Load, Op, Store, Var
-from matrixlog.program.operators import COMPARISONS
 from matrixlog.program.scalars import FLOAT, PYTHON_KINDS, Type
 from matrixlog.program.text import text
-from matrixlog.program.walk import parts, reads_memory
-
-_TESTS = {"isnan": "is_nan", "isinf": "is_infinite", "isfinite": "is_finite"}
-_LOGIC = {
-    **dict.fromkeys(("and",), "&&"),
-    **dict.fromkeys(("or",), "||"),
-    **dict.fromkeys(("bit_and", "multiply", "minimum", "min", "fmin"), "&"),
-    **dict.fromkeys(("bit_or", "add", "maximum", "max", "fmax"), "|"),
-    "bit_xor": "!=",
-}
+from matrixlog.program.walk import parts
 
 
 class Translator(ABC):
@@ -48,7 +46,7 @@ class Translator(ABC):
         self.at = NOWHERE
         self.overflows = overflows_of(module.plan.program)
         self.flows = self.overflows.flows
-        self._decisive: set[int] = set()
+        self.decisive: set[int] = set()
         """Integers that become floats on their way to another integer, and so must stay exact."""
         self._done: dict[int, tuple[Op, Code]] = {}
 
@@ -193,7 +191,7 @@ class Translator(ABC):
             return code
         if code.carrier in INTEGERS:
             return binary(code, "!=", integer(0))
-        return unary("!", self._equal(expr, Const(0.0, Type.of(float))))
+        return unary("!", logic.equal(self, expr, Const(0.0, Type.of(float))))
 
     def integer(self, expr: Expr) -> Code:
         code = self(expr)
@@ -213,7 +211,7 @@ class Translator(ABC):
             return replace(code, carrier=carrier) if keeps_name else made
         if code.is_abstract and code.text.lstrip("-").isdigit():
             return self.number(float(code.value), carrier)
-        if id(expr) in self._decisive and code.carrier in INTEGERS:
+        if id(expr) in self.decisive and code.carrier in INTEGERS:
             code = integers.fitted(self, expr, EXACT_IN[carrier], code.carrier)
         return call(carrier, carrier, code)
 
@@ -254,18 +252,18 @@ class Translator(ABC):
         if meaning in ("if", "pick"):
             return self._choice(op)
         if meaning in ("index", "bound", "within"):
-            return self._position(op)
+            return indexing.operation(self, op)
         if meaning == "ordered_bits":
             return sort_keys.ordered_bits(self, op)
         if family == "bool":
-            return self._logic(op)
+            return logic.operation(self, op)
         if "complex" in (family, *families):
             return complexes.operation(self, op)
         if family == "float":
             return floats.operation(self, op)
         if "float" not in families:
             return integers.operation(self, op)
-        self._decisive |= set(map(id, parts(op)))
+        self.decisive |= set(map(id, parts(op)))
         rounded = self.real(op.args[0])
         if meaning not in ("truncate", "cast"):
             if meaning not in ("floor", "ceil", "round"):
@@ -300,57 +298,8 @@ class Translator(ABC):
         name = self.module.constant("TABLE", table.text) if is_fixed else table.text
         return Code(f"{name}[{integers.recast(self, self.integer(key), 'i32').text}]", carrier)
 
-    def _position(self, op: Op) -> Code:
-        position, length = op.args
-        count = integers.recast(self, self.integer(length), "i32")
-        if op.meaning == "index":
-            return self._index(position, count, is_valid=self.ranges.is_valid_index(op, length))
-        at, size = integers.in_common(self, position, length)
-        if at.carrier[0] == "u":
-            at, size = (integers.fitted(self, each, LIMITS["i64"], "i64") for each in op.args)
-        if op.meaning == "within":
-            below = binary(at, "<", size)
-            return (
-                below
-                if self.is_within(position, integers.NOT_NEGATIVE)
-                else binary(binary(at, ">=", unary("-", size)), "&&", below)
-            )
-        if not self.is_within(position, integers.NOT_NEGATIVE):
-            behind = call("max", at.carrier, binary(at, "+", size), 0)
-            at = call("select", at.carrier, at, behind, binary(at, "<", integer(0)))
-        return integers.recast(self, call("min", at.carrier, at, size), "i32")
-
-    def _counts_from_start(self, position: Expr) -> bool:
-        """Whether an index is never negative. In dead code that is proved even of -1."""
-        return (value_of(position) or 0) >= 0 and self.is_within(position, integers.NOT_NEGATIVE)
-
-    def _index(self, position: Expr, count: Code, *, is_valid: bool) -> Code:
-        """The cell that a Python index names, as an `i32`."""
-        code = self.integer(position)
-        if is_valid and self._counts_from_start(position):
-            return integers.recast(self, code, "i32")
-        if is_valid and code.is_abstract:
-            return binary(count, "-", integer(-code.value))
-        if code.carrier[0] == "u":
-            code = integers.fitted(self, position, LIMITS["i64"], "i64", "INDEX_ERROR")
-        if is_valid:
-            return self.helper("wrapped", code.carrier, code, count, gives="i32")
-        return self.helper("checked", code.carrier, code, count, self.line, gives="i32")
-
     def flat_index(self, node: Load | Store) -> Code:
-        flat = None
-        for axis, position in enumerate(node.index):
-            is_valid = self.ranges.is_in_bounds(node, axis)
-            is_plain = is_valid and self._counts_from_start(position)
-            count = integer(0) if is_plain and not axis else self.length(node.array, axis)
-            along = self._index(position, count, is_valid=is_valid)
-            if flat is None or flat.value == 0:
-                flat = along
-            else:
-                flat = count if flat.value == 1 else binary(flat, "*", count)
-                flat = flat if along.value == 0 else _added(flat, along)
-        assert flat is not None
-        return flat
+        return indexing.flat_index(self, node)
 
     def cell(self, node: Load | Store) -> str:
         return f"{self.array(node.array)}[{self.flat_index(node).text}]"
@@ -385,74 +334,3 @@ class Translator(ABC):
         return integers.fitted(
             self, value, bounds, carrier, "TOO_LARGE" if array.is_list else "OVERFLOW_ERROR"
         )
-
-    def _logic(self, op: Op) -> Code:
-        meaning, first = op.meaning, op.args[0]
-        if meaning in COMPARISONS:
-            return self._comparison(op)
-        if meaning in _TESTS:
-            if first.type.family == "complex":
-                raise self.unsupported(op)
-            x = self.real(first)
-            return self.helper(_TESTS[meaning], x.carrier, x, gives="bool")
-        if meaning in ("not", "invert"):
-            return unary("!", self.test(first))
-        if meaning in ("truth", "cast", "abs"):
-            return self.test(first)
-        if meaning not in _LOGIC:
-            raise self.unsupported(op)
-        return binary(self.test(first), _LOGIC[meaning], self.test(op.args[1]), "bool")
-
-    def _comparison(self, op: Op) -> Code:
-        first, second = op.args
-        if (
-            first.type.family == "bool"
-            and op.meaning in ("eq", "ne")
-            and second.type.family == "bool"
-        ):
-            return binary(self.test(first), op.operator.wgsl, self.test(second))
-        if first.type.is_integral and second.type.is_integral:
-            left, right = integers.in_common(self, first, second)
-            return binary(left, op.operator.wgsl, right)
-        self._decisive |= {id(part) for part in parts(op) if reads_memory(part)}
-        if op.meaning == "eq":
-            return self._equal(first, second)
-        if op.meaning == "ne":  # With a NaN, Python's `!=` is true, and some drivers' is not.
-            return unary("!", self._equal(first, second))
-        if "complex" in (first.type.family, second.type.family):
-            raise self.unsupported(op)
-        if (squared := complexes.size_compared(self, op)) is not None:
-            return squared
-        # Against any 32-bit float but the very smallest, a tinier number compares as that one does.
-        sides = [
-            self.number(math.copysign(SMALLEST_FLOAT, value_of(each)))
-            if floats.is_tiny(each)
-            else self.real(each, _compared_in(first, second))
-            for each in op.args
-        ]
-        left, right = watching.compared(self, op, sides)
-        return binary(left, op.operator.wgsl, right)
-
-    def _equal(self, first: Expr, second: Expr) -> Code:
-        carrier = _compared_in(first, second)
-        if "complex" in (first.type.family, second.type.family):
-            both = (self.complex(each, complex_of(carrier)) for each in (first, second))
-            return self.helper("complex_equal", carrier, *both, gives="bool")
-        if first == second:
-            return unary("!", self.helper("is_nan", carrier, self.real(first), gives="bool"))
-        return binary(self.real(first, carrier), "==", self.real(second, carrier))
-
-
-def _compared_in(first: Expr, second: Expr) -> str:
-    """The float to which NumPy promotes two operands, one of which is not an integer."""
-    pairs = itertools.product(first.type.kinds, second.type.kinds)
-    dtypes = (np.result_type(a(1), b(1), 1.0) for a, b in pairs)
-    return part_of(inexact_carrier(np.result_type(*dtypes)))
-
-
-def _added(total: Code, term: Code) -> Code:
-    """`total + term` without brackets around a sum, which integers do not need."""
-    if term.sides and term.sides[1] in ("+", "-") and not term.is_abstract:
-        left, symbol, right = term.sides
-        return binary(_added(total, left), symbol, right)
-    return binary(total, "+", term)

@@ -1,10 +1,10 @@
 """The small WGSL functions that give Python's meaning to an operation. A draft gets those it uses.
 
-They are in the `helpers*.wgsl.txt` files, separated by empty lines. One that serves several types
+They are in the `.wgsl.txt` files here, separated by empty lines. One that serves several types
 is a template, with `$B` for the type's bits:
 
-- In `helpers.wgsl.txt`, `$T` is any type of number, and `$S` the ending of the name, as in `_i64`.
-- In `helpers_floats.wgsl.txt`, `$F` is a float, `$C` a complex number, and `$W` the ending: `_f64`
+- In `numbers.wgsl.txt`, `$T` is any type of number, and `$S` the ending of the name, as in `_i64`.
+- In `floats.wgsl.txt`, `$F` is a float, `$C` a complex number, and `$W` the ending: `_f64`
   for doubles, and none for 32 bits. What differs between the two is in the other files.
 """
 
@@ -22,20 +22,20 @@ def _texts(name: str) -> list[str]:
 
 
 def _every_text() -> Iterator[str]:
-    for text in _texts("helpers"):
+    for text in _texts("numbers"):
         for carrier in (*INTEGERS, *FLOATS):
             ending = f"_{carrier}" * (carrier != "i32")
             made = Template(text).substitute(T=carrier, B=carrier[1:], S=ending)
             if carrier == "i32" and "count: i32" in text:  # An index needs a cast only in 64 bits.
                 made = re.sub(r"\bi32\((\w+)\)", r"\1", made)
             yield made
-    for text in _texts("helpers_floats"):
+    for text in _texts("floats"):
         for carrier in FLOATS:
             ending = "_f64" * (carrier == "f64")
             yield Template(text).substitute(
                 F=carrier, C=complex_of(carrier), B=carrier[1:], W=ending
             )
-    yield from (*_texts("helpers_f32"), *_texts("helpers_f64"), *_texts("helpers_watching"))
+    yield from (*_texts("f32"), *_texts("f64"), *_texts("watching"))
 
 
 HELPERS = {re.findall(r"^fn (\w+)", text, re.MULTILINE)[0]: text for text in _every_text()}
