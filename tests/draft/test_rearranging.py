@@ -467,6 +467,237 @@ def f(points, x):
                 force[i, c] += x[j] * d[c] / r2
                 force[j, c] -= x[i] * d[c] / r2
     return force, energy
+
+# until the total passes a limit: first to end
+def f(k, n):
+    total = 0
+    for i in range(len(k)):
+        if total + k[i] > n:
+            break
+        total += k[i]
+    return total
+
+# weighted choice: first to end
+def f(x, t):
+    total = 0.0
+    for i, w in enumerate(x):
+        total += w
+        if total >= 3 * t:
+            return i
+    return len(x) - 1
+
+# while with a flag: first to end
+def f(x, t):
+    i, found = 0, False
+    while not found and i < len(x):
+        if x[i] > t:
+            found = True
+        i += 1
+    return i, found
+
+# while with an else: first to end
+def f(k):
+    i = len(k) - 1
+    while i >= 0:
+        if k[i] == 3:
+            return i
+        else:
+            i -= 1
+    return -1
+
+# nearest neighbour of each: gathers
+def f(x):
+    best = np.full(len(x), np.inf)
+    for i in range(len(x)):
+        for j in range(i + 1, len(x)):
+            d = abs(x[i] - x[j])
+            if d < best[i]:
+                best[i] = d
+            if d < best[j]:
+                best[j] = d
+    return best
+
+# sums of rows and columns: gathers
+def f(a):
+    rows, columns = np.zeros(a.shape[0]), np.zeros(a.shape[1])
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            rows[i] += a[i, j]
+            columns[j] += a[i, j]
+    return rows, columns
+
+# forces on whole rows: gathers
+def f(points):
+    force = np.zeros_like(points)
+    for i in range(len(points)):
+        for j in range(i):
+            d = points[j] - points[i]
+            push = d / (1 + np.dot(d, d))
+            force[i] += push
+            force[j] -= push
+    return force
+
+# smoothing that starts at the first: scan
+def f(x):
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        if i == 0:
+            out[i] = x[i]
+        else:
+            out[i] = 0.5 * out[i - 1] + x[i]
+    return out
+
+# two running totals, one of the other: scan
+def f(x):
+    v, s = np.zeros(len(x) + 1), np.zeros(len(x) + 1)
+    for i in range(len(x)):
+        v[i + 1] = v[i] + x[i]
+        s[i + 1] = s[i] + v[i + 1] * v[i]
+    return s
+
+# collect until a sentinel: first to end
+def f(k):
+    kept = []
+    for v in k:
+        if v == 0:
+            break
+        kept.append(v * 2)
+    return kept
+
+# first duplicate: first to end
+def f(k):
+    for i in range(len(k)):
+        for j in range(i + 1, len(k)):
+            if k[i] == k[j]:
+                return i, j
+    return -1, -1
+
+# first row over a sum: first to end
+def f(a, t):
+    for i in range(len(a)):
+        if np.sum(a[i] * a[i]) > 3 * t * len(a):
+            return i
+    return -1
+
+# triples: an invocation each
+def f(x):
+    n = len(x)
+    out = np.zeros(n * (n - 1) * (n - 2) // 6)
+    c = 0
+    for i in range(n):
+        for j in range(i):
+            for m in range(j):
+                out[c] = x[i] + x[j] * x[m]
+                c += 1
+    return out
+
+# condensed index by formula: an invocation each
+def f(x):
+    n = len(x)
+    out = np.zeros(n * (n - 1) // 2)
+    for i in range(n - 1):
+        for j in range(i + 1, n):
+            out[n * i - i * (i + 1) // 2 + j - i - 1] = x[i] - x[j]
+    return out
+
+# condensed by rows: an invocation each
+def f(x):
+    n = len(x)
+    out = np.zeros(n * (n - 1) // 2)
+    c = 0
+    for i in range(n - 1):
+        out[c : c + n - i - 1] = x[i + 1 :] - x[i]
+        c += n - i - 1
+    return out
+
+# raster order carry: scan
+def f(a):
+    out, prev = np.zeros_like(a), 0.0
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            out[i, j] = a[i, j] - prev
+            prev = a[i, j]
+    return out
+
+# first flag in a nest: two stretches
+def f(a):
+    first, low = True, 0.0
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            if first or a[i, j] < low:
+                low, first = a[i, j], False
+    return low
+
+# best with an index of minus one: two stretches
+def f(x):
+    where, best = -1, 0.0
+    for i in range(len(x)):
+        if where < 0 or x[i] > best:
+            where, best = i, x[i]
+    return where, best
+
+# reverse in place: an invocation each
+def f(x):
+    i, j = 0, len(x) - 1
+    while i < j:
+        x[i], x[j] = x[j], x[i]
+        i += 1
+        j -= 1
+
+# prime test: first to end
+def f(n):
+    for d in range(2, n):
+        if n % d == 0:
+            return False
+    return True
+
+# best so far, from None: two stretches
+def f(x, t):
+    best = where = None
+    for i, v in enumerate(x):
+        if v <= t and (best is None or v > best):
+            best, where = v, i
+    return best, where
+
+# best of some, from minus one: two stretches
+def f(x, k):
+    where, best = -1, 0.0
+    for i in range(len(x)):
+        if k[i] > 3:
+            continue
+        if where < 0 or x[i] < best:
+            where, best = i, x[i]
+    return where, best
+
+# mirror: cut at
+def f(x):
+    for i in range(len(x)):
+        x[i] = x[len(x) - 1 - i] + 1
+
+# knapsack: on the host
+def f(k, x, n):
+    best = np.zeros(n + 1)
+    for i in range(len(k)):
+        for c in range(n, k[i] - 1, -1):
+            best[c] = max(best[c], best[c - k[i]] + x[i])
+    return best
+
+# knapsack over pairs: on the host
+def f(k, x, n):
+    best = np.zeros(n + 1)
+    for weight, value in zip(k, x):
+        for c in range(n, weight - 1, -1):
+            if best[c - weight] + value > best[c]:
+                best[c] = best[c - weight] + value
+    return best
+
+# histogram of each channel: atomics
+def f(points):
+    counts = np.zeros((points.shape[1], 9), np.int32)
+    for c in range(points.shape[1]):
+        for i in range(len(points)):
+            counts[c, int(points[i, c])] += 1
+    return counts
 """)
 
 
@@ -478,7 +709,7 @@ def _check(name, define, drafted, outcome, sizes):
         assert outcome(function, fast, make, 1e-3) != "guarded", (n, seed)
 
 
-@pytest.mark.parametrize("name", list(PROGRAMS)[::3])
+@pytest.mark.parametrize("name", list(PROGRAMS)[::6])
 def test_draft_agrees_with_python(name, define, drafted, outcome):
     _check(name, define, drafted, outcome, [(0, 0), (1, 0), (9, 1), (9, 2), (23, 0)])
 

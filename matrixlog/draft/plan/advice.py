@@ -25,6 +25,10 @@ _ADVICE_BY_REASON = {
         "A search can be drafted if its test depends on the data, or on running sums and extremes, "
         "and needs no `while` loop."
     ),
+    "comes from the data, so": (
+        "If an iteration need not see what earlier ones changed, as in a repeated relaxation, "
+        "let it read a copy that is made before the loop."
+    ),
     "prints": "Print after the loop.",
     "appends": "Decide on each item from the data, or from running sums and extremes alone.",
     "`while` loop": "If each iteration has work of its own, write it as `for i in range(n)`.",
@@ -32,6 +36,9 @@ _ADVICE_BY_REASON = {
 
 
 def declined(loop: Loop, hazard: Hazard) -> Declined:
+    if hazard.verdict == "sequential" and hazard.reason.endswith("comes from the data"):
+        more = "so an iteration may read what an earlier one wrote"
+        hazard = replace(hazard, reason=f"{hazard.reason}, {more}")
     reason = f"has a loop whose iterations must stay in order: {hazard.reason}"
     special = (advice for words, advice in _ADVICE_BY_REASON.items() if words in hazard.reason)
     return Declined(reason, next(special, _ADVICE[hazard.verdict]), loop.at)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import definitions, invariance
 from matrixlog.draft.plan.extents import Extent, extent, hulls, index_extent
+from matrixlog.draft.plan.nests import operation_may_raise
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import (
     ONE,
@@ -44,6 +45,7 @@ from matrixlog.program.nodes import (
     While,
 )
 from matrixlog.program.operators import COMPARISONS
+from matrixlog.program.scalars import INT
 from matrixlog.program.text import text
 from matrixlog.program.walk import (
     assigned,
@@ -76,12 +78,36 @@ def host_guards(root: For, ranges: Ranges) -> list[Require]:
             found.setdefault((path.conditions, error, message), ([], at))[0].append(test)
     guards = []
     for (conditions, error, message), (tests, at) in found.items():
-        test = all_of(*tests)
-        if kept := [each for each in conditions if not value_of(each)]:
+        test = all_of(*_strongest(tests))
+        kept = _strongest([each for each in conditions if not value_of(each)])
+        if root in ranges.runs and not any(map(_may_raise, parts(test))):
+            # An empty loop needs no exception if its test holds anyway, as `n <= len(a)` does.
+            kept = [each for each in kept if not ranges.holds_before(root, apply("or", each, test))]
+        if kept:
             test = apply("or", negated(all_of(*kept)), test)
         guards.append(Require(test, error, message, at))
     # What Python is certain to raise comes first.
     return sorted(guards, key=lambda each: each.error == ASSUMED_IN_BOUNDS)
+
+
+def _strongest(tests: list[Expr]) -> list[Expr]:
+    """Without the comparisons that another implies, as `n < m` does `n <= m`."""
+    found: dict[object, tuple[int, Expr]] = {}
+    for test in tests:
+        key, margin = object(), 0
+        is_order = isinstance(test, Op) and test.meaning in ("lt", "le", "gt", "ge")
+        if isinstance(test, Op) and is_order and all(each.type == INT for each in test.args):
+            low, high = test.args if test.meaning[0] == "l" else test.args[::-1]
+            room = terms(minus(high, low))
+            margin = room.pop(ONE, 0) - (test.meaning[1] == "t")
+            key = frozenset(room.items())
+        if key not in found or margin < found[key][0]:
+            found[key] = margin, test
+    return [test for _, test in found.values()]
+
+
+def _may_raise(part: Expr) -> bool:
+    return isinstance(part, Op) and operation_may_raise(part)
 
 
 _Found = Iterator[tuple[_Path, Expr, str, str, Place]]

@@ -1,11 +1,11 @@
 """The plan for a loop of steps: the host runs it, and the loops inside become kernels."""
 
-from matrixlog.draft.plan.editing import arrays_used
+from matrixlog.draft.plan.editing import arrays_used, invariance
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.kernels import is_short
 from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import MustInline, Planning
-from matrixlog.program.build import ONE, ZERO
+from matrixlog.program.build import ONE, ZERO, value_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import Block, Call, For, Load, Loop, Stmt, Store, Var, While
 from matrixlog.program.scalars import INT
@@ -37,11 +37,19 @@ def as_host_loop(state: Planning, loop: Loop) -> Block | None:
         for inner in statements([stmt])
         for part in (inner, *expressions(inner))
     )
-    cell_by_cell |= any(
-        isinstance(s, For) and any(map(reads_memory, (s.start, s.stop)))
-        for s in statements(loop.body)
-    )
+    cell_by_cell |= any(_is_ragged(each, loop) for each in statements(loop.body))
     return (loop,) if is_few(loop) or (has_loops and not cell_by_cell) else None
+
+
+def _is_ragged(stmt: Stmt, around: Loop) -> bool:
+    """Whether the data say how long a loop is, as in a sparse row, so that it may well be short.
+
+    One with a size of the problem at its other end, as in `range(capacity, w[i], -1)`, is not.
+    """
+    if not isinstance(stmt, For) or not any(map(reads_memory, (stmt.start, stmt.stop))):
+        return False
+    ends = (stmt.start, stmt.stop)
+    return not any(invariance(around)(each) and value_of(each) is None for each in ends)
 
 
 def is_few(loop: Loop) -> bool:

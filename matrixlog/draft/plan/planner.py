@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan import tidy
 from matrixlog.draft.plan.advice import declined, declined_as_it_stands
+from matrixlog.draft.plan.bounds import has_plain_bounds, with_plain_bounds
 from matrixlog.draft.plan.cursors.plan import by_keys
-from matrixlog.draft.plan.editing import Namer, invariance
+from matrixlog.draft.plan.editing import Namer
 from matrixlog.draft.plan.host_loops import alone, as_host_loop, is_few
 from matrixlog.draft.plan.kernels import SHORT, Kernel, kernel_of, spread_loops
 from matrixlog.draft.plan.lengths import with_known_lengths
@@ -28,8 +29,7 @@ from matrixlog.draft.plan.wavefronts.plan import as_table, as_wavefront, as_wave
 from matrixlog.draft.plan.winners.plan import by_winners
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program import nodes
-from matrixlog.program.nodes import Block, For, If, Loop, Program, Stmt, Store, Var, While
-from matrixlog.program.scalars import INT
+from matrixlog.program.nodes import Block, For, If, Loop, Program, Stmt, Store, While
 from matrixlog.program.walk import blocks, expressions, statements
 
 __all__ = ["MustInline", "Placed", "Plan", "on_the_host", "placed", "plan", "proved"]
@@ -162,8 +162,8 @@ class _Planner:
         elif isinstance(stmt, While):
             return self._while(stmt)
         elif isinstance(stmt, For):
-            if not all(map(invariance(stmt), (stmt.start, stmt.stop, stmt.step))):
-                return self.place_all(state.swap(stmt, self._with_bounds_first(stmt)))
+            if not has_plain_bounds(stmt):
+                return self.place_all(state.swap(stmt, with_plain_bounds(state, stmt)))
             return self._by_the_first_plan_that_works(stmt)
         return False
 
@@ -227,18 +227,6 @@ class _Planner:
             state.roll_back(before)
             raise declined_as_it_stands(loop, state.ranges)
         return has_work
-
-    def _with_bounds_first(self, loop: For) -> Block:
-        """Names the bounds that read memory, or that the loop goes on to change."""
-        named = {
-            part: Var(self.state.fresh(f"{loop.index.name}_{part}"), INT)
-            for part in ("start", "stop", "step")
-            if not invariance(loop)(getattr(loop, part))
-        }
-        first = [nodes.Assign(name, getattr(loop, part), loop.at) for part, name in named.items()]
-        new = replace(loop, **named)  # type: ignore[arg-type]
-        self.state.device_loops |= {new} if loop in self.state.device_loops else set()
-        return *first, new
 
 
 def _stands_in(program: Program, block: Block, loop: For) -> bool:

@@ -25,10 +25,7 @@ from matrixlog.program import nodes
 from matrixlog.program.build import all_of, apply, const, times, trips, value_of
 from matrixlog.program.nodes import ASSUMED, Block, For, Stmt, While
 from matrixlog.program.proofs.scratch import never_reads_own_write
-from matrixlog.program.walk import (
-    expressions,
-    statements,
-)
+from matrixlog.program.walk import expressions, statements, variables
 
 _MAX_AXES = 3
 _MAX_BOUND = 2**30
@@ -50,6 +47,7 @@ def as_kernel(state: Planning, loop: For, *, allows_atomics: bool = True) -> Blo
     attempts: list[tuple[LoopPlan | None, bool]] = [
         (None, False),
         (_with_copies, False),
+        (_with_copies_behind, False),
         (_plain(rewrites.with_extremes_apart), False),
         (_plain(rewrites.split_by_divisors), False),
         (_plain(rewrites.with_cells_as_variables), False),
@@ -91,6 +89,32 @@ def _with_copies(state: Planning, root: For) -> Block | None:
         return None
     state.conditions += judged.conditions
     return rewrites.reading_from_a_copy(root, state.fresh, arrays)
+
+
+def _with_copies_behind(state: Planning, root: For) -> Block | None:
+    """The same for `for c in range(capacity, w - 1, -1): best[c] = f(best[c - w])`, given w >= 0.
+
+    Only a number from the data that both ends the range and is taken from an index is assumed so.
+    """
+    given = {each.variable.name for each in state.program.scalars}
+    offsets = {
+        part.args[1].name: part.args[1]
+        for stmt in statements(root.body)
+        for load in expressions(stmt)
+        if isinstance(load, nodes.Load)
+        for part in load.index
+        if isinstance(part, nodes.Op) and part.meaning == "subtract" and part.args[0] == root.index
+        if isinstance(part.args[1], nodes.Var) and part.args[1].name not in given
+    }
+    ends = variables(root.start, root.stop)
+    tests = [apply("ge", each, const(0)) for name, each in offsets.items() if name in ends]
+    if not tests or all(state.ranges.holds_before(root, each) for each in tests):
+        return None
+    guard = nodes.Require(all_of(*tests), ASSUMED, "the offset is not negative", root.at)
+    state.swap(root, (guard, root))
+    block = _with_copies(state, root)
+    state.swap(guard, ())
+    return block and (guard, *block)
 
 
 def _spread(state: Planning, root: For, is_atomic: bool, allows_atomics: bool) -> Kernel | None:

@@ -172,8 +172,21 @@ def _cuts(loop: For, ranges: Ranges) -> Iterator[_Cut]:
                         )
                     if found := solved(mine, read):
                         yield from cut(found[0], is_alone=True)
+                elif (middle := _middle(mine, read, loop, known)) is not None:
+                    yield from cut(middle, is_alone=False)
     if any(name not in ranges.judgement(loop).folds for name in _set_in_branches(loop)):
         yield _Cut(loop.start, is_alone=True)
+
+
+def _middle(written: Expr, read: Expr, loop: For, known: dict[str, Expr]) -> Expr | None:
+    """The first index past the point where two subscripts cross, as `i` and `n - 1 - i` do."""
+    difference = terms(minus(substituted(written, known), read))
+    slope, rest = difference.pop(loop.index, 0), from_terms(difference)
+    if abs(slope) != 2 or loop.index not in terms(read):
+        return None
+    middle = apply("floor_divide", times(const(-slope // 2), rest), const(2))
+    is_fixed = invariance(loop)(middle) and is_harmless(middle)
+    return plus(middle, const(int(value_of(loop.step) > 0))) if is_fixed else None
 
 
 def _set_in_branches(loop: For) -> frozenset[str]:
