@@ -14,6 +14,8 @@ from matrixlog.draft.tune import passes
 from matrixlog.program import describe
 from matrixlog.program.lower import lower
 
+pytestmark = pytest.mark.filterwarnings("error:The tuning pass")
+
 SIZES = [(6, 7, 3), (1, 1, 2), (2, 3, 1), (0, 4, 2), (3, 0, 1), (5, 4, 0), (35, 9, 4)]
 
 
@@ -338,3 +340,13 @@ def test_a_cell_that_an_inner_loop_stores_under_a_test_is_a_variable(define, dra
     for width, length in ((3, 6), (0, 2)):
         given = np.eye(6, width), np.full(length, 9)
         assert outcome(function, fast, lambda given=given: copy.deepcopy(given)) == "right"
+
+
+def test_a_pass_that_breaks_is_left_out_with_a_warning(define, monkeypatch):
+    def broken(tuning):
+        raise KeyError("lost")
+
+    monkeypatch.setattr(passes, "STAGES", [[broken], *passes.STAGES])
+    function = define("def f(a, b, n):\n    c = a + b\n    return c * c")
+    with pytest.warns(RuntimeWarning, match="broken failed with KeyError"):
+        assert len(compose(describe(function, arguments(6, 7, 1))).launches) == 1

@@ -10,6 +10,8 @@ import pytest
 
 from matrixlog.draft.errors import Declined
 
+pytestmark = pytest.mark.filterwarnings("error:The tuning pass")
+
 ALIKE = [[":", ":", "::-1"], ["1:", ":-1"], ["1:-1", "2:", ":-2"], ["::2"]]
 """Slices that give the same length."""
 

@@ -1,5 +1,6 @@
 """The order of the passes, and the proof of what they leave."""
 
+import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -78,24 +79,33 @@ def tuned(placed: Placed, finish: Callable[[Placed], Finished]) -> Finished:
     """Tunes a program, and gives it to `finish`, which proves it afresh or raises Declined.
 
     The prover may fail to follow what a pass has done. The program is then tuned without that pass.
+    The same goes for a pass that breaks, with a warning: a slower draft is better than none.
     """
     left_out: set[Pass] = set()
     while changes := list(_changes(placed, left_out)):
         try:
             return finish(changes[-1][1])
-        except (Declined, MustInline):
+        except Exception as error:
             finish(placed)  # If the passes are not the cause, this raises the true reason.
             first = bisect_left(changes, True, key=lambda each: _fails(finish, each[1]))
             left_out.add(changes[first][0])
+            _warn_unless_expected(changes[first][0], error)
     return finish(placed)
 
 
 def _fails(finish: Callable[[Placed], object], placed: Placed) -> bool:
     try:
         finish(placed)
-    except (Declined, MustInline):
+    except Exception:
         return True
     return False
+
+
+def _warn_unless_expected(applied: Pass, error: Exception) -> None:
+    if not isinstance(error, Declined | MustInline | RecursionError):
+        name = f"{applied.__module__.rpartition('.')[2]}.{applied.__name__}"
+        message = f"The tuning pass {name} failed with {error!r}, and is left out of this draft."
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 def _changes(placed: Placed, left_out: set[Pass]) -> Iterator[tuple[Pass, Placed]]:
@@ -132,7 +142,12 @@ def _loops(body: Block) -> list[Place]:
 
 
 def _first_change(passes: list[Pass], tuning: Tuning) -> tuple[Pass, Tuning] | None:
-    for each in passes:
-        if (new := tuning.with_body(each(tuning))) is not tuning:
-            return each, new
+    """A pass that breaks is taken off the list."""
+    for each in list(passes):
+        try:
+            if (new := tuning.with_body(each(tuning))) is not tuning:
+                return each, new
+        except Exception as error:
+            passes.remove(each)
+            _warn_unless_expected(each, error)
     return None
