@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from matrixlog.draft.grid import fitted
+from matrixlog.draft.runtime.grid import fitted
 
 SIZES = [1, 3, 31, 257, 5000, 3_000_000]
 
