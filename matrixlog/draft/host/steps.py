@@ -14,7 +14,7 @@ from matrixlog.program import nodes
 from matrixlog.program.build import FALSE, ZERO, negated, value_of
 from matrixlog.program.nodes import Array, Block, Dim, Expr, For, Load, Require, Stmt
 from matrixlog.program.scalars import PYTHON_KINDS
-from matrixlog.program.walk import expressions, statements, variables_read
+from matrixlog.program.walk import arrays_made, expressions, statements, variables_read
 
 
 class StepPrinter:
@@ -45,6 +45,7 @@ class StepPrinter:
             for s in every
             if isinstance(s, nodes.HostCall) and s.target and s.target not in needed
         }
+        self._on_host |= {a for a in arrays_made(every) if a.holds == "object"}
         text.on_host |= self._on_host
         for line in (line for s in every if isinstance(s, nodes.HostCall) for line in s.imports):
             text.reserve(line.split()[1].partition(".")[0])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from matrixlog.draft.errors import Declined
+from matrixlog.draft.host import comparisons
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import (
     ASSUMED,
@@ -135,6 +136,8 @@ class HostText(PythonText):
         raise AssertionError("The planner inlines every helper that the host calls.")
 
     def operation(self, op: Op) -> Spelled:
+        if isinstance(simpler := comparisons.plain(op), Op):
+            op = simpler
         text, level = super().operation(op)
         if op.meaning in ("index", "bound") or (
             not op.operator.precedence and op.operator.python.isidentifier()

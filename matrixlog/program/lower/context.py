@@ -180,6 +180,8 @@ class Context:
         """For each list that gets an array in every iteration of a loop, the array of them all."""
         self.formulas_read: list[Hashable] = []
         """For each read of a name that keeps a formula, the lesson that has it stored."""
+        self.rebound: set[Array] = set()
+        """The array variables that can be made to refer to the memory of others."""
         self.fallible: list[Place] = []
         self._every_name: set[str] = set()
         self._reserved: set[str] = set()

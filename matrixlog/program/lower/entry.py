@@ -55,6 +55,7 @@ def _attempt(
             _receive(ctx, name, value)
         elif isinstance(value, View) and ("reference", (), name) in lessons:
             ctx.frame.references[(), name] = value.array
+            ctx.rebound.add(value.array)
         elif scope.sites[name] > 1 and not isinstance(value, View):
             names.bind(ctx, [(name, value)])
     optionals.begin(ctx)

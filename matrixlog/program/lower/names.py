@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import replace
 from functools import partial
 
-from matrixlog.program.build import TRUE, all_of, apply
+from matrixlog.program.build import TRUE, all_of, apply, as_int
 from matrixlog.program.lower import arrays, deferred, optionals
 from matrixlog.program.lower.context import Context, Names, Scope
 from matrixlog.program.lower.given import outer_name
@@ -26,7 +26,7 @@ from matrixlog.program.lower.values import (
     View,
 )
 from matrixlog.program.nodes import Array, Bind, Expr, Var
-from matrixlog.program.scalars import FAMILIES, PYTHON_KINDS, Type
+from matrixlog.program.scalars import FAMILIES, INT, PYTHON_KINDS, Type
 
 _NONE_OR_OTHER = Unknown("None on some paths only")
 
@@ -49,6 +49,8 @@ def read(ctx: Context, name: str) -> Value:
         deferred.note_read(ctx, value)
     if name in scope.outliving and name in scope.names.doubtful and isinstance(value, View):
         optionals.require_made(ctx, scope, name, value)
+    if isinstance(value, View) and ("moves", scope.key, name) in ctx.lessons:
+        return replace(value, offsets=tuple(ctx.kept(each, "position") for each in value.offsets))
     if isinstance(value, Maybe):
         _check_known(ctx, value.value, name)
         return optionals.read(ctx, name, value)
@@ -122,9 +124,20 @@ def _held(
         return value
     if ("reference", ctx.scope.key, name) in ctx.lessons:
         return _rebound(ctx, name, value, is_new, rebinds)
+    if ("moves", ctx.scope.key, name) in ctx.lessons:
+        value = _at_variables(ctx, name, value)
     # A name that holds a view is forgotten at the end of the loop that assigns it.
     loops = ctx.scope.loops
     return pinned(ctx, name, value, rebinds, loops[-1].sites if loops else ctx.scope.sites)
+
+
+def _at_variables(ctx: Context, name: str, view: View) -> View:
+    """The view with its place in variables, for a name that holds one row and then another."""
+    offsets, whole = list(view.offsets), {axis.base for axis in view.axes if axis.is_whole}
+    for axis in (k for k in range(len(offsets)) if k not in whole):
+        offsets[axis] = variable = variable_for(ctx, f"{name} at {axis}", INT)
+        ctx.assign(variable, as_int(view.offsets[axis]), only_site=False)
+    return View(view.array, tuple(offsets), view.axes)
 
 
 def _in_memory(ctx: Context, value: Value) -> Value:
@@ -154,6 +167,7 @@ def _another_name(
     array = Array(ctx.fresh(name), source.type, source.ndim, "local", is_list=source.is_list)
     ctx.note_shape(array, ctx.whole(source).shape)
     rebinds.append((array, source))
+    ctx.rebound.add(array)
     return array
 
 
@@ -175,6 +189,7 @@ def _rebound(
     if slot is None:
         slot = view.array if is_new else _another_name(ctx, name, view.array, rebinds)
         ctx.frame.references[key] = slot
+        ctx.rebound.add(slot)
         return ctx.whole(slot)
     old = ctx.whole(slot)
     if (slot.type, slot.ndim, slot.is_list) != (view.type, view.array.ndim, view.array.is_list):
@@ -259,6 +274,8 @@ def _either(scope: Scope, name: str, first: Value, second: Value) -> Value:
             is_set = first.is_set if first.is_set == second.is_set else None
             inner = _either(scope, name, first.value, second.value)
             return replace(first, value=inner, is_set=is_set)
+        case View(), View() if _differ_in_place(first, second):
+            return Unknown("one of several parts of an array", ("moves", scope.key, name))
         case View(), View():
             return Unknown("one of several arrays", ("reference", scope.key, name))
         case Static(), Static() if first.value is second.value:
@@ -267,6 +284,11 @@ def _either(scope: Scope, name: str, first: Value, second: Value) -> Value:
         if is_none(none):
             return replace(_NONE_OR_OTHER, lesson=optionals.lesson_for(scope, name, other))
     return Unknown("not the same kind of thing on every path")
+
+
+def _differ_in_place(first: View, second: View) -> bool:
+    """Whether they are parts of one array that have one shape, as two of its rows do."""
+    return first.array is second.array and first.axes == second.axes and not first.array.is_list
 
 
 def _widened(scope: Scope, name: str, first: Expr, second: Expr) -> Unknown:

@@ -85,6 +85,8 @@ def _parts(value: Value) -> Iterator[Value]:
             yield from _parts(item)
     elif isinstance(value, Maybe):
         yield from (value.flag, *_parts(value.value))
+    elif isinstance(value, View):
+        yield from (each for each in value.offsets if isinstance(each, Var))
     elif isinstance(value, Growing):
         yield from (*value.last, *filter(None, [value.count]))
     elif isinstance(value, Method):

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from matrixlog.program.build import FALSE, NoSuchOperation, negated
+from matrixlog.program.build import FALSE, ONE, ZERO, NoSuchOperation, negated, plus
 from matrixlog.program.lower import (
     arrays,
     assignments,
@@ -38,8 +38,11 @@ from matrixlog.program.lower.values import (
 )
 from matrixlog.program.nodes import (
     NOWHERE,
+    Array,
     Const,
+    Expr,
     Group,
+    HostCall,
     If,
     Jump,
     Require,
@@ -232,8 +235,37 @@ def _result(ctx: Context, value: Value) -> Result:
         return value.array
     if isinstance(value, Lazy) or (isinstance(value, View) and not value.array.is_list):
         if isinstance(value, View) and value.array.is_given:
-            raise Refusal(f"returns a view of {value.array.label}", "Return a copy of it.")
+            return _part_of_argument(ctx, value)
         return arrays.stored(ctx, arrays.as_cells(ctx, value)).array
     if isinstance(value, Static) and value.value is None:
         return None
     raise Refusal(f"returns {describe_value(value)}")
+
+
+def _part_of_argument(ctx: Context, view: View) -> Array:
+    """The same part of the caller's own array, which is what the function returns."""
+    bases = [axis.base for axis in view.axes if axis.base is not None and axis.step == ONE]
+    is_plain = len(bases) == len(view.axes) and bases == sorted(bases)
+    if (
+        view.array.origin != "argument"
+        or view.array in ctx.frame.references.values()
+        or not is_plain
+    ):
+        raise Refusal(f"returns a view of {view.array.label}", "Return a copy of it.")
+    values: list[Expr | Array] = [view.array]
+
+    def slot(number: Expr) -> str:
+        values.append(number)
+        return f"{{{len(values) - 1}}}"
+
+    keys = []
+    for base, start in enumerate(view.offsets):
+        axis = next((each for each in view.axes if each.base == base), None)
+        if axis is None or axis.is_whole:
+            keys.append(":" if axis else slot(start))
+        else:
+            keys.append(f"{'' if start == ZERO else slot(start)}:{slot(plus(start, axis.length))}")
+    part = Array("part", view.type, len(bases), "temporary", is_list=True, holds="object")
+    template = f"{{call}}.result({{0}})[{', '.join(keys)}]"
+    ctx.emit(HostCall(part, template, tuple(values), ctx.at, on_device=True))
+    return part

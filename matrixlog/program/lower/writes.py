@@ -87,8 +87,10 @@ def apart_from(ctx: Context, target: View, cells: Cells) -> Cells:
 
 
 def may_be_one(ctx: Context, first: Array, second: Array) -> bool:
-    is_shared = _is_shared(ctx, first) and _is_shared(ctx, second)
-    return first is second or (first.type == second.type and is_shared)
+    """Whether two array variables may have one memory. Overlapping arguments are assumed away."""
+    pair = {first, second}
+    is_shared = pair & ctx.rebound and all(each.origin != "temporary" for each in pair)
+    return first is second or (first.type == second.type and bool(is_shared))
 
 
 def _may_overwrite(ctx: Context, target: View, source: Callable[[Position], Expr]) -> bool:
@@ -105,12 +107,3 @@ def _may_overwrite(ctx: Context, target: View, source: Callable[[Position], Expr
         elif may_be_one(ctx, load.array, target.array):
             return True
     return False
-
-
-def _is_shared(ctx: Context, array: Array) -> bool:
-    """Whether another array variable may refer to its memory.
-
-    This is so only in a function that rebinds names; overlapping arguments are assumed away.
-    """
-    rebinds = any(isinstance(key, tuple) and key[0] == "reference" for key in ctx.lessons)
-    return rebinds and array.origin != "temporary"

@@ -60,7 +60,7 @@ class Machine:
                 return value
             case nodes.Var(name):
                 return self.scalars[name]
-            case nodes.Array(is_list=True):
+            case nodes.Array(is_list=True, holds="cells"):
                 cells = self.arrays[expr]
                 return cells if isinstance(cells, list) else cells.tolist()
             case nodes.Array():
