@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+import matrixlog as ml
 from matrixlog.draft.runtime.grid import fitted
 
 SIZES = [1, 3, 31, 257, 5000, 3_000_000]
@@ -69,3 +70,8 @@ def test_shapes_follow_the_sizes():
     assert shape(3, 10**7, teams="y", pieces=True)["PIECES"] > 100
     assert shape(10**6, FIXED_D=3) == {"FIXED_D": 3}
     assert shape(10**6, FIXED_D=1000) == shape(10, FIXED_D=3) == {}
+
+
+def test_a_loop_whose_strides_would_overflow_is_refused():
+    with pytest.raises(ml.DraftError, match="too long for 32-bit indices"):
+        fitted(2**31 - 5, strides=True)

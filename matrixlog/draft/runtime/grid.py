@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 from matrixlog.gpu import DeviceArray, Kernel, device
+from matrixlog.model.errors import DraftError
 
 LANES = 256
 """The invocations of a workgroup: the most that every adapter allows."""
@@ -31,6 +32,8 @@ _ROWS, _STENCIL_ROW = 4, 128
 _SECTOR = 8
 """The fewest neighbours along x that waste nothing: memory is fetched 32 bytes at a time."""
 _MOST_ALONG_Z = 64
+_MOST_STRIDDEN = 2**31 - 8 * _FULL
+"""An index goes a few strides past its loop's end, and must not leave `i32` there."""
 _SMALL = 2**14
 """Launches of so few iterations take no time in any shape, and so all get the same one. That saves
 compiling others, and has small tests run the trees and blocks that large launches rely on."""
@@ -107,6 +110,8 @@ def fitted(
     axis = "xy".index(teams) if teams else None
     if min(count for each, count in enumerate(counts) if each != axis) < 1:
         return Grid()
+    if strides and max(counts) > _MOST_STRIDDEN:
+        raise DraftError(f"A loop of {max(counts):,} iterations is too long for 32-bit indices.")
     is_small = math.prod(max(count, 1) for count in counts) <= _SMALL
     is_small &= len(counts) == 1 or max(counts) <= _SMALL // _ROW
     more = {name: int(n) for name, n in fixed.items() if 0 < n <= _MOST_FIXED and not is_small}

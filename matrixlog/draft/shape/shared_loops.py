@@ -4,7 +4,7 @@ Condition: the prover shows the iterations independent, apart from folds into va
 kernel's own atomic updates. Each member then folds a share, and a tree combines the shares.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.kernels import Choice, Kernel, is_short, kernel_of
@@ -13,7 +13,7 @@ from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import value_of
 from matrixlog.program.folds import Fold
 from matrixlog.program.nodes import Array, Assign, Call, Expr, For, Load, Op, Var
-from matrixlog.program.walk import arrays_written, parts
+from matrixlog.program.walk import arrays_read, arrays_written, parts
 
 _NEVER_RAISE = ("add", "subtract", "multiply", "negative", "abs")
 
@@ -51,6 +51,8 @@ def shared_loop(loop: For, kernel: Kernel, plan: Plan) -> SharedLoop | None:
     """How a team would share a loop in the kernel's body, if it may."""
     if is_short(loop) or value_of(loop.step) != 1:
         return None
+    if arrays_read([replace(loop, body=())]) & arrays_written(loop.body):
+        return None  # One member could change a bound before another has read it.
     ranges = plan.ranges
     inner = kernel_of(loop, ranges, folds_counters=True)
     own = arrays_written(loop.body) & set(kernel.private)

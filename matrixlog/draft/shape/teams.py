@@ -1,7 +1,7 @@
 """Teams: several invocations of a workgroup run one iteration together, and share its long loops.
 
-That gives a GPU enough to do when there are few iterations, and coalesces the reads of a loop
-along rows. How large a team is, down to one, is decided at each launch (see `draft/runtime/grid.py`).
+That gives a GPU enough to do when there are few iterations, and coalesces the reads of a loop along
+rows. How large a team is, down to one, is decided at each launch (see `draft/runtime/grid.py`).
 
 Condition: the kernel has at most two axes, and every long loop at the top of its body, or in a
 branch there, can be shared (see `shared_loops.py`). All members work out the scalars between those
@@ -115,6 +115,7 @@ def _along_rows(shared: SharedLoop, kernel: Kernel, plan: Plan) -> SharedLoop:
         or not isinstance(inner, For)
         or not all(isinstance(each, Assign) for each in before)
         or assigned(before) & read_before_set(shared.loop.body)
+        or arrays_read(before) & arrays_written(inner.body)
         or seems_narrow(inner, plan.ranges)
         or _along_rows_score(inner, kernel) <= 0
         or not any(

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from matrixlog.draft.errors import Declined
 from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.editing import CellUpdate, WriteBack
 from matrixlog.draft.precision import scalar_carrier
 from matrixlog.draft.runtime.storage import MAX_LENGTH, wgsl_type
-from matrixlog.draft.wgsl import integers
+from matrixlog.draft.wgsl import calls, integers
+from matrixlog.draft.wgsl.calls import sites_of, type_of
 from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.expressions import Translator
 from matrixlog.draft.wgsl.names import comment_text, free_name
@@ -32,7 +32,7 @@ from matrixlog.program.nodes import (
     Var,
 )
 from matrixlog.program.scalars import Type
-from matrixlog.program.walk import assigned, reads_memory, statements, variables
+from matrixlog.program.walk import assigned, reads_memory, variables
 
 if TYPE_CHECKING:
     from matrixlog.draft.wgsl.entries import Entry
@@ -99,50 +99,7 @@ class Body(Translator):
         return "u64" if is_unsigned else "i64"
 
     def called(self, call_: Call) -> Code:
-        function, inner = call_.function, Body(self.entry, call_.function)
-        given = {each.name for each in function.parameters}
-        for name in sorted(read_before_set(function.body) & assigned(function.body) - given):
-            reason = f"begins a helper that may read {name} before it has a value"
-            raise Declined(reason, "Give it a value first.", function.at)
-        changing, head, first, args = assigned(function.body), [], [], []
-        for parameter, arg in zip(function.parameters, call_.args, strict=True):
-            carrier = self.carrier_for(parameter.type, [arg])
-            if (
-                parameter.type.family == "int"
-                and not self(arg).is_abstract
-                and self.integer(arg).carrier == "i32"
-            ):
-                carrier = "i32"
-            args.append(self.as_type(arg, parameter.type, carrier))
-            name = inner.spelling(parameter.name + "_given" * (parameter.name in changing))
-            head.append(f"{name}: {carrier}")
-            inner.locals[parameter.name] = Code(name, carrier)
-            if parameter.name in changing:
-                sites = _sites(function.body, parameter.name)
-                own = inner.carrier_for(_type_of(sites) | parameter.type, [s.value for s in sites])
-                own = (
-                    carrier
-                    if own == "i32"
-                    else "i64"
-                    if {own, carrier} == {"i32", "u32"} or (own, carrier) == ("u32", "i64")
-                    else own
-                )
-                start = inner.as_type(parameter, parameter.type, own)
-                inner.locals[parameter.name] = Code(inner.spelling(parameter.name), own)
-                first.append(f"var {inner.spelling(parameter.name)} = {start.text};")
-        returned = [
-            s.value
-            for s in statements(function.body)
-            if isinstance(s, nodes.Return) and isinstance(s.value, Expr)
-        ]
-        inner.result = call_.type, inner.carrier_for(call_.type, returned)
-        lines = [*first, *inner.block(function.body)]
-        if not isinstance(function.body[-1], nodes.Return | If):
-            lines += inner.leave()
-        rest = "\n".join([f"({', '.join(head)}) -> {inner.result[1]} {{", *indented(lines), "}"])
-        name = self.module.name(("function", function.name, rest), function.name)
-        self.module.functions[name] = f"fn {name}{rest}"
-        return call(name, inner.result[1], *args)
+        return calls.called(self, Body(self.entry, call_.function), call_)
 
     def leave(self) -> list[str]:
         """Lines that end the helper, or the iteration."""
@@ -195,16 +152,14 @@ class Body(Translator):
         ]
 
     def _declare(self, name: str, rest: Block) -> Code:
-        sites = _sites(rest, name)
-        code = Code(
-            self.spelling(name), self.carrier_for(_type_of(sites), [s.value for s in sites])
-        )
+        sites = sites_of(rest, name)
+        code = Code(self.spelling(name), self.carrier_for(type_of(sites), [s.value for s in sites]))
         self.locals[name] = code
         return code
 
     def _declaration(self, stmt: Assign, rest: Block) -> str:
-        name, sites = stmt.target.name, _sites(rest, stmt.target.name)
-        of = _type_of(sites)
+        name, sites = stmt.target.name, sites_of(rest, stmt.target.name)
+        of = type_of(sites)
         carrier = self.carrier_for(of, [each.value for each in sites])
         value = self.as_type(stmt.value, of, carrier)
         self.locals[name] = Code(self.spelling(name), carrier)
@@ -349,14 +304,6 @@ class Body(Translator):
             going = Code("!failed", "bool")
             test = going if loop.test == TRUE else binary(test, "&&", going)
         yield from (f"while {test.text} {{", *body, "}")
-
-
-def _sites(block: Block, name: str) -> list[Assign]:
-    return [s for s in statements(block) if isinstance(s, Assign) and s.target.name == name]
-
-
-def _type_of(sites: list[Assign]) -> Type:
-    return Type(frozenset().union(*(each.target.type.kinds for each in sites)))
 
 
 def assignment(target: str, value: Code) -> str:

@@ -11,18 +11,18 @@ from matrixlog.draft.shape.teams import Teams
 from matrixlog.draft.shape.words import Words
 from matrixlog.draft.tune.finishing import Finishing
 from matrixlog.draft.wgsl import (
-    blocks,
     finishing,
     plain,
     rows,
     runs,
     strides,
-    teams,
     wavefronts,
     words,
 )
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
+from matrixlog.draft.wgsl.teams import blocks
+from matrixlog.draft.wgsl.teams import entry as team_entry
 
 Printer = Callable[[Entry], EntryText]
 
@@ -31,7 +31,7 @@ _PRINTERS: dict[type[Form], Printer] = {
     Blocks: blocks.entry_text,
     Runs: runs.entry_text,
     Rows: rows.entry_text,
-    Teams: teams.entry_text,
+    Teams: team_entry.entry_text,
     Finishing: finishing.entry_text,
     Words: words.entry_text,
 }

@@ -3,7 +3,6 @@
 from matrixlog.draft.plan.editing import arrays_used
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.wgsl.comments import entry_name
-from matrixlog.draft.wgsl.comments import listed as listed
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.forms import printer_of
 from matrixlog.draft.wgsl.launch import Launch

@@ -11,7 +11,7 @@ from matrixlog.draft.wgsl.bodies import assignment, indented
 from matrixlog.draft.wgsl.code import Code, binary, integer
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.module import Binding
-from matrixlog.draft.wgsl.team_folds import TeamFolds, ending_of
+from matrixlog.draft.wgsl.teams.folds import TeamFolds, ending_of
 from matrixlog.program.folds import Fold
 
 _DTYPES = {

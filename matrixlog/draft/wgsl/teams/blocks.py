@@ -12,8 +12,8 @@ from matrixlog.draft.wgsl.code import PRODUCT, Code, binary, call, integer
 from matrixlog.draft.wgsl.comments import dependence, indices_of, listed
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
-from matrixlog.draft.wgsl.pieces import Pieces, Shares
-from matrixlog.draft.wgsl.team_folds import TeamFolds
+from matrixlog.draft.wgsl.teams.folds import TeamFolds
+from matrixlog.draft.wgsl.teams.pieces import Pieces, Shares
 from matrixlog.program.build import trips
 
 

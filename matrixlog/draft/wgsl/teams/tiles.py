@@ -15,7 +15,7 @@ from matrixlog.program.nodes import Expr, Load
 from matrixlog.program.walk import variables
 
 if TYPE_CHECKING:
-    from matrixlog.draft.wgsl.team_bodies import TeamBody
+    from matrixlog.draft.wgsl.teams.bodies import TeamBody
 
 
 class Tile:

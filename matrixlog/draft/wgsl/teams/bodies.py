@@ -14,10 +14,10 @@ from matrixlog.draft.shape.teams import Teams, has_effects
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, call, integer
 from matrixlog.draft.wgsl.entries import Entry
-from matrixlog.draft.wgsl.pieces import Pieces, Shares
 from matrixlog.draft.wgsl.reductions import IDENTITIES
-from matrixlog.draft.wgsl.team_folds import TeamFolds
-from matrixlog.draft.wgsl.tiles import Tile
+from matrixlog.draft.wgsl.teams.folds import TeamFolds
+from matrixlog.draft.wgsl.teams.pieces import Pieces, Shares
+from matrixlog.draft.wgsl.teams.tiles import Tile
 from matrixlog.program.build import const, value_of
 from matrixlog.program.folds import Fold
 from matrixlog.program.nodes import Assign, Block, For, If, Load, Require, Stmt, Store, While

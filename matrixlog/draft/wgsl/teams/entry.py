@@ -6,7 +6,7 @@ from matrixlog.draft.wgsl.code import Code, binary, call, integer
 from matrixlog.draft.wgsl.comments import dependence, gathering, indices_of, listed
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
-from matrixlog.draft.wgsl.team_bodies import TeamBody, guarded
+from matrixlog.draft.wgsl.teams.bodies import TeamBody, guarded
 from matrixlog.program.build import trips
 from matrixlog.program.walk import variables
 
