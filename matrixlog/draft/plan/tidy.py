@@ -55,9 +55,19 @@ def without_needless(program: Program, ranges: Ranges) -> Program:
         )
         while dead := {stmt for stmt in dead_assignments(block) if not may_raise(stmt, ranges)}:
             block = edited(block, lambda stmt, dead=dead: () if stmt in dead else None)  # type: ignore[misc]
-        return block
+        return _without_empty_loops(block, ranges)
 
     return replace(program, body=in_every_function(program.body, prune))
+
+
+def _without_empty_loops(block: Block, ranges: Ranges) -> Block:
+    pruned = (with_blocks(s, lambda inner: _without_empty_loops(inner, ranges)) for s in block)
+    return tuple(
+        stmt
+        for stmt in pruned
+        if not (type(stmt) is For and not stmt.body and not stmt.is_spread and value_of(stmt.step))
+        or may_raise(stmt, ranges)
+    )
 
 
 def spelled_out(program: Program, fresh: Namer) -> Program:

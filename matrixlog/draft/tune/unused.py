@@ -48,6 +48,7 @@ from matrixlog.program.walk import (
     rewritten,
     statements,
     variables,
+    variables_read,
     with_expressions,
 )
 
@@ -61,9 +62,23 @@ def without_unread_stores(tuning: Tuning) -> Block:
         return without(body_of(root), *(s for s in stores if _is_unread(tuning, s, root)))
 
     body = in_kernels(tuning.body, change)
-    while unread := [s for s in dead_assignments(body) if not _may_raise(tuning, s)]:
+    while unread := _unread_assignments(tuning, body):
         body = without(body, *unread)
     return _without_empty(tuning, body)
+
+
+def _unread_assignments(tuning: Tuning, body: Block) -> list[Assign]:
+    """Those that nothing reads, and those of a variable that only feeds itself, as a sum may."""
+    sites = [each for each in statements(body) if isinstance(each, Assign)]
+    raising = {each for each in sites if _may_raise(tuning, each)}
+    needed = {
+        name
+        for stmt in statements(body)
+        for name in variables_read(stmt)
+        if not isinstance(stmt, Assign) or stmt in raising or stmt.target.name != name
+    }
+    idle = [each for each in sites if each.target.name not in needed]
+    return [each for each in (*idle, *dead_assignments(body)) if each not in raising]
 
 
 def _may_raise(tuning: Tuning, stmt: Assign) -> bool:
