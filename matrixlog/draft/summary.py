@@ -35,7 +35,7 @@ class Outcome:
     at: Place
     plan: str
     """`invocations`, `reduction`, `atomic`, `serial` (inside an invocation), `fused` (into
-    another loop's kernel), `merged`, `host`, or the word with which a plan labelled the loop."""
+    another loop's kernel), `merged`, `unused`, `host`, or the word of a plan's label."""
     kernel: str = ""
     words: str = ""
     """What a plan says of the loop, in place of the usual words."""
@@ -50,6 +50,7 @@ class Outcome:
             "fused": f"fused into {self.kernel}",
             "serial": "inside each invocation",
             "merged": "merged with a loop over the same range",
+            "unused": "no loop of its own is left",
             "host": "on the host",
         }[self.plan]
 
@@ -83,9 +84,11 @@ def outcomes(draft: Composed) -> list[Outcome]:
     for launch in draft.launches.values():
         for at in launch.kernel.root.fused:
             note(at, "fused", launch.entry)
+    kept = {(s.at.path, s.at.line) for s in statements(draft.plan.program.body, helpers=True)}
     for stmt in statements(draft.lowered.body):
         if isinstance(stmt, For):
-            note(stmt.at, "merged")
+            survives = any((s.at.path, s.at.line) in kept for s in statements(stmt.body))
+            note(stmt.at, "merged" if survives else "unused")
     found |= _labelled(draft)
     for label in dict.fromkeys(each for each in draft.plan.labels if not each.plan):
         if usual := found.get(line := (label.at.path, label.at.line)):

@@ -56,7 +56,7 @@ PLANS: list[LoopPlan] = [
 that the plan did is rolled back, and the next is tried."""
 _REPEATABLE = (with_fewer_carries, as_kernel_or_scans, as_host_loop)
 """These cannot go on for ever. No other plan is tried again on the loops that it has made."""
-_FALLBACKS = {peeled_for_other_plans: peeled, in_finest_parts: in_parts}
+_FALLBACKS: dict[LoopPlan, LoopPlan] = {peeled_for_other_plans: peeled, in_finest_parts: in_parts}
 """Each is left out for a loop on which the other has been tried in vain."""
 _MAX_FAILURES = 4
 """Of plans whose blocks were declined, at one place of the source. Cutting and splitting are then
