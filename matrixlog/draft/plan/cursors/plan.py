@@ -136,13 +136,15 @@ class _Keyed:
             self.operands[variable] = self._list(name, variable.type)
         kinds = self._list("places", _WORD) if len(set(map(_form, visits, updates))) > 1 else None
         listing = self._listing(body, visits, needs, kinds)
-        written = arrays_written(self.loop.body) - arrays_made(self.loop.body)
-        read = arrays_read((*listing, *(stmt for each in updates for stmt in each)))
+        # An update runs far from its iteration, where not even that iteration's own arrays exist.
+        written, made = arrays_written(self.loop.body), arrays_made(self.loop.body)
+        updating = [stmt for each in updates for stmt in each]
+        is_stale = arrays_read(listing) & written - made or arrays_read(updating) & (written | made)
         is_stepping = self.loop.index.name not in {
             name for stmt in statements(listing) for name in variables_read(stmt)
         }
         has_jumps = any(any(jumps(each)) for each in updates)
-        if len(visits) > _MAX_VISITS or read & written or has_jumps or is_stepping:
+        if len(visits) > _MAX_VISITS or is_stale or has_jumps or is_stepping:
             return None
         scanning = self._scanning(visits, updates, kinds)
         return *listing, *scanning, *self._running(body, visits, can_be_regrouped(listing))

@@ -65,6 +65,8 @@ class Window:
     stride: int
     """How far the cell moves along `axis` in one iteration. With 0, it stays."""
     stores: list[Store]
+    lag: Expr = ONE
+    """The iterations that count as one, in a distance."""
     loads: list[tuple[Load, int]] = field(default_factory=list)
     """Each with how many iterations ago its cell was the stored one."""
     reads_late: bool = False
@@ -77,11 +79,11 @@ class Window:
     def cell(self, loop: For, index: Expr, distance: int = 0) -> Index:
         """The cell that was stored `distance` iterations before the one with this index."""
         moved = build.as_int(substituted(self.index[self.axis], {loop.index.name: index}))
-        at = plus(moved, const(-distance * self.stride))
+        at = plus(moved, self.lag, -distance * self.stride)
         return *self.index[: self.axis], at, *self.index[self.axis + 1 :]
 
 
-def windows(loop: For) -> list[Window]:
+def windows(loop: For, lag: Expr = ONE) -> list[Window]:
     """Found by the form of the indices alone, so that asking costs little."""
     known = definitions(loop)
     known = {} if known.keys() & read_before_set(loop.body) else known
@@ -106,6 +108,7 @@ def windows(loop: For) -> list[Window]:
     for array, by_index in groups.items():
         for index, stores in by_index.items():
             window = _window(loop, array, index, stores)
+            window = window and replace(window, lag=lag)
             if window and all(each == index or _differ(each, index) for each in by_index):
                 loads = [(load, resolved(load), late) for load, late in _loads(loop.body, window)]
                 found += [window] * _takes(window, loads)
@@ -153,14 +156,13 @@ def _takes(window: Window, loads: list[tuple[Load, Index, bool]]) -> bool:
             elif not _differ(index, window.index):
                 return False  # It would miss the stores, which are put off.
             continue
-        gaps = [value_of(minus(*pair)) for pair in zip(window.index, index, strict=True)]
+        gaps = [minus(*pair) for pair in zip(window.index, index, strict=True)]
         gap = gaps.pop(window.axis)
-        if gap is None or any(each != 0 for each in gaps) or gap % window.stride:
-            continue
-        distance = gap // window.stride
-        if 0 < distance <= MAX_ORDER or (distance == 0 and is_late):
-            window.loads.append((load, distance))
-            window.reads_late |= is_late and distance > 0
+        for distance in range(not is_late, MAX_ORDER + 1):
+            rests = (*gaps, plus(gap, window.lag, -distance * window.stride))
+            if all(value_of(each) == 0 for each in rests):
+                window.loads.append((load, distance))
+                window.reads_late |= is_late and distance > 0
     return bool(window.loads)
 
 
@@ -169,18 +171,26 @@ class Carried:
     """If it has any iteration, the loop does what `guards`, `before`, `loop` and `after` do."""
 
     loop: For
+    first: Expr
+    """The index of the iteration that `before` comes before."""
     guards: list[Require] = field(default_factory=list)
     before: list[Stmt] = field(default_factory=list)
     after: list[Stmt] = field(default_factory=list)
 
 
-def with_cells_carried(loop: For, ranges: Ranges, fresh: Namer) -> Carried | None:
-    """None if one of the arrays may have two names in the loop."""
-    found, aliases = windows(loop), ranges.judge.aliases.within(loop)
+def with_cells_carried(
+    loop: For, ranges: Ranges, fresh: Namer, line: tuple[Expr, Expr] | None = None
+) -> Carried | None:
+    """None if one of the arrays may have two names in the loop.
+
+    With `line`, a lag and a first index, the body is for every so many iterations from that one.
+    """
+    lag, first = line or (ONE, loop.start)
+    found, aliases = windows(loop, lag), ranges.judge.aliases.within(loop)
     used = arrays_used(loop.body)
     if any(a is not w.array and aliases.may_be_one(a, w.array) for w in found for a in used):
         return None
-    result = Carried(loop)
+    result = Carried(loop, first)
     slots = {id(window): _variables(window, fresh) for window in found}
     served = {id(load): slots[id(w)][distance] for w in found for load, distance in w.loads}
     stored = {store: window for window in found for store in window.stores}
@@ -249,8 +259,10 @@ def _carry(window: Window, slots: list[Var], body: Block, to: Carried, ranges: R
     is_loaded = now.name in read_before_set(shifted)
     to.guards += _guards(window, loop, ranges, is_loaded)
     for distance in range(1, window.depth + 1):
-        cell = window.cell(loop, loop.start, distance)
+        cell = window.cell(loop, to.first, distance)
         valid = all_of(*(apply("within", n, Dim(array, k)) for k, n in enumerate(cell)))
+        if window.lag != ONE:  # At the array's other end, another line may be storing.
+            valid = all_of(apply("ge", cell[window.axis], ZERO), valid)
         load: Stmt = Assign(slots[distance], Load(array, cell, at), at)
         if not _is_surely_read(window, distance, loop):
             blank = Assign(slots[distance], const(array.type.dtype.type(0)), at)
@@ -258,9 +270,8 @@ def _carry(window: Window, slots: list[Var], body: Block, to: Carried, ranges: R
         to.before.append(load)
     if is_loaded:
         return Assign(now, Load(array, window.index, at), at), *shifted
-    if (
-        window.depth == 1
-    ):  # One variable will do, unless the old value is read after the new is made.
+    # One variable will do, unless the old value is read after the new is made.
+    if window.depth == 1:
         live = live_after(shifted)
         sites = [s for s in statements(shifted) if isinstance(s, Assign) and s.target == now]
         if not any(slots[1].name in live[site] for site in sites):
@@ -307,7 +318,11 @@ def _guards(window: Window, loop: For, ranges: Ranges, is_loaded: bool) -> list[
         ranges.is_within(each.index[axis], (0, float("inf")), None) for each, _ in window.loads
     ):
         reach = const(window.depth * abs(window.stride) + window.reads_late)
-        tests.append(apply("ge", length, reach))
+        farthest = window.cell(loop, low, window.depth * (window.stride > 0))[axis]
+        if window.lag == ONE:
+            tests.append(apply("ge", length, reach))
+        else:
+            tests.append(apply("ge", farthest, ZERO))
     message = f"the loop keeps within {array.label}, and counts its cells from the start"
     tests = [each for each in tests if not value_of(each)]
     return [Require(all_of(*tests), ASSUMED, message, at)] if tests else []

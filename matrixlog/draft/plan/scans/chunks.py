@@ -184,7 +184,8 @@ class Chunks:
         for each in reversed(self.rows):
             nest = replace(each, body=(nest,), role=role)
         for each in reversed(self.lines):
-            nest = replace(each, body=(nest,), is_spread=False)
+            own = each.role and replace(role, apart=each.role.apart)
+            nest = replace(each, body=(nest,), is_spread=False, role=own)
         (made,) = in_every_function((nest,), tuple)
         assert isinstance(made, For)
         return made

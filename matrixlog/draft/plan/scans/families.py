@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from matrixlog.draft.precision import widest_dtype
-from matrixlog.program.build import FALSE, TRUE, apply, cast, const, value_of
+from matrixlog.program.build import FALSE, TRUE, apply, as_int, cast, const, value_of
 from matrixlog.program.nodes import Expr, Op, Var
 from matrixlog.program.scalars import BOOL, Type
 
@@ -147,11 +147,12 @@ def _step_and_term(args: list[Operand]) -> tuple[Step, Expr, bool]:
 class Fold(Family):
     """`x = x <operator> term`, or with the operator `last` no change at all."""
 
-    OPERATORS = ("last", "add", *_ORDERS, "bit_and", "bit_or", "bit_xor")
+    OPERATORS = ("last", "add", *_ORDERS, "bit_and", "bit_or", "bit_xor", "gcd")
 
     def __init__(self, variables: list[Var], resets: bool, operator: str) -> None:
-        self.rule, self.wraps = operator, operator not in ("last", *_ORDERS)
+        self.rule, self.wraps = operator, operator not in ("last", "gcd", *_ORDERS)
         super().__init__(variables, resets)
+        self.is_unsure = operator == "gcd"  # A chunk with no term would drop a minus sign.
         self.labels = ("sum" if operator == "add" else "part",)
 
     def identity(self, variable: Var) -> Step:
@@ -196,7 +197,31 @@ class Fold(Family):
             meaning = f"f{meaning}"
         if ("add" if meaning == "subtract" and is_first else meaning) != self.rule:
             raise Misfit
+        if meaning == "gcd":
+            return Step((cast(apply(op.operator, as_int(own), term), self.cell),), step.kept)
         return Step((self.joined(meaning, own, term),), step.kept)
+
+
+class Phase(Fold):
+    """`x = (x + term) % period`, of floats."""
+
+    def __init__(self, variables: list[Var]) -> None:
+        super().__init__(variables, False, "add")
+        self.is_unsure = True  # It holds only if the loop, too, ends each iteration with `%`.
+        if self.of.family != "float":
+            raise Misfit
+
+    def combined(self, op: Op, args: list[Operand]) -> Step:
+        if op.meaning != "modulo":
+            return super().combined(op, args)
+        step, period, is_first = _step_and_term(args)
+        if not is_first or self.modulus not in (None, period):
+            raise Misfit
+        self.modulus = period
+        return step
+
+    def finished(self, column: Expr) -> Expr:
+        return column if self.modulus is None else apply("modulo", column, self.modulus)
 
 
 class Linear(Family):

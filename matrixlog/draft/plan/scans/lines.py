@@ -81,7 +81,7 @@ def _the_scanned_loop(lines: list[For]) -> For | None:
     if len(loops) != 1 or others or len(lines) > _MAX_LINE_AXES or any(jumps(body)):
         return None
     (loop,) = loops
-    is_plain = all(type(each) is For and not each.role for each in (*lines, loop))
+    is_plain = all(type(each) is For and each.role == loop.role for each in (*lines, loop))
     if not (
         is_plain and can_be_cut(loop) and all(map(invariance(lines[0]), (loop.start, loop.stop)))
     ):

@@ -9,7 +9,7 @@ import numpy as np
 from matrixlog.draft.plan.editing import Namer, renamed
 from matrixlog.draft.plan.scans import tables
 from matrixlog.draft.plan.scans.chunks import Chunks
-from matrixlog.draft.plan.scans.families import MAX_MODULUS, Clamp, Fold, Modular
+from matrixlog.draft.plan.scans.families import MAX_MODULUS, Clamp, Fold, Modular, Phase
 from matrixlog.draft.plan.scans.steps import Stepper
 from matrixlog.program.build import (
     ONE,
@@ -42,6 +42,9 @@ from matrixlog.program.nodes import (
 )
 from matrixlog.program.scalars import INT, Type
 from matrixlog.program.text import text
+
+_PHASE_TOLERANCE = 1e-3
+"""In periods. Far more than the rounding of a chunk, and far less than a missing `%` shows."""
 
 
 class Scanned(ABC):
@@ -127,15 +130,25 @@ class Scanned(ABC):
         """At the end of a chunk, guards what the steps cannot promise."""
         for each in self.variables if self.is_unsure else ():
             expected, name = self.value(each, plus(self.chunks.number, ONE)), each.name
-            if each.type.is_integral:
-                message = f"{name} comes out the same when it is worked out in chunks"
-                yield Require(apply("eq", each, expected), ASSUMED, message, self.at)
+            if each.type.is_integral or self._arguments():
+                message = f"{name} comes out the same in chunks"
+                yield Require(self._is_same(each, expected), ASSUMED, message, self.at)
                 continue
             pair = (each, expected)
             pair = tuple(apply("real", v) for v in pair) if each.type.family == "complex" else pair
             tests = (apply("eq", *(apply(kind, v) for v in pair)) for kind in ("isnan", "isinf"))
-            message = f"{name} meets no infinity that would depend on the order of its terms"
+            message = f"{name} meets no infinity"
             yield Require(all_of(*tests), ASSUMED, message, self.at)
+
+    def _is_same(self, value: Expr, expected: Expr) -> Expr:
+        if value.type.is_integral:
+            return apply("eq", value, expected)
+        # Rounding may leave one of two phases just under the period, and the other just over 0.
+        turns = apply(
+            "divide", apply("abs", apply("subtract", value, expected)), *self._arguments()
+        )
+        miss = apply("min", turns, apply("abs", apply("subtract", turns, ONE)))
+        return apply("not", apply("gt", miss, const(_PHASE_TOLERANCE)))
 
 
 class ByFamily(Scanned):
@@ -154,13 +167,20 @@ class ByFamily(Scanned):
         return ", ".join([f'"{rule}"', *named, *["modulus={1}"] * len(self._arguments())])
 
     def _arguments(self) -> tuple[Expr, ...]:
-        return () if self.family.modulus is None else (as_int(self.family.modulus),)
+        modulus = self.family.modulus
+        return (
+            ()
+            if modulus is None
+            else (as_int(modulus) if self.steps.type.is_integral else modulus,)
+        )
 
     def guards(self) -> Iterator[Stmt]:
         for each in self._arguments():
-            fits = all_of(apply("ge", each, ONE), apply("le", each, const(MAX_MODULUS)))
+            fits = all_of(apply("gt", each, ZERO), apply("le", each, const(MAX_MODULUS)))
             if not value_of(fits):
-                yield Require(fits, ASSUMED, f"{text(each)} is from 1 to 2**32", self.at)
+                yield Require(
+                    fits, ASSUMED, f"{text(each)} is positive, and at most 2**32", self.at
+                )
 
     @property
     def words(self) -> str:
@@ -186,6 +206,9 @@ class ByFamily(Scanned):
             of, value = each.type, each
             if of.family == "int" and of.limits and of.dtype.itemsize < 4 and self.family.wraps:
                 value = cast(value, Type.of(of.dtype.type))  # Raises unless it fits.
+            for period in self._arguments() if isinstance(self.family, Phase) else ():
+                is_reduced = all_of(apply("ge", each, ZERO), apply("lt", each, period))
+                yield Require(is_reduced, ASSUMED, f"{each.name} begins as a remainder", self.at)
             if (mask := self.family.mask) is not None:
                 is_reduced = all_of(apply("ge", each, ZERO), apply("le", each, const(mask)))
                 yield Require(is_reduced, ASSUMED, f"{each.name} begins as a remainder", self.at)

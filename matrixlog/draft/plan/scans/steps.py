@@ -17,6 +17,7 @@ from matrixlog.draft.plan.scans.families import (
     Misfit,
     Modular,
     Operand,
+    Phase,
     Step,
 )
 from matrixlog.draft.plan.scans.slices import Name
@@ -57,7 +58,7 @@ def stepper_for(
             makers += [partial(Linear, running, resets, each) for each in ("increment", "linear")]
     for resets, is_wide in itertools.product((False, True), repeat=2):
         makers += [partial(Modular, running, resets, is_wide)] * (parts <= MAX_ORDER)
-    makers += [partial(Clamp, running)] * (len(running) == 1)
+    makers += [partial(each, running) for each in (Clamp, Phase) if len(running) == 1]
     names: dict[tuple[str, str], str] = {}
     for make in makers:
         with suppress(Misfit):
@@ -150,6 +151,8 @@ class Stepper:
             yield from self._given(name, self._step(found), stmt.at)
             self._plain.pop(name, None)
             self._stepped.add(name)
+            if isinstance(value, Var) and value.name != name:
+                self._known[name] = value
             self.family.is_unsure |= self._may_not_fit(value)
             return
         if name in self._cycle:

@@ -97,7 +97,7 @@ class FloatLinear(Linear):
             f"{each} + 1" if row == column else each
             for each, (row, column) in zip(gains, self.cells, strict=True)
         ]
-        word, rounded = f"u{self.limits.bits}", self.helper("rounded")
+        word, rounded = f"u{self.limits.bits}", self.helper("as_rounded")
         bias = self.limits.maxexp - 1
         third = -self.limits.minexp - 1
         shrunk = listed(f"scaled({each}, -shift)" for each in gains)

@@ -9,6 +9,7 @@
 | `clamp` | `min(max(gain * x + offset, low), high)` | offset, low, high, and for floats gain |
 | `table` | `table[x]` | table |
 
+With a modulus, `linear` of integers and `add` of floats take the remainder.
 With `resets` there is a last column, which is 0 if the step gives its first whatever `x` is.
 """
 
@@ -22,7 +23,7 @@ _INFIX = {"add": "+", "bit_and": "&", "bit_or": "|", "bit_xor": "^"}
 _FLOAT_HELPERS = {"min": "python_min", "max": "python_max"}
 _FLOAT_HELPERS |= {name: name for name in ("minimum", "maximum", "fmin", "fmax")}
 
-OPERATORS = (*_INFIX, *_FLOAT_HELPERS, "last")
+OPERATORS = (*_INFIX, *_FLOAT_HELPERS, "gcd", "last")
 
 
 def listed(items: Iterable[str]) -> str:
@@ -86,6 +87,8 @@ class Fold(Rule):
     def _joined(self, first: str, second: str) -> str:
         if self.name == "last":
             return first
+        if self.name == "gcd":
+            return f"{self.helper('gcd')}({first}, {second})"
         if self.name in _INFIX:
             return f"{first} {_INFIX[self.name]} {second}"
         function = self.helper(_FLOAT_HELPERS[self.name]) if self.is_float else self.name
@@ -98,6 +101,17 @@ class Fold(Rule):
     def composed(self) -> str:
         parts = (self._joined(f"a[{1 + k}]", f"b[{1 + k}]") for k in range(self.parts))
         return f"return Step(1, {listed(parts)});"
+
+
+class Phase(Fold):
+    """A sum of floats, modulo a period. Each term is at least 0, and under the period."""
+
+    def _joined(self, first: str, second: str) -> str:
+        return f"wrapped_phase({first} + {second})"
+
+    def others(self) -> dict[str, str]:
+        body = "return select(x, x - sizes.modulus, x >= sizes.modulus);"
+        return {"wrapped_phase(x: Cell) -> Cell": body}
 
 
 class Table(Rule):
@@ -192,6 +206,6 @@ class Modular(Linear):
     """Every cell is below the modulus, which is at most 2^32, so a product fits 64 bits."""
 
     def total(self, products: Iterable[tuple[str, str]], *rest: str) -> str:
-        modulus = "(u64(sizes.modulus_less_one) + 1)"
+        modulus = "u64(sizes.modulus)"
         found = [f"u64({first}) * u64({second}) % {modulus}" for first, second in products]
         return f"Cell(({' + '.join([*found, *(f'u64({each})' for each in rest)])}) % {modulus})"

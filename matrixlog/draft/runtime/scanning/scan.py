@@ -16,6 +16,7 @@ from matrixlog.draft.runtime.scanning.rules import (
     Fold,
     Linear,
     Modular,
+    Phase,
     Rule,
     Table,
 )
@@ -70,7 +71,7 @@ class Scan:
         steps: DeviceArray,
         starts: DeviceArray,
         line: int,
-        modulus: int,
+        modulus: float,
     ) -> None:
         """`launch` is the `DraftCall`'s, and `line` the source line that a fault names."""
         if not steps.size:
@@ -83,7 +84,7 @@ class Scan:
             "line_cells": steps.shape[-1 - (self._rule.columns > 1)],
             "span": span,
             "source_line": line,
-            "modulus_less_one": max(modulus - 1, 0),
+            "modulus": float(modulus) if self._rule.is_float else modulus,
         }
         steps, starts = _as_reals(steps), _as_reals(starts)
         totals = DeviceArray.empty(spans * self._size, steps.dtype)
@@ -107,7 +108,7 @@ def _rule_of(name: str, dtype: DType, order: int, resets: bool, is_modular: bool
         return Clamp(dtype)
     if name not in OPERATORS:
         raise ValueError(f"{name!r} is not a rule for a scan")
-    return Fold(name, dtype, order, resets)
+    return (Phase if is_modular else Fold)(name, dtype, order, resets)
 
 
 @cache
