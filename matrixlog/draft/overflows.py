@@ -167,7 +167,7 @@ def is_steep(value: Expr | Array) -> bool:
 
 
 def _is_huge(value: Expr | Array) -> bool:
-    return isinstance(value, Const) and not abs(value.value) <= LARGEST_FLOAT
+    return isinstance(value, Const) and not abs(complex(value.value)) <= LARGEST_FLOAT
 
 
 def _on_host(block: nodes.Block) -> Iterator[nodes.Stmt]:
