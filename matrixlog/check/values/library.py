@@ -120,12 +120,20 @@ def noisy_version(function: Any, accuracy: Accuracy) -> Function | None:
         return functools.partial(_product, function)
     if operation := operator_of(function):
         return functools.partial(_operation, function, OPERATORS[operation])
+    if accuracy.single and name in ("abs", "absolute", "angle"):
+        return functools.partial(_of_complex, function)
     if rule := rule_of(function, accuracy):
         return functools.partial(_elementwise, function, rule)
     is_library = str(getattr(function, "__module__", "")).startswith(_COMPUTING_PACKAGES)
     if _MIXING.fullmatch(_name(function)) or (is_library and not isinstance(function, type)):
         return functools.partial(_mixing, function)
     return None
+
+
+def _of_complex(function: Function, noise: Noise, z: Any, *args: Any, **kwargs: Any) -> Any:
+    """`abs` or `angle`. Of a complex64 they round, which shows once a double is made of them."""
+    result = function(z, *args, **kwargs)
+    return jitter(noise, result, 3, 0) if np.iscomplexobj(z) else result
 
 
 def _per_cell(values: Any, target: Any) -> int:
