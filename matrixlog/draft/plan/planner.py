@@ -22,6 +22,7 @@ from matrixlog.draft.plan.rearrange.pairs import as_two_gathers
 from matrixlog.draft.plan.rearrange.peeling import peeled, peeled_for_other_plans
 from matrixlog.draft.plan.rearrange.phases import in_two_phases
 from matrixlog.draft.plan.rearrange.searches import as_search
+from matrixlog.draft.plan.scans.lags import by_lags
 from matrixlog.draft.plan.scans.lines import as_kernel_or_scans
 from matrixlog.draft.plan.scans.plan import as_scan
 from matrixlog.draft.plan.state import Label, LoopPlan, MustInline, Planning
@@ -43,6 +44,7 @@ PLANS: list[LoopPlan] = [
     as_scan,
     by_winners,
     by_keys,
+    by_lags,
     in_two_phases,
     as_table,
     in_parts,
