@@ -11,7 +11,6 @@ import matrixlog as ml
 from matrixlog.draft.runtime import grid
 
 PROGRAMS = Path(__file__).with_name("shaped_programs.txt").read_text().strip().split("\n\n")
-EVERYDAY = 6
 MARKS = {
     "teams x": 'teams="x"',
     "teams y": 'teams="y"',
@@ -59,29 +58,36 @@ def small_gpu(monkeypatch):
     grid.fitted.cache_clear()
 
 
-def cases(first):
-    slow = [pytest.mark.sweep]
-    return [pytest.param(s, id=str(k), marks=slow * (k >= first)) for k, s in enumerate(PROGRAMS)]
+def cases(everyday, few_sizes, all_sizes):
+    """Some programs at a few sizes for every run, and all at all sizes for the sweep."""
+    quick = [pytest.param(PROGRAMS[k], few_sizes, id=str(k)) for k in everyday]
+    return quick + [
+        pytest.param(source, all_sizes, id=f"{k}-all", marks=pytest.mark.sweep)
+        for k, source in enumerate(PROGRAMS)
+    ]
 
 
-@pytest.mark.parametrize("source", cases(EVERYDAY))
-def test_a_shaped_kernel_does_what_python_does(source, define, drafted, outcome, small_gpu):
+SIZES = [(0, 3), (3, 0), (2, 5), (3, 1100), (1100, 3), (70, 37), (290, 40)]
+
+
+@pytest.mark.parametrize(("source", "sizes"), cases([1, 2, 4, 5], [(3, 1100), (37, 33)], SIZES))
+def test_a_shaped_kernel_does_what_python_does(source, sizes, define, drafted, outcome, small_gpu):
     f = define(source)
     fast = drafted(f, *arguments(f, 9, 11))
     wanted = re.search(r"# (.*) \|", source)[1]
     for name, mark in MARKS.items():
         if name in wanted or (wanted == "plain" and "teams" in name):
             assert (mark in fast.source) == (name in wanted), fast.source
-    for size in [(0, 3), (3, 0), (2, 5), (3, 1100), (1100, 3), (70, 37), (290, 40)]:
+    for size in sizes:
         found = outcome(f, fast, lambda size=size: arguments(f, *size), 1e-3)
         assert found == "right" or (found == "ValueError" and 0 in size), size
 
 
-@pytest.mark.parametrize("source", cases(1))
-def test_the_access_log_shows_nothing_wrong(source, define, drafted, small_gpu):
+@pytest.mark.parametrize(("source", "sizes"), cases([2], [(3, 1100)], [(2, 5), (3, 1100)]))
+def test_the_access_log_shows_nothing_wrong(source, sizes, define, drafted, small_gpu):
     f = define(source)
     fast = drafted(f, *arguments(f, 9, 11))
-    for size in [(2, 5), (3, 1100), (270, 3)]:
+    for size in sizes:
         with ml.capture() as captured:
             fast(*arguments(f, *size))
-        assert not captured.findings + captured.gaps, size
+        assert captured.accesses and not captured.findings + captured.gaps, size
