@@ -314,17 +314,25 @@ def snapshot(ctx: Context, cells: Cells) -> View:
     return result
 
 
-def standing_for_view(ctx: Context, original: Value, made: Lazy) -> Lazy:
+def standing_for_view(
+    ctx: Context, original: Value, made: Lazy, *, is_read_only: bool = False
+) -> Lazy:
     """A formula where NumPy may give a view. They differ only if one of the two is written later.
 
     Whether that happens is checked at the end, and lowering then starts again and refuses here.
     """
-    if not isinstance(original, View):
-        if not isinstance(original, Lazy):
-            return made
+    if isinstance(original, Lazy) and (original.views or not is_read_only):
         return replace(original, shape=made.shape, type=made.type, cell=made.cell)
+    if isinstance(original, Lazy):
+        if original.lesson is not None:
+            ctx.learn(original.lesson)
+        original = ctx.whole(Array("formula", original.type, 1, "local"))
+    if not isinstance(original, View):
+        return made
     is_copy = any(copy is original.array for _, _, copy in ctx.reshaped)
-    if original.array.origin == "temporary" and not is_copy:  # Nothing else can reach it.
+    if original.array.origin == "temporary" and not (
+        is_copy or is_read_only
+    ):  # Nothing else can reach it.
         return made
     lesson = "shares memory", ctx.scope.key, ctx.at
     if lesson in ctx.lessons:

@@ -75,7 +75,7 @@ def bind(ctx: Context, pairs: list[tuple[str, Value]]) -> None:
     rebinds: list[tuple[Array, Array]] = []
     scope = ctx.scope
     values = []
-    for name, value in pairs:
+    for name, value in dict(pairs).items():  # In `a, a = b, a` the last one wins.
         is_once = scope.sites[name] == 1 and not optionals.is_one(ctx, name)
         hold = partial(_held, ctx, name, only_site=is_once, rebinds=rebinds)
         values.append((name, optionals.held(ctx, name, value, hold)))

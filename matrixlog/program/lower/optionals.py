@@ -151,7 +151,8 @@ def test(ctx: Context, node: ast.expr) -> Expr | None:
     match node:
         case ast.Compare(name, [ast.Is() | ast.IsNot() as operator], [ast.Constant(None)]):
             value = _undecided(ctx, name)
-            return value and (negated(value.flag) if isinstance(operator, ast.Is) else value.flag)
+            if value is not None:
+                return negated(value.flag) if isinstance(operator, ast.Is) else value.flag
         case ast.Name() if value := _undecided(ctx, node):
             is_number = isinstance(value.value, SCALARS)
             return all_of(value.flag, truth(scalar(value.value))) if is_number else value.flag

@@ -137,7 +137,7 @@ def _broadcast_to(ctx: Context, array: Value, shape: Value) -> Value:
     is_valid = all_of(*(apply("ge", each, ZERO) for each in lengths))
     ctx.require(is_valid, "ValueError", "negative dimensions are not allowed")
     made = Lazy(lengths, cells.type, arrays.stretched(ctx, cells, lengths))
-    return arrays.standing_for_view(ctx, cells, made)
+    return arrays.standing_for_view(ctx, cells, made, is_read_only=True)
 
 
 @rule(np.diagonal)
@@ -154,7 +154,7 @@ def diagonal(
     made = arrays.rearranged(
         cells, shape, lambda at: (*at[:-1], plus(at[-1], row), plus(at[-1], column))
     )
-    return arrays.standing_for_view(ctx, cells, made)
+    return arrays.standing_for_view(ctx, cells, made, is_read_only=True)
 
 
 @rule(np.lib.stride_tricks.sliding_window_view)
@@ -173,7 +173,8 @@ def _windows(ctx: Context, x: Value, window_shape: Value, axis: Value = NONE) ->
         inside = dict(zip(axes, position[len(shape) :], strict=True))
         return tuple(plus(position[k], inside.get(k, ZERO)) for k in range(len(shape)))
 
-    return arrays.standing_for_view(ctx, cells, arrays.rearranged(cells, (*shape, *widths), source))
+    made = arrays.rearranged(cells, (*shape, *widths), source)
+    return arrays.standing_for_view(ctx, cells, made, is_read_only=True)
 
 
 @rule(np.ravel)
