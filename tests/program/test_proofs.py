@@ -430,8 +430,6 @@ def test_statements_and_neighbours(define):
         "parallel",
         "reduction",
     ]
-    assert proofs.shares_dispatch(path, 3, 4) is True
-    assert proofs.shares_dispatch(path, 4, 5) is False
     assert Proofs.from_json(json.loads(json.dumps(proofs.to_json()))) == proofs
 
 

@@ -162,7 +162,9 @@ class _Lifter:
 
         Slices grow or shrink steadily, so the prover can usually tell the rest from these.
         """
-        if not any(isinstance(part, Op) and part.meaning == "bound" for part in parts(test)):
+        if not any(
+            isinstance(part, Op) and part.meaning in ("bound", "min") for part in parts(test)
+        ):
             return []
         ends = ({name: pair[side] for name, pair in path.ends} for side in (1, 0))
         return [each for end in ends if self.is_invariant(each := substituted(test, end))]

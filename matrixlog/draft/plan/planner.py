@@ -17,7 +17,7 @@ from matrixlog.draft.plan.kernels import SHORT, Kernel, kernel_of, spread_loops
 from matrixlog.draft.plan.lengths import with_known_lengths
 from matrixlog.draft.plan.rearrange.carries import with_fewer_carries
 from matrixlog.draft.plan.rearrange.counted_whiles import as_range
-from matrixlog.draft.plan.rearrange.distribution import in_finest_parts, in_parts
+from matrixlog.draft.plan.rearrange.distribution import in_finest_parts, in_parallel_parts, in_parts
 from matrixlog.draft.plan.rearrange.pairs import as_two_gathers
 from matrixlog.draft.plan.rearrange.peeling import peeled, peeled_for_other_plans
 from matrixlog.draft.plan.rearrange.phases import in_two_phases
@@ -41,6 +41,7 @@ PLANS: list[LoopPlan] = [
     as_kernel_or_scans,
     as_search,
     peeled,
+    in_parallel_parts,
     as_scan,
     by_winners,
     by_keys,
@@ -58,7 +59,11 @@ PLANS: list[LoopPlan] = [
 that the plan did is rolled back, and the next is tried."""
 _REPEATABLE = (with_fewer_carries, as_kernel_or_scans, as_host_loop)
 """These cannot go on for ever. No other plan is tried again on the loops that it has made."""
-_FALLBACKS: dict[LoopPlan, LoopPlan] = {peeled_for_other_plans: peeled, in_finest_parts: in_parts}
+_FALLBACKS: dict[LoopPlan, LoopPlan] = {
+    peeled_for_other_plans: peeled,
+    in_parts: in_parallel_parts,
+    in_finest_parts: in_parts,
+}
 """Each is left out for a loop on which the other has been tried in vain."""
 _MAX_FAILURES = 4
 """Of plans whose blocks were declined, at one place of the source. Cutting and splitting are then

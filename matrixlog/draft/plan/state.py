@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import Namer, edited
 from matrixlog.draft.ranges import Ranges, narrow_inputs
-from matrixlog.program.nodes import Array, Block, Call, Expr, For, Loop, Place, Program, Stmt, While
+from matrixlog.program.nodes import Block, Call, Expr, For, Loop, Place, Program, Stmt, While
 from matrixlog.program.walk import blocks, statements
 
 _KEPT_RANGES = 8
@@ -37,7 +37,6 @@ class Checkpoint:
     program: Program
     conditions: tuple[Expr, ...]
     labels: tuple[Label, ...]
-    winners: frozenset[Array]
     names: Namer
 
 
@@ -49,8 +48,6 @@ class Planning:
         self.conditions: list[Expr] = []
         """What plans have assumed of the arguments."""
         self.labels: list[Label] = []
-        self.winners: set[Array] = set()
-        """The arrays in which a plan notes the iteration that wins each cell."""
         self.host_loops: set[Loop] = set()
         """Loops that a plan made for the host to run. Only their bodies are planned."""
         self.depth = 0
@@ -102,12 +99,12 @@ class Planning:
     def checkpoint(self) -> Checkpoint:
         conditions, labels = tuple(self.conditions), tuple(self.labels)
         names = deepcopy(self.fresh)
-        return Checkpoint(self.program, conditions, labels, frozenset(self.winners), names)
+        return Checkpoint(self.program, conditions, labels, names)
 
     def roll_back(self, to: Checkpoint) -> None:
         """Forgets every swap, condition, label and fresh name since the checkpoint."""
         self.program, self.conditions = to.program, list(to.conditions)
-        self.labels, self.winners = list(to.labels), set(to.winners)
+        self.labels = list(to.labels)
         vars(self.fresh).update(deepcopy(vars(to.names)))  # In place: a plan may be holding it.
 
 

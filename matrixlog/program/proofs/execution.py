@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 from matrixlog.program import nodes
-from matrixlog.program.build import value_of
 from matrixlog.program.folds import contest_of, update_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
@@ -20,27 +19,24 @@ from matrixlog.program.nodes import (
     For,
     Load,
     Loop,
-    Op,
-    Place,
     Program,
     Stmt,
     Store,
 )
-from matrixlog.program.proofs import arithmetic
-from matrixlog.program.proofs.arithmetic import as_bool, as_int, greatest, unknown, wrapped
+from matrixlog.program.proofs.arithmetic import as_bool, unknown
+from matrixlog.program.proofs.evaluation import Evaluation
 from matrixlog.program.proofs.events import Access, Cursor, Run, State
 from matrixlog.program.proofs.library import z3
-from matrixlog.program.proofs.solver import Symbols, Term
-from matrixlog.program.scalars import INT, Type
-from matrixlog.program.walk import assigned, jumps, leaves, statements
+from matrixlog.program.proofs.loops import count_of, follow, may_stop_early, types_assigned
+from matrixlog.program.proofs.solver import Term
+from matrixlog.program.scalars import Type
+from matrixlog.program.walk import assigned, leaves, statements
 
 _MAX_LENGTH = 2**48
 """No memory holds a longer axis. This keeps sums of sizes clear of the limits of `int64`."""
-_MAX_ITERATIONS = 2**48
-"""Nor does a `while` loop last for longer."""
 
 
-class Execution:
+class Execution(Evaluation):
     def __init__(
         self,
         program: Program,
@@ -53,24 +49,18 @@ class Execution:
         The bodies of the `skipped` loops need not be run. Nothing is then listed of them, and the
         loops around them are left out of `runs`.
         """
+        super().__init__(max_length)
         self._skipped, self._skips = skipped, 0
-        self._stmt: Stmt | None = None
         self._is_in_helper = False
-        self.program, self.symbols, self._max_length = program, Symbols(), max_length
+        self.program = program
         self.inputs: dict[Expr, Term] = {}
         self.runs: list[Run] = []
-        self.events: list[Access | Run] = []
-        self.values: dict[int, list[tuple[Term, Term, Term]]] = {}
-        """By the id of each integral expression: each condition under which it is evaluated, its
-        value if integers had no limits, and its real value."""
         self.checks: list[tuple[nodes.Require, Term, Term]] = []
         """Each requirement, the condition for reaching it, and its test."""
         self._continues: list[State] = []
         self._returns: list[tuple[Term, Term]] = []
-        self._loaded: dict[tuple[Array, tuple[int, ...]], tuple[Term, object]] = {}
-        self._updates: dict[Load, str] = {}
         self._contests: dict[Stmt, str] = {}
-        state = self.state = State(self.symbols.true, {}, {})
+        state = self.state
         for each in program.scalars:
             symbol = state.values[each.variable.name] = unknown(
                 self.symbols, each.variable.type, is_data=False
@@ -105,140 +95,12 @@ class Execution:
             if z3.is_int(term)
         ]
 
-    def probe(self, expr: Expr, state: State) -> Term:
-        """The value that an expression would have in a state, of which nothing is listed."""
-        outer = self.state, self.events, self.values, self._loaded
-        self.state, self.events, self.values, self._loaded = state.under(state.when), [], {}, {}
-        try:
-            return self.value(expr)
-        finally:
-            self.state, self.events, self.values, self._loaded = outer
-
     def _given_length(self, array: Array, axis: int, example: int) -> Term:
         if array.origin == "constant":
             return self.symbols.integer(example)
         symbol = self.inputs[nodes.Dim(array, axis)] = self._any_length()
         self.symbols.define(symbol, role="input")
         return symbol
-
-    def _any_length(self) -> Term:
-        symbol = self.symbols.new("guess")
-        self.symbols.define(symbol, symbol >= 0, symbol <= self._max_length)
-        return symbol
-
-    def _narrow(self, test: Term) -> None:
-        self.state.when = self.symbols.both(self.state.when, test)
-
-    def _perhaps(self) -> None:
-        """Marks that the run may have ended by now, in a way that is not followed."""
-        self._narrow(self.symbols.new("guess", is_bool=True))
-
-    def value(self, expr: Expr) -> Term:
-        result = self._exact(expr)
-        if result is not None:
-            exact = result = as_bool(result) if expr.type.family == "bool" else as_int(result)
-            if isinstance(expr, Op):
-                result = arithmetic.with_overflow(self.symbols, expr, exact)
-            self.values.setdefault(id(expr), []).append((self.state.when, exact, result))
-        return result
-
-    def _exact(self, expr: Expr) -> Term:
-        match expr:
-            case nodes.Const(value) if expr.type.family == "bool":
-                return self.symbols.true if value else self.symbols.false
-            case nodes.Const(value) if expr.type.family == "int":
-                return self.symbols.integer(int(value))
-            case nodes.Var(name) if expr.type.is_integral:
-                if self.state.values.get(name) is None:
-                    return unknown(self.symbols, expr.type, is_data=False)
-                return self.state.values[name]
-            case nodes.Dim(array, axis):
-                return self._lengths(array)[axis]
-            case Load():
-                return self._load(expr)
-            case Op():
-                return self._operation(expr)
-            case nodes.Call():
-                return self._call(expr)
-        return None
-
-    def _lengths(self, array: Array) -> tuple[Term, ...]:
-        if array not in self.state.lengths:
-            self.state.lengths[array] = tuple(self._any_length() for _ in range(array.ndim))
-        return self.state.lengths[array]
-
-    def _touch(self, node: Load | Store, fold: str) -> Access:
-        lengths = self._lengths(node.array)
-        cell = tuple(wrapped(self.value(at), n) for at, n in zip(node.index, lengths, strict=True))
-        access = Access(
-            node.array, cell, lengths, self.state.when, isinstance(node, Store), node.at, fold, node
-        )
-        access.stmt = self._stmt
-        self.events.append(access)
-        return access
-
-    def _use_whole(self, value: Expr | Array | None, at: Place) -> None:
-        if isinstance(value, Array):
-            lengths = self._lengths(value)
-            cell = tuple(self.symbols.new("index") for _ in lengths)
-            self.events.append(
-                Access(value, cell, lengths, self.state.when, False, at, stmt=self._stmt)
-            )
-        elif value is not None:
-            self.value(value)
-
-    def _load(self, load: Load) -> Term:
-        # Until something is stored, the same cell gives the same value.
-        access = self._touch(load, self._updates.get(load, ""))
-        cell = access.cell
-        key = load.array, tuple(each.get_id() for each in cell)
-        if key not in self._loaded:
-            self._loaded[key] = unknown(self.symbols, load.type, is_data=True), cell
-        access.value = self._loaded[key][0]
-        return access.value
-
-    def _only_if(self, test: Term, expr: Expr) -> Term:
-        before = self.state.when
-        self._narrow(test)
-        result = self.value(expr)
-        self.state.when = before
-        return result
-
-    def _operation(self, op: Op) -> Term:
-        if op.meaning in ("and", "or"):
-            first = self.value(op.args[0])
-            goes_on = as_bool(first) if op.meaning == "and" else z3.Not(as_bool(first))
-            second = as_bool(self._only_if(goes_on, op.args[1]))
-            return (z3.And if op.meaning == "and" else z3.Or)(as_bool(first), second)
-        if op.meaning in ("if", "pick"):
-            key, items = self.value(op.args[0]), op.args[1:]
-            is_if = op.meaning == "if"
-            tests = [key, z3.Not(key)] if is_if else [key == k for k in range(len(items))]
-            found = [
-                self._only_if(t, item) if is_if else self.value(item)
-                for t, item in zip(tests, items, strict=True)
-            ]
-            return (
-                self._one_of(list(zip(tests, found, strict=True))) if op.type.is_integral else None
-            )
-        args = [self.value(arg) for arg in op.args]
-        return arithmetic.exact_value(self.symbols, op, args) if op.type.is_integral else None
-
-    @staticmethod
-    def _one_of(choices: list[tuple[Term, Term]]) -> Term:
-        """The value that goes with the first condition that holds, or else the last."""
-        result = choices[-1][1]
-        for test, value in reversed(choices[:-1]):
-            if value is None or result is None:
-                return None
-            if not value.eq(result):
-                is_same_sort = z3.is_bool(value) == z3.is_bool(result)
-                result = (
-                    z3.If(test, value, result)
-                    if is_same_sort
-                    else z3.If(test, as_int(value), as_int(result))
-                )
-        return result
 
     def _call(self, call: nodes.Call) -> Term:
         values = dict(self._start)
@@ -371,14 +233,14 @@ class Execution:
             if isinstance(loop, For)
             else []
         )
-        before, trips = self.state, self._trips(loop, bounds)
+        before, trips = self.state, count_of(symbols, loop, bounds)
         inner = list(statements(loop.body))
-        types = _types_assigned(inner)
+        types = types_assigned(inner)
         changes_cells = any(
             isinstance(s, Store | nodes.Allocate | nodes.Bind | nodes.HostCall | nodes.Opaque)
             for s in inner
         )
-        stops_early = _may_stop_early(loop)
+        stops_early = may_stop_early(loop)
         if changes_cells:
             self._loaded.clear()
         carried = read_before_set(loop.body if isinstance(loop, For) else (loop,))
@@ -429,7 +291,7 @@ class Execution:
             terms = before.values.get(name), heads[name], end.values.get(name), after
             if of.family == "int" and all(each is not None and z3.is_int(each) for each in terms):
                 run.cursors[name] = Cursor(*terms)
-                self._follow(run, name, end.when)
+                self.state.values[name] = follow(symbols, run, name, end.when)
 
     def _leave(self, loop: Loop, before: State, types: dict[str, Type]) -> None:
         """Goes on after the loop, knowing nothing of the variables that it assigns."""
@@ -439,61 +301,3 @@ class Execution:
         self.state.values |= dict.fromkeys(sorted(assigned([loop])))
         for name, of in types.items():
             self.state.values[name] = unknown(self.symbols, of, is_data=False)
-
-    def _trips(self, loop: Loop, bounds: list[Term]) -> Term:
-        zero = self.symbols.integer(0)
-        if not isinstance(loop, For):
-            trips = self.symbols.new("guess")
-            self.symbols.define(trips, trips >= 0, trips <= _MAX_ITERATIONS)
-            return trips
-        start, stop, step = bounds
-        if (size := value_of(loop.step)) in (1, -1):
-            return greatest(z3.simplify((stop - start) * int(size)), zero)
-        return greatest(-arithmetic.floor_divide(start - stop, step), zero)
-
-    def _follow(self, run: Run, name: str, finishes: Term) -> None:
-        """Finds facts about a variable that moves by small steps, in the loop and after it."""
-        symbols, cursor = self.symbols, run.cursors[name]
-        step = z3.simplify(cursor.end - cursor.head)
-        if symbols.behind([step]).isdisjoint(run.own):
-            run.counters.add(name)
-            symbols.define(
-                cursor.head, cursor.head == cursor.before + run.iteration * step, role="defined"
-            )
-            if run.runs_whole:
-                cursor.after = self.state.values[name] = cursor.before + run.trips * step
-                return
-        # Leaving in the middle of an iteration keeps a value that was never seen at the head.
-        is_seen = not _may_stop_early(run.loop)
-        if symbols.implies(finishes, cursor.end >= -1):  # As in `while k >= 0: k -= 1`.
-            for each in (cursor.head, cursor.after)[: 1 + is_seen]:
-                symbols.define(each, z3.Or(each == cursor.before, each >= -1))
-        for sign in (1, -1):
-            for most in (0, 1):
-                if symbols.implies(finishes, sign * step <= most):
-                    symbols.define(
-                        cursor.head,
-                        sign * (cursor.head - cursor.before)
-                        <= most * greatest(run.iteration, 0 * step),
-                    )
-                    if is_seen:
-                        symbols.define(
-                            cursor.after, sign * (cursor.after - cursor.before) <= most * run.trips
-                        )
-                    break
-
-
-def _may_stop_early(loop: Loop) -> bool:
-    return any(isinstance(each, nodes.Opaque) for each in statements(loop.body)) or any(
-        isinstance(jump, nodes.Return) or jump.kind == "break" for jump in jumps(loop.body)
-    )
-
-
-def _types_assigned(body: list[Stmt]) -> dict[str, Type]:
-    """The variables that a loop assigns. Each may also hold what it did before the loop."""
-    types: dict[str, Type] = {}
-    for stmt in body:
-        if isinstance(stmt, nodes.Assign):
-            of = stmt.target.type | types.get(stmt.target.name, stmt.target.type)
-            types[stmt.target.name] = of | INT if of.family == "int" else of
-    return types

@@ -10,7 +10,6 @@ from matrixlog.program.proofs.counterexample import Counterexample, smallest
 from matrixlog.program.proofs.events import Run
 from matrixlog.program.proofs.judge import SEQUENTIAL, Hazard, Judge, Judgement
 from matrixlog.program.proofs.library import z3
-from matrixlog.program.proofs.neighbours import can_share, neighbours
 from matrixlog.program.results import PROVABLE, Claim, LoopProof, Proofs
 from matrixlog.program.subject import Subject
 from matrixlog.program.text import text
@@ -62,12 +61,11 @@ class _Summary:
         return Proofs(
             {at: LoopProof.of_all(found) for at, found in loops.items()},
             {at: LoopProof.of_all(found) for at, found in whole.items()},
-            self._neighbours(judged),
-            tuple(
+            gaps=tuple(
                 (g.at.path, g.at.line, g.last_line, why)
                 for g, why in zip(gaps, reasons, strict=True)
             ),
-            reasons[0] if reasons else Proofs.reason,
+            reason=reasons[0] if reasons else Proofs.reason,
         )
 
     def _overwrites(self, first: Run, second: Run) -> str:
@@ -92,15 +90,6 @@ class _Summary:
                     f"line {first.loop.at.line} may read cells of {array.label} that it also writes"
                 )
         return ""
-
-    def _neighbours(self, judged: dict[Run, Judgement]) -> dict[tuple[str, int, int], bool]:
-        runs = {run.loop: run for run in judged}
-        answers: dict[tuple[str, int, int], list[bool | None]] = defaultdict(list)
-        for first, second in neighbours(self.program.body):
-            if first.at.path == second.at.path and first.at.line != second.at.line:
-                shares = can_share(self.judge, judged, runs[first], runs[second])
-                answers[first.at.path, first.at.line, second.at.line].append(shares)
-        return {at: all(found) for at, found in answers.items() if None not in found}
 
     def _proof(self, judgement: Judgement) -> LoopProof:
         claims, tried = {}, dict[int, Counterexample | None]()

@@ -229,6 +229,19 @@ class Graph:
         found = (frozenset(b for b in nodes if b in reach[a] and a in reach[b]) for a in nodes)
         return list(dict.fromkeys(found))
 
+    def has_recurrence(self) -> bool:
+        """Whether, by the edges so far, some value depends on itself, other than by a fold."""
+        for component in self.components():
+            if any(a in component and b in component for a, b in self.crossing):
+                return True
+            for node in component & self.running:
+                only_lags = len(component) == 1 and node.around == (self.loop,)
+                if not (only_lags and isinstance(node.stmt, Assign)):
+                    return True
+                if node.stmt.target.name in node.reads:
+                    return True
+        return False
+
     def reach(self) -> dict[Node, set[Node]]:
         """For each node, itself and all that must not run before it."""
         reach = {node: {node} for node in self.nodes.values()}

@@ -39,21 +39,30 @@ _MAX_NODES = 60
 """The prover is asked about pairs of them."""
 _MAX_SAVED_AXES = 2
 """A value for each iteration of a deeper nest could take far more memory than the data do."""
+_SHARING = [(True, True), (False, True)]
+"""Whether a cycle's part may have what comes before the cycle, and what comes after it."""
 
 Part = set[Node]
 
 
+def in_parallel_parts(state: Planning, loop: For) -> Block | None:
+    """The parts, if none is left with a recurrence. Such a loop needs no scan."""
+    return None if is_stepping(loop) else _distributed(state, loop, _SHARING, has_cycles=False)
+
+
 def in_parts(state: Planning, loop: For) -> Block | None:
     """As few parts as leave each with at most one cycle, and no other dependence to honour."""
-    return None if is_stepping(loop) else _distributed(state, loop, isolates=False)
+    return None if is_stepping(loop) else _distributed(state, loop, _SHARING)
 
 
 def in_finest_parts(state: Planning, loop: For) -> Block | None:
     """Each cycle in a part of its own, for a loop that no plan takes with other work in it."""
-    return _distributed(state, loop, isolates=True)
+    return _distributed(state, loop, [(False, False)])
 
 
-def _distributed(state: Planning, loop: For, *, isolates: bool) -> Block | None:
+def _distributed(
+    state: Planning, loop: For, sharing: list[tuple[bool, bool]], *, has_cycles: bool = True
+) -> Block | None:
     body = without_jumps(edited(loop.body, _without_continues))
     if body is None or any(jumps(body)) or not may_be_rearranged(state, loop):
         return None
@@ -64,8 +73,12 @@ def _distributed(state: Planning, loop: For, *, isolates: bool) -> Block | None:
     graph = Graph(loop, state.ranges)
     if len(graph.nodes) > _MAX_NODES or len(graph.components()) < 2:
         return None
+    if not has_cycles and graph.has_recurrence():
+        return None
     graph.add_arrays()
-    choices = (_parts(graph, *each) for each in [(False, False)] * isolates or _SHARING)
+    if not has_cycles and graph.has_recurrence():
+        return None
+    choices = (_parts(graph, *each) for each in sharing)
     if (parts := next((each for each in choices if len(each) > 1), None)) is None:
         return None
     writer = _Writer(graph, parts, state)
@@ -77,10 +90,6 @@ def _distributed(state: Planning, loop: For, *, isolates: bool) -> Block | None:
         not_for_the_host(state, each)
     state.label(loop.at, "distributed", "split into loops that run one after another")
     return *writer.allocations, *loops
-
-
-_SHARING = [(True, True), (False, True)]
-"""Whether a cycle's part may have what comes before the cycle, and what comes after it."""
 
 
 def _without_continues(stmt: Stmt) -> Block | None:

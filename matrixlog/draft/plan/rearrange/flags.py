@@ -5,10 +5,19 @@ from functools import partial
 
 from matrixlog.draft.plan.editing import with_blocks
 from matrixlog.draft.plan.rearrange.common import carried, is_harmless, type_read
+from matrixlog.draft.plan.rearrange.settling import with_constant, without_constant_branches
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import apply, const, value_of
 from matrixlog.program.nodes import Assign, Block, Const, Expr, For, If, Stmt, Var
-from matrixlog.program.walk import assigned, jumps, statements, substituted, variables
+from matrixlog.program.walk import (
+    assigned,
+    jumps,
+    statements,
+    substituted,
+    variables,
+    variables_read,
+    with_expressions,
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +31,7 @@ class Flag:
     def reset(self, loop: For) -> Assign:
         return Assign(Var(self.name, self.value.type), self.value, loop.at)
 
-    def sites(self, block: Block) -> set[Stmt]:
+    def sites(self, block: Block) -> set[Assign]:
         return {
             s for s in statements(block) if isinstance(s, Assign) and s.target.name == self.name
         }
@@ -38,7 +47,7 @@ def steady_flags(loop: For, ranges: Ranges) -> list[Flag]:
         value = ranges.steady_value(loop, name)
         if value is not None and const(value).type.kinds <= type_read(name, body).kinds:
             sites = Flag(name, const(value), False).sites(body)
-            others = (each.value for each in sites if isinstance(each, Assign))
+            others = (each.value for each in sites)
             differs = all(
                 is_harmless(each)
                 and not variables(each) & assigned(body)
@@ -56,13 +65,29 @@ def with_flags_kept(body: Block, flags: list[Flag]) -> Block:
     return body
 
 
-def _without_branches_to(block: Block, unreached: set[Stmt]) -> Block:
+def _without_branches_to(block: Block, unreached: set[Assign]) -> Block:
     for stmt in block:
         if stmt in unreached:
             return ()
         if any(jumps([stmt])):
             break
     return tuple(with_blocks(s, partial(_without_branches_to, unreached=unreached)) for s in block)
+
+
+def as_if_unturned(body: Block, flag: Flag) -> Block | None:
+    """For finding out only whether an iteration turns the flag, which its last statement tests.
+
+    Until it does, the flag has its first value, and afterwards nothing turns it back.
+    """
+    *before, last = body
+    if not (flag.stays_turned and isinstance(last, If) and flag.is_turned_if(last.test)):
+        return None
+    if len({each.value for each in flag.sites(body)} - {flag.value}) != 1:
+        return None
+    if any(jumps(before)) or not any(flag.name in variables_read(s) for s in statements(before)):
+        return None
+    put = partial(with_constant, name=flag.name, value=flag.value)
+    return *without_constant_branches(tuple(with_expressions(s, put) for s in before)), last
 
 
 def with_flag_turned(path: Block, flag: Flag) -> Block:

@@ -31,6 +31,7 @@ from matrixlog.draft.plan.rearrange.exits import (
 )
 from matrixlog.draft.plan.rearrange.flags import (
     Flag,
+    as_if_unturned,
     steady_flags,
     with_flag_turned,
     with_flags_kept,
@@ -125,7 +126,8 @@ def as_search(state: Planning, loop: For) -> Block | None:
     current = replace(loop, body=body)
     state.swap(loop, (*guards, current))
     ranges, ends = state.ranges, _Ends(state, current)
-    trial = _trial(current, ends)
+    simpler = next(filter(None, (as_if_unturned(body, each) for each in flags)), None)
+    trial = _trial(replace(current, body=simpler or body), ends)
     tried = {id(each) for stmt in statements(trial) for each in operands(stmt)}
 
     def is_kept(stmt: Stmt) -> bool:
@@ -141,6 +143,8 @@ def as_search(state: Planning, loop: For) -> Block | None:
         lasts[each] = path
     if (finder := _finder(state, current, trial, ends, live)) is None:
         return None
+    if simpler and ends.faults:
+        return None  # One after the flag has turned might be none in Python.
     found = list(ends.variables.values())
     stop = found[0] if len(found) == 1 else Var(state.fresh(f"{loop.index.name}_end"), INT)
     block: list[Stmt] = [*guards, *(Assign(each, loop.stop, loop.at) for each in found), *finder]

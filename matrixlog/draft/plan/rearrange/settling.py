@@ -1,5 +1,6 @@
 """Simplifies a piece of a loop by what the prover shows to be the same in all its iterations."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -34,6 +35,8 @@ from matrixlog.program.walk import (
     expressions,
     rewritten,
     statements,
+    substituted,
+    variables,
     with_expressions,
 )
 
@@ -81,16 +84,41 @@ def without_settled_tests(piece: Stmt, ranges: Ranges) -> Block:
         is_idle = is_test and not may_raise(If(part, (), (), piece.at), ranges)
         if is_idle and (outcome := ranges.outcome(part)) is not None:
             return const(outcome if part.type.can_be_python else np.bool_(outcome))
-        if not isinstance(part, Op) or part.meaning not in ("if", "and", "or"):
-            return None
-        args = tuple(rewritten(each, settle) for each in part.args)
-        if isinstance(args[0], Const):
-            if part.meaning == "if":
-                return args[1] if args[0].value else args[2]
-            return args[1] if bool(args[0].value) == (part.meaning == "and") else args[0]
-        is_idle = part.meaning != "if" and args[1] == const(part.meaning == "and")
-        return args[0] if is_idle and args[0].type.family == "bool" else replace(part, args=args)
+        return _shortened(part, settle)
 
+    new = with_expressions(piece, lambda e: rewritten(e, settle))
+    if isinstance(new, If) and isinstance(piece, If) and value_of(new.test) in (None, True):
+        body = without_constant_branches(new.then)
+        return (replace(piece, then=body),) if body else ()
+    return tuple(s for s in without_constant_branches((new,)) if not isinstance(s, For) or s.body)
+
+
+def with_constant(expr: Expr, name: str, value: Const) -> Expr:
+    """The expression with a variable's value in it, and without the operands that then drop out."""
+
+    def put(part: Expr) -> Expr | None:
+        if variables(part) == {name} and is_harmless(part):
+            known = value_of(substituted(part, {name: value}))
+            return None if known is None else const(known)
+        return _shortened(part, put)
+
+    return rewritten(expr, put)
+
+
+def _shortened(part: Expr, settle: Callable[[Expr], Expr | None]) -> Expr | None:
+    """`and`, `or` or a conditional expression, once `settle` has made some operands constants."""
+    if not isinstance(part, Op) or part.meaning not in ("if", "and", "or"):
+        return None
+    args = tuple(rewritten(each, settle) for each in part.args)
+    if isinstance(args[0], Const):
+        if part.meaning == "if":
+            return args[1] if args[0].value else args[2]
+        return args[1] if bool(args[0].value) == (part.meaning == "and") else args[0]
+    is_idle = part.meaning != "if" and args[1] == const(part.meaning == "and")
+    return args[0] if is_idle and args[0].type.family == "bool" else replace(part, args=args)
+
+
+def without_constant_branches(block: Block) -> Block:
     def taken(stmt: Stmt) -> Block | None:
         if not isinstance(stmt, If):
             return None
@@ -100,8 +128,4 @@ def without_settled_tests(piece: Stmt, ranges: Ranges) -> Block:
         is_idle = not (then or otherwise) and is_harmless(stmt.test)
         return () if is_idle else (branch(stmt, then, otherwise),)
 
-    new = with_expressions(piece, lambda e: rewritten(e, settle))
-    if isinstance(new, If) and isinstance(piece, If) and value_of(new.test) in (None, True):
-        body = edited(new.then, taken)
-        return (replace(piece, then=body),) if body else ()
-    return tuple(s for s in edited((new,), taken) if not isinstance(s, For) or s.body)
+    return edited(block, taken)
