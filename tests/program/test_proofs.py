@@ -415,7 +415,7 @@ def test_what_is_not_understood_is_named(proofs_of):
     assert "plain function" in prove(describe(len, ([],))).loop("", 1).about("parallel").reason
 
 
-def test_statements_and_neighbours(define):
+def test_whole_array_statements_are_proved_and_saved(define):
     function = define("""
         def f(a, out):
             twice = 2 * a
