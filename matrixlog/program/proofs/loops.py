@@ -33,7 +33,7 @@ def count_of(symbols: Symbols, loop: Loop, bounds: list[Term]) -> Term:
 
 
 def follow(symbols: Symbols, run: Run, name: str, finishes: Term) -> Term:
-    """Finds facts about a variable that moves by small steps, and gives its value after the loop."""
+    """Finds facts about a variable that moves by small steps. Gives its value after the loop."""
     cursor = run.cursors[name]
     step = z3.simplify(cursor.end - cursor.head)
     if symbols.behind([step]).isdisjoint(run.own):
