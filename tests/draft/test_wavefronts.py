@@ -569,6 +569,8 @@ def random_sweep(seed):
                 f"if {cell()} % 3 == 0: {cell()} = {value}",
                 f"if {cell()} % 5 == 0: continue",
                 f"held = {value}",
+                f"marks[i, j] = pixels[i - 1, j + 1] // 2 + ({cell()} > 50)",
+                f"{cell()} += pixels[i, j]",
                 f"{cell()} += mixed(i, j)",
                 f"total += {cell()}",
             ]
@@ -583,8 +585,8 @@ def random_sweep(seed):
     return "\n".join(
         [
             "def mixed(i, j): return np.int32(i * 7 ^ j)",
-            "def f(a, steps):",
-            "    n, m = a.shape",
+            "def f(a, pixels, steps):",
+            "    (n, m), marks = a.shape, np.zeros(a.shape, np.uint8)",
             "    b, line, side = a * 2, np.ones(m, np.int32), np.ones(n, np.int32)",
             "    total, best, at = 0, 0, -1",
             f"    {pick.choice(['for _ in range(steps)', 'if steps'])}:",
@@ -594,7 +596,7 @@ def random_sweep(seed):
             f"            for j in {columns}:",
             *(f"                {each}" for each in body),
             f"            {pick.choice(['pass', 'pass', 'side[i] += held'])}",
-            "    return b, line, side, total, best, at",
+            "    return b + a, marks, line, side, total, best, at",
         ]
     )
 
@@ -604,7 +606,8 @@ def test_random_sweeps(define, drafted, outcome, seed):
     function = define(source := random_sweep(seed))
 
     def arguments(*shape):
-        return np.random.default_rng(seed).integers(0, 100, shape, np.int32), 2
+        a, pixels = np.random.default_rng(seed).integers(0, 100, (2, *shape), np.int32)
+        return a, pixels.astype(np.uint8), 2
 
     fast = drafted(function, *arguments(12, 13))
     for shape in [(5, 5), (4, 9), (7, 90), (75, 45)]:

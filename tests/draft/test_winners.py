@@ -270,6 +270,83 @@ def f(label, x, model):
     return rows, longer
 """,
 )
+program(
+    "the index of each group's best",
+    numbers,
+    """
+def f(key, x, model):
+    best = np.full(len(model), -1)
+    for i, (k, value) in enumerate(zip(key, x)):
+        if best[k] == -1 or value > x[best[k]]:
+            best[k] = i
+    return best
+""",
+)
+program(
+    "the greatest magnitude",
+    floats,
+    """
+def f(key, x, out):
+    for i in range(len(key)):
+        if abs(x[i]) >= abs(out[key[i]]):
+            out[key[i]] = x[i]
+""",
+)
+program(
+    "numbers in order of appearance",
+    floats,
+    """
+def f(key, x, model):
+    label, out, count = np.full(len(model), -1), np.empty(len(key), np.int64), 0
+    for i, k in enumerate(key):
+        if label[k] < 0:
+            label[k] = count
+            count += 1
+        out[i] = label[k]
+    return out, count
+""",
+)
+program(
+    "a list without repeats",
+    floats,
+    """
+def f(key, x, model):
+    seen, out = np.zeros(len(model), bool), []
+    for k in key:
+        if not seen[k]:
+            seen[k] = True
+            out.append(int(k))
+    return out
+""",
+)
+program(
+    "first, highest and last together",
+    numbers,
+    """
+def f(bar, price, high):
+    first, last, seen = np.zeros(len(high)), np.zeros(len(high)), np.zeros(len(high), bool)
+    for b, now in zip(bar, price):
+        if not seen[b]:
+            first[b], seen[b] = now, True
+        high[b] = max(high[b], now)
+        last[b] = now
+    return first, last
+""",
+)
+program(
+    "points in a raster",
+    lambda rng, n, side: (rng.integers(-8, 40, (n, 3)) / 4, side),
+    """
+def f(points, side):
+    top, count = np.full((side, side), -np.inf), np.zeros((side, side), np.int64)
+    for x, y, z in points:
+        if 0 <= x * 2 < side and 0 <= y * 2 < side:
+            count[int(y * 2), int(x * 2)] += 1
+            if z > top[int(y * 2), int(x * 2)]:
+                top[int(y * 2), int(x * 2)] = z
+    return top, count
+""",
+)
 
 
 @pytest.mark.parametrize(("source", "make"), PROGRAMS.values())

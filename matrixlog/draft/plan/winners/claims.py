@@ -206,6 +206,9 @@ class GateClaims:
             own = own[1:] if isinstance(stmt, Store) else own
             made = [check for each in own for check in checks.of_expression(each, stmt.at)]
             if isinstance(stmt, Store):
+                if gate.contest and gate.vacancy and stmt is gate.store:
+                    # Python may not work the key out where the cell is vacant.
+                    made += checks.of_expression(gate.contest.key, stmt.at)
                 made += self._guards(gate, stmt)
                 if not (gate.contest and stmt is gate.store):
                     made += [*checks.of_index(stmt), *checks.of_value(stmt)]
@@ -222,10 +225,10 @@ class GateClaims:
             yield settles(gate)
         if not contest or store is not contest.store:
             return
-        key, cell = store.value, Load(store.array, store.index, store.at)
-        if fits := self.checks.fits(key, store.array):
-            yield Require(fits, ASSUMED, f"every key fits {name}", store.at)
-        numbers = [key] * (contest.is_negated or bool(vacancy)) + [cell] * contest.is_negated
+        if fits := self.checks.fits(store.value, store.array):
+            yield Require(fits, ASSUMED, f"whatever may be stored in {name} fits it", store.at)
+        numbers = [contest.key] * (contest.is_negated or bool(vacancy))
+        numbers += [contest.rival] * contest.is_negated
         if tests := [negated(apply("isnan", e)) for e in numbers if not e.type.is_integral]:
             yield Require(all_of(*tests), ASSUMED, f"no NaN is compared with {name}", store.at)
 

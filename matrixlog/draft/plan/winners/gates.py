@@ -6,6 +6,7 @@ from matrixlog.draft.plan.editing import invariance
 from matrixlog.program.build import cast, conjuncts
 from matrixlog.program.nodes import (
     Array,
+    Assign,
     Block,
     Expr,
     For,
@@ -18,11 +19,14 @@ from matrixlog.program.nodes import (
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import (
     arrays_made,
+    arrays_read,
     arrays_written,
     assigned,
+    blocks,
     jumps,
     parts,
     rewritten,
+    statements,
     substituted,
     variables,
 )
@@ -33,13 +37,16 @@ _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 @dataclass(frozen=True)
 class Contest:
-    """`key < cell`, or another such comparison, where the key is what is then stored."""
+    """`key < rival`, or another such comparison, where the store then makes the key the rival."""
 
     store: Store
+    key: Expr
+    rival: Expr
+    """The cell itself, or a function of it such as `abs(cell)` or `x[cell]`."""
     relation: str
     """`lt`, `le`, `gt` or `ge`, with the key on its left."""
     is_negated: bool = False
-    """Whether it was written as `not key >= cell`, which a NaN on either side passes."""
+    """Whether it was written as `not key >= rival`, which a NaN on either side passes."""
     nan_wins: bool = False
     """Whether `or isnan(key)` follows."""
 
@@ -86,12 +93,18 @@ class Gate:
     @property
     def rule(self) -> tuple[object, ...]:
         """What all the gates of an array must agree on."""
-        contest, cell = self.contest, Var("cell", INT)
-        empty = self.vacancy and (
-            self.vacancy.store.array,
-            rewritten(self.vacancy.test, lambda p: cell if isinstance(p, Load) else None),
+        contest, vacancy = self.contest, self.vacancy
+        return (
+            contest
+            and (contest.relation, contest.nan_wins, _formula(contest.rival, contest.store)),
+            vacancy and _formula(vacancy.test, vacancy.store),
         )
-        return contest and (contest.relation, contest.nan_wins), empty
+
+
+def _formula(expr: Expr, store: Store) -> Expr:
+    """The expression with a blank for the cell that is stored into."""
+    cell, blank = Load(store.array, store.index), Var(f" {store.array.name}", store.array.type)
+    return rewritten(expr, lambda part: blank if part == cell else None)
 
 
 def gate_of(branch: If, root: For) -> Gate | None:
@@ -107,16 +120,20 @@ def gate_of(branch: If, root: For) -> Gate | None:
     if stores.keys() != _cells(about[0], written) or len({cell.index for cell in stores}) > 1:
         return None
     options = _disjuncts(about[0])
-    contests = {each: found for each in options if (found := _contest(each, stores))}
+    contests = {each: found for each in options if (found := _contest(each, stores, branch, root))}
     contest = next(iter(contests.values()), None)
     options = [each for each in options if each not in contests]
-    if contest and (is_nan := _nan_tests(options, contest.store.value)):
+    if contest and (is_nan := _nan_tests(options, contest.key)):
         contest, options = replace(contest, nan_wins=True), [o for o in options if o not in is_nan]
     vacancy = _vacancy(options[0], stores, root) if len(options) == 1 else None
-    if len(contests) > 1 or (options and not vacancy):
+    if (
+        len(contests) > 1
+        or (options and not vacancy)
+        or (contest and contest.is_negated and vacancy)
+    ):
         return None
     gate = Gate(branch, about[0], contest, vacancy)
-    fixed = variables(*gate.store.index, *([contest.store.value] if contest else []))
+    fixed = variables(*gate.store.index, *([contest.key] if contest else []))
     return None if fixed & assigned(branch.then) else gate
 
 
@@ -134,17 +151,41 @@ def _nan_tests(options: list[Expr], key: Expr) -> list[Expr]:
     return [o for o in options if isinstance(o, Op) and o.meaning == "isnan" and o.args == (key,)]
 
 
-def _contest(test: Expr, stores: dict[Load, Store]) -> Contest | None:
+def _contest(test: Expr, stores: dict[Load, Store], branch: If, root: For) -> Contest | None:
     is_negated = isinstance(test, Op) and test.meaning == "not"
     test = test.args[0] if isinstance(test, Op) and is_negated else test
     if not isinstance(test, Op) or test.meaning not in _MIRRORED:
         return None
     relation = _OPPOSITE[test.meaning] if is_negated else test.meaning
     left, right = test.args
-    for key, cell, facing in ((left, right, relation), (right, left, _MIRRORED[relation])):
-        if isinstance(cell, Load) and cell in stores and stores[cell].value == key:
-            return Contest(stores[cell], facing, is_negated)
+    known, changing = _values_before(branch, root), assigned([root])
+    for key, rival, facing in ((left, right, relation), (right, left, _MIRRORED[relation])):
+        for cell, store in stores.items():
+            formula = _formula(rival, store)
+            reads = arrays_read([Assign(Var("", formula.type), formula, store.at)])
+            is_fixed = not (
+                variables(formula) & changing
+                or reads & (arrays_written([root]) | arrays_made([root]))
+            )
+            after = rewritten(rival, {cell: store.value}.get)
+            is_key = substituted(after, known) == substituted(key, known)
+            if is_fixed and is_key and not variables(store.value) & assigned(branch.then):
+                return Contest(store, key, rival, facing, is_negated)
     return None
+
+
+def _values_before(branch: If, root: For) -> dict[str, Expr]:
+    """What the variables stand for that are set once, on the way to the branch, from fixed data."""
+    sites = [s.target.name for s in statements(root.body) if isinstance(s, Assign)]
+    changing, known = arrays_written([root]) | arrays_made([root]), dict[str, Expr]()
+    for block in (each for stmt in statements([root]) for each in blocks(stmt)):
+        at = next((k for k, stmt in enumerate(block) if branch in statements([stmt])), 0)
+        for stmt in block[:at]:
+            if isinstance(stmt, Assign) and sites.count(stmt.target.name) == 1:
+                value = substituted(stmt.value, known)
+                if not (variables(value) & {*sites} or arrays_read([stmt]) & changing):
+                    known[stmt.target.name] = value
+    return known
 
 
 def _vacancy(test: Expr, stores: dict[Load, Store], root: For) -> Vacancy | None:
@@ -166,7 +207,7 @@ def footprint(gate: Gate, root: For) -> Footprint | None:
     The last to pass then leaves no trace of those before it.
     """
     is_invariant, private = invariance(root), arrays_made(gate.branch.then)
-    axes = {index: axis_marker(k) for k, index in enumerate(gate.store.index)}
+    axes = {index: Var(f" axis {k}", INT) for k, index in enumerate(gate.store.index)}
 
     def of(block: Block, loops: tuple[For, ...]) -> Footprint | None:
         found: Footprint = frozenset()
@@ -201,8 +242,3 @@ def footprint(gate: Gate, root: For) -> Footprint | None:
         (a, tuple(at if at in axes.values() else None for at in index)) for a, index, _ in whole
     }
     return whole if len(ways) == len({array for array, _ in ways}) else None
-
-
-def axis_marker(axis: int) -> Var:
-    """Stands for the gate's own index along an axis."""
-    return Var(f" axis {axis}", INT)

@@ -25,7 +25,13 @@ ORDERED_BITS = Operator("ordered_bits", "ordered_bits", _ordered_bits)
 
 def can_be_ordered(contest: Contest) -> bool:
     """Whether a key that is stored still compares as it did. One that is rounded may not."""
-    key, cells = contest.store.value.type, contest.store.array.type
+    store = contest.store
+    return _holds(store.array.type, store.value.type) and _holds(
+        contest.rival.type, contest.key.type
+    )
+
+
+def _holds(cells: Type, key: Type) -> bool:
     if "complex" in (key.family, cells.family):
         return False
     if cells.is_integral:
@@ -34,8 +40,8 @@ def can_be_ordered(contest: Contest) -> bool:
 
 
 def has_one_word(contests: list[Contest], ranges: Ranges) -> bool:
-    cells = contests[0].store.array.type
-    keys = [each.store.value for each in contests]
+    cells = contests[0].rival.type
+    keys = [each.key for each in contests]
     return wgsl_type(cells.dtype)[1:] == "32" or (
         cells.is_integral and all(is_inside(ranges.intervals(k, None), LIMITS["i32"]) for k in keys)
     )
@@ -43,7 +49,7 @@ def has_one_word(contests: list[Contest], ranges: Ranges) -> bool:
 
 def words(contest: Contest, *, is_one: bool) -> list[Expr]:
     """The more significant first. An integer key must fit its array, and a float be no NaN."""
-    key, cells = contest.store.value, contest.store.array.type
+    key, cells = contest.key, Type.of(contest.rival.type.dtype.type)
     whole = cast(key, cells)
     if cells.family == "float":
         whole = cast(key, Type.of(np.float32 if is_one else np.float64))

@@ -113,6 +113,8 @@ class _Passes:
             gate = gate_of(stmt, root) if isinstance(stmt, If) else None
             if gate and gate.store.array in arrays:
                 groups.setdefault(gate.store.array, []).append(gate)
+        tested = _tested([gate for gates in groups.values() for gate in gates])
+        _refuse_other_tests(root, [each for each in arrays if each not in tested])
         gated = {s for gates in groups.values() for g in gates for s in statements(g.branch.then)}
         loose = arrays_written(
             s for s in statements(root.body) if isinstance(s, Store) and s not in gated
@@ -235,6 +237,24 @@ class _Passes:
         holds = all(map(state.ranges.always_holds, checks.values()))
         state.program = before
         return holds
+
+
+def _refuse_other_tests(root: For, arrays: list[Array]) -> None:
+    """Raises for an `if` that tests a cell and stores into it, but is no gate."""
+    for branch in (stmt for stmt in statements(root.body) if isinstance(stmt, If)):
+        cells = {p for p in parts(branch.test) if isinstance(p, Load) and p.array in arrays}
+        stored = {Load(s.array, s.index) for s in branch.then if isinstance(s, Store)}
+        if cells and cells <= stored:
+            names = " and ".join(sorted(each.array.label for each in cells))
+            reason = (
+                f"tests and then changes a cell of {names} that iterations share, in a way for "
+                "which the order of the iterations may matter"
+            )
+            advice = (
+                "Compare one key with the cell and store that key, as in `if z < depth[k]: "
+                "depth[k] = z`, or test only whether the cell is still empty."
+            )
+            raise Declined(reason, advice, branch.at)
 
 
 def _seen_on_the_way(gate: Gate) -> Declined:
