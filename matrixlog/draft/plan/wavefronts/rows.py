@@ -67,8 +67,8 @@ def with_one_loop(state: Planning, root: For, row: For) -> tuple[Block, For] | N
         return (), nest
     if (found := _with_fixed_arrays(state, root, row)) is None:
         return None
-    made, body = found
-    spelled = _parted(body, state)
+    (made, body), live = found, state.ranges.judge.live[row]
+    spelled = _parted(body, live, state)
     if spelled is None:
         return None
     before, pieces, after = spelled
@@ -186,7 +186,9 @@ def _moving_cells(bind: Bind, state: Planning) -> For:
     return For(cell, ZERO, Dim(bind.targets[0], 0), ONE, (*loads, *stores), at, is_implicit=True)
 
 
-def _parted(body: Block, state: Planning) -> tuple[Block, list[For], Block] | None:
+def _parted(
+    body: Block, live: frozenset[str], state: Planning
+) -> tuple[Block, list[For], Block] | None:
     """What precedes the loops, the loops, and what follows. A store between is a loop of one."""
     loops = long_loops(body)
     first, last = body.index(loops[0]), body.index(loops[-1])
@@ -210,9 +212,8 @@ def _parted(body: Block, state: Planning) -> tuple[Block, list[For], Block] | No
             return None
     for piece in pieces:  # Each loop's variables must be its own.
         others = [each for each in pieces if each is not piece]
-        carried = read_before_set((piece,)) | (
-            assigned([piece]) & read_before_set(body[last + 1 :])
-        )
+        later = live | read_before_set(body[last + 1 :])
+        carried = read_before_set((piece,)) | (assigned([piece]) & later)
         if carried & assigned(others) or any(map(reads_memory, (piece.start, piece.stop))):
             return None
     return tuple(before), pieces, body[last + 1 :]
