@@ -78,20 +78,28 @@ class CompiledEntry:
         )
 
     def learn(
-        self, values: Mapping[str, object], workgroups: object, arguments: Sequence[Argument]
+        self,
+        values: Mapping[str, object],
+        workgroups: object,
+        arguments: Sequence[Argument],
+        counts: Triple | Range,
     ) -> None:
         """Let `repeats` run calls of this form from now on. Call inside `device.commands`."""
-        self.repeats.learn(values, workgroups, arguments, *self._plain)
+        pipeline, extra, launched = self._launch(counts)
+        folded = None if isinstance(counts, Range) or launched == counts else counts
+        self.repeats.learn(values, workgroups, arguments, pipeline, extra, folded)
 
     def run(self, arguments: Sequence[Argument], workgroups: Triple | Range) -> None:
         """Queue one dispatch without the access log. Call inside `device.commands`."""
-        launched = workgroups if isinstance(workgroups, Range) else self.device.folded(workgroups)
-        if launched == workgroups:
-            pipeline, extra = self._plain
-        else:
-            pipeline, extra = self._folded
-            extra = (*extra, self.device.pool.constant(struct.pack("<3I", *workgroups)))
+        pipeline, extra, launched = self._launch(workgroups)
         self.device.run(pipeline, (*[each.resource for each in arguments], *extra), launched)
+
+    def _launch(self, counts: Triple | Range) -> tuple[Pipeline, tuple[Range, ...], Triple | Range]:
+        """The pipeline, what to bind after the kernel's own bindings, and the counts to launch."""
+        if isinstance(counts, Range) or (launched := self.device.folded(counts)) == counts:
+            return *self._plain, counts
+        pipeline, extra = self._folded
+        return pipeline, (*extra, self.device.pool.constant(struct.pack("<3I", *counts))), launched
 
 
 def _refuse_faults(faults: Sequence[Fault], point: EntryPoint) -> None:

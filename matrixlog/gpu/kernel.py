@@ -191,8 +191,8 @@ class Kernel:
                 raise
             if isinstance(counts, Range):
                 _refuse_written_counts(counts, arguments)
-            if not runner and (isinstance(counts, Range) or entry.device.folded(counts) == counts):
-                entry.learn(values, workgroups, arguments)
+            if not runner:
+                entry.learn(values, workgroups, arguments, counts)
                 if entry.repeats.run(values, workgroups, invocations):
                     return
             finish = (runner or run_plainly)(Call(entry, arguments, counts))

@@ -32,6 +32,9 @@ _MOST_STYLES = 8  # They are tried in turn.
 
 _Plan = tuple[Pipeline, Sequence[BindGroup], Sequence[tuple[Any, int]]]
 """What to dispatch, and the dynamic offsets that follow the numbers: a C array, and a place."""
+_Counts = tuple[Triple | None, Triple | None]
+"""The workgroups to launch, and those that the kernel sees if they have been folded."""
+_UNFIT: _Counts = None, None
 _Style = tuple[Callable[..., Any], dict[Any, _Plan], Reader]
 """One way of writing a call: its reader's function, the plans by what that returns, the reader."""
 
@@ -44,8 +47,8 @@ class Repeats:
         self._commands = device.commands
         self._point = point
         self._styles: list[_Style] = []
-        self._cached_counts = lru_cache(maxsize=256, typed=True)(self._unfolded_counts)
-        self._latest: tuple[object, object, Triple | None] = None, None, None
+        self._cached_counts = lru_cache(maxsize=256, typed=True)(self._checked_counts)
+        self._latest: tuple[object, object, _Counts] = None, None, _UNFIT
         """The `workgroups` and `invocations` of the last call, and the counts that they came to."""
 
     def run(self, values: Mapping[str, Any], workgroups: Any, invocations: Any) -> bool:
@@ -60,13 +63,14 @@ class Repeats:
             return False
         forms, data = found
         counts: Triple | Range | None
-        last_workgroups, last_invocations, counts = self._latest
+        last_workgroups, last_invocations, (counts, folded) = self._latest
         if workgroups is not last_workgroups or invocations is not last_invocations:
             if type(workgroups) is DeviceArray and invocations is None:
-                forms, counts = (forms, workgroups.form), workgroups.range
+                counts, folded = workgroups.range, None
+                forms = forms, workgroups.form
             else:
-                counts = self._counts(workgroups, invocations)
-        plan, commands = plans.get(forms), self._commands
+                counts, folded = self._counts(workgroups, invocations)
+        plan, commands = plans.get((forms, folded) if folded else forms), self._commands
         if plan is None or counts is None or commands.failure:
             return False
         pipeline, groups, moving = plan
@@ -84,26 +88,28 @@ class Repeats:
             raise commands.failed(error) from None
         return True
 
-    def _counts(self, workgroups: Any, invocations: Any) -> Triple | None:
-        """None for sizes that are wrong, that must be folded, or that could change in place."""
+    def _counts(self, workgroups: Any, invocations: Any) -> _Counts:
+        """`_UNFIT` for sizes that are wrong, or that could change in place."""
         given = workgroups if invocations is None else invocations
         if (workgroups is None) == (invocations is None):
-            return None
+            return _UNFIT
         try:
             if type(given) is tuple:
                 counts = self._cached_counts(invocations is None, *given)
             else:
                 counts = self._cached_counts(invocations is None, given)
         except (TypeError, MatrixlogError):
-            return None
+            return _UNFIT
         self._latest = workgroups, invocations, counts
         return counts
 
-    def _unfolded_counts(self, are_workgroups: bool, *given: Any) -> Triple | None:
+    def _checked_counts(self, are_workgroups: bool, *given: Any) -> _Counts:
         limit = self._device.limits["max-compute-workgroups-per-dimension"]
         workgroups, invocations = (given, None) if are_workgroups else (None, given)
         counts = workgroup_counts(workgroups, invocations, self._point.workgroup_size, limit)
-        return counts if not isinstance(counts, Range) and max(counts) <= limit else None
+        if isinstance(counts, Range):
+            return _UNFIT
+        return (counts, None) if max(counts) <= limit else (self._device.folded(counts), counts)
 
     def learn(
         self,
@@ -112,8 +118,12 @@ class Repeats:
         arguments: Sequence[Argument],
         pipeline: Pipeline,
         extra: Sequence[Range],
+        folded: Triple | None,
     ) -> None:
-        """Make a plan, if one can be made, from a call that has passed all checks."""
+        """Make a plan, if one can be made, from a call that has passed all checks.
+
+        `folded` are its counts, if they are beyond the adapter's limit. `extra` then holds them.
+        """
         from_host = [each for each in arguments if not isinstance(each.value, DeviceArray)]
         if any(slot(each.variable) not in pipeline.dynamic for each in from_host):
             return
@@ -123,6 +133,7 @@ class Repeats:
         _, plans, reader = style
         forms = _forms(reader, values)
         key = (forms, workgroups.form) if isinstance(workgroups, DeviceArray) else forms
+        key = (key, folded) if folded else key
         if key in plans:
             return
         spans = iter(reader.spans)

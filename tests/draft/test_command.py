@@ -30,7 +30,7 @@ def double(a, out):
         out[i] = 2 * a[i]
 def running(a, out):
     for i in range(1, len(a)):
-        out[i] = out[i - 1] * a[i]
+        out[i] = np.sin(out[i - 1]) * a[i]
 def inputs(rng):
     return {"a": rng.random(5), "out": rng.random(5)}
 """

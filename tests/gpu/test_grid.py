@@ -61,3 +61,17 @@ def test_a_binding_called_invocations_keeps_the_keyword():
 def test_bad_sizes(size, kind, message):
     with pytest.raises(kind, match=message):
         ml.Kernel(IDS)(out=np.zeros((1, 4), np.uint32), **size)
+
+
+def test_repeated_calls_past_the_limit_see_their_own_counts():
+    kernel = ml.Kernel("""
+        @group(0) @binding(0) var<storage, read_write> out: array<u32>;
+        @group(0) @binding(1) var<uniform> amount: u32;
+        @compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) {
+            out[id.x] += amount;
+        }""")
+    out, expected = ml.DeviceArray.zeros(70_000, np.uint32), np.zeros(70_000)
+    for amount, count in enumerate([65_537, 65_538, 100, 65_537, 65_537, 65_538], 1):
+        kernel(out=out, amount=amount, invocations=count)
+        expected[:count] += amount
+    assert np.array_equal(out.numpy(), expected)

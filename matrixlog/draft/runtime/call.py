@@ -108,7 +108,7 @@ class DraftCall(CallArrays):
         line: int,
         order: int = 1,
         resets: bool = False,
-        modulus: int = 0,
+        modulus: float = 0,
     ) -> DeviceArray:
         """The running value at the start of each chunk of a loop, and then after the last.
 
