@@ -57,8 +57,6 @@ class Proofs:
     loops: dict[tuple[str, int, int], LoopProof] = field(default_factory=dict)
     """By path, line and column."""
     statements: dict[tuple[str, int], LoopProof] = field(default_factory=dict)
-    neighbours: dict[tuple[str, int, int], bool] = field(default_factory=dict)
-    """By path and the lines of two neighbouring nests: whether they can share a dispatch."""
     gaps: tuple[tuple[str, int, int, str], ...] = ()
     """The path, first and last line, and reason of each statement that was not understood."""
     reason: str = "its source was not followed"
@@ -72,9 +70,6 @@ class Proofs:
 
     def statement(self, path: str, line: int) -> LoopProof:
         return self._unless_in_gap(path, line, self.statements.get((path, line)))
-
-    def shares_dispatch(self, path: str, first_line: int, second_line: int) -> bool | None:
-        return self.neighbours.get((path, first_line, second_line))
 
     def _gap(self, path: str, line: int) -> str:
         return next((why for at, a, b, why in self.gaps if at == path and a <= line <= b), "")
@@ -90,7 +85,6 @@ class Proofs:
         return {
             "loops": rows(self.loops),
             "statements": rows(self.statements),
-            "neighbours": [[list(at), shares] for at, shares in self.neighbours.items()],
             "gaps": [list(gap) for gap in self.gaps],
             "reason": self.reason,
         }
@@ -114,7 +108,6 @@ class Proofs:
         return Proofs(
             proofs(saved["loops"]),
             proofs(saved["statements"]),
-            {tuple(at): bool(shares) for at, shares in saved["neighbours"]},
             tuple((str(at), int(a), int(b), str(why)) for at, a, b, why in saved["gaps"]),
             str(saved["reason"]),
         )
