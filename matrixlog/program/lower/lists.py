@@ -53,9 +53,9 @@ def new(ctx: Context, lesson: Hashable, first: Sequence[Value] = ()) -> Growing:
         array.is_list, ctx.lists[array] = True, own
         ctx.frame.known.pop(Dim(array, 0), None)
     count = Var(ctx.fresh("length"), INT) if ("counted", lesson) in ctx.lessons else None
-    last = [
-        Var(ctx.fresh("last"), each.type) for each in columns if ("last", lesson) in ctx.lessons
-    ]
+    # Until an `append` shows the items' type, the last is an `int`, which gives way to any other.
+    types = [ctx.lessons.get(ctx.lists[each], INT) for each in columns]
+    last = [Var(ctx.fresh("last"), of) for of in types if ("last", lesson) in ctx.lessons]
     if count:
         ctx.assign(count, ZERO, only_site=False)
     for each in last if not first else ():
@@ -101,14 +101,8 @@ def length(ctx: Context, source: Growing) -> Expr:
     return ctx.temporary(source.count, "count")
 
 
-def _require_type(ctx: Context, source: Growing) -> None:
-    if ctx.lists[source.array] not in ctx.lessons:
-        raise Refusal("reads a list to which nothing is appended")
-
-
 def item(ctx: Context, source: Growing, key: Value) -> Value:
     """`source[key]`."""
-    _require_type(ctx, source)
     found: list[Value]
     if ctx.constant(integer(key)) == -1:
         if not source.last:
@@ -123,7 +117,8 @@ def item(ctx: Context, source: Growing, key: Value) -> Value:
 
 def contents(ctx: Context, source: Growing) -> list[View]:
     """Each column as it is now, in a list that does not grow."""
-    _require_type(ctx, source)
+    if ctx.lists[source.array] not in ctx.lessons:
+        raise Refusal("reads the items of a list before anything is appended to it")
     if ctx.frame.depth > source.depth:
         advice = "Inside a loop, only `len` and the item `[-1]` are understood. Use an array."
         raise Refusal("reads the items of a list inside a loop", advice)

@@ -118,6 +118,13 @@ PROGRAMS = {
             mean.append(0.9 * mean[-1] + 0.1 * v)
         return np.asarray(mean) * 2
         """,
+    "last item in the test": """
+        kept = []
+        for v in x > 0.5:
+            if not kept or v != kept[-1]:
+                kept.append(v)
+        return kept
+        """,
     "items afterwards": """
         kept = []
         for v in x:
@@ -150,7 +157,7 @@ def test_the_loops_mean_what_python_does(define, interpreted, outcome, name):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "last item in the test"])
 def test_the_draft_gives_what_python_does(define, outcome, name):
     f = function_of(define, PROGRAMS[name])
     fast = ml.draft(f, *vector(9)())
