@@ -153,11 +153,14 @@ def may_be_a_known_zero(t: "Translator", op: Op) -> bool:
 
 
 def _may_be_inverted(t: "Translator", op: Op) -> bool:
-    """Whether a compiler could round a quotient of doubles twice, by taking `1 / divisor` first."""
+    """Whether a quotient of doubles must be kept from a compiler, which may round it twice.
+
+    It does so with a known divisor. With any other it may regroup, which matters in `int(x / h)`.
+    """
     known = value_of(op.args[1])
-    is_power_of_two = known is not None and abs(math.frexp(known)[0]) == 0.5
-    is_known = not is_power_of_two and t.flows.may_be_folded(op.args[1], t.scope)
-    return is_known and scalar_carrier(op.type) == "f64"
+    if scalar_carrier(op.type) != "f64" or (known and abs(math.frexp(known)[0]) == 0.5):
+        return False
+    return id(op) in t.decisive or t.flows.may_be_folded(op.args[1], t.scope)
 
 
 def _power(t: "Translator", op: Op, base: Code, exponent: Code) -> Code:
