@@ -19,13 +19,13 @@ class Writer:
     def __init__(self, seed):
         self.random, self.indices, self.temporaries = random.Random(seed), ["i"], []
         kinds = [self.carry, self.counter, self.special, self.leave, self.store, self.nest]
-        self.kinds = [*self.random.sample(kinds, self.pick(1, 2, 2)), self.other]
+        self.kinds = [*self.random.sample(kinds, self.pick(1, 1, 2)), self.other]
         header = self.pick(
             *["range(len(a))", "range(1, len(a) - 1)"] * 2,
             *["range(len(a) - 2, 0, -1)", "range(1, len(a), 2)", "range(p, len(a))"],
         )
         body = [line for kind in self.kinds[:2] for line in self.pick(self.other, list)() + kind()]
-        body += self.block(self.pick(0, 1, 2))
+        body += self.block(self.pick(0, 0, 1))
         results = self.random.sample(["u", "v", "k", "first", "total"], self.pick(0, 1, 3))
         lines = [
             "u, v, k, first, total = 1, 2, 0, True, 0",
@@ -107,8 +107,12 @@ class Writer:
         return self.pick(step + use, use + step)
 
     def special(self):
-        test = self.pick("i == 0", "i == 1", "i == p", "i < p", "i > 1", "i == len(a) - 1", "first")
+        test = self.pick("i == 0", "i == 1", "i == p", "i < p", "i > 1", "i == len(a) - 1")
+        test = self.pick(test, "first")
         effect = self.pick(f"u = {self.value()}", f"{self.cell()} = {self.value()}")
+        if test == "first" and self.pick(0, 1):
+            test = f"first {self.pick('or', 'and')} {self.test()}"
+            return [f"if {test}:", f"    {effect}", "    first = False"]
         if test == "first":
             return ["if first:", f"    {effect}", self.pick("    ", "") + "first = False"]
         return self.pick([f"if {test}:", f"    {effect}"], [f"{self.cell()} += {self.value()}"])
@@ -117,7 +121,9 @@ class Writer:
         way = self.pick("break", "break", f"return out, {self.value()}")
         effect = self.pick([], [f"v = {self.value()}"], [f"{self.cell()} = 5"], ["first = False"])
         lines = [f"if {self.test()}:", *self.indented([*effect, way])]
-        return self.pick(lines, lines, lines, ["if not first:", "    break", *lines])
+        stop = ["if not first:", "    break"]
+        flagged = [lines[0], *self.indented([*effect, "first = False"])]
+        return self.pick(lines, lines, stop + lines, flagged + stop)
 
     def nest(self):
         if "j" in self.indices:

@@ -27,7 +27,13 @@ from matrixlog.program.proofs.arithmetic import as_bool, unknown
 from matrixlog.program.proofs.evaluation import Evaluation
 from matrixlog.program.proofs.events import Access, Cursor, Run, State
 from matrixlog.program.proofs.library import z3
-from matrixlog.program.proofs.loops import count_of, follow, may_stop_early, types_assigned
+from matrixlog.program.proofs.loops import (
+    count_of,
+    follow,
+    follow_flag,
+    may_stop_early,
+    types_assigned,
+)
 from matrixlog.program.proofs.solver import Term
 from matrixlog.program.scalars import Type
 from matrixlog.program.walk import assigned, leaves, statements
@@ -288,6 +294,8 @@ class Execution(Evaluation):
         self._leave(loop, before, types)
         for name, of in types.items():
             after = self.state.values[name]
+            if of.family == "bool":
+                follow_flag(symbols, loop, name, before.values.get(name), heads[name], after)
             terms = before.values.get(name), heads[name], end.values.get(name), after
             if of.family == "int" and all(each is not None and z3.is_int(each) for each in terms):
                 run.cursors[name] = Cursor(*terms)

@@ -65,6 +65,17 @@ def follow(symbols: Symbols, run: Run, name: str, finishes: Term) -> Term:
     return cursor.after
 
 
+def follow_flag(symbols: Symbols, loop: Loop, name: str, before: Term, *later: Term) -> None:
+    """A flag to which a loop only ever gives one value holds that, or what it did before."""
+    every = list(statements(loop.body))
+    values = {s.value for s in every if isinstance(s, nodes.Assign) and s.target.name == name}
+    is_plain = len(values) == 1 and not any(isinstance(each, nodes.Opaque) for each in every)
+    if is_plain and isinstance(value := values.pop(), nodes.Const):
+        for each in later:
+            if before is not None and each is not None and z3.is_bool(each) and z3.is_bool(before):
+                symbols.define(each, z3.Or(each == before, each == bool(value.value)))
+
+
 def may_stop_early(loop: Loop) -> bool:
     return any(isinstance(each, nodes.Opaque) for each in statements(loop.body)) or any(
         isinstance(jump, nodes.Return) or jump.kind == "break" for jump in jumps(loop.body)

@@ -141,7 +141,7 @@ def as_search(state: Planning, loop: For) -> Block | None:
         if (path := _last_iteration(body[len(flags) :], each, flags, live, is_kept)) is None:
             return None
         lasts[each] = path
-    if (finder := _finder(state, current, trial, ends, live)) is None:
+    if (finder := _finder(state, current, trial, ends, live | carried(loop))) is None:
         return None
     if simpler and ends.faults:
         return None  # One after the flag has turned might be none in Python.
@@ -223,8 +223,11 @@ def _trial(loop: For, ends: _Ends) -> Block:
     return trial.body
 
 
-def _finder(state: Planning, loop: For, trial: Block, ends: _Ends, live: Names) -> Block | None:
-    """The loop over `trial`, on copies of all that it changes, and with its errors noted too."""
+def _finder(state: Planning, loop: For, trial: Block, ends: _Ends, seen: Names) -> Block | None:
+    """The loop over `trial`, on copies of all that it changes, and with its errors noted too.
+
+    `seen` has the variables that may be read after it.
+    """
     finder = replace(loop, body=trial)
     firsts = {each.name for each in ends.variables.values()}
     changed = carried(finder) - firsts
@@ -252,7 +255,7 @@ def _finder(state: Planning, loop: For, trial: Block, ends: _Ends, live: Names) 
         if isinstance(stmt, Assign) and stmt.target == first
     }
     shared = assigned(trial) - {each.name for each in ends.variables.values()}
-    shared &= carried(loop) | changed | live
+    shared &= changed | seen
     names = {each: state.fresh(f"{each}_trial") for each in sorted(shared)}
     copies = {
         a: Array(state.fresh(f"{a.name}_trial"), a.type, a.ndim, "temporary") for a in written
