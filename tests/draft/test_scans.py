@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+import matrixlog as ml
 from matrixlog.draft.compose import compose
 from matrixlog.draft.errors import Declined
+from matrixlog.draft.runtime.scanning import scan_of
 from matrixlog.program import describe
 
 SIZES = (0, 1, 2, 8, 9, 77, 4500)
@@ -79,6 +81,8 @@ PROGRAMS = {
     "rolling hash": (each("s = (s * 131 + int(a[i])) % 1_000_000_007", out=LIKE), ints),
     "generator": (each("s = (6364136223846793005 * s + 1) & (2**63 - 1)", "5", LIKE), ints),
     "saturating": (each("if a[i] > 0 and s < 3:\n    s += 1\nif a[i] < 0 < s:\n    s -= 1"), ints),
+    "divisor": (each("s = math.gcd(s, 2 ** int(a[i] + 20) * 3)", out=LIKE), ints),
+    "phase": (each("s = (s + a[i]) % 3.0", "0.5"), floats),
     "queue": (each("s = max(0.0, s + a[i])", "0.0"), floats),
     "battery": (each("s += a[i]\nif s > 20:\n    s = 20\nelif s < 0:\n    s = 0", "5", LIKE), ints),
     "kadane": (each("s = s + a[i] if s > 0 else a[i]", out=LIKE), ints),
@@ -325,6 +329,20 @@ PROGRAMS = {
                 ends[y] = total
             return out, ends
         """, image),
+    "echo": ("""
+        def f(x, delay):
+            y = np.empty_like(x)
+            for n in range(len(x)):
+                y[n] = x[n]
+                if n >= delay:
+                    y[n] += 0.5 * y[n - delay]
+            return y
+        """, lambda rng, n: (*floats(rng, n), 7)),
+    "seasons, backward": ("""
+        def f(a):
+            for i in range(len(a) - 13, -1, -1):
+                a[i] += a[i + 12]
+        """, ints),
     "by column": ("""
         def f(a):
             p = np.zeros((len(a), 3))
@@ -387,9 +405,11 @@ PROGRAMS = {
         def f(keys):
             count, cells = np.zeros(10, int), np.full((10, 5), -1)
             for i, key in enumerate(keys):
-                if key >= 0 and count[key] < 5:
-                    cells[key, count[key]] = i
-                    count[key] += 1
+                if key >= 0:
+                    held = count[key]
+                    if held < 5:
+                        cells[key, held] = i
+                        count[key] = held + 1
             return cells, count
         """, ints),
     "average for each key": ("""
@@ -419,7 +439,7 @@ PROGRAMS = {
             return out
         """, ints),
 }  # fmt: skip
-QUICK = ("sum past 32 bits", "segments", "lists", "fill in place")
+QUICK = ("segments", "lists", "queue", "hysteresis", "linked cells")
 
 
 @pytest.mark.parametrize(
@@ -448,3 +468,72 @@ def test_a_scan_does_what_the_loop_does(define, drafted, outcome, name):
 def test_a_recurrence_of_no_family_is_declined(define, step):
     with pytest.raises(Declined, match="must stay in order"):
         compose(describe(define(each(step, "1")), floats(np.random.default_rng(0), 30)))
+
+
+def test_gains_neither_overflow_nor_vanish_where_the_loop_does_not(define, drafted, outcome):
+    function = define(each("s = b[i] * s + a[i]", "first", head="a, b, first"))
+    fast = drafted(function, np.ones(20), np.ones(20), 1.0)
+
+    def judged(a, b, first):
+        return outcome(function, fast, lambda: (np.array(a, float), np.array(b, float), first))
+
+    assert judged([0] * 900 + [1], [4] * 901, 0.0) == "right"
+    assert judged([0] * 400, [0.5] * 200 + [2] * 200, 1e30) == "right"
+    assert judged([1, np.inf] + [1] * 3000, [0.9] * 3002, 0.0) == "right"
+    assert judged([1] * 50 + [np.nan] + [1] * 50, [0] * 101, 0.0) == "right"
+    # The loop stays at 1, which a scan would find as the difference of two huge numbers.
+    with pytest.raises(ml.DraftError, match="line 4: a running value"):
+        fast(np.full(900, -1.0), np.full(900, 2.0), 1.0)
+
+
+@pytest.mark.sweep
+def test_a_tiny_rate_keeps_its_digits(define, drafted, outcome):
+    function = define(each("s += 1e-8 * (a[i] - s)", "1000.0"))
+    fast = drafted(function, np.ones(20))
+    assert outcome(function, fast, lambda: (np.zeros(200_000),), rtol=1e-5) == "right"
+
+
+@pytest.mark.sweep
+def test_a_scan_raises_what_the_loop_raises(define, drafted, outcome):
+    source = """
+        def f(a, out):
+            k, total = 0, 0
+            for value in a:
+                total += int(value)
+                if value > 0:
+                    out[k] = total % 7
+                    k += 1
+        """
+    function = define(source)
+    fast = drafted(function, np.arange(20), np.zeros(20))
+
+    def judged(a, room):
+        return outcome(function, fast, lambda: (np.array(a), np.zeros(room)))
+
+    assert judged([1] * 100, 100) == "right"
+    assert judged([1] * 100, 99) == "IndexError"
+    assert judged([2**60] * 100, 100) == "guarded"
+
+
+@pytest.mark.sweep
+def test_lines_start_afresh_across_spans():
+    steps, call = np.random.default_rng(0).integers(-(2**40), 2**40, (3, 400_001)), ml.DraftCall("")
+    starts = call.scan(call.array(steps), "add", line=1)
+    np.testing.assert_array_equal(call.read(starts), steps.cumsum(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("rule", "dtype", "order", "is_modular"),
+    [
+        *((rule, "float32", 1, False) for rule in ("max", "fmin", "minimum", "last", "clamp")),
+        *((rule, "int32", 1, False) for rule in ("min", "gcd", "bit_or", "linear", "clamp")),
+        ("add", "float32", 1, True),
+        ("increment", "float32", 4, False),
+        ("linear", "complex64", 1, False),
+        ("linear", "int64", 2, True),
+        ("table", "int32", 5, False),
+    ],
+)
+def test_each_rule_is_valid_wgsl(rule, dtype, order, is_modular):
+    scan = scan_of(rule, np.dtype(dtype), order, False, is_modular)
+    assert scan.shape_of_result((3, 7, 9))[:2] == (3, 7)

@@ -1,6 +1,7 @@
 """Random loops that carry values, each held to the promise. Many have no scan, and are declined."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ class Writer:
         self.is_float = self.dtype.startswith("float")
         self.step = self.pick(1, 1, 1, -1, 2)
         self.earlier = []
+        self.axis = self.pick(None, None, 0, 1)
+        """The axis that the loop runs along, if the arrays have two."""
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -74,6 +77,14 @@ class Writer:
                 body += self.updates(name, name)
                 self.earlier.append(name)
         value = self.pick(*self.earlier)
+        uses = [
+            f"out[i] = {value}",
+            f"out[i] = {value}",
+            f"if {self.test()}:\n    out[k] = {value}\n    k += 1",
+            f"if {self.test()}:\n    found.append(i)",
+            f"out[k] = {value}\nif {self.test()}:\n    k += 1",
+            "out[i] = at[i * 7 % 4 + int(a[i] > 2)]\nat[i * 7 % 4 + int(a[i] > 2)] += 1",
+        ]
         body.insert(
             self.pick(0, len(body), len(body)),
             self.pick(
@@ -92,15 +103,34 @@ class Writer:
             f"s, t, k, found = {first}, 0, 0, []",
             f"for i in range({span[self.step]}):",
             *map(_indented, body),
-            "return c, out, at, s, t, k, found",
+            self.pick("return c, out, at, s, t, k, found", "return out - c, np.array(found)"),
         ]
+        if self.axis is not None:
+            lines = self.for_each_line(lines)
         return "\n".join(["def f(a, b):", *map(_indented, lines)])
+
+    def for_each_line(self, lines):
+        cell = r"\1[\2, y]" if self.axis == 0 else r"\1[y, \2]"
+        inner = [
+            re.sub(r"\b(a|b|c|out)\[([^\]]*)\]", cell, line).replace("len(a)", "n")
+            for line in lines[2:-1]
+        ]
+        return [
+            f"n, m = a.shape[{self.axis}], a.shape[{1 - self.axis}]",
+            "c, out, ends = np.ones_like(a), np.zeros_like(a), np.zeros(m)",
+            "for y in range(m):",
+            _indented(lines[1].replace(", found =", " =").removesuffix(", []")),
+            *map(_indented, inner),
+            _indented("ends[y] = s + k"),
+            "return c, out, ends",
+        ]
 
     def arguments(self, n):
         rng, low = np.random.default_rng(n), 0 if self.dtype[0] == "u" else -5
-        a, b = rng.integers(low, 8, (2, n)).astype(self.dtype)
+        shape = {None: (n,), 0: (n, 5), 1: (5, n)}[self.axis]
+        a, b = rng.integers(low, 8, (2, *shape)).astype(self.dtype)
         if self.is_float and n % 2:
-            a[rng.random(n) < 0.1] = np.nan
+            a[rng.random(shape) < 0.1] = np.nan
         return a, b
 
 
@@ -112,10 +142,10 @@ def outcomes(seed, define, drafted, outcome):
     writer = Writer(seed)
     function = define(writer.source())
     try:
-        fast = drafted(function, *writer.arguments(40))
+        fast = drafted(function, *writer.arguments(40), float64=seed % 5 == 0)
     except ml.DraftError:
         return {"declined"}
-    sizes = (0, 1, 2, 3, 10, 41, 130)
+    sizes = (0, 1, 2, 3, 10, 41, 300, 1031)
     return {outcome(function, fast, lambda n=n: writer.arguments(n)) for n in sizes}
 
 
