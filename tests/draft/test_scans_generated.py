@@ -85,17 +85,8 @@ class Writer:
             f"out[k] = {value}\nif {self.test()}:\n    k += 1",
             "out[i] = at[i * 7 % 4 + int(a[i] > 2)]\nat[i * 7 % 4 + int(a[i] > 2)] += 1",
         ]
-        body.insert(
-            self.pick(0, len(body), len(body)),
-            self.pick(
-                f"out[i] = {value}",
-                f"out[i] = {value}",
-                f"if {self.test()}:\n    found.append(i)",
-                f"if {self.test()}:\n    out[k] = {value}\n    k += 1",
-                f"out[k] = {value}\nif {self.test()}:\n    k += 1",
-                "out[i] = at[i * 7 % 4 + int(a[i] > 2)]\nat[i * 7 % 4 + int(a[i] > 2)] += 1",
-            ),
-        )
+        use = self.pick(*uses[: None if self.axis is None else 3])
+        body.insert(self.pick(0, len(body), len(body)), use)
         span = {1: self.pick("len(a)", "1, len(a)"), -1: "len(a) - 2, -1, -1", 2: "2, len(a), 2"}
         first = self.pick("0", "1", f"np.{self.dtype}(3)")
         lines = [

@@ -172,4 +172,4 @@ def _in_passes(state: Planning, root: For, lists: Lists, counters: list[str]) ->
     state.device_loops.update(each for each in block if isinstance(each, For))
     for each in () if loop.role else (*chunks.rows, chunks.loop):
         state.label(each.at, "scan", f"a scan of {listed(passes.names)}")
-    return (If(chunks.exist, block, measured(ZERO), loop.at),)
+    return block if value_of(chunks.exist) else (If(chunks.exist, block, measured(ZERO), loop.at),)
