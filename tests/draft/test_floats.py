@@ -2,6 +2,7 @@
 
 import math
 import runpy
+import weakref
 
 import numpy as np
 import pytest
@@ -39,7 +40,10 @@ WIDE = arrays([0.3, 1.7, 1e-9, 41.5, 1e12 + 0.25], [1.1, -0.3, 7.0, 1e-50, 0.7])
     [
         "(a + 0.1) - a + 1e-300 / b + np.radians(a) * math.pi if a < 2 else 1e200 * b",
         "math.exp(-a) + np.log(a) * math.sin(b) + np.tanh(b) + math.erfc(b) + a % b",
-        "a**b + a**-1.5 + math.hypot(a, 1e200 * b) * 1e-200 + math.atan2(a, b)",
+        pytest.param(
+            "a**b + a**-1.5 + math.hypot(a, 1e200 * b) * 1e-200 + math.atan2(a, b)",
+            marks=pytest.mark.sweep,
+        ),
         "int(a) % 1000 + round(a * 1e3) // 7 + math.floor(-a) + min(a, 0.1) + (i + 1) / 3",
         "cmath.exp(-2j * a / 1e13) * complex(b, 0.1) / (a + 1j) + abs(b * 1j + 0.1)",
         "np.float32(b) * 0.1 + a",
@@ -152,6 +156,7 @@ def test_a_check_holds_doubles_to_their_own_rounding(spelled, tmp_path):
         assert report.ok == (spelled == "0.1"), report
 
 
+@pytest.mark.sweep
 def test_a_check_allows_float32_its_own_rounding_beside_doubles(define):
     f = define("""
         def f(single, double):
@@ -200,9 +205,8 @@ def test_an_overflow_that_spoils_a_result_is_a_fault(formula, define, drafted, o
     given = arrays(*OVERFLOWS[formula])()
     with pytest.raises(ml.DraftError, match=r"line 7.*--float64"):
         fast(*given)
-    on_device = list(map(DeviceArray, given))
     with pytest.raises(ml.DraftError, match="--float64"):
-        fast(*on_device).numpy()
+        fast(*map(DeviceArray, given)).numpy()
 
 
 INFINITIES = {
@@ -222,6 +226,18 @@ INFINITIES = {
 def test_the_functions_own_infinities_are_no_fault(formula, define, drafted, outcome):
     f, make = each_cell(define, formula), arrays(*INFINITIES[formula])
     assert outcome(f, drafted(f, *make()), make) == "right"
+
+
+def test_calls_that_are_not_read_back_keep_only_the_last_arguments(define, drafted):
+    f = each_cell(define, "a * b")
+    fast, given = drafted(f, *WIDE()), []
+    for _ in range(3):
+        x = DeviceArray(np.array([NAN, 2.0]))
+        out = fast(x, x)
+        given.append(weakref.ref(x))
+    del x
+    assert [each() is not None for each in given] == [False, False, True]
+    assert out.numpy()[1] == 4 and given[-1]() is None
 
 
 def test_an_overflow_is_followed_through_loops_and_arrays(define, drafted, outcome):
@@ -266,6 +282,7 @@ def test_dividing_by_a_zero_that_a_compiler_can_see(float64, define, drafted, ou
 SPECIAL = [-INF, -2.0, -0.0, 0.0, 0.25, 2.0, INF, NAN]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "formula",
     [

@@ -3,7 +3,7 @@
 import cmath
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,16 +22,26 @@ class Causes:
     Arguments are searched only if a kernel reports such a result, so other calls pay nothing.
     """
 
+    _latest: ClassVar["weakref.ref[Causes] | None"] = None
+
     def __init__(self) -> None:
         self._is_found = False
         self._arguments: list[weakref.ref[NDArray[Any] | DeviceArray]] = []
-        """Weak, so that a check which waits for the next read-back keeps no memory in use."""
+        self._held: list[NDArray[Any] | DeviceArray] = []
+        """The same, kept until the read-back or the next call. A long run of calls with no
+        read-back would otherwise keep all its arrays in memory."""
 
     def argument(self, given: NDArray[Any] | DeviceArray, *, is_written: bool) -> None:
         """An array to search if need be. What a kernel overwrites cannot be, and so is trusted."""
-        if given.dtype.kind in "fc":
-            self._is_found |= is_written and isinstance(given, DeviceArray)
-            self._arguments.append(weakref.ref(given))
+        if given.dtype.kind not in "fc":
+            return
+        self._is_found |= is_written and isinstance(given, DeviceArray)
+        self._arguments.append(weakref.ref(given))
+        if not self._held:
+            if earlier := Causes._latest and Causes._latest():
+                earlier._held = []
+            Causes._latest = weakref.ref(self)
+        self._held.append(given)
 
     def array(self, made: NDArray[Any]) -> None:
         if made.dtype.kind in "fc" and not self._is_found:

@@ -47,7 +47,6 @@ var<private> overflow_line: u32;"""
 
 def helper_name(name: str, carrier: str) -> str:
     """The name of the version of a helper that takes this type."""
-    name = "as_rounded" if name == "rounded" else name
     typed = f"{name}_{part_of(carrier)}"
     return typed if typed in HELPERS else name
 
