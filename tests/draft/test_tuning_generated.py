@@ -22,7 +22,7 @@ class ArrayWriter:
     def __init__(self, seed):
         self.seed, self.random = seed, random.Random(seed)
         self.lines, self.count, self.indent = [], 0, 1
-        self.dtype = self.pick(float, float, np.float32, np.int64, np.int16)
+        self.dtype = self.pick(float, float, np.float32, np.int64, np.int16, np.int8)
         self.grids, self.rows, self.scalars = ["a", "b"], ["v"], ["1", "2"]
         self.add("s = 0.0", "log = []")
         self.some(0, 3)
@@ -245,19 +245,73 @@ class ArrayWriter:
         names.append(out)
 
 
+class LoopWriter(ArrayWriter):
+    """Writes loops alone, whose variables share names and whose indices are shifted or wrap."""
+
+    def __init__(self, seed):
+        self.seed, self.random = seed, random.Random(seed)
+        self.lines, self.indent = [], 1
+        self.dtype = self.pick(float, np.int32, np.int64, np.int8)
+        self.add("s = x = v[0] * 0", "h = len(v)")
+        for name in "pq":
+            made = self.pick("np.zeros_like(v)", "v.copy()", "np.full(h + 1, 2, v.dtype)")
+            self.add(f"{name} = {made}")
+        has_steps = self.random.random() < 0.5
+        self.add(*["for t in range(n):"] * has_steps)
+        self.indent += has_steps
+        for _ in range(self.random.randint(2, 4)):
+            self.loop()
+            between = ["x = p[0]", "q[-1] = s", "q = np.zeros_like(q)", "x = s % 3", "p[1] += 1"]
+            self.add(*self.pick([], [], [], [self.pick(*between)]))
+        self.indent = 1
+        self.add(f"return {', '.join(self.random.sample('pqsx', 2))}")
+        self.source = "\n".join(["def f(a, b, k, v, w, n):", *self.lines]) + "\n"
+
+    def loop(self):
+        i, j = self.pick("ij", "ji", "iz")
+        ends = self.pick("h", "h", "h", "1, h", "h - 1", "1, h - 1", "-1, h - 1", "h - 1, -1, -1")
+        target = self.pick("p", "q", "v")
+        own = f"{target}[{self.pick(i, i, i, f'{i} - 1', f'-1 - {i}')}]"
+
+        def cell():
+            other = self.pick(*sorted({"p", "q", "v"} - {target}))
+            at = self.pick(i, i, i, i, f"{i} - 1", f"({i} + 1) % h", "0")
+            return self.pick(f"{other}[{at}]", f"{other}[{at}]", own, "x", f"a[{i}, 0]")
+
+        inner = f"for {j} in range({self.pick('len(w)', 'len(w)', '1, len(w)', '2')}):"
+        parts = [
+            [f"{own} = ({cell()} + {cell()}) % 9"],
+            [f"y = {cell()} - {cell()}", "if y > 0:", f"    {own} = y % 9"],
+            [f"s = max(s, {cell()})"],
+            [f"if {cell()} < 0:", "    continue"],
+            [inner, f"    {own} = ({own} + a[{i}, {j}] * {cell()}) % 9"],
+            [inner, f"    if b[{i}, {j}] > {cell()}:", f"        {own} = {j} % 9"],
+            [inner, f"    b[{i}, {j}] = (a[{i}, {j} - 1] + {cell()}) % 9"],
+            [
+                "y = v[0] * 0" if target != "v" else "y = x",
+                inner,
+                f"    y = max(y, b[{i}, {j}])",
+                f"{own} = y",
+            ],
+        ]
+        chosen = [self.pick(*parts[:2] * 2, *parts) for _ in range(self.random.randint(1, 3))]
+        self.add(f"for {i} in range({ends}):", *("    " + line for each in chosen for line in each))
+
+
 SIZES = [(6, 7, 3), (1, 1, 2), (2, 3, 1), (0, 4, 2), (3, 0, 1), (5, 4, 0), (35, 9, 4)]
 SIZES += [(4, 5, 2, "nan"), (2, 4, 2, "short")]
-QUICK = (1, 2, 3)
+QUICK = (1,)
 
 
+@pytest.mark.parametrize("kind", [ArrayWriter, LoopWriter])
 @pytest.mark.parametrize(
-    "seed", [k if k in QUICK else pytest.param(k, marks=pytest.mark.sweep) for k in range(60)]
+    "seed", [k if k in QUICK else pytest.param(k, marks=pytest.mark.sweep) for k in range(40)]
 )
-def test_a_tuned_draft_keeps_the_promise(seed, define, drafted, outcome):
-    writer = ArrayWriter(seed)
+def test_a_tuned_draft_keeps_the_promise(kind, seed, define, drafted, outcome):
+    writer = kind(seed)
     function = define(writer.source)
     try:
-        fast = drafted(function, *writer.arguments(6, 7, 2))
+        fast = drafted(function, *writer.arguments(6, 7, 2), float64=seed % 4 == 0)
     except Declined as reason:
         pytest.skip(str(reason))
     found = [outcome(function, fast, lambda size=size: writer.arguments(*size)) for size in SIZES]
