@@ -20,6 +20,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import re
 import statistics
 import sys
 import time
@@ -84,6 +85,12 @@ class Worker:
         self._process.join()
 
 
+def kind_of(path: Path) -> str:
+    """From its text, so that a program which cannot be imported fails in its own process."""
+    found = re.search(r"^KIND *= *[\"'](\w+)", path.read_text(), re.MULTILINE)
+    return found[1] if found else "?"
+
+
 def hold_the_clock() -> bool:
     """Open a CUDA context, without which an NVIDIA card lowers its clock between programs."""
     import hand_ports
@@ -121,7 +128,7 @@ def main() -> int:
         Worker(path, kind, options)
         for path in options.paths
         if path.stem in (options.names or [path.stem])
-        and (kind := drafts_program.import_file(path).KIND) not in ("trap", "refuse")
+        and (kind := kind_of(path)) not in ("trap", "refuse")
     ]
     with ThreadPoolExecutor(CORES) as pool:
         prepared = pool.map(lambda each: each.prepare(earlier), workers)

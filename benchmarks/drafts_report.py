@@ -122,17 +122,17 @@ def plot(run: dict, path: Path) -> None:
         if not points:
             continue
         style = {"color": "tab:blue"} if each.target else {"color": "tab:orange", "marker": "x"}
-        label = f"{each.title.partition(';')[0]}: {_number(means[each.title])} x"
+        label = f"{each.title.partition(';')[0]}, mean {_number(means[each.title])} x"
         axes.scatter(*zip(*points, strict=True), label=label, zorder=3, **style)
         if each.target:
             axes.axvline(each.target, color="tab:green", ls="--", label=f"Target: {each.target} x")
             axes.axvline(1, color="black", linewidth=0.8)
-            axes.set(xscale="log", title=f"Draft, {each.title.partition('; ')[2]}")
+            axes.set(xscale="log", title=each.title.replace("; ", ",\n"))
             axes.grid(alpha=0.3)
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.25 / (1 + 0.1 * len(rows))))
     marks = {"rewrite": " (rewrite)", "numpy": " (NumPy)"}
     panels[0].set_yticks(range(len(rows)), [r["name"] + marks.get(r.get("peer"), "") for r in rows])
     figure.suptitle(
-        f"Times as fast as each peer, with geometric means: {run['adapter']}, {run['cores']} cores"
+        f"How many times as fast the drafts are: {run['adapter']}, {run['cores']} cores"
     )
     figure.savefig(path, dpi=110)
