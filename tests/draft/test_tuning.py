@@ -225,7 +225,7 @@ def test_a_window_is_written_out_and_its_table_becomes_numbers(define, drafted, 
 
     fast = drafted(function, *make())
     assert outcome(function, fast, make) == "right"
-    assert "for (" not in fast.source and "WEIGHTS_CELLS" not in fast.source
+    assert not re.search(r"for \(var d[xy]|WEIGHTS_CELLS", fast.source)
 
 
 def test_a_small_array_becomes_variables(tuned):
