@@ -250,7 +250,7 @@ def _received(source: _Source, template: str, sample: Any, *, is_kept: bool) -> 
             ctx.seen_shapes[target] = sample.shape
     elif is_number(sample):
         target = Array(label, Type.of(type(sample)), 1, "temporary", holds="scalar")
-    elif is_tuple or (is_installed(type(sample)) and not isinstance(sample, np.ndarray)):
+    elif is_tuple or is_installed(type(sample)):
         target = Array(label, FLOAT, 1, "temporary", holds="object")
     else:
         advice = "Call it before the function, and pass in the numbers that are needed."

@@ -12,7 +12,7 @@ from matrixlog.program.lower import arrays, writes
 from matrixlog.program.lower.arrays import as_cells
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.options import FLAG, axes_of, constant
-from matrixlog.program.lower.positions import flat_position, size
+from matrixlog.program.lower.positions import flat_position, probe, size
 from matrixlog.program.lower.values import Cells, Position, Refusal, Selected, Value
 from matrixlog.program.nodes import Assign, Expr, If, Store, Var
 from matrixlog.program.scalars import INT, Type
@@ -170,7 +170,7 @@ def _position_of_extreme(ctx: Context, name: str, of: Type, terms: Terms) -> Exp
     """The first position of the extreme, or of a NaN."""
     shape, term = terms.shape, terms.cell
     require_cells(ctx, name, shape)
-    first = term((ZERO,) * len(shape))
+    first = identity(name.removeprefix("arg"), term(probe(shape)).type)
     best, where = Var(ctx.fresh("best"), first.type), Var(ctx.fresh("best_at"), of)
     ctx.assign(best, first, only_site=False)
     ctx.assign(where, const(np.intp(0)), only_site=False)

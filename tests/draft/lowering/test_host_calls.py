@@ -99,13 +99,13 @@ def test_a_call_that_does_more_than_compute_is_declined(define, call, reason):
 def test_a_result_of_another_type_than_in_the_example_is_refused(define, drafted):
     f = define("""
         def f(m, x):
-            roots = np.linalg.eigvals(m)
+            roots = np.emath.sqrt(m[0])
             for i in range(len(x)):
                 x[i] *= abs(roots[0])
         """)
     fast, x = drafted(f, np.eye(2), np.ones(9)), np.ones(3)
     with pytest.raises(ml.DraftError, match=r"makes a new float64\[:\].*gives complex128\[:\]"):
-        fast(np.array([[0.0, -2.0], [2.0, 0.0]]), x)
+        fast(-np.eye(2), x)
     assert (x == 1).all()
 
 

@@ -23,7 +23,7 @@ from matrixlog.program.lower.values import (
     integer,
     scalar,
 )
-from matrixlog.program.nodes import Expr
+from matrixlog.program.nodes import Dim, Expr
 from matrixlog.program.operators import operator_for
 from matrixlog.program.scalars import Type
 
@@ -109,7 +109,8 @@ def _product(ctx: Context, factors: Value, /) -> Value:
 def _unravel_index(ctx: Context, indices: Value, shape: Value) -> Value:
     flat, lengths = as_int(arrays.settled(ctx, integer(indices), "position")), shape_of(shape)
     is_valid = all_of(
-        *(apply("ge", each, ZERO) for each in (flat, *lengths)), apply("lt", flat, size(lengths))
+        *(apply("ge", each, ZERO) for each in (flat, *lengths) if not isinstance(each, Dim)),
+        apply("lt", flat, size(lengths)),
     )
     ctx.require(is_valid, "ValueError", "the index is out of bounds for the shape")
     return Items(tuple(cast(each, INDEX) for each in unflattened(flat, lengths)))
