@@ -243,6 +243,34 @@ PROGRAMS = {
                     others.append(np.float32(0))
             return np.array(where), sizes, np.array(others)
         """, floats),
+    "lists out of step": ("""
+        def f(a):
+            xs, ys = [], []
+            for value in a:
+                xs.append(value)
+                if value > 0:
+                    xs.append(-value)
+                    ys.append(value + 100)
+                ys.append(value + 200)
+            return xs, ys
+        """, ints),
+    "flags in cells": ("""
+        def f(a):
+            on = np.empty(len(a), bool)
+            for i in range(len(a)):
+                on[i] = a[i] > 7 or (i > 0 and on[i - 1] and a[i] > -8)
+            return on
+        """, ints),
+    "two updates for a key": ("""
+        def f(keys):
+            held, out = np.zeros(10, np.uint8), np.zeros((len(keys), 2), int)
+            for i in range(1, len(keys)):
+                held[keys[i]] += 77
+                out[i, 0] = held[keys[i]]
+                held[keys[i - 1]] -= i % 5
+                out[i, 1] = held[keys[0]]
+            return out, held
+        """, ints),
     "list of every item": ("""
         def f(a):
             out, total = [], 0

@@ -182,7 +182,7 @@ class _Keyed:
                 items.append((values, variable if variable.name in needed else blank))
             at = visit.mark.at
             notes = {Assign(Var(" item", v.type), v, at): (Append(a, v, at),) for a, v in items}
-            appends |= notes
+            appends.update(notes.items())
             marks[visit.mark] = (*notes, visit.mark)
         sliced = edited(Dependences(edited(body, marks.get)).slice([" item"]), appends.get)
         loop = replace(self.loop, body=sliced)
@@ -205,7 +205,8 @@ class _Keyed:
             Array(self.fresh(f"{self.array.name}_{name}"), _WORD, 1, "temporary") for name in names
         )
         count, number, at = Dim(self.keys, 0), Var(self.fresh("visit"), INT), self.at
-        size = reduce(times, (Dim(self.array, axis) for axis in range(self.array.ndim)))
+        lengths: list[Expr] = [Dim(self.array, axis) for axis in range(self.array.ndim)]
+        size = reduce(times, lengths)
         sort = "sort_pairs({0}, {1}, bits=({2}).bit_length())"
         largest = apply("max", minus(size, ONE), ONE)
         imports = ("from gpu_ports.sort import sort_pairs",)
@@ -243,9 +244,10 @@ class _Keyed:
         }
         names |= {each.cell.name: cell.name for each in visits}
         update = renamed(updates[-1], names)
-        for number in reversed(range(len(visits) - 1)) if kinds else ():
-            test = apply("eq", Load(kinds, (visit,), at), const(number))
-            update = (If(test, renamed(updates[number], names), update, at),)
+        if kinds:
+            for number in reversed(range(len(visits) - 1)):
+                test = apply("eq", Load(kinds, (visit,), at), const(number))
+                update = (If(test, renamed(updates[number], names), update, at),)
         is_kept, first = self._is_used_afterwards(), array
         copy: Block = ()
         if is_kept:

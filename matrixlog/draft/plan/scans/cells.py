@@ -248,8 +248,8 @@ def _converted(value: Expr, to: Var) -> Expr:
 def _carry(window: Window, slots: list[Var], body: Block, to: Carried, ranges: Ranges) -> Block:
     """Adds what fills and shifts the window's variables."""
     loop, array, at, now = to.loop, window.array, window.stores[0].at, slots[0]
-    valid = all_of(*(apply("within", n, Dim(array, k)) for k, n in enumerate(window.index)))
     if not window.stride:
+        valid = all_of(*(apply("within", n, Dim(array, k)) for k, n in enumerate(window.index)))
         to.guards.append(Require(valid, ASSUMED, f"{array.label} has the cell of this line", at))
         to.before.append(Assign(now, Load(array, window.index, at), at))
         to.after.append(Store(array, window.index, now, at))
@@ -258,16 +258,7 @@ def _carry(window: Window, slots: list[Var], body: Block, to: Carried, ranges: R
     shifted = (*_before_each_continue(body, shift), *shift)
     is_loaded = now.name in read_before_set(shifted)
     to.guards += _guards(window, loop, ranges, is_loaded)
-    for distance in range(1, window.depth + 1):
-        cell = window.cell(loop, to.first, distance)
-        valid = all_of(*(apply("within", n, Dim(array, k)) for k, n in enumerate(cell)))
-        if window.lag != ONE:  # At the array's other end, another line may be storing.
-            valid = all_of(apply("ge", cell[window.axis], ZERO), valid)
-        load: Stmt = Assign(slots[distance], Load(array, cell, at), at)
-        if not _is_surely_read(window, distance, loop):
-            blank = Assign(slots[distance], const(array.type.dtype.type(0)), at)
-            load = If(valid, (load,), (blank,), at)
-        to.before.append(load)
+    to.before += (_first_value(window, slots[k], k, to, ranges) for k in range(1, window.depth + 1))
     if is_loaded:
         return Assign(now, Load(array, window.index, at), at), *shifted
     # One variable will do, unless the old value is read after the new is made.
@@ -277,6 +268,26 @@ def _carry(window: Window, slots: list[Var], body: Block, to: Carried, ranges: R
         if not any(slots[1].name in live[site] for site in sites):
             return renamed(body, {now.name: slots[1].name})
     return shifted
+
+
+def _first_value(window: Window, slot: Var, distance: int, to: Carried, ranges: Ranges) -> Stmt:
+    """Loads a cell from before the loop's first. One that the loop cannot read is taken as 0."""
+    array, at, cell = window.array, window.stores[0].at, window.cell(to.loop, to.first, distance)
+    load = Assign(slot, Load(array, cell, at), at)
+    if _is_surely_read(window, distance, to.loop):
+        return load
+    blank = Assign(slot, const(array.type.dtype.type(0)), at)
+    tests = [apply("within", n, Dim(array, k)) for k, n in enumerate(cell)]
+    if window.lag != ONE or not _may_wrap(window, ranges):
+        # The array's other end may hold anything, or be stored into by another line.
+        tests.insert(0, apply("ge", cell[window.axis], ZERO))
+    return blank if value_of(tests[0]) is False else If(all_of(*tests), (load,), (blank,), at)
+
+
+def _may_wrap(window: Window, ranges: Ranges) -> bool:
+    """Whether a load's index may be negative."""
+    indices = (load.index[window.axis] for load, _ in window.loads)
+    return not all(ranges.is_within(each, (0, float("inf")), None) for each in indices)
 
 
 def _is_surely_read(window: Window, distance: int, loop: For) -> bool:
@@ -314,9 +325,7 @@ def _guards(window: Window, loop: For, ranges: Ranges, is_loaded: bool) -> list[
             cell = window.cell(loop, end, distance)
             tests += [apply("within", n, Dim(array, k)) for k, n in enumerate(cell)]
     # A negative index must not wrap round to a cell that the loop has stored by then.
-    if not all(
-        ranges.is_within(each.index[axis], (0, float("inf")), None) for each, _ in window.loads
-    ):
+    if _may_wrap(window, ranges):
         reach = const(window.depth * abs(window.stride) + window.reads_late)
         farthest = window.cell(loop, low, window.depth * (window.stride > 0))[axis]
         if window.lag == ONE:

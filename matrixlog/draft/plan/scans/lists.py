@@ -201,7 +201,7 @@ def _in_step(loop: For) -> list[list[Array]]:
     measured = {array for stmt in statements(loop.body) for array in _measured(stmt)}
     for array in appended(loop):
         places = [
-            (number, sum(any(jumps([s])) for s in block[:position]))
+            (number, sum(map(_parts_items, block[:position])))
             for number, block in enumerate(every)
             for position, stmt in enumerate(block)
             if isinstance(stmt, Append) and stmt.array is array
@@ -209,6 +209,12 @@ def _in_step(loop: For) -> list[list[Array]]:
         is_alone = array in measured or len({number for number, _ in places}) < len(places)
         groups.setdefault(array if is_alone else tuple(places), []).append(array)
     return list(groups.values())
+
+
+def _parts_items(stmt: Stmt) -> bool:
+    """Whether two appends with this between them may not fall on one position."""
+    has_appends = any(isinstance(s, Append) for inner in blocks(stmt) for s in statements(inner))
+    return has_appends or any(jumps([stmt]))
 
 
 def _is_only_counted(name: str, body: Block) -> bool:

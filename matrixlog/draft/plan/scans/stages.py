@@ -4,12 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from matrixlog.draft.plan.editing import Namer, renamed
 from matrixlog.draft.plan.scans import tables
 from matrixlog.draft.plan.scans.chunks import Chunks
-from matrixlog.draft.plan.scans.families import MAX_MODULUS, Clamp, Fold, Modular, Phase
+from matrixlog.draft.plan.scans.families import Clamp, Fold, Phase
+from matrixlog.draft.plan.scans.linear import MAX_MODULUS, Modular
 from matrixlog.draft.plan.scans.steps import Stepper
 from matrixlog.program.build import (
     ONE,
@@ -95,7 +94,7 @@ class Scanned(ABC):
     def scan(self) -> Stmt:
         order, extra = len(self.variables), self._arguments()
         lengths = [Dim(self.steps, axis) for axis in range(len(self.chunks.shape))]
-        shape = (*lengths, *[const(order)] * (order > 1))
+        shape: tuple[Expr, ...] = (*lengths, *[const(order)] * (order > 1))
         template = f"{{call}}.scan({{0}}, {self.options}, line={self.at.line})"
         return HostCall(self.starts, template, (self.steps, *extra), self.at, (), True, shape)
 
@@ -134,7 +133,7 @@ class Scanned(ABC):
                 message = f"{name} comes out the same in chunks"
                 yield Require(self._is_same(each, expected), ASSUMED, message, self.at)
                 continue
-            pair = (each, expected)
+            pair: tuple[Expr, ...] = (each, expected)
             pair = tuple(apply("real", v) for v in pair) if each.type.family == "complex" else pair
             tests = (apply("eq", *(apply(kind, v) for v in pair)) for kind in ("isnan", "isinf"))
             message = f"{name} meets no infinity"
@@ -203,7 +202,8 @@ class ByFamily(Scanned):
 
     def first_values(self) -> Iterator[Stmt]:
         for column, each in enumerate(self.variables):
-            of, value = each.type, each
+            of = each.type
+            value: Expr = each
             if of.family == "int" and of.limits and of.dtype.itemsize < 4 and self.family.wraps:
                 value = cast(value, Type.of(of.dtype.type))  # Raises unless it fits.
             for period in self._arguments() if isinstance(self.family, Phase) else ():
@@ -241,7 +241,7 @@ class ByTable(Scanned):
     def _from_cell(self, variable: Var, cell: Expr) -> Expr:
         value = tables.state_at(cell, self.states)
         is_own = value.type.kinds <= variable.type.kinds
-        return value if is_own else cast(value, Type.of(np.dtype(variable.type.dtype).type))
+        return value if is_own else cast(value, Type.of(variable.type.dtype.type))
 
     def first_values(self) -> Iterator[Stmt]:
         (variable,) = self.variables

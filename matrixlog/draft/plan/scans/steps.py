@@ -1,7 +1,7 @@
 """Rewrites the statements that update running values into ones that work out a chunk's step."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -9,17 +9,8 @@ from functools import partial
 from matrixlog.draft.plan.editing import Namer
 from matrixlog.draft.plan.scans.cells import MAX_ORDER
 from matrixlog.draft.plan.scans.choices import Choices, as_assignment
-from matrixlog.draft.plan.scans.families import (
-    Clamp,
-    Family,
-    Fold,
-    Linear,
-    Misfit,
-    Modular,
-    Operand,
-    Phase,
-    Step,
-)
+from matrixlog.draft.plan.scans.families import Clamp, Family, Fold, Misfit, Operand, Phase, Step
+from matrixlog.draft.plan.scans.linear import Linear, Modular
 from matrixlog.draft.plan.scans.slices import Name
 from matrixlog.program.build import apply, value_of
 from matrixlog.program.liveness import read_before_set
@@ -49,7 +40,7 @@ def stepper_for(
     """With the simplest family that has all that `body` does to the running values."""
     if not all(isinstance(each, str) for each in cycle):
         return None
-    makers: list[partial[Family]] = []
+    makers: list[Callable[[], Family]] = []
     parts = sum(1 + (each.type.family == "complex") for each in running)
     for resets in (False, True):
         if len(running) == 1:
