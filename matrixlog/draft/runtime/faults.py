@@ -32,6 +32,12 @@ KINDS: dict[str, tuple[int, type[Exception], str]] = {
     "TOO_SMALL": (8, DraftError, "a result is too near to zero for 32-bit floats. Try --float64"),
     "INDEX_ERROR": (9, IndexError, "an index is out of bounds"),
     "OUT_OF_RANGE": (10, DraftError, f"a value is beyond the range of the draft's floats{_WIDER}"),
-    "UNSTABLE": (32, DraftError, "a running value grows, cancels or turns NaN too much for a scan"),
+    "UNSTABLE": (
+        32,
+        DraftError,
+        "a running value cannot be worked out in chunks for this input: it grows and then cancels, "
+        "or it meets a NaN, an infinity or a bad factor. Clean the input first, or "
+        "for cancellation try --float64",
+    ),
 }
 """By the name of the WGSL constant: its value, the exception and the message."""
