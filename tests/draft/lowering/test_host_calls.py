@@ -5,6 +5,7 @@ import pytest
 
 import matrixlog as ml
 from matrixlog.program import describe, prove
+from matrixlog.program.text import program_text
 
 scipy = pytest.importorskip("scipy")
 
@@ -133,6 +134,15 @@ def test_a_call_that_changes_its_argument_only_for_some_data_is_caught():
 def test_work_that_would_stay_on_the_host_is_declined(define, drafted, body, reason):
     with pytest.raises(ml.DraftError, match=reason):
         drafted(define(f"def f(a):\n    {body}"), np.eye(3))
+
+
+def test_the_median_of_a_whole_array_in_each_step_is_left_to_the_host(define, interpreted):
+    f = define("""
+        def f(u, steps):
+            for _ in range(steps):
+                u -= np.median(u)
+        """)
+    assert "on_host(np.median" in program_text(interpreted(f, np.eye(3), 2).program)
 
 
 def test_a_proof_does_not_take_a_library_on_trust(define):

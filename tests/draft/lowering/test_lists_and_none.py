@@ -86,7 +86,7 @@ PROGRAMS = {
             gap = x - x[i]
             near = abs(gap) < 0.5
             others = gap[near]
-            out[i] = others.mean() + np.percentile(gap, 30) + (gap * near).max()
+            out[i] = others.mean() + np.percentile(gap[:5], 30) + (gap * near).max()
         return out
         """,
     "rows that are changed": """

@@ -13,6 +13,7 @@ from matrixlog.program.lower import arrays, host_calls
 from matrixlog.program.lower.context import Context
 from matrixlog.program.lower.library import rule
 from matrixlog.program.lower.options import DOUBLE, inexact
+from matrixlog.program.lower.positions import size
 from matrixlog.program.lower.rules.statistics import real_cells
 from matrixlog.program.lower.values import (
     Cells,
@@ -62,10 +63,18 @@ def _at_ranks(
     return found[0], found[1], apply("isnan", found[2])
 
 
+def _are_few(ctx: Context, cells: Cells) -> bool:
+    """Whether they may be one invocation's. Counting ranks takes the square of their number."""
+    sizes = (size(ctx.whole(each).shape) for each in ctx.arrays if each.origin == "argument")
+    is_whole = ctx.frame.depth < 2 and any(ctx.same(size(cells.shape), each) for each in sizes)
+    return ctx.is_in_a_cell and (ctx.scope.results is not None or not is_whole)
+
+
 def _few(ctx: Context, a: Value) -> Cells:
-    if not ctx.is_in_a_cell:
+    cells = real_cells(ctx, a)
+    if not _are_few(ctx, cells):
         raise Refusal("ranks the cells of a whole array")
-    return arrays.flattened(real_cells(ctx, a))
+    return arrays.flattened(cells)
 
 
 @rule(np.median)
@@ -113,7 +122,7 @@ rule(np.percentile)(partial(_quantile, 100))
 @rule(np.sort)
 def _sort(ctx: Context, a: Value, /, *args: Value, **named: Value) -> Value:
     cells = real_cells(ctx, a)
-    if args or named or len(cells.shape) != 1 or not ctx.is_in_a_cell:
+    if args or named or len(cells.shape) != 1 or not _are_few(ctx, cells):
         return host_calls.known(ctx, np.sort, [a, *args], named)
     return _ranked(ctx, cells, cells.type)
 
