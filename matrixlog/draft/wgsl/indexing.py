@@ -61,11 +61,21 @@ def flat_index(t: "Translator", node: Load | Store) -> Code:
         along = _index(t, position, count, is_valid=is_valid)
         if flat is None or flat.value == 0:
             flat = along
+        elif whole := _rejoined(flat, count, along):
+            flat = whole
         else:
             flat = count if flat.value == 1 else binary(flat, "*", count)
             flat = flat if along.value == 0 else _added(flat, along)
     assert flat is not None
     return flat
+
+
+def _rejoined(row: Code, count: Code, column: Code) -> Code | None:
+    """`k` for `k / n * n + k % n`, which is how a cell of a flattened array is found."""
+    match row.sides, column.sides:
+        case (whole, "/", n), (same, "%", m) if whole.text == same.text and n.text == m.text:
+            return whole if n.text == count.text else None
+    return None
 
 
 def _added(total: Code, term: Code) -> Code:
