@@ -83,7 +83,7 @@ def test_a_shaped_kernel_does_what_python_does(source, sizes, define, drafted, o
         assert found == "right" or (found == "ValueError" and 0 in size), size
 
 
-@pytest.mark.parametrize(("source", "sizes"), cases([2], [(3, 1100)], [(2, 5), (3, 1100)]))
+@pytest.mark.parametrize(("source", "sizes"), cases([2], [(3, 1100)], [(9, 11), (3, 1100)]))
 def test_the_access_log_shows_nothing_wrong(source, sizes, define, drafted, small_gpu):
     f = define(source)
     fast = drafted(f, *arguments(f, 9, 11))

@@ -1,4 +1,4 @@
-"""Random loops over rows, made of folds, stores, branches and ways out: all that a team meets."""
+"""Random loops over rows, pairs and products, made of all that a team, a tile or a block meets."""
 
 import random
 
@@ -99,3 +99,55 @@ def test_a_random_loop_over_rows(seed, define, drafted, outcome):
         pytest.skip("the planner has no plan for this one")
     for size in [(3, 0), (37, 21), (5, 700)]:
         assert outcome(f, fast, lambda size=size: arguments(*size)) == "right", size
+
+
+PAIRS = """
+def f(a, b):
+    out = np.zeros({shape}, np.{result})
+    for i in range({rows}):
+        {nest}
+    return out
+"""
+PRODUCT = """for j in range({columns}):
+            for k in range({start}, a.shape[1]):
+                {test}out[i, j] += {term}"""
+ALL_PAIRS = """for k in range({columns}):
+            {test}out[i] += {term}"""
+
+
+def pairs(seed):
+    """A product or a loop over all pairs, on cells of any type, and the dtype of its arguments."""
+    rng = random.Random(seed)
+    dtype = rng.choice(["uint8", "int16", "int32", "int64", "float32", "float64", "bool"])
+    kind, result = ("float", dtype) if "float" in dtype else ("int", rng.choice(["int32", "int64"]))
+    columns = rng.choice(["len(b)", "1, len(b)", "i + 1, len(b)", "min(i, len(b))"])
+    is_product = seed % 2 == 0
+    x, y = (
+        ("a[i, k]", "b[j, k]") if is_product else ("a[i, 0]", rng.choice(["b[k, 1]", "b[k, -1]"]))
+    )
+    term = rng.choice(["{0}({1}) * {0}({2})", "abs({0}({1}) - {0}({2})) + i", "{0}({1} > {2})"])
+    nest = (PRODUCT if is_product else ALL_PAIRS).format(
+        columns=columns.replace("i + 1", "2") if is_product else columns,
+        start=rng.randint(0, 1),
+        test=rng.choice(["", f"if {y} != 0: "]),
+        term=term.format(kind, x, y),
+    )
+    rows = rng.choice(["len(a)", "len(a) - 1, -1, -1", "1, len(a), 3"])
+    shape = "(len(a), len(b))" if is_product else "len(a)"
+    return PAIRS.format(shape=shape, result=result, rows=rows, nest=nest), dtype
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_product_or_loop_over_pairs(seed, define, drafted, outcome):
+    source, dtype = pairs(seed)
+
+    def make(n, m, width):
+        rng = np.random.default_rng(n)
+        return [rng.integers(0, 4, (rows, width)).astype(dtype) for rows in (n, m)]
+
+    f = define(source)
+    fast = drafted(f, *make(9, 11, 7))
+    products = [(5, 3, 2), (33, 41, 14), (2, 3, 5000), (33, 32, 260)]
+    for size in [(5, 3, 2), (257, 513, 2), (5, 9000, 3)] if seed % 2 else products:
+        assert outcome(f, fast, lambda size=size: make(*size)) == "right", (size, source)
