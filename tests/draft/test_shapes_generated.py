@@ -13,6 +13,8 @@ SCALARS = [
     "t = t - 1.0",
     "c = c + i % 3",
     "t = out[i]",
+    "low = t + 11",
+    "at = c",
 ]
 EFFECTS = [
     "out[i] += t",

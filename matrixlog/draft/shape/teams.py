@@ -11,6 +11,7 @@ loops, and the first member, the leader, makes the stores.
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import dropwhile
 
 from matrixlog.draft.plan.editing import definitions, invariance
 from matrixlog.draft.plan.kernels import Form, Kernel, seems_narrow
@@ -200,12 +201,15 @@ class _Roles:
         return any(each in self._teams.shared for each in statements(block))
 
     def _is_for_the_leader(self, stmt: Stmt, rest: Block) -> bool:
-        if not self._shares(rest):
+        kernel, shared = self._kernel, self._teams.shared
+        # Shares are combined even in a branch that is not taken, so its loops count as following.
+        later = dropwhile(lambda each: each is not stmt, statements(kernel.body))
+        if not (following := [shared[each] for each in later if each in shared]):
             return True
-        kernel = self._kernel
+        combined = {variable.name for each in following for variable in each.variables}
         folded = {each.variable.name for each in kernel.sums}
         is_needed = (
-            (assigned([stmt]) - folded) & read_before_set(rest)
+            (assigned([stmt]) - folded) & (read_before_set(rest) | combined)
             or arrays_written([stmt]) & set(kernel.private)
             or any(jumps([stmt]))
         )

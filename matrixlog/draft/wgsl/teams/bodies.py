@@ -24,6 +24,8 @@ from matrixlog.program.nodes import Assign, Block, For, If, Load, Require, Stmt,
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import jumps, statements
 
+_STORAGE_BARRIER = "storageBarrier(); // Other members are done with the cells that come next."
+
 Guard = tuple[str, ...]
 """Tests that must all hold."""
 
@@ -271,6 +273,3 @@ class TeamBody(Body):
         first = member if start.value == 0 else binary(start, "+", member)
         test = binary(Code(self.spelling(loop.index.name), carrier), "<", stop)
         return lines + self.counted(loop, first, test, f" += {stride}")
-
-
-_STORAGE_BARRIER = "storageBarrier(); // Other members are done with the cells that come next."

@@ -23,12 +23,8 @@ def entry_text(entry: Entry) -> EntryText:
     starts, ends = starts + bins.clearing(entry), bins.flushing(entry) + ends
 
     letters = dict(zip(kernel.axes, "xyz".replace(along, ""), strict=False))
-    lines, tests, numbers = (
-        ["// Past the end, a team repeats the last iteration to no effect."],
-        [],
-        [],
-    )
-    counts = body.counts
+    lines = ["// Past the end, a team repeats the last iteration to no effect."]
+    counts, tests, numbers = body.counts, [], []
     for loop, count in zip(kernel.loops, counts, strict=True):
         own = Code(f"i32(id.{letters[loop]})", "i32")
         last = integer(count.value - 1) if count.is_abstract else binary(count, "-", integer(1))
@@ -47,13 +43,13 @@ def entry_text(entry: Entry) -> EntryText:
     if name := body.pieces.output if body.pieces else reductions.ORDER * bool(kernel.choices):
         lines.append(f"let {name} = {reductions.flat(numbers, counts).text};")
 
-    has_tiles = any(each.tile for each in teams.shared.values())
-    has_trees = has_tiles or any(each.variables for each in teams.shared.values())
-    builtins = ["id", *["lane"] * bool(has_trees or ends)]
-    builtins += ["group"] * (
-        kernel.is_reduction or teams.may_split or _has_moving_tiles(entry, teams)
-    )
-    builtins += ["workgroups"] * (kernel.is_reduction)
+    needs = {
+        "id": True,
+        "lane": ends or any(each.variables or each.tile for each in teams.shared.values()),
+        "group": kernel.is_reduction or teams.may_split or _has_moving_tiles(entry, teams),
+        "workgroups": kernel.is_reduction,
+    }
+    builtins = [name for name, is_needed in needs.items() if is_needed]
     comment = [*dependence(kernel), *_describe(entry, teams), *gathering(kernel)]
     return EntryText(comment, sides, builtins, [*starts, *lines, *iteration, *ends])
 
