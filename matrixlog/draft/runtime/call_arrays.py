@@ -89,10 +89,7 @@ class CallArrays:
                 raise DraftError(f"This draft needs {name} in the machine's byte order.")
             if byte_order == "kept" and not given.dtype.isnative:
                 self._swapped += (wanted,)
-            if overwrites and all(
-                count is None or count >= n
-                for count, n in zip(overwrites, given.shape, strict=True)
-            ):
+            if _covers(overwrites, given.shape):
                 admission.check_size(name, given.shape)
                 array = self.empty(given.shape, wanted)
             else:
@@ -102,7 +99,8 @@ class CallArrays:
                 raise DraftError(
                     f"This draft assumes that {other.name} and {name} do not overlap, and they do."
                 )
-        self._fault.causes.argument(given, is_written=writes)
+        if not _covers(overwrites, given.shape):
+            self._fault.causes.argument(given, is_written=writes)
         self._arguments.append(_Argument(name, given, array, writes))
         return array
 
@@ -239,3 +237,9 @@ def _bring_back(array: DeviceArray, host: NDArray[Any]) -> None:
         read_changes(array, host)
     else:
         download(array, host)
+
+
+def _covers(counts: Sequence[int | None] | None, shape: tuple[int, ...]) -> bool:
+    """Whether so many cells along each axis, or all for None, are the whole array."""
+    pairs = zip(counts or (), shape, strict=False)
+    return bool(counts) and all(count is None or count >= n for count, n in pairs)
