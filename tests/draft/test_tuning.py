@@ -256,6 +256,23 @@ def test_no_step_waits_for_a_fold_that_only_feeds_kernels(tuned):
     assert waits(each_step(source)) == 0
 
 
+def test_a_best_value_that_only_its_index_outlives_is_still_a_fold(tuned):
+    tuned(
+        """
+        out = a * 2
+        best, at = out[0, 0], 0
+        for i in range(len(a)):
+            for j in range(a.shape[1]):
+                b[i, j] = best
+        for i in range(len(a)):
+            for j in range(a.shape[1]):
+                if out[i, j] > best:
+                    best, at = out[i, j], i * 100 + j
+        return at""",
+        allowed=["IndexError"],
+    )
+
+
 def test_a_convergence_test_reads_one_word(tuned):
     source = tuned("""
         change, steps = 9.0, 0

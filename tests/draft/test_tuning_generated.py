@@ -252,7 +252,7 @@ class LoopWriter(ArrayWriter):
         self.seed, self.random = seed, random.Random(seed)
         self.lines, self.indent = [], 1
         self.dtype = self.pick(float, np.int32, np.int64, np.int8)
-        self.add("s = x = v[0] * 0", "h = len(v)")
+        self.add("s = x = v[0] * 0", "h, at = len(v), 0")
         for name in "pq":
             made = self.pick("np.zeros_like(v)", "v.copy()", "np.full(h + 1, 2, v.dtype)")
             self.add(f"{name} = {made}")
@@ -261,10 +261,17 @@ class LoopWriter(ArrayWriter):
         self.indent += has_steps
         for _ in range(self.random.randint(2, 4)):
             self.loop()
-            between = ["x = p[0]", "q[-1] = s", "q = np.zeros_like(q)", "x = s % 3", "p[1] += 1"]
+            between = [
+                "x = p[0]",
+                "q[-1] = s",
+                "q = np.zeros_like(q)",
+                "x = s % 3",
+                "s = q[0]",
+                "p[1] += 1",
+            ]
             self.add(*self.pick([], [], [], [self.pick(*between)]))
         self.indent = 1
-        self.add(f"return {', '.join(self.random.sample('pqsx', 2))}")
+        self.add(f"return {', '.join(self.random.sample([*'pqsx', 'at'], 2))}")
         self.source = "\n".join(["def f(a, b, k, v, w, n):", *self.lines]) + "\n"
 
     def loop(self):
@@ -283,6 +290,7 @@ class LoopWriter(ArrayWriter):
             [f"{own} = ({cell()} + {cell()}) % 9"],
             [f"y = {cell()} - {cell()}", "if y > 0:", f"    {own} = y % 9"],
             [f"s = max(s, {cell()})"],
+            [f"y = a[{i}, 0] + {self.pick('p', 'q')}[0]", "if y > s:", f"    s, at = y, {i}"],
             [f"if {cell()} < 0:", "    continue"],
             [inner, f"    {own} = ({own} + a[{i}, {j}] * {cell()}) % 9"],
             [inner, f"    if b[{i}, {j}] > {cell()}:", f"        {own} = {j} % 9"],

@@ -46,7 +46,7 @@ def with_one_word_read(tuning: Tuning) -> Block:
         reader = next((each for each in later if name in read_before_set((each,))), None)
         if fold is None or start is None or (reader and is_kernel(reader) and is_single(reader)):
             continue
-        if _is_exact(start.value) and fits_a_cell(fold.variable.type):
+        if name in tuning.live[root] and _is_exact(start.value) and fits_a_cell(fold.variable.type):
             cell = cell_for(tuning, name, fold.variable.type)
             first.append(Allocate(cell, (ONE,), None, root.at))
             store = Store(cell, (ZERO,), fold.variable, root.at)

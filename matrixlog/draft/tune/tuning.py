@@ -9,7 +9,7 @@ from matrixlog.draft.plan.editing import Namer, edited, with_blocks
 from matrixlog.draft.plan.kernels import is_short, spread_loops
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.draft.ranges import Ranges
-from matrixlog.program.liveness import Names, live_after
+from matrixlog.program.liveness import Names, live_after, read_before_set
 from matrixlog.program.nodes import Array, Bind, Block, Const, Expr, For, Program, Stmt, While
 from matrixlog.program.proofs.aliases import AliasAnalysis
 from matrixlog.program.proofs.arithmetic import as_int
@@ -59,8 +59,11 @@ class Tuning:
         return not array.is_given and array not in self.bound
 
     def results(self, root: For) -> set[str]:
-        """The variables that a kernel hands to the host."""
-        return assigned([root]) & self.live[root]
+        """The variables that outlive an iteration of a kernel: its folds, and last values.
+
+        One counts even if nothing reads it afterwards, as the best so far beside its index.
+        """
+        return assigned([root]) & (self.live[root] | read_before_set((root,)))
 
     def term(self, expr: Expr) -> Term:
         """An integer of the program, outside any helper, as the prover knows it."""
