@@ -78,19 +78,19 @@ def verified(example: Arguments, *, float64: bool, host_calls: Sequence[Place] =
             "before the call.",
         )
     report, margin = Checker().check_call(example), None
-    error = max(map(_error, expected, got), default=0.0)
+    largest = max(map(_error, expected, got), default=0.0)
     if host_calls and _is_amplified_rounding(report, example):
-        if error > _MOST_AMPLIFIED:
-            reason = f"makes a call that amplifies rounding to {error:.0e} of a result's peak"
+        if largest > _MOST_AMPLIFIED:
+            reason = f"makes a call that amplifies rounding to {largest:.0e} of a result's peak"
             raise Declined(reason, "" if float64 else "Draft with --float64.", host_calls[0])
-        share = _ROOM * error
+        share = _ROOM * largest
         peak = max(
             _peak(want) for want, have in zip(expected, got, strict=True) if _error(want, have)
         )
         margin = Margin(float(f"{share:.0e}"), float(f"{share * peak:.0e}"))
         report = Checker(rtol=margin.rtol, atol=margin.atol).check_call(example)
     _raise_errors(report, "the example")
-    return Verified(report, error, margin=margin)
+    return Verified(report, largest, margin=margin)
 
 
 def _is_amplified_rounding(report: Report, example: Arguments) -> bool:

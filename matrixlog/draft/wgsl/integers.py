@@ -152,7 +152,7 @@ def _room_for_operands(t: "Translator", op: Op) -> dict[int, Interval]:
 
     NumPy raises then. A kernel does not know which path a value took, so it keeps to this room.
     """
-    found = {}
+    found: dict[int, Interval] = {}
     for at, (own, other) in enumerate(zip(op.args, op.args[::-1], strict=True)):
         if len(op.args) == 2 and other.type.limits:
             room = overlap(*other.type.limits)
