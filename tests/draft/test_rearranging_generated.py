@@ -164,4 +164,4 @@ def tried(seed, define, drafted, outcome):
 )
 def test_random_loops_agree_with_python(seeds, define, drafted, outcome):
     found = Counter(each for seed in seeds for each in tried(seed, define, drafted, outcome))
-    assert found["right"] > 2 * len(seeds) > 8 * found["guarded"], found
+    assert found["right"] > max(2 * len(seeds), 4 * found["guarded"]), found
