@@ -21,6 +21,7 @@ from matrixlog.program.build import (
 from matrixlog.program.lower import (
     arrays,
     assignments,
+    conditions,
     expressions,
     library,
     lists,
@@ -98,7 +99,7 @@ def generate(
         elif isinstance(clause := clauses[0], ast.comprehension):
             loops.loop_over(ctx, clause.target, clause.iter, at, partial(level, clauses[1:]))
         else:
-            test = expressions.test_of(ctx, clause)
+            test = conditions.test_of(ctx, clause)
             with ctx.nested() as block:
                 level(clauses[1:])
             ctx.emit(If(test, tuple(block), (), at))

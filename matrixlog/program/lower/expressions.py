@@ -3,16 +3,17 @@
 import ast
 import types
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from matrixlog.program.build import FALSE, TRUE, NoSuchOperation, apply, const, negated, truth
+from matrixlog.program.build import NoSuchOperation, apply, const, negated
 from matrixlog.program.lower import (
     arrays,
     calls,
     comprehensions,
+    conditions,
     frames,
     generators,
     given,
@@ -22,7 +23,6 @@ from matrixlog.program.lower import (
     lists,
     members,
     names,
-    optionals,
     selections,
 )
 from matrixlog.program.lower.context import Context
@@ -47,7 +47,7 @@ from matrixlog.program.lower.values import (
     integer,
     scalar,
 )
-from matrixlog.program.nodes import NOWHERE, Assign, Const, Dim, Expr, If, Place, Stmt, Store, Var
+from matrixlog.program.nodes import NOWHERE, Const, Dim, Place, Store, Var
 from matrixlog.program.scalars import Type, is_number
 from matrixlog.program.walk import arrays_made, arrays_written
 
@@ -63,10 +63,6 @@ _MAX_AXES = 64
 """NumPy's limit, and so that on repeating a tuple, as in `(n,) * 3`."""
 _MAX_STEPS = 200_000
 """Expressions lowered in one attempt. Helpers that each call the next twice double the count."""
-
-
-class ChoiceOfArrays(Refusal):
-    """`a if test else b` of arrays. As the whole of what is assigned or returned, it is an `if`."""
 
 
 def place(ctx: Context, node: ast.expr | ast.stmt) -> Place:
@@ -160,24 +156,13 @@ def _value(ctx: Context, node: ast.expr) -> Value:
         case ast.BinOp(left, operator, right):
             return binary(ctx, operator, *values_of(ctx, [left, right], operand_of))
         case ast.UnaryOp(ast.Not(), operand):
-            return negated(test_of(ctx, operand))
+            return negated(conditions.test_of(ctx, operand))
         case ast.UnaryOp(ast.UAdd(), operand):
-            return _operation(ctx, "multiply", [operand_of(ctx, operand), const(1)])
+            return operation(ctx, "multiply", [operand_of(ctx, operand), const(1)])
         case ast.UnaryOp(operator, operand):
-            return _operation(ctx, MEANINGS[type(operator)], [operand_of(ctx, operand)])
-        case ast.Compare():
-            if (flag := optionals.test(ctx, node)) is not None:
-                return flag
-            return _comparison(ctx, operand_of(ctx, node.left), node.ops, node.comparators)
-        case ast.BoolOp():
-            return _logic(ctx, node, lambda each: scalar(value_of(ctx, each)))
-        case ast.IfExp(test, then, otherwise):
-
-            def side(arm: ast.expr) -> Value:
-                with optionals.given_that(ctx, [test], hold=arm is then):
-                    return value_of(ctx, arm)
-
-            return _choice(ctx, test_of(ctx, test), partial(side, then), partial(side, otherwise))
+            return operation(ctx, MEANINGS[type(operator)], [operand_of(ctx, operand)])
+        case ast.Compare() | ast.BoolOp() | ast.IfExp():
+            return conditions.value_of(ctx, node)
         case ast.Subscript():
             return subscript(ctx, node)
         case ast.Attribute(holder, name):
@@ -216,16 +201,16 @@ def binary(ctx: Context, operator: ast.operator, left: Value, right: Value) -> V
         return host_calls.call(ctx, Method(left, "__matmul__"), "matmul", [right], {}, None)
     if isinstance(operator, ast.MatMult):
         return library.call(ctx, np.matmul, "@", [left, right], {})
-    if isinstance(operator, ast.Add) and _are_tuples(left, right):
+    if isinstance(operator, ast.Add) and are_tuples(left, right):
         assert isinstance(left, Items) and isinstance(right, Items)
         return Items(left.items + right.items)
     match operator, left, right:
-        case ast.Mult(), Items(items), Const(int(count)) if _are_tuples(left) and count < _MAX_AXES:
+        case ast.Mult(), Items(items), Const(int(count)) if are_tuples(left) and count < _MAX_AXES:
             return Items(items * count)
-    return _operation(ctx, MEANINGS[type(operator)], [left, right])
+    return operation(ctx, MEANINGS[type(operator)], [left, right])
 
 
-def _operation(ctx: Context, meaning: str, values: list[Value]) -> Value:
+def operation(ctx: Context, meaning: str, values: list[Value]) -> Value:
     if not all(isinstance(each, SCALARS) for each in values) and not any(
         map(library.is_array, values)
     ):
@@ -234,116 +219,7 @@ def _operation(ctx: Context, meaning: str, values: list[Value]) -> Value:
     return arrays.elementwise(ctx, partial(apply, meaning, at=ctx.at), values)
 
 
-def test_of(ctx: Context, node: ast.expr) -> Expr:
-    """The expression as a condition."""
-    if isinstance(node, ast.BoolOp):
-        return _logic(ctx, node, partial(test_of, ctx))
-    if (flag := optionals.test(ctx, node)) is not None:
-        return flag
-    value = value_of(ctx, node)
-    if isinstance(value, Growing):
-        return truth(lists.length(ctx, value))
-    if isinstance(value, Items) and value.kind is tuple:
-        return const(bool(value.items))
-    if isinstance(value, Static) and (value.value is None or isinstance(value.value, str)):
-        return const(bool(value.value))
-    return truth(scalar(value))
-
-
-def _logic(ctx: Context, node: ast.BoolOp, lower: Callable[[ast.expr], Expr]) -> Expr:
-    is_and = isinstance(node.op, ast.And)
-
-    def operand(position: int) -> Expr:
-        with optionals.given_that(ctx, node.values[:position], hold=is_and):
-            return lower(node.values[position])
-
-    return _short_circuit(ctx, is_and, [partial(operand, k) for k in range(len(node.values))])
-
-
-def _short_circuit(ctx: Context, is_and: bool, steps: Sequence[Callable[[], Expr]]) -> Expr:
-    """`and` or `or` over operands that are lowered only where Python would evaluate them."""
-    result = steps[0]()
-    for step in steps[1:]:
-        if isinstance(result, Const):
-            result = step() if bool(result.value) == is_and else result
-            continue
-        with ctx.nested() as block:
-            other = step()
-        if block:
-            kept = ctx.temporary(result, "holds")
-            test = truth(kept) if is_and else negated(truth(kept))
-            result = _branched(ctx, test, (block, other), ([], kept))
-        elif result.type.family == other.type.family == "bool":
-            result = apply("and" if is_and else "or", result, other)
-        else:
-            result = apply("if", truth(result), *((other, result) if is_and else (result, other)))
-    return result
-
-
-def _choice(ctx: Context, test: Expr, *sides: Callable[[], Value]) -> Value:
-    if isinstance(test, Const):
-        return sides[not test.value]()
-    arms = []
-    for side in sides:
-        with ctx.nested() as block:
-            value = side()
-            if library.is_array(value):
-                raise ChoiceOfArrays("chooses between arrays inside an expression", "Use `if`.")
-            arms.append((block, scalar(value)))
-    if any(block for block, _ in arms):
-        return _branched(ctx, test, *arms)
-    return apply("if", test, arms[0][1], arms[1][1])
-
-
-def _branched(ctx: Context, test: Expr, *arms: tuple[list[Stmt], Expr]) -> Var:
-    result = Var(ctx.fresh("chosen"), arms[0][1].type | arms[1][1].type)
-    ctx.frame.varying.add(result.name)
-    then, otherwise = ((*block, Assign(result, value, ctx.at)) for block, value in arms)
-    ctx.emit(If(test, then, otherwise, ctx.at))
-    return result
-
-
-def _comparison(
-    ctx: Context, left: Value, operators: Sequence[ast.cmpop], rest: Sequence[ast.expr]
-) -> Value:
-    _, right = in_order(ctx, [lambda: left, lambda: operand_of(ctx, rest[0])])
-    first = _compared(ctx, operators[0], left, right)
-    if len(rest) == 1:
-        return first
-
-    def others() -> Expr:
-        return scalar(_comparison(ctx, right, operators[1:], rest[1:]))
-
-    return _short_circuit(ctx, True, [lambda: scalar(first), others])
-
-
-def _compared(ctx: Context, operator: ast.cmpop, left: Value, right: Value) -> Value:
-    is_reversed = isinstance(operator, ast.IsNot | ast.NotIn | ast.NotEq)
-    held = [each.value for each in (left, right) if isinstance(each, Static)]
-    same: Expr
-    if isinstance(operator, ast.Is | ast.IsNot) and any(each is None for each in held):
-        same = const(len(held) == 2 and held[0] is held[1])
-    elif isinstance(operator, ast.In | ast.NotIn) and isinstance(right, Items) and not right.keys:
-        tests = [scalar(_compared(ctx, ast.Eq(), left, each)) for each in right.items]
-        same = reduce(partial(apply, "or"), tests) if tests else FALSE
-    elif isinstance(operator, ast.Eq | ast.NotEq) and len(held) == 2:
-        if not all(each is None or calls.is_plain_value(each) for each in held):
-            raise Refusal("compares objects that are not understood")
-        same = const(bool(held[0] == held[1]))
-    elif isinstance(operator, ast.Eq | ast.NotEq) and _are_tuples(left, right):
-        assert isinstance(left, Items) and isinstance(right, Items)
-        pairs = zip(left.items, right.items, strict=False)
-        tests = [apply("eq", scalar(a), scalar(b)) for a, b in pairs]
-        same = reduce(partial(apply, "and"), tests) if tests else TRUE
-        same = same if len(left.items) == len(right.items) else FALSE
-    elif type(operator) in MEANINGS:
-        return _operation(ctx, MEANINGS[type(operator)], [left, right])
-    else:
-        raise Refusal("tests identity or membership in a way that is not understood")
-    return negated(same) if is_reversed else same
-
-
-def _are_tuples(*values: Value) -> bool:
+def are_tuples(*values: Value) -> bool:
     return all(isinstance(each, Items) and each.kind is tuple for each in values)
 
 

@@ -16,6 +16,7 @@ from matrixlog.program.build import (
 from matrixlog.program.lower import (
     arrays,
     comprehensions,
+    conditions,
     expressions,
     library,
     loops,
@@ -72,7 +73,7 @@ def _unrolled(ctx: Context, node: Comprehension) -> list[Value]:
         )
         scope.names.values |= known
         done = node.generators[len(node.generators) - len(clauses) - 1].ifs if known else []
-        tests = [ctx.constant(expressions.test_of(ctx, each)) for each in done]
+        tests = [ctx.constant(conditions.test_of(ctx, each)) for each in done]
         if None in tests or key[-1] > 4 * _MAX_ITEMS:
             raise Refusal("has a comprehension of arrays that is long, or whose length varies")
         if not all(tests):

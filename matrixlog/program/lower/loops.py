@@ -1,4 +1,4 @@
-"""Loops: `for` over whatever has a known length, and `while`."""
+"""Loops: `for` over whatever has a known length, and what all loops share."""
 
 import ast
 import itertools
@@ -11,7 +11,6 @@ import numpy as np
 
 from matrixlog.program.build import (
     ONE,
-    TRUE,
     ZERO,
     apply,
     const,
@@ -24,13 +23,12 @@ from matrixlog.program.build import (
 from matrixlog.program.lower import (
     arrays,
     assignments,
+    conditions,
     expressions,
     indexing,
     library,
     lists,
     names,
-    optionals,
-    statements,
 )
 from matrixlog.program.lower.context import Context, Exits, OpenLoop, count_sites
 from matrixlog.program.lower.values import (
@@ -49,31 +47,18 @@ from matrixlog.program.lower.values import (
 )
 from matrixlog.program.nodes import (
     Array,
-    Assign,
     Bind,
     Block,
-    Const,
     Expr,
     For,
-    If,
-    Jump,
     Load,
-    Op,
-    Opaque,
     Place,
     Var,
-    While,
 )
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import (
-    assigned,
-    jumps,
-    reads_memory,
-    substituted,
     variables,
-    with_expressions,
 )
-from matrixlog.program.walk import statements as every_statement
 
 
 @dataclass(frozen=True)
@@ -186,7 +171,7 @@ def _combined(ctx: Context, callee: object, node: ast.Call) -> Iteration:
         if not ctx.same(count, other.count):
             if "strict" in named:
                 same = apply("eq", *(apply("max", each, ZERO) for each in (count, other.count)))
-                test = apply("or", negated(expressions.test_of(ctx, named["strict"])), same)
+                test = apply("or", negated(conditions.test_of(ctx, named["strict"])), same)
                 ctx.require(test, "ValueError", "the arguments of zip differ in length")
             count = apply("min", count, other.count)
     return counted(count, lambda k: Items(tuple(each.nth(k) for each in inner)))
@@ -202,7 +187,7 @@ def _sites_around(ctx: Context, part: ast.expr) -> Counter[str]:
     return count_sites(part)
 
 
-def _repeated(
+def repeated(
     ctx: Context, header: ast.expr, body: Callable[[], bool], *, may_skip: bool = True
 ) -> tuple[Block, bool]:
     """Lowers a loop's body until the names at its head hold all that any iteration leaves there.
@@ -371,62 +356,9 @@ def single_loop(
         return goes_on
 
     around = ctx.block
-    block, _ = _repeated(ctx, target, iterate)
+    block, _ = repeated(ctx, target, iterate)
     ctx.emit(For(index, span.start, span.stop, span.step, block, at))
     if not was_stable:
         ctx.frame.stable.discard(index.name)
     if is_own:
         scope.names.values[name] = Unknown("the index of a loop that has ended", lesson)
-
-
-def while_loop(ctx: Context, node: ast.While) -> bool:
-    at, tests = ctx.at, []
-    is_endless = isinstance(node.test, ast.Constant) and bool(node.test.value)
-
-    def iterate() -> bool:
-        ctx.at = at
-        test = expressions.test_of(ctx, node.test)
-        if ctx.block:  # The test needs statements, which must run before each iteration.
-            ctx.emit(If(negated(test), (Jump("break", at),), (), at))
-            test = TRUE
-        tests.append(test)
-        optionals.narrow(ctx, node.test, holds=True)
-        return statements.block(ctx, node.body)
-
-    block, goes_on = _repeated(ctx, node.test, iterate, may_skip=not is_endless)
-    ctx.block += _as_range(ctx, While(tests[-1], block, at))
-    return goes_on
-
-
-def _as_range(ctx: Context, loop: While) -> Block:
-    """`while i < n: ...; i += 1` as a `for` loop. Any other stays as it is."""
-    match loop.test, loop.body:
-        case Op(compare, (Var() as counter, bound)), (
-            *body,
-            Assign(target, Op(add, (same, Const(step)))),
-        ):
-            pass
-        case _:
-            return (loop,)
-    is_counter = (
-        counter == target == same and counter.type == bound.type == INT and add.meaning == "add"
-    )
-    changing = assigned(body) | {counter.name}
-    if (
-        not (is_counter and compare.meaning in ("lt", "le") and type(step) is int and step > 0)
-        or counter.name in assigned(body)
-        or variables(bound) & changing
-        or reads_memory(bound)
-        or any(jumps(body))
-        or any(isinstance(each, Opaque) for each in every_statement(body))
-    ):
-        return (loop,)
-    index, stop = (
-        Var(ctx.fresh(counter.name), INT),
-        plus(bound, const(int(compare.meaning == "le"))),
-    )
-    renamed = tuple(
-        with_expressions(s, lambda e: substituted(e, {counter.name: index})) for s in body
-    )
-    last = plus(counter, apply("max", trips(counter, stop, const(step)), ZERO), step)
-    return For(index, counter, stop, const(step), renamed, loop.at), Assign(counter, last, loop.at)

@@ -97,7 +97,9 @@ def require_made(ctx: Context, scope: Scope, name: str, view: View) -> None:
     array = view.array
     has_one_shape = all(ctx.as_fixed(length) is not None for length in view.shape)
     is_on_host = any(isinstance(each, HostCall) and each.target is array for each in ctx.emitted)
-    if not (has_one_shape or is_on_host) or any(copy is array for _, _, copy in ctx.reshaped):
+    is_copy = any(copy is array for _, _, copy in ctx.reshaped)
+    # In a loop it might be an earlier iteration's, and a new array is taken to be its iteration's.
+    if ctx.frame.depth or is_copy or not (has_one_shape or is_on_host):
         advice = "Give it a value before the loop or the `if`."
         raise Refusal(f"uses {name}, which is given a value on only some paths", advice)
     message = f"{name} is read before it has a value"

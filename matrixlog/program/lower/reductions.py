@@ -118,7 +118,7 @@ def identity(name: str, of: Type) -> Expr:
     return const(np.asarray(value).astype(of.dtype)[()])
 
 
-def updated(name: str, total: Var, term: Expr) -> Expr:
+def updated(name: str, total: Expr, term: Expr) -> Expr:
     """The running value after one more term."""
     if name in ("any", "all"):
         term = truth(term)

@@ -12,6 +12,7 @@ from matrixlog.program.build import FALSE, ONE, ZERO, NoSuchOperation, negated, 
 from matrixlog.program.lower import (
     arrays,
     assignments,
+    conditions,
     expressions,
     frames,
     given,
@@ -20,6 +21,7 @@ from matrixlog.program.lower import (
     names,
     opaque,
     optionals,
+    while_loops,
 )
 from matrixlog.program.lower.context import Context, Names, count_sites
 from matrixlog.program.lower.values import (
@@ -85,7 +87,7 @@ def _statement(ctx: Context, node: ast.stmt) -> bool:
         roll_back = ctx.checkpoint()
         try:
             expressions.value_of(ctx, node.value)
-        except expressions.ChoiceOfArrays:
+        except conditions.ChoiceOfArrays:
             roll_back()
             return _branch(ctx, _as_branches(ctx, node, node.value))
         roll_back()
@@ -114,7 +116,7 @@ def _statement(ctx: Context, node: ast.stmt) -> bool:
         case ast.For(target, source, body, []):
             loops.loop_over(ctx, target, source, at, partial(block, ctx, body))
         case ast.While(orelse=[]):
-            return loops.while_loop(ctx, node)
+            return while_loops.while_loop(ctx, node)
         case ast.For() | ast.While():
             return block(ctx, _without_else(ctx, node))
         case ast.Break() | ast.Continue():
@@ -132,7 +134,7 @@ def _statement(ctx: Context, node: ast.stmt) -> bool:
             return False
         case ast.Assert(test, message):
             said = _message(message) or ast.unparse(test)
-            ctx.require(expressions.test_of(ctx, test), "AssertionError", said)
+            ctx.require(conditions.test_of(ctx, test), "AssertionError", said)
         case ast.Raise(ast.Call(ast.Name(name), args, []), None) if _is_builtin_error(ctx, name):
             ctx.emit(Require(FALSE, name, _message(args[0]) if args else "", at))
             return False
@@ -202,7 +204,7 @@ def _ignores_errors(ctx: Context, call: ast.Call) -> bool:
 
 def _branch(ctx: Context, node: ast.If) -> bool:
     at, scope = ctx.at, ctx.scope
-    test = expressions.test_of(ctx, node.test)
+    test = conditions.test_of(ctx, node.test)
     if isinstance(test, Const):
         return block(ctx, node.body if test.value else node.orelse)
     before, ends, arms = scope.names, list[Names](), []

@@ -53,6 +53,13 @@ PROGRAMS = {
             x += change / 4
         return change
         """,
+    "last row, made in a loop": """
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            row = x * i
+            out[i] = row.sum()
+        return out + row
+        """,
     "choice of arrays": """
         y = x * 2 if len(x) > 3 else np.sqrt(x)
         return y + 1 if y.sum() > 4 else y
@@ -174,6 +181,12 @@ def test_an_array_that_an_empty_loop_did_not_make_is_not_read(define, drafted):
     f = function_of(define, PROGRAMS["array made in a loop"])
     with pytest.raises(UnboundLocalError, match="change"):
         drafted(f, np.ones(3))(np.ones(1))
+
+
+def test_an_array_from_an_earlier_iteration_is_refused(define, interpreted):
+    body = "for i in range(3):\n            if x[i]: row = x * i\n            x[i] = row.sum()"
+    with pytest.raises(ml.DraftError, match="only some paths"):
+        interpreted(function_of(define, body), np.ones(3))
 
 
 def test_a_row_that_each_iteration_names_takes_no_memory(define, interpreted):

@@ -94,7 +94,12 @@ _filled_with(ONE, np.ones_like, np.ones)
 
 
 @rule(np.array, np.copy, takes_selections=True)
-def copied(ctx: Context, a: Value, /, dtype: Value = NONE) -> Value:
+def copied(
+    ctx: Context, a: Value, /, dtype: Value = NONE, *, copy: Value = TRUE, order: Value = _C
+) -> Value:
+    word(order, "C", "F", "A", "K")  # Nothing that is understood depends on the order in memory.
+    if not constant(ctx, copy):
+        raise Refusal("asks np.array for no copy", "Use np.asarray.")
     if isinstance(a, Growing):
         return lists.as_array(ctx, a, dtype)
     of = None if is_none(dtype) else type_from(dtype)

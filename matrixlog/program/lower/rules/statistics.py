@@ -85,6 +85,27 @@ def reduced(
     return along(ctx, a, axis, keepdims).of(ctx, name)
 
 
+def _extreme(
+    name: str,
+    ctx: Context,
+    a: Value,
+    axis: Value = NONE,
+    *,
+    keepdims: Value = FALSE,
+    initial: Value | None = None,
+) -> Value:
+    reduction = along(ctx, a, axis, keepdims)
+    if initial is None:
+        return reduction.of(ctx, name)
+    of = reduction.cells.type
+    start = arrays.settled(ctx, cast(scalar(initial), of, ctx.at), "initial")
+
+    def extreme(terms: Terms) -> Expr:
+        return reductions.updated(name, start, reductions.counted_fold(ctx, name, of, terms)[0])
+
+    return reduction.each(ctx, of, extreme)
+
+
 def _nan_extreme(
     name: str, ctx: Context, a: Value, axis: Value = NONE, *, keepdims: Value = FALSE
 ) -> Value:
@@ -150,7 +171,7 @@ for _prefix in ("", "nan"):
     for _name in ("var", "std"):
         _selecting(getattr(np, _prefix + _name))(partial(_spread, _name == "std", bool(_prefix)))
 for _name in ("min", "max"):
-    _selecting(getattr(np, _name), getattr(np, f"a{_name}"))(partial(reduced, _name))
+    _selecting(getattr(np, _name), getattr(np, f"a{_name}"))(partial(_extreme, _name))
     rule(getattr(np, f"nan{_name}"))(partial(_nan_extreme, _name))
     rule(getattr(np, f"arg{_name}"))(partial(reduced, f"arg{_name}"))
 for _name in ("any", "all"):
