@@ -95,6 +95,8 @@ def with_cells_read_by_kernels(tuning: Tuning) -> Block:
 
 def _moved(tuning: Tuning, stmt: Assign, load: Load, rest: Block) -> dict[Stmt, Block] | None:
     name, needs = stmt.target.name, effects(stmt)
+    if load.array.holds != "cells":
+        return None
     if load.array.is_list or any(map(may_fail, load.index)) or name in needs.reads:
         return None
     edit: dict[Stmt, Block] = {}

@@ -10,7 +10,18 @@ from matrixlog.draft.plan.kernels import is_short, spread_loops
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.liveness import Names, live_after, read_before_set
-from matrixlog.program.nodes import Array, Bind, Block, Const, Expr, For, Program, Stmt, While
+from matrixlog.program.nodes import (
+    Array,
+    Bind,
+    Block,
+    Const,
+    Expr,
+    For,
+    HostCall,
+    Program,
+    Stmt,
+    While,
+)
 from matrixlog.program.proofs.aliases import AliasAnalysis
 from matrixlog.program.proofs.arithmetic import as_int
 from matrixlog.program.proofs.solver import Term
@@ -51,8 +62,10 @@ class Tuning:
 
     @cached_property
     def written(self) -> set[Array]:
-        """The arrays that the function makes or may change, under any name."""
-        return arrays_made(self.body) | arrays_written(self.body) | self.bound
+        """The arrays that are made or may be changed on the device, under any name."""
+        calls = [each for each in statements(self.body) if isinstance(each, HostCall)]
+        on_host = {each.target for each in calls if not each.on_device}
+        return arrays_made(self.body) - on_host | arrays_written(self.body) | self.bound
 
     def is_own(self, array: Array) -> bool:
         """Whether the function made the array, and nothing but this name ever refers to it."""
