@@ -52,7 +52,7 @@ def cells(shape):
 def test_packed_results(define, drafted, outcome, name):
     f = define(PACKED[name])
     fast = drafted(f, cells((20, 21, 22)))
-    assert "One invocation for each word" in fast.source
+    assert "makes whole words" in fast.source
     for shape in SHAPES:
         assert outcome(f, fast, lambda shape=shape: (cells(shape),)) == "right"
     got, want = fast(ml.DeviceArray(cells(SHAPES[2]))), f(cells(SHAPES[2]))

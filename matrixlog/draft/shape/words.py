@@ -1,6 +1,6 @@
-"""Lets a kernel write an array of 8 or 16 bits packed, with an invocation for each word of it.
+"""Lets a kernel write an array of 8 or 16 bits packed: each invocation makes whole words of it.
 
-That spares a pass to narrow the result, and up to three quarters of the invocations and the writes.
+That spares a pass to narrow the result, and up to three quarters of the bytes written.
 The condition: the kernel runs once, on a new array that no kernel reads and no other writes; each
 iteration stores to the cell that its indices name; and it writes nothing else. It must also be
 light, since fewer invocations would slow down a kernel that has long loops inside.

@@ -1,4 +1,4 @@
-"""Prints a kernel in which each invocation makes one word of a packed array."""
+"""Prints a kernel in which each invocation makes whole words of a packed array."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -49,30 +49,30 @@ def entry_text(entry: Entry) -> EntryText:
     head = f"fn {name}({', '.join(f'{each}: i32' for each in indices)}) {{"
     function = "\n".join([head, *indented(body.block(kernel.body)), "}"])
 
-    word, part = module.local("word"), module.local("part")
+    word, part, number = map(module.local, ("word", "part", "word_index"))
     sides = [entry.length(array, axis).text for axis in range(1, array.ndim)]
     sides = ["1" if each == "0" else each for each in sides]  # WGSL refuses to divide by a 0.
-    value = f"u32({body.result_name})"
     turn = [
         f"if {' && '.join(inside)} {{",
         f"    {name}({', '.join(indices)});",
-        f"    {word} = insertBits({word}, {value}, {part} * {bits}, {bits});",
+        f"    {word} |= (u32({body.result_name}) & {2**bits - 1:#x}) << ({part} * {bits});",
         "}",
         *_next_cell(indices, sides),
     ]
-    lines = [
-        f"if id.x >= arrayLength(&{binding}) {{",
-        "    return;",
-        "}",
-        *_first_cell(indices, sides, f"i32(id.x) * {per_word}"),
+    making = [
+        *_first_cell(indices, sides, f"i32({number}) * {per_word}"),
         f"var {word} = 0u;",
         f"for (var {part} = 0u; {part} < {per_word}; {part}++) {{",
         *indented(turn),
         "}",
-        f"{binding}[id.x] = {word};",
+        f"{binding}[{number}] = {word};",
     ]
-    plan = f"One invocation for each word of {array.name}, which holds {per_word} of its cells."
-    return EntryText([*dependence(kernel), plan], entry.workgroup(1), ["id"], lines, [function])
+    (lanes,) = workgroup = entry.workgroup(1, strides=True)
+    test, stride = f"{number} < arrayLength(&{binding})", f"workgroups.x * {lanes}"
+    lines = [f"for (var {number} = id.x; {test}; {number} += {stride}) {{", *indented(making), "}"]
+    plan = f"Each invocation makes whole words of {array.name}, with {per_word} cells in each."
+    comment = [*dependence(kernel), plan]
+    return EntryText(comment, workgroup, ["id", "workgroups"], lines, [function])
 
 
 def _first_cell(indices: list[str], sides: list[str], flat: str) -> list[str]:
