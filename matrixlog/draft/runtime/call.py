@@ -127,7 +127,9 @@ class DraftCall(CallArrays):
             self._partials_read = {}
         for each in bindings.values():
             if type(each) is dict:
-                self._fault.causes.scalars(each.values())
+                for number in each.values():
+                    if number != number:  # Only a NaN matters, and a call for each dict is slow.
+                        self._fault.causes.scalars([number])
         if self._has_packed:
             bindings = {name: _as_bound(value) for name, value in bindings.items()}
         if isinstance(invocations, Grid):
