@@ -1,8 +1,8 @@
 """Fits a kernel's workgroups to the sizes of one launch.
 
 A drafted kernel leaves the shape of its workgroups to WGSL's `override` constants, since no one
-shape suits both a (3, n) and an (n, 3) array. Every length here is a power of two, so a kernel is
-compiled for only a few shapes, however many sizes it meets.
+shape suits both a (3, n) and an (n, 3) array. Nearly every length here is a power of two, so a
+kernel is compiled for only a few shapes, however many sizes it meets.
 """
 
 import math
@@ -27,8 +27,8 @@ _FULL = 2**18
 """Invocations that fill a large GPU. An H100 holds 270,336 at a time."""
 _ROW = 32
 """Neighbours along x whose accesses the memory system serves as one."""
-_ROWS, _STENCIL_ROW = 4, 128
-"""Of a stencil: the cells of an invocation, and the width of a workgroup."""
+_ROWS = 2
+"""The cells of a stencil that an invocation takes. More gain nothing on an H100."""
 _SECTOR = 8
 """The fewest neighbours along x that waste nothing: memory is fetched 32 bytes at a time."""
 _MOST_ALONG_Z = 64
@@ -37,14 +37,14 @@ _MOST_STRIDDEN = 2**31 - 8 * _FULL
 _SMALL = 2**14
 """Launches of so few iterations take no time in any shape, and so all get the same one. That saves
 compiling others, and has small tests run the trees and blocks that large launches rely on."""
-_MOST_FIXED = 128
-"""The longest loop that is unrolled. What it reads must fit an invocation's 255 registers."""
+_MOST_FIXED = 32
+"""The greatest size that a kernel is compiled for. A loop of 64 gained nothing by it."""
 _LEAST_TERMS = 8
 """Of an invocation that shares a loop. With fewer, combining the shares costs what it saves."""
 _LEAST_TERMS_OF_A_PIECE = 32
 """The same where workgroups share a loop, which takes a second dispatch."""
 _LEAST_TERMS_OF_A_BLOCK = 128
-"""The same for blocks, whose pieces are many times as large."""
+"""The same for large blocks, which take longer to hand on."""
 _MOST_TERMS = 2048
 """More than these are shared even if the GPU is full. A shorter sum loses fewer digits, and a block
 of 16 such sums stays under the 65,535 turns at which Mesa 22 cuts a loop."""
@@ -126,11 +126,9 @@ def fitted(
         if blocks and min(outputs) >= _ROW:
             return _for_blocks(outputs, terms, blocks, more)
         return _for_teams(outputs, terms, axis, pieces, more)
-    row = _ROW
     if rows and (is_small or (counts[1] >= _ROW and math.prod(counts) >= _ROWS * _FULL)):
         counts, more = (counts[0], -(-counts[1] // _ROWS), *counts[2:]), more | {"ROWS": _ROWS}
-        row = _ROW if is_small else _STENCIL_ROW
-    sides = _sides((LANES,) * len(counts) if is_small else counts, LANES, row)
+    sides = _sides((LANES,) * len(counts) if is_small else counts, LANES)
     groups = _fewer(_groups(counts, sides)) if strides else _groups(counts, sides)
     return Grid((_dispatch(sides, groups, more),), math.prod(groups))
 
@@ -178,18 +176,22 @@ def _for_teams(
 
 def _for_blocks(outputs: Counts, terms: int, largest: int, more: dict[str, int]) -> Grid:
     """Blocks go without teams: barriers among its cells keep a block out of registers."""
-    most = _power_above(terms // _LEAST_TERMS_OF_A_BLOCK + 1) // 2 or 1
     is_large = (
-        min(outputs) >= _ROW * largest and most * math.prod(outputs) >= _FULL * largest**2 // 4
+        min(outputs) >= _ROW * largest
+        and math.prod(outputs) * (terms // _LEAST_TERMS_OF_A_BLOCK) >= _FULL * largest**2 // 4
+        and not device().cuts_loops
     )
-    block = largest if is_large and not device().cuts_loops else _BLOCK
+    block = largest if is_large else _BLOCK
     blocks = tuple(-(-count // block) for count in outputs)
-    # A block takes so many registers that the GPU holds fewer invocations than otherwise.
-    pieces = min(most, _power_above(-(-2 * _FULL // (block * math.prod(blocks)))))
+    sides = _beside(blocks, 1, _BLOCK_ROW)
+    # As many pieces as the GPU can run at once. Registers allow it fewer of the larger blocks.
+    room = _FULL // LANES * _BLOCK**2 // block**2 // math.prod(_groups(blocks, sides))
+    pieces = max(min(room, terms // _LEAST_TERMS_OF_A_PIECE), 1)
+    pieces = pieces if pieces <= _FEWEST_PIECES else _power_above(pieces + 1) // 2
     if device().cuts_loops:
         pieces = max(pieces, _power_above(-(-terms // _MOST_TERMS)))
     more = more | {"BLOCK": block} | ({"PIECES": pieces} if pieces > 1 else {})
-    return _then_gathered(outputs, blocks, _beside(blocks, 1, _BLOCK_ROW), 1, 1, more)
+    return _then_gathered(outputs, blocks, sides, 1, 1, more)
 
 
 def _then_gathered(

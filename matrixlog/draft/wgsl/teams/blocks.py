@@ -57,7 +57,17 @@ class _Printer:
         lines += [
             "storageBarrier(); // All have read the cells that are written next."
         ] * form.must_wait
-        lines += self._for_each_cell(self._results(name, shares, totals))
+        lines.append(
+            "// The next loop may be too large to unroll. A copy keeps the block in registers."
+        )
+        copies: Shares = []
+        for fold, share in shares:
+            copy = module.local(f"{fold.variable.name}_copy")
+            lines.append(f"var {copy}: array<{share.carrier}, {largest**2}>;")
+            copies.append((fold, Code(f"{copy}[{self.cell}]", share.carrier)))
+        pairs = zip(copies, shares, strict=True)
+        lines += self._for_each_cell([f"{a.text} = {b.text};" for (_, a), (_, b) in pairs])
+        lines += self._for_each_cell(self._results(name, copies, totals))
         folded = listed([each.variable.name for each in form.shared.sums])
         comment = [
             *dependence(kernel),
