@@ -428,6 +428,14 @@ def f(x):
             out[i, j] = out[j, i] = abs(x[i] - x[j])
     return out
 
+# greatest kept as a Python number: a tree
+def f(k):
+    best, where = -1, (0, 0)
+    for i in range(len(k)):
+        if k[i] > best:
+            best, where = int(k[i]), (i, -i)
+    return best, where
+
 # closest pair: a tree
 def f(x):
     best, first, second = np.inf, -1, -1

@@ -172,6 +172,32 @@ def with_extremes_apart(root: For, fresh: Namer) -> Block | None:
     return (*guards, *block) if guards and is_alone else None
 
 
+def comparing_what_is_kept(root: For, fresh: Namer) -> Block | None:
+    """`if x > best: best = int(x)` compares `int(x)` too, where that is the same number."""
+
+    def convert(stmt: Stmt) -> Block | None:
+        if not isinstance(stmt, If):
+            return None
+        kept = {
+            value.args[0]: value
+            for each in stmt.then
+            if isinstance(each, Assign) and isinstance(value := each.value, Op)
+            if (value.meaning == "truncate" and value.args[0].type.family == "int")
+            or (value.meaning == "to_float" and value.args[0].type.dtype == value.type.dtype)
+        }
+
+        def compare(part: Expr) -> Expr | None:
+            if not isinstance(part, Op) or part.meaning not in ("lt", "le", "gt", "ge"):
+                return None
+            return apply(part.operator, *(kept.get(arg, arg) for arg in part.args), at=part.at)
+
+        test = rewritten(stmt.test, compare)
+        return None if test == stmt.test else in_every_function((replace(stmt, test=test),), tuple)
+
+    block = edited((root,), convert)
+    return None if block == (root,) else block
+
+
 def reading_from_a_copy(root: For, fresh: Namer, arrays: Iterable[Array]) -> Block:
     """Where later iterations overwrite what earlier ones read, those read a copy instead.
 

@@ -49,6 +49,7 @@ def as_kernel(state: Planning, loop: For, *, allows_atomics: bool = True) -> Blo
         (_with_copies, False),
         (_with_copies_behind, False),
         (_plain(rewrites.with_extremes_apart), False),
+        (_plain(rewrites.comparing_what_is_kept), False),
         (_plain(rewrites.split_by_divisors), False),
         (_plain(rewrites.with_cells_as_variables), False),
         (_plain(rewrites.with_guarded_stores), False),

@@ -7,7 +7,20 @@ from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import Namer, edited
 from matrixlog.draft.ranges import Ranges, narrow_inputs
-from matrixlog.program.nodes import Block, Call, Expr, For, Loop, Place, Program, Stmt, While
+from matrixlog.program.liveness import live_after, read_before_set
+from matrixlog.program.nodes import (
+    Assign,
+    Block,
+    Call,
+    Expr,
+    For,
+    Loop,
+    Place,
+    Program,
+    Require,
+    Stmt,
+    While,
+)
 from matrixlog.program.walk import blocks, statements
 
 _KEPT_RANGES = 8
@@ -60,16 +73,7 @@ class Planning:
     @contextmanager
     def working_on(self, stmt: Stmt) -> Iterator[None]:
         """Lets `ranges` skip all loops but those in this statement, or in what replaces it."""
-
-        def loops_beside(block: Block) -> Iterator[Stmt]:
-            for each in block:
-                if isinstance(each, For | While) and stmt not in statements([each]):
-                    yield each
-                elif each is not stmt:
-                    for inner in blocks(each):
-                        yield from loops_beside(inner)
-
-        outer, self._elsewhere = self._elsewhere, frozenset(loops_beside(self.program.body))
+        outer, self._elsewhere = self._elsewhere, _beside(stmt, self.program.body)
         try:
             yield
         finally:
@@ -112,6 +116,33 @@ LoopPlan = Callable[[Planning, For], Block | None]
 """Gives a block that does what the loop does and is nearer to being kernels, or None.
 
 The loop's bounds read no memory, and nothing that the loop changes."""
+
+
+def _beside(stmt: Stmt, body: Block) -> frozenset[Stmt]:
+    """The other loops, and the later requirements, from which nothing could be learnt about `stmt`.
+
+    An earlier loop that counts something up does tell how large the count can be.
+    """
+    live, found, is_later = live_after(body), set[Stmt](), False
+
+    def visit(block: Block) -> None:
+        nonlocal is_later
+        for each in block:
+            if each is stmt:
+                is_later = True
+            elif isinstance(each, For | While) and stmt not in statements([each]):
+                sites = (s.target for s in statements([each]) if isinstance(s, Assign))
+                counts = {target.name for target in sites if target.type.is_integral}
+                if is_later or not counts & live[each] & read_before_set((each,)):
+                    found.add(each)
+            elif is_later and isinstance(each, Require):
+                found.add(each)
+            else:
+                for inner in blocks(each):
+                    visit(inner)
+
+    visit(body)
+    return frozenset(found)
 
 
 def replaced(block: Block, old: Stmt, new: Block) -> Block:

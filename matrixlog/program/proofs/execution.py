@@ -52,7 +52,7 @@ class Execution(Evaluation):
     ) -> None:
         """`limits` has the greatest magnitude of each integer input for which that is known.
 
-        The bodies of the `skipped` loops need not be run. Nothing is then listed of them, and the
+        The `skipped` loops and requirements are not run. Nothing is then listed of them, and the
         loops around them are left out of `runs`.
         """
         super().__init__(max_length)
@@ -171,7 +171,7 @@ class Execution(Evaluation):
                 self._loaded.clear()
             case nodes.Append():
                 self.value(stmt.value)
-            case nodes.Require():
+            case nodes.Require() if stmt not in self._skipped:
                 test = as_bool(self.value(stmt.test))
                 self.checks.append((stmt, state.when, test))
                 self._narrow(test)
@@ -250,7 +250,7 @@ class Execution(Evaluation):
         if changes_cells:
             self._loaded.clear()
         carried = read_before_set(loop.body if isinstance(loop, For) else (loop,))
-        if loop in self._skipped and not any(types[n].is_integral for n in carried & set(types)):
+        if loop in self._skipped:
             self._skips += 1
             self._leave(loop, before, types)
             return
