@@ -1,4 +1,4 @@
-"""Kernels that write arrays of 8 or 16 bits a word at a time."""
+"""Kernels that write arrays of 8 or 16 bits a word at a time, or read such words."""
 
 import numpy as np
 import pytest
@@ -81,3 +81,37 @@ def test_other_stores_keep_their_meaning(define, drafted, outcome, name):
     fast = drafted(f, cells((20, 2, 2)))
     for shape in SHAPES:
         assert outcome(f, fast, lambda shape=shape: (cells(shape),)) == "right"
+
+
+FROM_PACKED = {
+    "a tiled wavefront": """
+        def f(a):
+            s = np.zeros((a.shape[0] + 1, a.shape[1] + 1), np.int64)
+            for y in range(a.shape[0]):
+                for x in range(a.shape[1]):
+                    s[y + 1, x + 1] = a[y, x] + s[y, x + 1] + s[y + 1, x] - s[y, x]
+            return s
+    """,
+    "a product": """
+        def f(a):
+            g = np.zeros((len(a), len(a)), np.int64)
+            for i in range(len(a)):
+                for j in range(len(a)):
+                    for k in range(a.shape[1]):
+                        g[i, j] += int(a[i, k]) * int(a[j, k])
+            return g
+    """,
+    "a scan": "def f(a): return np.cumsum(a, axis=1)",
+    "a selection": "def f(a): return a[a > 50]",
+}
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+@pytest.mark.parametrize("name", FROM_PACKED)
+def test_other_forms_of_kernel_read_packed_arguments(define, drafted, outcome, name, dtype):
+    f = define(FROM_PACKED[name])
+    fast = drafted(f, cells((18, 21)).astype(dtype))
+    assert "packed=True" in fast.source
+    for shape in [(1, 1), (3, 5), (67, 131)]:
+        assert outcome(f, fast, lambda shape=shape: (cells(shape).astype(dtype),)) == "right"
