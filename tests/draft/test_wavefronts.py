@@ -488,6 +488,46 @@ def f(a):
     return low
 """,
 )
+program(
+    "borders told apart by tests",
+    series,
+    "table_tile",
+    """
+def distance(p, q):
+    return math.sqrt(np.sum((p - q) ** 2))
+def f(s, t):
+    table = np.empty((len(s), len(t)))
+    for i in range(len(s)):
+        for j in range(len(t)):
+            d = distance(s[i], t[j])
+            if i == 0 and j == 0:
+                table[0, 0] = d
+            elif i == 0:
+                table[0, j] = max(table[0, j - 1], d)
+            elif j == 0:
+                table[i, 0] = max(table[i - 1, 0], d)
+            else:
+                table[i, j] = max(min(table[i - 1, j], table[i, j - 1]), d)
+    return table
+""",
+)
+program(
+    "offsets from loops",
+    pixels,
+    "work_tile",
+    """
+def f(image):
+    work = image.astype(np.int32)
+    for y in range(work.shape[0] - 1, -1, -1):
+        for x in range(work.shape[1]):
+            error = work[y, x] % 64
+            for dy in range(3):
+                for dx in range(-2, 3):
+                    if (dy > 0 or dx > 0) and 0 <= x + dx < work.shape[1] and y >= dy:
+                        work[y - dy, x + dx] += error // (2 + dy + abs(dx))
+    return work
+""",
+)
 
 
 @pytest.mark.parametrize(("source", "make", "form"), PROGRAMS.values())

@@ -363,14 +363,13 @@ def test_the_loops_winner_is_left_in_each_cell(define, drafted, outcome, source,
 @pytest.mark.parametrize(
     "extra",
     [
-        "passed += 1",
+        pytest.param("passed += 1", marks=pytest.mark.sweep),
         pytest.param("flags[i] = True", marks=pytest.mark.sweep),
         "if z[i] > 0: other[k] = i",
         pytest.param("other[k] += 1", marks=pytest.mark.sweep),
-        pytest.param("other[k // 2] = i", marks=pytest.mark.sweep),
     ],
 )
-def test_a_test_whose_passing_leaves_a_trace_is_declined(define, extra):
+def test_an_iteration_that_leads_for_a_while_leaves_its_trace(define, drafted, outcome, extra):
     function = define(f"""
         def f(key, z, depth):
             other, flags, passed = np.zeros(len(depth)), np.zeros(len(key), bool), 0
@@ -381,7 +380,30 @@ def test_a_test_whose_passing_leaves_a_trace_is_declined(define, extra):
                     {extra}
             return other, flags, passed
     """)
-    with pytest.raises(Declined, match="those that pass for a while"):
+    fast = drafted(function, *floats(np.random.default_rng(0), 40, 7))
+    assert "winner" not in fast.source
+    assert outcome(function, fast, lambda: floats(np.random.default_rng(1), 300, 9)) == "right"
+
+
+@pytest.mark.parametrize(
+    ("test", "store", "reason"),
+    [
+        ("z[i] < depth[k]", "other[k // 2] = i", "those that pass for a while"),
+        ("z[i] < depth[k] - 0.5", "other[k // 2] = i", "the order of the iterations may matter"),
+    ],
+)
+def test_a_test_with_no_winner_is_declined(define, test, store, reason):
+    function = define(f"""
+        def f(key, z, depth):
+            other = np.zeros(len(depth))
+            for i in range(len(key)):
+                k = key[i]
+                if {test}:
+                    depth[k] = z[i]
+                    {store}
+            return other
+    """)
+    with pytest.raises(Declined, match=reason):
         compose(describe(function, floats(np.random.default_rng(0), 40, 7)))
 
 

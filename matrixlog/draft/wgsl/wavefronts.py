@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from matrixlog.draft.plan.wavefronts.loops import Lanes, Wavefront
 from matrixlog.draft.runtime.storage import wgsl_type
+from matrixlog.draft.wgsl import integers
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary
 from matrixlog.draft.wgsl.entries import Entry
@@ -51,7 +52,8 @@ class _TileBody(Body):
             cells = f"array<{cells}, {value_of(length)}>"
         name = self.module.name((node.array, "workgroup"), node.array.name)
         self.module.variables[name] = f"var<workgroup> {name}: {cells};"
-        return name + "".join(f"[{self.integer(each).text}]" for each in node.index)
+        index = (integers.recast(self, self.integer(each), "i32") for each in node.index)
+        return name + "".join(f"[{each.text}]" for each in index)
 
     def _quote(self, stmt: Stmt) -> list[str]:
         return [] if self._is_copying else super()._quote(stmt)

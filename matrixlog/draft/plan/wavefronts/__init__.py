@@ -6,6 +6,6 @@ around the two, over time steps or the slices of a volume, runs over *planes*.
 
 `rows` and `nests` make the loops a perfect nest, `variables` and `temporaries` give each row what
 must be its own, and `skews` proves an order. `plan` then writes it as `diagonals` or as `tiles`.
-`layouts` sizes those, `staging` keeps them in workgroup memory, and `preparing` shortens their
-steps.
+`layouts` sizes those, `stages` and `staging` keep them in workgroup memory, and `preparing`
+shortens their steps.
 """

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.wavefronts.preparing import Prepared, values_to_prepare
 from matrixlog.draft.plan.wavefronts.skews import Dependences
-from matrixlog.draft.plan.wavefronts.staging import Stage, Tiling, stages_of
+from matrixlog.draft.plan.wavefronts.stages import Stage, Tiling, stages_of
 from matrixlog.draft.precision import bytes_of
 from matrixlog.draft.runtime.storage import wgsl_type
 

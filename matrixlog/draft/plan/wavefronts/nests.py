@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from matrixlog.draft.plan.editing import Namer, definitions, edited, invariance
+from matrixlog.draft.plan.editing import Namer, definitions, invariance
 from matrixlog.draft.plan.kernels import is_short
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.ranges import Ranges
@@ -26,11 +26,9 @@ from matrixlog.program.nodes import (
     Expr,
     For,
     If,
-    Load,
     Op,
     Require,
     Stmt,
-    Store,
     Var,
     While,
 )
@@ -40,18 +38,12 @@ from matrixlog.program.walk import (
     arrays_read,
     arrays_written,
     assigned,
-    expressions,
     jumps,
-    rewritten,
     statements,
     substituted,
     variables,
     variables_read,
-    with_expressions,
 )
-
-_NEARBY = (-1, 0, 1)
-"""The columns, from its own, that a row's first or last statements usually touch."""
 
 
 @dataclass(frozen=True)
@@ -238,29 +230,4 @@ def _with_ends(column: For, before: Block, after: Block) -> For:
 
 
 def at_column(column: For, where: Expr, block: Block, otherwise: Block) -> Block:
-    """Runs `block` at one column. `d[i, 0]` there becomes `d[i, j]`, which a tile can hold."""
-    moving = {
-        (node.array, axis)
-        for stmt in statements(column.body)
-        for node in (stmt, *expressions(stmt))
-        if isinstance(node, Load | Store)
-        for axis, index in enumerate(node.index)
-        if column.index.name in variables(index)
-    }
-
-    def relative(node: Load | Store) -> tuple[Expr, ...]:
-        return tuple(
-            plus(column.index, minus(index, where))
-            if (node.array, axis) in moving and value_of(minus(index, where)) in _NEARBY
-            else index
-            for axis, index in enumerate(node.index)
-        )
-
-    def load(part: Expr) -> Expr | None:
-        return replace(part, index=relative(part)) if isinstance(part, Load) else None
-
-    block = edited(
-        block, lambda s: [replace(s, index=relative(s))] if isinstance(s, Store) else None
-    )
-    block = tuple(with_expressions(each, lambda e: rewritten(e, load)) for each in block)
     return (If(apply("eq", column.index, where), block, otherwise, block[0].at),)

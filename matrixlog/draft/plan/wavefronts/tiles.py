@@ -21,7 +21,8 @@ from matrixlog.draft.plan.wavefronts.nests import (
 )
 from matrixlog.draft.plan.wavefronts.preparing import parted
 from matrixlog.draft.plan.wavefronts.skews import Dependences
-from matrixlog.draft.plan.wavefronts.staging import Frame, Stage, Tiling, staged
+from matrixlog.draft.plan.wavefronts.stages import Stage, Tiling
+from matrixlog.draft.plan.wavefronts.staging import Frame, staged
 from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, plus
 from matrixlog.program.nodes import (
     ASSUMED,
