@@ -381,14 +381,14 @@ def test_an_iteration_that_leads_for_a_while_leaves_its_trace(define, drafted, o
             return other, flags, passed
     """)
     fast = drafted(function, *floats(np.random.default_rng(0), 40, 7))
-    assert "winner" not in fast.source
+    assert "depth_winner" not in fast.source
     assert outcome(function, fast, lambda: floats(np.random.default_rng(1), 300, 9)) == "right"
 
 
 @pytest.mark.parametrize(
     ("test", "store", "reason"),
     [
-        ("z[i] < depth[k]", "other[k // 2] = i", "those that pass for a while"),
+        ("z[i] < depth[k]", "other[k // 2] += other[k]", "those that pass for a while"),
         ("z[i] < depth[k] - 0.5", "other[k // 2] = i", "the order of the iterations may matter"),
     ],
 )
