@@ -32,6 +32,8 @@ def timing_command(pair: Recipe, inputs: Inputs, seed: int, size: Size | None) -
     words += [f"--inputs={pair.npz}"] * bool(pair.npz)
     words += [word for spec in pair.args for word in ("--arg", spec)]
     words += ["--seed", str(seed)] * bool(seed)
+    margins = {"--rtol": pair.rtol, "--atol": pair.atol}
+    words += [f"{flag}={float(value)}" for flag, value in margins.items() if value is not None]
     lengths = inputs.lengths(size)
     is_sized = lengths is not None and not (pair.npz or pair.args)
     if lengths and (is_sized or size is not None):

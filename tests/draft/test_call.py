@@ -1,9 +1,12 @@
 """How a draft's arguments and results cross the bus."""
 
+from concurrent import futures
+
 import numpy as np
 import pytest
 
 import matrixlog as ml
+from matrixlog.gpu import driver
 from matrixlog.gpu.array import ArrayObserver, array_observers
 
 NARROW = [np.bool_, np.uint8, np.int8, np.uint16, np.int16]
@@ -170,3 +173,21 @@ def test_narrow_arguments_that_are_only_read_stay_packed(define, drafted, outcom
         on_device = ml.DeviceArray(a), ml.DeviceArray(b)
         for got, want in zip((*fast(*on_device), on_device[1]), (*f(a, b), b), strict=True):
             np.testing.assert_array_equal(np.asarray(got), want, strict=True)
+
+
+def test_a_fault_reaches_only_its_own_call(define, drafted, monkeypatch):
+    fast = drafted(define("def f(a, at): return a[at]"), np.ones(4), np.arange(3))
+    a, defer, others = np.arange(5.0), driver.Device.defer, []
+
+    def defer_and_let_another_thread_read(*args):
+        defer(*args)
+        others.append(pool.submit(ml.DeviceArray([7]).item))
+        futures.wait(others, timeout=0.05)
+
+    with futures.ThreadPoolExecutor(1) as pool, monkeypatch.context() as patch:
+        patch.setattr(driver.Device, "defer", defer_and_let_another_thread_read)
+        with pytest.raises(IndexError):
+            fast(a, np.array([9]))
+    assert [each.result() for each in others] == [7]
+    for _ in range(2):  # The second call takes over the first one's word.
+        assert fast(a, np.array([1, 3])).tolist() == [1, 3]

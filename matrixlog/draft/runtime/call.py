@@ -169,8 +169,9 @@ class DraftCall(CallArrays):
         if array not in self._partials or self._partials_made_at != self._launches - 1:
             return super().read(array)
         if not self._partials_read:
-            self._fault.guard()
-            found = read_together(self._partials, [self._dtypes[each] for each in self._partials])
+            dtypes = [self._dtypes[each] for each in self._partials]
+            with self._fault:
+                found = read_together(self._partials, dtypes)
             self._partials_read = dict(zip(self._partials, found, strict=True))
         return self._partials_read[array]
 

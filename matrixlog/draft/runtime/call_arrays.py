@@ -167,8 +167,8 @@ class CallArrays:
         for each in self._arguments:
             if each.array is array and not each.is_written and isinstance(each.given, np.ndarray):
                 return each.given
-        self._fault.guard()
-        return download(array, _host_array(array.shape, self._dtypes[array]))
+        with self._fault:
+            return download(array, _host_array(array.shape, self._dtypes[array]))
 
     def cell(self, array: DeviceArray | NDArray[Any], index: Sequence[int], line: int) -> Any:
         """One cell. It waits for the kernels, unless it is a NumPy argument's that none writes."""
@@ -182,8 +182,8 @@ class CallArrays:
         dtype = self._dtypes[array]
         for at in index if array.size > 1 else ():
             array = array[operator.index(at)]
-        self._fault.guard()
-        return read_together([array], [dtype])[0].flat[0]
+        with self._fault:
+            return read_together([array], [dtype])[0].flat[0]
 
     def finish(self) -> None:
         """Raise whatever a kernel has reported, or else bring the changes to the arguments back.
@@ -195,9 +195,9 @@ class CallArrays:
             if isinstance(each.given, DeviceArray) and each.given is not each.array:
                 each.given.write(self._converted(each.array, each.given.dtype))
         on_host = [each for each in written if isinstance(each.given, np.ndarray)]
-        self._fault.guard()
-        if on_host or not self._stays_on_device:
-            run_deferred_checks()
+        with self._fault:
+            if on_host or not self._stays_on_device:
+                run_deferred_checks()
         for each in on_host:
             _bring_back(each.array, each.given)
 

@@ -38,11 +38,23 @@ class FaultWord:
             self._word = DeviceArray.zeros(1, np.uint32)
         return self._word
 
-    def guard(self) -> None:
-        """Have the next read-back raise whatever has been reported so far."""
-        if self._word is not None:
-            word, self._word = self._word, None
-            device().defer(word, partial(self._raise, None if _is_observed() else word))
+    def __enter__(self) -> None:
+        """Have the next read-back raise whatever has been reported so far.
+
+        Other threads wait until the block ends, since one that read first would be told as well.
+        """
+        gpu = device()
+        gpu.commands.lock.acquire()
+        try:
+            if self._word is not None:
+                word, self._word = self._word, None
+                gpu.defer(word, partial(self._raise, None if _is_observed() else word))
+        except BaseException:
+            gpu.commands.lock.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        device().commands.lock.release()
 
     def _raise(self, reusable: DeviceArray | None, words: NDArray[Any]) -> None:
         code, number = divmod(int(words[0]), 1 << NUMBER_BITS)

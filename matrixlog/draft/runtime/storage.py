@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from matrixlog.draft.precision import inexact_carrier
 from matrixlog.draft.runtime.faults import KINDS, NUMBER_BITS
-from matrixlog.gpu import DeviceArray, Kernel
+from matrixlog.gpu import DeviceArray, Kernel, device
 from matrixlog.gpu.bulk import whole_words
 
 DType = np.dtype[Any]
@@ -72,7 +72,10 @@ def download(array: DeviceArray, host: NDArray[Any]) -> NDArray[Any]:
 
 
 def _travels_packed(dtype: DType, cells: int) -> bool:
-    return dtype.kind in "biu" and dtype.itemsize < 4 and cells >= _LEAST_PACKED
+    if dtype.kind not in "biu" or dtype.itemsize >= 4 or cells < _LEAST_PACKED:
+        return False
+    # A larger array is refused by the kernel that needs it, under the user's name for it.
+    return 4 * cells <= device().limits["max-storage-buffer-binding-size"]
 
 
 def converted(array: DeviceArray, dtype: DType, fault: DeviceArray | None = None) -> DeviceArray:
