@@ -184,6 +184,17 @@ def test_new_arrays_of_each_step_take_turns_and_spare_the_arguments(tuned):
     assert (step.count("call.launch"), arrays_made(step)) == (1, 0)
 
 
+def test_a_name_that_each_step_gives_twice_needs_one_new_array(tuned):
+    source = tuned("""
+        for _ in range(n):
+            a = np.roll(a, 1, axis=0) + b
+            a = a % 5
+            a = a - b
+        return a""")
+    step = each_step(source)
+    assert (step.count("call.launch"), arrays_made(step)) == (1, 0)
+
+
 def test_an_array_that_a_later_step_reads_is_not_reused(tuned):
     tuned("""
         for _ in range(n):

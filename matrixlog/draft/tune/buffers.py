@@ -9,6 +9,8 @@ argument must keep its memory, so the loop works on a copy, which is written bac
 """
 
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 
 from matrixlog.draft.plan.editing import WriteBack, edited
 from matrixlog.draft.plan.kernels import spread_loops
@@ -147,7 +149,10 @@ def _on_a_copy(tuning: Tuning, loop: Stmt, array: Array) -> Block | None:
 
 
 def with_names_given_late(tuning: Tuning) -> Block:
-    """Moves `u = new` below the kernels that follow, which then say `new` and may join its own."""
+    """Moves `u = new` below the kernels that follow, which then say `new` and may join its own.
+
+    If it gets as far as the next `u = ...`, it goes.
+    """
     for block in host_blocks(tuning.body):
         for position, stmt in enumerate(block):
             if not (isinstance(stmt, Bind) and len(stmt.targets) == 1):
@@ -155,22 +160,24 @@ def with_names_given_late(tuning: Tuning) -> Block:
             (target,), (source,) = stmt.targets, stmt.sources
             if not any(is_kernel(s) and source in effects(s).stores for s in block[:position]):
                 continue
-            passed = _passable(block[position + 1 :], {target, source})
-            if passed:
-                edit: Edit = dict.fromkeys(passed, ())
-                edit[stmt] = (*with_arrays(passed, {target: source}), stmt)
-                return edited(tuning.body, edit.get)
+            rest = block[position + 1 :]
+            passed = tuple(takewhile(partial(_can_pass, {target, source}), rest))
+            match rest[len(passed) :]:
+                case Bind(targets, sources), *_ if target in set(targets) - set(sources):
+                    last: Block = ()
+                case _:
+                    kernels = [k for k, each in enumerate(passed, 1) if is_kernel(each)]
+                    if not kernels:
+                        continue
+                    passed, last = passed[: kernels[-1]], (stmt,)
+            edit: Edit = dict.fromkeys(passed, ())
+            edit[stmt] = (*with_arrays(passed, {target: source}), *last)
+            return edited(tuning.body, edit.get)
     return tuning.body
 
 
-def _passable(rest: Block, arrays: set[Array]) -> Block:
-    """The statements up to the last kernel that a binding of these arrays can move below."""
-    count = 0
-    for position, stmt in enumerate(rest, 1):
-        own, is_bind = effects(stmt), any(isinstance(s, Bind) for s in statements([stmt]))
-        if is_bind or own.may_leave or own.binds & arrays or is_host_loop(stmt):
-            break
-        if not has_only_plain_loops((stmt,)):
-            break
-        count = position if is_kernel(stmt) else count
-    return rest[:count]
+def _can_pass(arrays: set[Array], stmt: Stmt) -> bool:
+    """Whether a binding of these arrays can move below the statement."""
+    own, is_bind = effects(stmt), any(isinstance(each, Bind) for each in statements([stmt]))
+    is_a_barrier = is_bind or own.may_leave or own.binds & arrays or is_host_loop(stmt)
+    return has_only_plain_loops((stmt,)) and not is_a_barrier
