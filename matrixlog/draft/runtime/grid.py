@@ -73,11 +73,11 @@ class Grid:
         """An array for those results, or with a single dispatch one that is never touched."""
         if self.handed_on:
             return DeviceArray.empty(self.handed_on * folds, dtype)
-        return _untouched(device(), dtype)
+        return _untouched(device(), dtype.__name__)
 
 
 @lru_cache(maxsize=16)
-def _untouched(_: object, dtype: type[np.generic]) -> DeviceArray:
+def _untouched(_: object, dtype: str) -> DeviceArray:
     """One for each device and type: a new array costs about as much as a launch."""
     return DeviceArray.empty(1, dtype)
 

@@ -29,8 +29,10 @@ def bins_of(kernel: Kernel, teams: Teams | None, ranges: Ranges) -> dict[Array, 
     sizes: dict[Array, Expr] = {}
     for array in kernel.atomics:
         known = [ranges.constant(each) for each in lengths[array]]
-        sides = [Dim(array, axis) if n is None else const(n) for axis, n in enumerate(known)]
-        size: Expr = reduce(times, sides, ONE)
+        sides: list[Expr] = [
+            Dim(array, axis) if n is None else const(n) for axis, n in enumerate(known)
+        ]
+        size = reduce(times, sides)
         if not _follows_iterations(array, kernel) and (value_of(size) or 0) * 4 <= free:
             sizes[array] = size
     found = {}

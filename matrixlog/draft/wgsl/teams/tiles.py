@@ -57,7 +57,7 @@ class Tile:
 
     def lines(self, guard: tuple[str, ...]) -> list[str]:
         body, loop, base = self._body, self._loop, Code(self._base, "i32")
-        lines, stop = [], self._bound(loop.stop, is_least=False)
+        lines, stop = list[str](), self._bound(loop.stop, is_least=False)
         own = [integers.recast(body, body.integer(each), "i32") for each in (loop.start, loop.stop)]
         is_common = [a.text == b.text for a, b in zip(own, (self.start, stop), strict=True)]
         if not self.start.is_abstract and self.start.sides:
