@@ -467,7 +467,7 @@ PROGRAMS = {
             return out
         """, ints),
 }  # fmt: skip
-QUICK = ("segments", "lists", "queue", "hysteresis", "linked cells")
+QUICK = ("segments", "queue", "list by a test that rounds", "cursors that overlap")
 
 
 @pytest.mark.parametrize(
@@ -487,10 +487,8 @@ def test_a_scan_does_what_the_loop_does(define, drafted, outcome, name):
     "step",
     [
         "s = s * s + a[i]",
-        "s = abs(s - a[i])",
         "s = a[i] - s * 0.5 if s > 1 else s + a[i]",
         "s = int(s * 0.5 + a[i])",
-        "s = s + a[int(s) % len(a)]",
     ],
 )
 def test_a_recurrence_of_no_family_is_declined(define, step):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from matrixlog.draft.plan.scans.families import Misfit
 from matrixlog.program.build import ONE, apply, value_of
 from matrixlog.program.nodes import Assign, Block, Const, Expr, If, Load, Op, Var
+from matrixlog.program.scalars import Type
 from matrixlog.program.walk import parts, reads_memory, rewritten, statements, substituted
 
 
@@ -32,9 +33,12 @@ def as_assignment(branch: If) -> Assign:
 
 
 class Choices:
-    def __init__(self, runs: Callable[[Expr], bool], known: dict[str, Expr]) -> None:
-        """`runs` tells what depends on a running value. `known` has what some variables hold."""
-        self._runs, self._known = runs, known
+    def __init__(self, runs: Callable[[Expr], bool], known: dict[str, Expr], of: Type) -> None:
+        """`runs` tells what depends on a running value, which is `of` that type.
+
+        `known` has what some variables hold.
+        """
+        self._runs, self._known, self._of = runs, known, of
         self.assumed: list[Expr] = []
 
     def without_running_test(self, test: Expr, then: Expr, otherwise: Expr) -> Expr:
@@ -97,7 +101,7 @@ class Choices:
         moved, same = (then, otherwise) if is_strict else (otherwise, then)
         goes_up = is_above != is_strict
         step = "add" if goes_up else "subtract"
-        is_whole = value.type.family == bound.type.family == "int"
+        is_whole = self._of.family == value.type.family == bound.type.family == "int"
         if not is_whole or self._form(same) != self._form(value):
             raise Misfit
         if self._form(moved) != self._form(apply(step, value, ONE)):

@@ -72,14 +72,15 @@ def as_scan(state: Planning, loop: For) -> Block | None:
     """The block that replaces a loop which carries running values, or appends to lists."""
     if not can_be_cut(loop):
         return None
-    loop_given, loop = loop, _unrolled(loop)
+    given, loop = loop, _unrolled(loop)
     has_windows = any(each.depth or not each.stride for each in windows(loop))
     if not (appended(loop) or has_windows or running_in(loop)):
         return None
-    state.swap(loop_given, (loop,))
+    state.swap(given, (loop,))
     lists = Lists(state, loop)
     if not lists.is_possible:
         return None
+    # Each swap from here on only puts questions to the prover, and the last replaces them all.
     around, counted = state.program, lists.counted()
     state.swap(loop, (*lists.beginning(), counted))
     root, *after = with_closed_counters(state, counted) or (counted,)

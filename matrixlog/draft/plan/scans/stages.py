@@ -52,12 +52,8 @@ class Scanned(ABC):
     def __init__(
         self, variables: list[Var], cell: Type, columns: int, chunks: Chunks, fresh: Namer
     ) -> None:
-        self.variables, self.chunks, self.columns, self.at = (
-            variables,
-            chunks,
-            columns,
-            chunks.loop.at,
-        )
+        self.variables, self.chunks, self.columns = variables, chunks, columns
+        self.at = chunks.loop.at
         axes, stem = len(chunks.shape), variables[0].name
         self.steps = Array(fresh(f"{stem}_steps"), cell, axes + (columns > 1), "temporary")
         self.starts = Array(fresh(f"{stem}_starts"), cell, axes + (len(variables) > 1), "temporary")
@@ -92,13 +88,16 @@ class Scanned(ABC):
         return Store(self.steps, index, value, self.at)
 
     def scan(self) -> Stmt:
-        order, extra = len(self.variables), self._arguments()
+        order = len(self.variables)
         lengths = [Dim(self.steps, axis) for axis in range(len(self.chunks.shape))]
         shape: tuple[Expr, ...] = (*lengths, *[const(order)] * (order > 1))
         template = f"{{call}}.scan({{0}}, {self.options}, line={self.at.line})"
-        return HostCall(self.starts, template, (self.steps, *extra), self.at, (), True, shape)
+        return HostCall(
+            self.starts, template, (self.steps, *self._moduli()), self.at, (), True, shape
+        )
 
-    def _arguments(self) -> tuple[Expr, ...]:
+    def _moduli(self) -> tuple[Expr, ...]:
+        """The one by which the values are reduced, or none."""
         return ()
 
     def guards(self) -> Iterator[Stmt]:
@@ -129,7 +128,7 @@ class Scanned(ABC):
         """At the end of a chunk, guards what the steps cannot promise."""
         for each in self.variables if self.is_unsure else ():
             expected, name = self.value(each, plus(self.chunks.number, ONE)), each.name
-            if each.type.is_integral or self._arguments():
+            if each.type.is_integral or self._moduli():
                 message = f"{name} comes out the same in chunks"
                 yield Require(self._is_same(each, expected), ASSUMED, message, self.at)
                 continue
@@ -143,9 +142,7 @@ class Scanned(ABC):
         if value.type.is_integral:
             return apply("eq", value, expected)
         # Rounding may leave one of two phases just under the period, and the other just over 0.
-        turns = apply(
-            "divide", apply("abs", apply("subtract", value, expected)), *self._arguments()
-        )
+        turns = apply("divide", apply("abs", apply("subtract", value, expected)), *self._moduli())
         miss = apply("min", turns, apply("abs", apply("subtract", turns, ONE)))
         return apply("not", apply("gt", miss, const(_PHASE_TOLERANCE)))
 
@@ -163,18 +160,15 @@ class ByFamily(Scanned):
         family, order = self.family, len(self.variables)
         rule = family.rule
         named = [f"order={order}"] * (order > 1) + ["resets=True"] * family.resets
-        return ", ".join([f'"{rule}"', *named, *["modulus={1}"] * len(self._arguments())])
+        return ", ".join([f'"{rule}"', *named, *["modulus={1}"] * len(self._moduli())])
 
-    def _arguments(self) -> tuple[Expr, ...]:
-        modulus = self.family.modulus
-        return (
-            ()
-            if modulus is None
-            else (as_int(modulus) if self.steps.type.is_integral else modulus,)
-        )
+    def _moduli(self) -> tuple[Expr, ...]:
+        if (modulus := self.family.modulus) is None:
+            return ()
+        return (as_int(modulus) if self.steps.type.is_integral else modulus,)
 
     def guards(self) -> Iterator[Stmt]:
-        for each in self._arguments():
+        for each in self._moduli():
             fits = all_of(apply("gt", each, ZERO), apply("le", each, const(MAX_MODULUS)))
             if not value_of(fits):
                 yield Require(
@@ -206,7 +200,7 @@ class ByFamily(Scanned):
             value: Expr = each
             if of.family == "int" and of.limits and of.dtype.itemsize < 4 and self.family.wraps:
                 value = cast(value, Type.of(of.dtype.type))  # Raises unless it fits.
-            for period in self._arguments() if isinstance(self.family, Phase) else ():
+            for period in self._moduli() if isinstance(self.family, Phase) else ():
                 is_reduced = all_of(apply("ge", each, ZERO), apply("lt", each, period))
                 yield Require(is_reduced, ASSUMED, f"{each.name} begins as a remainder", self.at)
             if (mask := self.family.mask) is not None:

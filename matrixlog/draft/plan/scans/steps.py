@@ -125,7 +125,7 @@ class Stepper:
 
     def _assignment(self, stmt: Assign, later: frozenset[str]) -> Iterator[Stmt]:
         name, value = stmt.target.name, stmt.value
-        choices = Choices(self._runs, self._known)
+        choices = Choices(self._runs, self._known, self.family.of)
         is_choice = isinstance(value, Op) and value.meaning == "if" and self._runs(value)
         if isinstance(value, Op) and is_choice and not self._runs(value.args[0]):
             arms = [(replace(stmt, value=each),) for each in value.args[1:]]
