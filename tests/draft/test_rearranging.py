@@ -8,7 +8,9 @@ import textwrap
 import numpy as np
 import pytest
 
+from matrixlog import DraftError
 from matrixlog.draft.compose import compose
+from matrixlog.draft.errors import Declined
 from matrixlog.draft.summary import outcomes
 from matrixlog.program import describe
 
@@ -728,3 +730,73 @@ def test_every_draft_agrees_with_python_and_says_what_it_did(name, define, draft
     _check(name, define, drafted, outcome, itertools.product((0, 1, 2, 9, 41), range(5)))
     function, words = define(PROGRAMS[name][0]), PROGRAMS[name][1]
     assert words in str(outcomes(compose(describe(function, arguments(function, 9))))[0])
+
+
+EDGES = {
+    "a step that is no number": (
+        "def f(x, dt):\n t = 0.0\n for i in range(len(x)):\n  x[i] = t\n  t += dt\n return t",
+        [([1.0, 2.0], 0.5), ([1.0, 2.0], np.inf), ([], np.nan)],
+    ),
+    "a flag that turns on a tie which 32 bits would break": (
+        "def f(x, t):\n found = False\n for v in x:\n  if v >= t:\n   found = True\n"
+        "  if found:\n   break\n return found",
+        [([0.1, 0.9], 0.5), ([0.1, 0.7], 0.7)],
+    ),
+    "errors that lie beyond the match": (
+        "def f(x, t):\n for i in range(99):\n  if math.sqrt(x[i]) + int(x[i]) > t:\n   return i\n"
+        " return -1",
+        [([1.0] * 99, 9.0), ([1.0, 16.0, -1.0, np.nan, np.inf, 1e30], 9.0)],
+    ),
+    "a first value that is NaN": (
+        "def f(x, t):\n b = None\n for v in x:\n  if not v > t and (b is None or v > b):\n"
+        "   b = v\n return b",
+        [([1.0, 2.0], 5.0), ([9.0, np.nan, 2.0], 5.0), ([9.0, 1.0, np.nan, 2.0], 5.0)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_edges_fall_as_in_python(name, define, drafted, outcome):
+    source, calls = EDGES[name]
+    function = define(source)
+    fast = drafted(function, np.array(calls[0][0]), calls[0][1])
+    for x, t in calls:
+        assert outcome(function, fast, lambda x=x, t=t: (np.array(x), t)) == "right", (x, t)
+
+
+def test_an_array_shorter_than_a_loop_that_skips_cells_raises_both_errors(define, drafted):
+    source = """
+        def f(x, y):
+            out = np.zeros(len(x))
+            for i in range(len(x)):
+                for j in range(len(x)):
+                    if i != j:
+                        out[i] += y[j]
+            return out
+    """
+    fast = drafted(define(source), np.ones(9), np.ones(9))
+    with pytest.raises(IndexError, match="line 7") as raised:
+        fast(np.ones(9), np.ones(5))
+    assert isinstance(raised.value, DraftError)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (
+            "t = (t + x[i] / t) / 2\n  if t > 9: break",
+            "may end the loop early, and t, set on line 4",
+        ),
+        ("x[int(x[i])] += x[int(t + x[i])]", "so an iteration may read what an earlier one wrote"),
+        (
+            "for p in range(len(x)):\n   if x[(i + p) % len(x)] < t:\n    x[(i + p) % len(x)] = t\n"
+            "    break",
+            "line 3 has a loop whose iterations must stay in order",
+        ),
+    ],
+)
+def test_a_loop_that_no_rearranging_helps_is_declined_for_its_true_reason(
+    body, reason, define, drafted
+):
+    with pytest.raises(Declined, match=reason):
+        drafted(define(f"def f(x, t):\n for i in range(len(x)):\n  {body}"), np.ones(9), 2.0)

@@ -39,6 +39,8 @@ class Candidate:
     """The loop of the block that it was made from."""
     keeps_order: bool
     """Whether it does so in the same order, too."""
+    is_widened: bool
+    """Whether it runs over a hull, with a test, as the inner loop of a triangular nest must."""
 
 
 class _Stuck(Exception):
@@ -113,6 +115,7 @@ class _Puller:
             replace(self.model, start=start, stop=stop, step=step, body=body),
             self.model,
             keeps_order,
+            any(each != TRUE for each in self.chosen.values()),
         )
 
     def _block(self, block: Block, *, is_last: bool) -> Block:

@@ -200,7 +200,9 @@ class _Planner:
                     if not _stands_in(state.program, block, loop):
                         state.program = before.program
                         state.swap(loop, block)
-                    return self.place_all(block)
+                    # A search may end at once, as a probe of a hash table does. It is no reason
+                    # to run a long loop around it on the host, with a read-back for each step.
+                    return self.place_all(block) and not (each is as_search and state.depth)
             except Declined as reason:
                 # What is wrong with a plan's own loops would mean nothing to the user.
                 reasons += [reason] if block in (None, (loop,)) else []

@@ -139,6 +139,8 @@ def _spread(state: Planning, root: For, is_atomic: bool, allows_atomics: bool) -
             state.swap(root, (nest,))
             kernel = kernel_of(nest, state.ranges)
             in_order = is_in_order and candidate.keeps_order
+            # A choice numbers its iterations in 32 bits, which all pairs of 50,000 would exceed.
+            may_choose = in_order and not candidate.is_widened
             # Atomic operations are a last resort, and no reason for a further axis, unless a few
             # invocations would be left to fill a histogram for each channel.
             may_be_atomic = is_atomic and (not best or best.atomics.keys() >= kernel.atomics.keys())
@@ -147,7 +149,7 @@ def _spread(state: Planning, root: For, is_atomic: bool, allows_atomics: bool) -
                 may_be_atomic |= all(each.verdict == "scatter" for each in hazards if each.array)
             if (
                 not kernel.obstacle
-                and (in_order or not kernel.choices)
+                and (may_choose or not kernel.choices)
                 and (may_be_atomic or not kernel.atomics)
             ):
                 best, root, is_in_order = kernel, nest, in_order

@@ -4,6 +4,7 @@ The loop gets a variable of its own, `k_now`, which each iteration works out fro
 moves `k` on afterwards.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -109,7 +110,10 @@ class _Closer:
     def after(self, steps: Polynomial) -> Expr:
         if self.unit is None:
             return plus(self.counter, steps.expr)
-        return apply("add", self.counter, apply("multiply", steps.expr, self.unit))
+        moved = apply("add", self.counter, apply("multiply", steps.expr, self.unit))
+        if (step := value_of(self.unit)) is not None and math.isfinite(step):
+            return moved
+        return apply("if", apply("eq", steps.expr, ZERO), self.counter, moved)  # 0 * inf is NaN.
 
     def without_empty_iterations(self, root: For) -> For:
         """Ends a loop where its inner range would turn round, as `range(i + 2, n)` does."""

@@ -82,7 +82,7 @@ from matrixlog.program.walk import (
     statements,
 )
 
-_MAX_ENDS = 8
+_MAX_ENDS = 10
 """Each takes a buffer for its partial results."""
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from matrixlog.draft.intervals import from_float
 from matrixlog.draft.plan.nests import may_raise, operation_may_raise
 from matrixlog.draft.plan.state import MustInline
 from matrixlog.draft.ranges import Ranges
@@ -86,9 +87,11 @@ def _outside_the_domain(op: Op, ranges: Ranges) -> list[tuple[Expr, str, str]]:
         case "asin" | "acos":
             return [(apply("gt", apply("abs", x), ONE), *domain)]
         case "truncate" | "floor" | "ceil" | "round" if op.type.family == "int":
+            most = int(from_float()[1])
             return [
                 (apply("isnan", x), "ValueError", "NaN is no integer"),
                 (apply("isinf", x), "OverflowError", "an infinity is no integer"),
+                (apply("gt", apply("abs", x), const(most)), ASSUMED, "the integer is exact"),
             ]
         case "power" if (value_of(op.args[1]) or 0) > 0:
             return []  # A result that would be complex is a failed assumption anyway.
