@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from matrixlog.draft.plan.editing import Namer
+from matrixlog.draft.plan.guards import certain_loads
 from matrixlog.draft.plan.nests import may_raise, operation_may_raise
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import all_of, apply, as_int, const
@@ -39,7 +40,7 @@ class Checks:
 
     def of_expression(self, expr: Expr, at: Place) -> Iterator[Stmt]:
         loads = list(certain_loads(expr))
-        for load in loads:
+        for load in reversed(loads):  # An index before the load that it is for.
             yield from self.of_index(load)
         others = [p for p in parts(expr) if isinstance(p, Load | Call) and p not in loads]
         if any(isinstance(p, Op) and operation_may_raise(p) for p in parts(expr)) or any(
@@ -73,13 +74,3 @@ class Checks:
         tests = [apply("ge", as_int(value), const(low))] * (least < low)
         tests += [apply("le", as_int(value), const(high))] * (most > high)
         return all_of(*tests) if tests else None
-
-
-def certain_loads(expr: Expr) -> Iterator[Load]:
-    """Those that are made whatever the operands turn out to be, in the order in which they are."""
-    inner = expr.index if isinstance(expr, Load) else getattr(expr, "args", ())
-    is_lazy = isinstance(expr, Op) and expr.meaning in ("if", "and", "or")
-    for each in inner[:1] if is_lazy else inner:
-        yield from certain_loads(each)
-    if isinstance(expr, Load):
-        yield expr

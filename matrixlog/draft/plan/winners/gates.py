@@ -69,11 +69,9 @@ class Vacancy:
     @property
     def after_store(self) -> Expr:
         """The test as it would come out once the store is made."""
-        cell, array = Load(self.store.array, self.store.index), self.store.array
-        value = self.store.value
+        array, value = self.store.array, self.store.value
         is_kept = value.type == INT and array.type.family == "int" and array.type.dtype.kind == "i"
-        stored = value if is_kept else cast(value, array.type)
-        return rewritten(self.test, lambda part: stored if part == cell else None)
+        return _with_cell_as(self.test, self.store, value if is_kept else cast(value, array.type))
 
 
 @dataclass(frozen=True)
@@ -101,10 +99,15 @@ class Gate:
         )
 
 
+def _with_cell_as(expr: Expr, store: Store, value: Expr) -> Expr:
+    """The expression with `value` in the place of the cell that is stored into."""
+    cell = Load(store.array, store.index)
+    return rewritten(expr, lambda part: value if part == cell else None)
+
+
 def _formula(expr: Expr, store: Store) -> Expr:
-    """The expression with a blank for the cell that is stored into."""
-    cell, blank = Load(store.array, store.index), Var(f" {store.array.name}", store.array.type)
-    return rewritten(expr, lambda part: blank if part == cell else None)
+    """The expression with a blank for that cell."""
+    return _with_cell_as(expr, store, Var(f" {store.array.name}", store.array.type))
 
 
 def gate_of(branch: If, root: For) -> Gate | None:
@@ -160,14 +163,14 @@ def _contest(test: Expr, stores: dict[Load, Store], branch: If, root: For) -> Co
     left, right = test.args
     known, changing = _values_before(branch, root), assigned([root])
     for key, rival, facing in ((left, right, relation), (right, left, _MIRRORED[relation])):
-        for cell, store in stores.items():
+        for store in stores.values():
             formula = _formula(rival, store)
             reads = arrays_read([Assign(Var("", formula.type), formula, store.at)])
             is_fixed = not (
                 variables(formula) & changing
                 or reads & (arrays_written([root]) | arrays_made([root]))
             )
-            after = rewritten(rival, {cell: store.value}.get)
+            after = _with_cell_as(rival, store, store.value)
             is_key = substituted(after, known) == substituted(key, known)
             if is_fixed and is_key and not variables(store.value) & assigned(branch.then):
                 return Contest(store, key, rival, facing, is_negated)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from matrixlog.draft.plan.editing import Namer, with_blocks
-from matrixlog.draft.plan.winners.checks import certain_loads
+from matrixlog.draft.plan.guards import certain_loads
 from matrixlog.program.build import ONE, all_of, apply, conjuncts, negated, terms
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
@@ -108,8 +108,10 @@ class _Speller:
             changes = (k for k, each in enumerate(block) if assigned([each]) & variables(part))
             if end := next(changes, len(block)):
                 own = Var(self.fresh("cell"), part.type)
-                rule = {part: own}.get
-                named = (with_expressions(s, partial(rewritten, rule=rule)) for s in block[:end])
+                names: dict[Expr, Expr] = {part: own}
+                named = (
+                    with_expressions(s, partial(rewritten, rule=names.get)) for s in block[:end]
+                )
                 return replace(first, target=own), *named, *block[end:]
         return None
 
