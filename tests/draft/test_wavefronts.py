@@ -528,6 +528,23 @@ def f(image):
     return work
 """,
 )
+program(
+    "rows that are skipped",
+    pixels,
+    TILES,
+    """
+def f(image):
+    table, ends = image.astype(np.int32), np.zeros(len(image), np.int32)
+    for i in range(1, len(table)):
+        if i % 5 == 0 or i % 7 == 0:
+            continue
+        run = 100 // (i % 5)
+        for j in range(1, table.shape[1]):
+            run = table[i, j] = (table[i - 1, j] * table[i, j - 1] + run) % 101
+        ends[i] = run
+    return table, ends
+""",
+)
 
 
 @pytest.mark.parametrize(("source", "make", "form"), PROGRAMS.values())

@@ -13,10 +13,12 @@ from matrixlog.program.build import (
     apply,
     from_terms,
     minus,
+    negated,
     plus,
     terms,
     times,
     trips,
+    truth,
     value_of,
 )
 from matrixlog.program.liveness import read_before_set
@@ -32,12 +34,13 @@ from matrixlog.program.nodes import (
     Var,
     While,
 )
-from matrixlog.program.scalars import INT
+from matrixlog.program.scalars import BOOL, INT
 from matrixlog.program.walk import (
     arrays_made,
     arrays_read,
     arrays_written,
     assigned,
+    blocks,
     jumps,
     statements,
     substituted,
@@ -151,8 +154,17 @@ def perfect(root: For, ranges: Ranges, fresh: Namer, *, has_planes: bool) -> Nes
         plane = root
     (column,) = long_loops(row.body)
     at = row.body.index(column)
-    shared, before = _repeatable(row.body[:at], root, ranges)
-    after = row.body[at + 1 :]
+    skip = next((k for k, stmt in enumerate(row.body[:at]) if _is_skip(stmt)), at)
+    shared, before = _repeatable(row.body[:skip], root, ranges)
+    after, test = row.body[at + 1 :], row.body[skip]
+    if isinstance(test, If):  # A row that is skipped still has its lane, which does nothing.
+        is_wanted = Var(fresh("is_wanted"), BOOL)
+        between, cell, after = (
+            (If(is_wanted, block, (), test.at),) if block else ()
+            for block in (row.body[skip + 1 : at], column.body, after)
+        )
+        before += [Assign(is_wanted, negated(truth(test.test)), test.at), *between]
+        column = replace(column, body=cell)
     leaves = [*jumps((*before, *after)), *(j for j in jumps(column.body) if _is_final(j))]
     # Each diagonal would wait for the one row that is at its first or last column.
     is_lopsided = _has_long_work((*before, *after)) and not _has_long_work(column.body)
@@ -181,6 +193,12 @@ def perfect(root: For, ranges: Ranges, fresh: Namer, *, has_planes: bool) -> Nes
     cell = (*indices, *repeated, *shared, *column.body)
     nest = Nest(outer[0] if plane else None, outer[-1], column, cell)
     return nest if nest.extent() else None
+
+
+def _is_skip(stmt: Stmt) -> bool:
+    """Whether it is `if ...: continue`."""
+    is_plain = isinstance(stmt, If) and not stmt.otherwise
+    return is_plain and [getattr(each, "kind", "") for each in blocks(stmt)[0]] == ["continue"]
 
 
 def _is_final(jump: Stmt) -> bool:
