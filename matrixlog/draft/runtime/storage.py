@@ -1,10 +1,11 @@
 """How each type of cell is kept on the device, and conversions that never leave the device."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from matrixlog.draft.precision import inexact_carrier
 from matrixlog.draft.runtime.faults import KINDS, NUMBER_BITS
@@ -31,11 +32,13 @@ _PER_INVOCATION = 8
 """Words that an invocation converts. With one, too few loads are in flight to fill the bus."""
 
 
-@cache
-def native(given: Any) -> DType:
+def _native(given: DTypeLike) -> DType:
     """The dtype in the machine's byte order, and under its usual name."""
     dtype: DType = np.dtype(given)
     return np.dtype(dtype.name) if dtype.kind in "biufc" else dtype
+
+
+native: Callable[..., DType] = cache(_native)  # A dtype's `name` takes microseconds.
 
 
 @cache
