@@ -78,7 +78,7 @@ PROGRAMS = {
     "towards a goal": (each("gap = a[i] - s\ns += gap / (i + 1)", "0.0"), floats),
     "complex": (each("s = s * (0.6 + 0.7j) + a[i]", "1j", "np.zeros(len(a), complex)"), floats),
     "hash": (each("s = s * 31 + a[i]", "np.int64(7)", LIKE), ints),
-    "rolling hash": (each("s = (s * 131 + int(a[i])) % 1_000_000_007", out=LIKE), ints),
+    "rolling hash": (each("s = (s * 131 + int(a[i])) % 1_000_000_007", "-5", LIKE), ints),
     "generator": (each("s = (6364136223846793005 * s + 1) & (2**63 - 1)", "5", LIKE), ints),
     "saturating": (each("if a[i] > 0 and s < 3:\n    s += 1\nif a[i] < 0 < s:\n    s -= 1"), ints),
     "divisor": (each("s = math.gcd(s, 2 ** int(a[i] + 20) * 3)", out=LIKE), ints),

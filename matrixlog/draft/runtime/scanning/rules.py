@@ -203,7 +203,12 @@ class Linear(Rule):
 
 
 class Modular(Linear):
-    """Every cell is below the modulus, which is at most 2^32, so a product fits 64 bits."""
+    """Every cell of a step is below the modulus, at most 2^32, so a product fits 64 bits."""
+
+    def terms(self, row: int) -> list[tuple[str, str]]:
+        """The value before the loop may be anything."""
+        reduce = self.helper("floor_mod")
+        return [(gain, f"{reduce}({value}, sizes.modulus)") for gain, value in super().terms(row)]
 
     def total(self, products: Iterable[tuple[str, str]], *rest: str) -> str:
         modulus = "u64(sizes.modulus)"
