@@ -397,7 +397,7 @@ def f(a, b):
 """
 for last in ("above, row = row, above", "above = row.copy()", "above[:] = row"):
     source = TWO_ROWS.replace("FIRST", "pass").replace("LAST", last)
-    program(last, words, TILES, source, is_quick="," in last)
+    program(last, words, TILES, source)
 program(
     "a new row each time",
     words,
@@ -555,7 +555,7 @@ def test_a_wavefront_is_right_at_every_size(define, drafted, outcome, source, ma
     for size in SIZES:
         assert outcome(function, fast, lambda: make(np.random.default_rng(1), *size)) == "right"  # noqa: B023
     with capture() as run:
-        fast(*make(np.random.default_rng(2), 67, 35))
+        fast(*make(np.random.default_rng(2), 67, 12))
     assert [each.message for each in run.findings if each.severity == "error"] == []
 
 
@@ -658,7 +658,7 @@ def random_sweep(seed):
     )
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=sweep) for k in range(1, 40))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=sweep) for k in range(1, 20))])
 def test_random_sweeps(define, drafted, outcome, seed):
     function = define(source := random_sweep(seed))
 

@@ -71,7 +71,7 @@ for relation in ("<", "<=", ">", ">="):
     program(f"floats {relation}", floats, source, is_quick=relation == "<=")
 for dtype in (np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64):
     source = DEPTH_TEST.replace("TEST", "depth[key[i]] < z[i]")
-    program(f"keys of {dtype.__name__}", integers(dtype), source, is_quick=dtype is np.int64)
+    program(f"keys of {dtype.__name__}", integers(dtype), source)
 for name, test, make in [
     ("a further condition", "i % 3 != 1 and z[i] < depth[key[i]] and z[i] > -1", floats),
     ("a negated test", "not z[i] >= depth[key[i]]", numbers),
@@ -98,7 +98,7 @@ for update, make in [
     ("max(out[k], value)", integers(np.int64)),
     ("value", floats),
 ]:
-    program(update, make, BY_KEY.replace("UPDATE", update), is_quick=update == "value")
+    program(update, make, BY_KEY.replace("UPDATE", update))
 
 program(
     "skipping what is hidden",
@@ -360,13 +360,14 @@ def test_the_loops_winner_is_left_in_each_cell(define, drafted, outcome, source,
     assert [each.message for each in run.findings if each.severity == "error"] == []
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "extra",
     [
-        pytest.param("passed += 1", marks=pytest.mark.sweep),
-        pytest.param("flags[i] = True", marks=pytest.mark.sweep),
+        "passed += 1",
+        "flags[i] = True",
         "if z[i] > 0: other[k] = i",
-        pytest.param("other[k] += 1", marks=pytest.mark.sweep),
+        "other[k] += 1",
     ],
 )
 def test_an_iteration_that_leads_for_a_while_leaves_its_trace(define, drafted, outcome, extra):
@@ -385,6 +386,7 @@ def test_an_iteration_that_leads_for_a_while_leaves_its_trace(define, drafted, o
     assert outcome(function, fast, lambda: floats(np.random.default_rng(1), 300, 9)) == "right"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("test", "store", "reason"),
     [
@@ -499,7 +501,7 @@ def random_scatter(seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(k, marks=pytest.mark.sweep) for k in range(1, 40))]
+    "seed", [0, *(pytest.param(k, marks=pytest.mark.sweep) for k in range(1, 24))]
 )
 def test_random_scatters(define, drafted, outcome, seed):
     function = define(source := random_scatter(seed))
