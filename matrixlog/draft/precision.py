@@ -67,7 +67,7 @@ def scalar_carrier(of: Type) -> str:
 
 def heading(program: Program) -> list[str]:
     """What a WGSL file says of its types. `check.accuracy` reads the line on precision."""
-    words = "Booleans and narrow integers take a word each."
+    words = "Booleans and narrow integers take a word each, unless noted."
     if not keeps_doubles():
         return [f"Floats are 32-bit. {words}"]
     every = list(statements(program.body, helpers=True))
