@@ -68,6 +68,7 @@ def test_shapes_follow_the_sizes():
     assert shape(10**6, 100, teams="y")["LANES_X"] == 256  # Enough outputs: teams of one.
     assert shape(4000, 10**5, teams="x")["LANES_X"] == 32  # A subgroup reads each row.
     assert shape(3, 10**7, teams="y", pieces=True)["PIECES"] > 100
+    assert shape(10**6, 100, teams="y", FIXED_D=64)["LANES_X"] == 8  # Long rows: few at a time.
     assert shape(10**6, FIXED_D=3) == {"FIXED_D": 3}
     assert shape(10**6, FIXED_D=1000) == shape(10, FIXED_D=3) == {}
 

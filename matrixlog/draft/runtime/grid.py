@@ -125,7 +125,9 @@ def fitted(
             return _then_gathered(outputs, outputs, sides, axis, _SECTOR, {})
         if blocks and min(outputs) >= _ROW:
             return _for_blocks(outputs, terms, blocks, more)
-        return _for_teams(outputs, terms, axis, pieces, more)
+        # With a long loop inside the shared one, a subgroup of few outputs touches fewer rows.
+        least = _ROW if any(size > _MOST_FIXED for size in fixed.values()) else 1
+        return _for_teams(outputs, terms, axis, pieces, least, more)
     if rows and (is_small or (counts[1] >= _ROW and math.prod(counts) >= _ROWS * _FULL)):
         counts, more = (counts[0], -(-counts[1] // _ROWS), *counts[2:]), more | {"ROWS": _ROWS}
     sides = _sides((LANES,) * len(counts) if is_small else counts, LANES)
@@ -167,9 +169,10 @@ def _dispatch(sides: list[int], groups: list[int], more: dict[str, int]) -> Disp
 
 
 def _for_teams(
-    outputs: Counts, terms: int, axis: int, may_split: bool, more: dict[str, int]
+    outputs: Counts, terms: int, axis: int, may_split: bool, least: int, more: dict[str, int]
 ) -> Grid:
     team, pieces = _team(outputs, terms, axis, may_split)
+    team = max(team, min(least, _power_above(terms + 1) // 2))
     more = more | ({"PIECES": pieces} if pieces > 1 else {})
     return _then_gathered(outputs, outputs, _beside(outputs, team), axis, team, more)
 

@@ -53,6 +53,7 @@ def blocks_of(kernel: Kernel, teams: Teams, ranges: Ranges) -> Blocks | None:
     before, after = kernel.body[:position], kernel.body[position + 1 :]
     if (
         shared.divided is not loop
+        or shared.choices
         or not all(isinstance(each, Assign) for each in before)
         or any(
             each.operator != "add" or each.variable.type.family == "bool" for each in shared.sums

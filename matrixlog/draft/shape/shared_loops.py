@@ -13,9 +13,10 @@ from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import value_of
 from matrixlog.program.folds import Fold
 from matrixlog.program.nodes import Array, Assign, Call, Expr, For, Load, Op, Var
+from matrixlog.program.operators import COMPARISONS
 from matrixlog.program.walk import arrays_read, arrays_written, parts
 
-_NEVER_RAISE = ("add", "subtract", "multiply", "negative", "abs")
+_NEVER_RAISE = ("add", "subtract", "multiply", "negative", "abs", *COMPARISONS)
 
 
 @dataclass(frozen=True)

@@ -230,7 +230,7 @@ class _Roles:
 def _may_split(kernel: Kernel, teams: Teams) -> bool:
     """One loop that only folds, with nothing before it that may not be done again."""
     (shared, *others) = teams.shared.values()
-    if others or shared.loop not in kernel.body or shared.choices or not shared.sums:
+    if others or shared.loop not in kernel.body or not shared.variables:
         return False
     until = kernel.body[: kernel.body.index(shared.loop) + 1]
     if until == kernel.body:

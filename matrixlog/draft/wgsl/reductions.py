@@ -217,17 +217,27 @@ def _combine(entry: "Entry", fold: Fold, slot: _Slot) -> str:
 
 
 def _choose(body: Body, choice: Choice, order: _Slot, kept: list[_Slot]) -> list[str]:
-    """Keeps the other lane's choice if the loop would have preferred it."""
-    mine, other = f"{order.tile}[lane]", f"{order.tile}[lane + reach]"
+    mine, others = (
+        [Code(f"{each.tile}[{lane}]", each.own.carrier) for each in (order, *kept)]
+        for lane in ("lane", "lane + reach")
+    )
+    return preferring(body, choice, mine, others)
+
+
+def preferring(body: Body, choice: Choice, own: list[Code], others: list[Code]) -> list[str]:
+    """Takes over another choice if the loop would have preferred it.
+
+    Each list has the number of the iteration that was chosen, or -1, and then the variables.
+    """
+    (mine, best), (other, rival) = ([each.text for each in side[:2]] for side in (own, others))
     wins = f"{other} > {mine}"
     if choice.contest and (contest := choice.contest.contest):
-        best, rival = f"{kept[0].tile}[lane]", f"{kept[0].tile}[lane + reach]"
         tie = f"{other} {'>' if contest.ties_win else '<'} {mine}"
         better = f"{rival} {'<' if contest.operator == 'min' else '>'} {best}"
         wins = f"{better} || ({rival} == {best} && {tie})"
         if choice.nan_wins:
-            nans = [body.helper("is_nan", kept[0].own.carrier, each).text for each in (rival, best)]
+            nans = [body.helper("is_nan", own[1].carrier, each).text for each in (rival, best)]
             wins += f" || ({nans[0]} && (!{nans[1]} || {tie}))"
         wins = f"{other} >= 0 && ({mine} < 0 || {wins})"
-    moves = [f"{each.tile}[lane] = {each.tile}[lane + reach];" for each in (order, *kept)]
+    moves = [f"{a.text} = {b.text};" for a, b in zip(own, others, strict=True)]
     return [f"if {wins} {{", *indented(moves), "}"]

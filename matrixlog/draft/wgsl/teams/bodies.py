@@ -172,6 +172,10 @@ class TeamBody(Body):
             loop = guarded(guard, list(self._statement(shared.loop)))
         self._is_replicated = True
         if self.pieces:
+            self.pieces.choices = [
+                (choice, [Code(turn, "i32"), *map(self.variable, choice.variables)])
+                for choice, turn in zip(shared.choices, turns, strict=True)
+            ]
             loop = self.pieces.or_gathering(self._shares_of(shared), loop, partial(guarded, guard))
         lines += loop
         for fold in shared.sums:
