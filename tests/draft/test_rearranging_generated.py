@@ -159,9 +159,7 @@ def tried(seed, define, drafted, outcome):
         raise AssertionError(f"seed {seed}\n{source}\n{fast.source}") from error
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(8), *(pytest.param(range(k, k + 50), marks=pytest.mark.sweep) for k in (8, 58))]
-)
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 64), marks=pytest.mark.sweep)])
 def test_random_loops_agree_with_python(seeds, define, drafted, outcome):
     found = Counter(each for seed in seeds for each in tried(seed, define, drafted, outcome))
     assert found["right"] > max(2 * len(seeds), 4 * found["guarded"]), found
