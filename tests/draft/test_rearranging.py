@@ -527,6 +527,19 @@ def f(x):
                 best[j] = d
     return best
 
+# pairs within reach, and a histogram of them: gathers
+def f(x):
+    counts, near = np.zeros(8, np.int64), np.zeros(len(x), np.int16)
+    for i in range(len(x) - 1):
+        for j in range(i + 1, len(x)):
+            d = abs(x[i] - x[j])
+            if d >= 4:
+                continue
+            counts[int(2 * d)] += 2
+            near[i] += 1
+            near[j] += 1
+    return counts, near
+
 # sums of rows and columns: gathers
 def f(a):
     rows, columns = np.zeros(a.shape[0]), np.zeros(a.shape[1])
@@ -788,6 +801,10 @@ def test_an_array_shorter_than_a_loop_that_skips_cells_raises_both_errors(define
             "may end the loop early, and t, set on line 4",
         ),
         ("x[int(x[i])] += x[int(t + x[i])]", "so an iteration may read what an earlier one wrote"),
+        (
+            "t = t * t + x[i]\n  m = int(x[i])\n  for j in range(m):\n   x[j] += t",
+            "line 3 has a loop whose iterations must stay in order",
+        ),
         (
             "for p in range(len(x)):\n   if x[(i + p) % len(x)] < t:\n    x[(i + p) % len(x)] = t\n"
             "    break",

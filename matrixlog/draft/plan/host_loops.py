@@ -7,9 +7,16 @@ from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import MustInline, Planning
 from matrixlog.program.build import ONE, ZERO, value_of
 from matrixlog.program.liveness import read_before_set
-from matrixlog.program.nodes import Block, Call, For, Load, Loop, Stmt, Store, Var, While
+from matrixlog.program.nodes import Assign, Block, Call, For, Load, Loop, Stmt, Store, Var, While
 from matrixlog.program.scalars import INT
-from matrixlog.program.walk import arrays_made, assigned, expressions, reads_memory, statements
+from matrixlog.program.walk import (
+    arrays_made,
+    assigned,
+    expressions,
+    reads_memory,
+    statements,
+    variables,
+)
 
 
 def as_host_loop(state: Planning, loop: Loop) -> Block | None:
@@ -46,10 +53,22 @@ def _is_ragged(stmt: Stmt, around: Loop) -> bool:
 
     One with a size of the problem at its other end, as in `range(capacity, w[i], -1)`, is not.
     """
-    if not isinstance(stmt, For) or not any(map(reads_memory, (stmt.start, stmt.stop))):
+    if not isinstance(stmt, For):
         return False
-    ends = (stmt.start, stmt.stop)
+    ends, cells = (stmt.start, stmt.stop), _from_cells(around)
+    if not any(reads_memory(each) or variables(each) & cells for each in ends):
+        return False
     return not any(invariance(around)(each) and value_of(each) is None for each in ends)
+
+
+def _from_cells(loop: Loop) -> set[str]:
+    """The variables that the host would work out from single cells, in each step of the loop."""
+    steps = [each for each in loop.body if not isinstance(each, For | While)]
+    found: set[str] = set()
+    for stmt in statements(steps):
+        if isinstance(stmt, Assign) and (reads_memory(stmt.value) or variables(stmt.value) & found):
+            found.add(stmt.target.name)
+    return found
 
 
 def is_few(loop: Loop) -> bool:

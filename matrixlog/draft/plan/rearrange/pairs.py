@@ -28,7 +28,7 @@ from matrixlog.program.walk import (
 
 
 def as_two_gathers(state: Planning, loop: For) -> Block | None:
-    """Both nests as kernels, if neither needs atomic operations."""
+    """Both nests as kernels. Only the first may need atomics, for a histogram of the pairs, say."""
     inner = [each for each in loop.body if isinstance(each, For) and not is_short(each)]
     if len(inner) != 1 or not can_be_in_a_kernel(loop):
         return None
@@ -68,7 +68,7 @@ def as_two_gathers(state: Planning, loop: For) -> Block | None:
     block = state.swap(loop, (*made, *nests))
     for nest in nests:
         assert isinstance(nest, For)
-        if (planned := as_kernel(state, nest, allows_atomics=False)) is None:
+        if (planned := as_kernel(state, nest, allows_atomics=nest is nests[0])) is None:
             return None
         block = replaced(block, nest, planned)
     for each in (loop, inner[0]):
