@@ -116,6 +116,18 @@ def _held(
     if not isinstance(value, View | Growing):
         return value
     is_new = value.array.origin == "temporary"
+    is_outliving = (
+        name in ctx.scope.outliving and ("reference", ctx.scope.key, name) not in ctx.lessons
+    )
+    if (
+        is_outliving
+        and isinstance(value, View)
+        and not optionals.is_from_the_host(ctx, value.array)
+    ):
+        # An array that a loop makes is taken to be one iteration's own, unless a name is rebound.
+        value.array.origin = "local" if is_new else value.array.origin
+        other = _another_name(ctx, name, value.array, rebinds)
+        return ctx.whole(other) if value.is_whole else replace(value, array=other)
     if is_new:
         value.array.name, value.array.origin = ctx.fresh(name), "local"
     if isinstance(value, Growing):

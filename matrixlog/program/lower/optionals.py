@@ -35,6 +35,7 @@ from matrixlog.program.lower.values import (
     scalar,
 )
 from matrixlog.program.nodes import (
+    Array,
     Expr,
     HostCall,
     Var,
@@ -92,14 +93,17 @@ def begin(ctx: Context) -> None:
             ctx.assign(flag_for(ctx, scope, name), FALSE, only_site=False)
 
 
+def is_from_the_host(ctx: Context, array: Array) -> bool:
+    return any(isinstance(each, HostCall) and each.target is array for each in ctx.emitted)
+
+
 def require_made(ctx: Context, scope: Scope, name: str, view: View) -> None:
     """For a read of an array that a loop or a branch made, which may not have run."""
     array = view.array
     has_one_shape = all(ctx.as_fixed(length) is not None for length in view.shape)
-    is_on_host = any(isinstance(each, HostCall) and each.target is array for each in ctx.emitted)
     is_copy = any(copy is array for _, _, copy in ctx.reshaped)
     # In a loop it might be an earlier iteration's, and a new array is taken to be its iteration's.
-    if ctx.frame.depth or is_copy or not (has_one_shape or is_on_host):
+    if ctx.frame.depth or is_copy or not (has_one_shape or is_from_the_host(ctx, array)):
         advice = "Give it a value before the loop or the `if`."
         raise Refusal(f"uses {name}, which is given a value on only some paths", advice)
     message = f"{name} is read before it has a value"

@@ -75,7 +75,7 @@ PROGRAMS = {
     "rows in a list": """
         rows = []
         for i in range(len(x) + 1):
-            rows.append(np.sin(x * i))
+            rows.append(np.sqrt(x * i))
         return np.array(rows), np.stack([x * k for k in range(len(x) + 1)], axis=1)
         """,
     "some frames": """
@@ -175,6 +175,11 @@ def test_a_name_that_is_read_too_early_raises_as_in_python(define, interpreted):
     f = function_of(define, PROGRAMS["previous before it has a value"].replace("i > 0", "v > 0"))
     with pytest.raises(UnboundLocalError, match="prev"):
         interpreted(f, np.array([-1.0, 1.0]))(np.ones(2))
+
+
+def test_the_last_array_that_a_loop_makes_outlives_it(define, drafted, outcome):
+    f = function_of(define, PROGRAMS["last row, made in a loop"])
+    assert outcome(f, drafted(f, np.ones(3)), vector(7)) == "right"
 
 
 def test_an_array_that_an_empty_loop_did_not_make_is_not_read(define, drafted):
