@@ -10,6 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from matrixlog.check.recipe import Recipe
+from matrixlog.check.values.reference import without_prints
 from matrixlog.cli.output import Output
 from matrixlog.cli.targets import add_inputs
 from matrixlog.draft.drafter import Drafter
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace, output: Output) -> int:
     recipe = Recipe(args.target, "", args.inputs, tuple(args.arg))
     drafter = Drafter(float64=args.float64)
     try:
-        with output.progress("Drafting"):
+        with output.progress("Drafting"), without_prints():
             written = draft_to_files(
                 drafter, recipe, args.seed, args.size, args.output, force=args.force
             )

@@ -3,8 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
-from io import StringIO
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -87,7 +86,7 @@ def _work(inputs: Inputs, seed: int, lengths: Lengths) -> Work | None:
             raise _TooLong
         return count
 
-    with suppress(Exception, SystemExit, _TooLong), quietly(), redirect_stdout(StringIO()):
+    with suppress(Exception, SystemExit, _TooLong), quietly():
         values = inputs.make(seed, lengths if inputs.size_axes else lengths[0])
         args, kwargs = bind(function, values)
         sys.settrace(count)

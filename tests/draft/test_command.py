@@ -33,6 +33,9 @@ def running(a, out):
         out[i] = np.sin(out[i - 1]) * a[i]
 def inputs(rng):
     return {"a": rng.random(5), "out": rng.random(5)}
+def chatty(a, out):
+    print("twice", len(a))
+    double(a, out)
 """
 
 
@@ -149,7 +152,8 @@ def test_the_size_to_time_at_follows_the_growth_of_the_work(tmp_path, name, size
 
 def test_the_last_line_is_a_command_that_times_the_draft(cli, loops):
     arrays = ["--arg", "a=f32[700]", "--arg", "out=f32[700]:zeros"]
-    last = cli("draft", "loops.py:double", "-o", "it's here", *arrays)[1].splitlines()[-1]
+    *summary, last = cli("draft", "loops.py:chatty", "-o", "it's here", *arrays)[1].splitlines()
+    assert "twice 700" not in summary, "the check's many runs print nothing"
     program, *words = shlex.split(last)
     status, out, _ = cli(*words, "--json")
     document = json.loads(out)

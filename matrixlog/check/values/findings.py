@@ -74,7 +74,8 @@ def compare_values(
             "no kernel can match it. Pass its random numbers or its other state as arguments."
         )
         report.findings = [inconclusive(message, severity="error")]
-    times = measure(cpu, compared)
+    with quietly():
+        times = measure(cpu, compared)
     report.times = times.to_json()
     report.notes += [times.describe(cpu.without_numba), *_tolerance(compared, margin)]
     return report

@@ -2,12 +2,13 @@
 
 import dis
 import importlib.util
+import os
 import signal
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -107,9 +108,16 @@ def _has_numba() -> bool:
 
 
 @contextmanager
+def without_prints() -> Iterator[None]:
+    """Drops what the user's function prints, for a block that runs it many times."""
+    with open(os.devnull, "w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
+        yield
+
+
+@contextmanager
 def quietly() -> Iterator[None]:
-    """For runs that the user did not ask for, whose warnings would only puzzle."""
-    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    """For runs that the user did not ask for, whose warnings and prints would only puzzle."""
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"), without_prints():
         yield
 
 
