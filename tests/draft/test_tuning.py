@@ -72,6 +72,7 @@ def test_a_temporary_is_computed_again_where_its_neighbours_are_read(tuned):
     assert (kernels(source), arrays_made(source)) == (1, 1)
 
 
+@pytest.mark.sweep
 def test_a_temporary_is_kept_if_what_it_came_from_changes(tuned):
     source = tuned("""
         flux = a[1:] * 2
@@ -96,6 +97,7 @@ def test_a_map_and_several_folds_share_a_pass(tuned):
     assert (kernels(source), arrays_made(source)) == (1, 0)
 
 
+@pytest.mark.sweep
 def test_a_staggered_grid_is_one_kernel(tuned):
     source = tuned("""
         return a[1:, :] - a[:-1, :], a[:, 1:] - a[:, :-1]""")
@@ -124,6 +126,7 @@ def test_an_error_in_a_result_that_nothing_uses_is_still_raised(define, drafted,
     assert outcome(function, fast, lambda: (np.ones(5), np.array([1, 7]))) == "IndexError"
 
 
+@pytest.mark.sweep
 def test_two_names_of_one_array_may_be_read_together(tuned):
     tuned("""
         b[:] = b + 1
@@ -145,6 +148,7 @@ def test_zeros_and_sums_are_one_store(tuned):
     assert not re.search(r"\n[^/\n]*total\[[^\n]*\] \+=", source)
 
 
+@pytest.mark.sweep
 def test_a_margin_is_filled_by_the_kernel(tuned):
     source = tuned("""
         out = np.full(a.shape, 7.0)
@@ -184,6 +188,7 @@ def test_new_arrays_of_each_step_take_turns_and_spare_the_arguments(tuned):
     assert (step.count("call.launch"), arrays_made(step)) == (1, 0)
 
 
+@pytest.mark.sweep
 def test_a_name_that_each_step_gives_twice_needs_one_new_array(tuned):
     source = tuned("""
         for _ in range(n):
@@ -330,6 +335,7 @@ def test_a_pass_whose_result_is_not_proved_is_left_out(define):
     assert len(passes.tuned(state, proved).kernels) < 3
 
 
+@pytest.mark.sweep
 def test_the_summary_says_which_loops_were_written_out_or_left_out(define):
     function = define("""
         def f(a, b, n):

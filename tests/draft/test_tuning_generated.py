@@ -308,13 +308,11 @@ class LoopWriter(ArrayWriter):
 
 SIZES = [(6, 7, 3), (1, 1, 2), (2, 3, 1), (0, 4, 2), (3, 0, 1), (5, 4, 0), (35, 9, 4)]
 SIZES += [(4, 5, 2, "nan"), (2, 4, 2, "short")]
-QUICK = (1,)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", [ArrayWriter, LoopWriter])
-@pytest.mark.parametrize(
-    "seed", [k if k in QUICK else pytest.param(k, marks=pytest.mark.sweep) for k in range(40)]
-)
+@pytest.mark.parametrize("seed", range(40))
 def test_a_tuned_draft_keeps_the_promise(kind, seed, define, drafted, outcome):
     writer = kind(seed)
     function = define(writer.source)
