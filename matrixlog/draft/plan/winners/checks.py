@@ -36,7 +36,7 @@ class Checks:
     def require(self, test: Expr, error: str, message: str, at: Place) -> Require:
         if self.is_certain or error == ASSUMED:
             return Require(test, error, message, at)
-        return Require(test, ASSUMED, f"no rival for a cell raises {error}", at)
+        return Require(test, ASSUMED, f"no possible winner raises {error}", at)
 
     def of_expression(self, expr: Expr, at: Place) -> Iterator[Stmt]:
         loads = list(certain_loads(expr))
