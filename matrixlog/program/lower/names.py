@@ -47,6 +47,8 @@ def read(ctx: Context, name: str) -> Value:
     _check_known(ctx, value, name)
     if isinstance(value, Lazy | Selected) and value.lesson is not None:
         deferred.note_read(ctx, value)
+    if isinstance(value, Var) and name in scope.names.doubtful and scope.loops:
+        optionals.flag_if_needed(ctx, scope, name, value)
     if name in scope.outliving and name in scope.names.doubtful and isinstance(value, View):
         optionals.require_made(ctx, scope, name, value)
     if isinstance(value, View) and ("moves", scope.key, name) in ctx.lessons:

@@ -93,6 +93,17 @@ def begin(ctx: Context) -> None:
             ctx.assign(flag_for(ctx, scope, name), FALSE, only_site=False)
 
 
+def flag_if_needed(ctx: Context, scope: Scope, name: str, value: Var) -> None:
+    """For a read, in a loop, of a variable that may be unset and that the loop does not assign.
+
+    A launch needs a value for it even if no invocation gets as far as the read.
+    """
+    lesson = lesson_for(scope, name, value, is_unbound=True)
+    is_for_draft = ctx.subject.example is not None and not scope.key
+    if is_for_draft and lesson and name not in scope.loops[-1].sites and not is_one(ctx, name):
+        ctx.learn(lesson)
+
+
 def is_from_the_host(ctx: Context, array: Array) -> bool:
     return any(isinstance(each, HostCall) and each.target is array for each in ctx.emitted)
 

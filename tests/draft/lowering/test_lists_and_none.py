@@ -37,6 +37,13 @@ PROGRAMS = {
             prev = v
         return out
         """,
+    "unset in the first step": """
+        for step in range(3):
+            if step:
+                before = step * 0.5
+            for i in range(len(x)):
+                x[i] += before if step else 1
+        """,
     "None passed on": """
         last = None
         for i in range(len(x)):
