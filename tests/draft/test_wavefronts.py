@@ -582,6 +582,17 @@ def test_a_nest_with_no_skew_is_declined(define, body):
         compose(describe(define(SWEEP.replace("BODY", body)), (np.zeros((9, 100)),)))
 
 
+def test_one_loop_cut_into_blocks_is_no_wavefront(define):
+    function = define("""
+        def f(u):
+            for block in range(1, len(u) // 32):
+                for i in range(32 * block, 32 * block + 32):
+                    u[i] = np.sin(u[i] + u[i - 1])
+    """)
+    with pytest.raises(Declined, match="must stay in order"):
+        compose(describe(function, (np.zeros(200),)))
+
+
 @sweep
 def test_an_error_within_a_tile_is_raised(define, drafted, outcome):
     function = define("""

@@ -159,12 +159,12 @@ def perfect(root: For, ranges: Ranges, fresh: Namer, *, has_planes: bool) -> Nes
     after, test = row.body[at + 1 :], row.body[skip]
     if isinstance(test, If):  # A row that is skipped still has its lane, which does nothing.
         is_wanted = Var(fresh("is_wanted"), BOOL)
-        between, cell, after = (
+        between, wanted, after = (
             (If(is_wanted, block, (), test.at),) if block else ()
             for block in (row.body[skip + 1 : at], column.body, after)
         )
         before += [Assign(is_wanted, negated(truth(test.test)), test.at), *between]
-        column = replace(column, body=cell)
+        column = replace(column, body=wanted)
     leaves = [*jumps((*before, *after)), *(j for j in jumps(column.body) if _is_final(j))]
     # Each diagonal would wait for the one row that is at its first or last column.
     is_lopsided = _has_long_work((*before, *after)) and not _has_long_work(column.body)

@@ -83,6 +83,8 @@ def _row_of(loop: For, ranges: Ranges) -> For | None:
 
 
 def _planned(state: Planning, loop: For, kind: _Kind) -> Block | None:
+    if loop.role or loop in state.device_loops:  # Another plan has made it, to be a kernel.
+        return None
     row = _row_of(loop, state.ranges)
     if row is None or _kind(row, state.ranges) != kind:
         return None
@@ -111,7 +113,7 @@ def _planned(state: Planning, loop: For, kind: _Kind) -> Block | None:
             old, root = root, nest.loop()
             by_row.before += state.swap(old, (*slices, root))[:-1]
     dependences = Dependences(nest, root, state.ranges)
-    if (skew := dependences.least_skew()) is None:
+    if not dependences.share_columns() or (skew := dependences.least_skew()) is None:
         return None
     made_inside = [s for s in statements(nest.cell, helpers=True) if isinstance(s, Allocate)]
     can_tile = _suits_tiles(nest) and all(fits_in_registers(each.shape) for each in made_inside)

@@ -43,6 +43,14 @@ class Dependences:
         )
         return rows, columns
 
+    def share_columns(self) -> bool:
+        """Whether two rows can have a column in common. If not, they are one loop cut in blocks."""
+        pair = TwoIterations(self.ranges.symbols, self.ranges.runs[self.row])
+        (rows, columns), inside = self._distances(pair), self.ranges.runs[self.column].inside
+        return not self.ranges.symbols.is_impossible(
+            inside, pair.later(inside), rows > 0, columns == 0
+        )
+
     def least_skew(self) -> int | None:
         """The least skew that puts whatever must come later on a later diagonal, at any size."""
         symbols = self.ranges.symbols
