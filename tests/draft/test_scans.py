@@ -371,6 +371,29 @@ PROGRAMS = {
             for i in range(len(a) - 13, -1, -1):
                 a[i] += a[i + 12]
         """, ints),
+    "results in fixed cells": ("""
+        def f(a):
+            best, where, last = np.zeros(3), np.zeros(3, int), np.full(3, -1, np.int32)
+            wraps = np.zeros(3, np.uint8)
+            for c in range(3):
+                for i in range(len(a)):
+                    if a[i, c] > best[c]:
+                        best[c], where[c] = a[i, c], i
+                    if a[i, c] == 1:
+                        last[c] = i
+                    wraps[c] += 101
+            return best, where, last, wraps
+        """, tall),
+    "fixed cell read after its store": ("""
+        def f(a):
+            cell, out, total = np.full(1, 7.0), np.zeros(len(a)), 0.0
+            for i in range(len(a)):
+                if a[i] > 3.5:
+                    cell[0] = a[i]
+                    total += cell[0]
+                out[i] = total
+            return cell, out
+        """, floats),
     "by column": ("""
         def f(a):
             p = np.zeros((len(a), 3))

@@ -119,7 +119,7 @@ def _window(loop: For, array: Array, index: Index, stores: list[Store]) -> Windo
     is_invariant = invariance(loop)
     moving = [axis for axis, at in enumerate(index) if not is_invariant(at)]
     if not moving:
-        is_exact = not array.type.is_integral or all(s.value.type == array.type for s in stores)
+        is_exact = all(_converts_alike(each) for each in stores)
         return Window(array, index, 0, 0, stores) if is_exact else None
     found = build.terms(index[moving[0]])
     stride = found.pop(loop.index, 0) * (value_of(loop.step) or 0)
@@ -163,7 +163,8 @@ def _takes(window: Window, loads: list[tuple[Load, Index, bool]]) -> bool:
             if all(value_of(each) == 0 for each in rests):
                 window.loads.append((load, distance))
                 window.reads_late |= is_late and distance > 0
-    return bool(window.loads)
+    # A fixed cell that is only stored into keeps its last value. An unset float there might be NaN.
+    return bool(window.loads) or (not window.stride and window.array.type.is_integral)
 
 
 @dataclass
@@ -229,7 +230,7 @@ def _variables(window: Window, fresh: Namer) -> list[Var]:
 
 def _stored(store: Store, window: Window, now: Var, fresh: Namer) -> Block:
     value, at = store.value, store.at
-    if value.type == now.type or not now.type.is_integral:
+    if _converts_alike(store):
         own = Assign(now, _converted(value, now), at)
         return (own, replace(store, value=now)) if window.stride else (own,)
     # The store raises for a value that does not fit, and the conversion would not.
@@ -239,6 +240,12 @@ def _stored(store: Store, window: Window, now: Var, fresh: Namer) -> Block:
         replace(store, value=named),
         Assign(now, cast(named, now.type), at),
     )
+
+
+def _converts_alike(store: Store) -> bool:
+    """Whether converting the value raises just when storing it does."""
+    cell, value = store.array.type, store.value.type
+    return not cell.is_integral or value == cell or (value == INT and cell.family == "int")
 
 
 def _converted(value: Expr, to: Var) -> Expr:

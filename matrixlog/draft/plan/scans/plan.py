@@ -73,7 +73,7 @@ def as_scan(state: Planning, loop: For) -> Block | None:
     if not can_be_cut(loop):
         return None
     given, loop = loop, _unrolled(loop)
-    has_windows = any(each.depth or not each.stride for each in windows(loop))
+    has_windows = any(each.depth or (each.loads and not each.stride) for each in windows(loop))
     if not (appended(loop) or has_windows or running_in(loop)):
         return None
     state.swap(given, (loop,))
@@ -131,7 +131,9 @@ def _in_passes(state: Planning, root: For, lists: Lists, counters: list[str]) ->
     if carried is None:
         return None
     loop = carried.loop
-    running = running_in(loop) | (assigned(carried.before) & carried_by(loop))
+    # What stands for a cell runs from that cell's first value, even if the loop only sets it.
+    needed = carried_by(loop) | read_before_set(tuple(carried.after))
+    running = running_in(loop) | (assigned(carried.before) & needed)
     if not running:
         return (root,) if lists.counters else None
     loop = with_counts_alike(loop, running)
