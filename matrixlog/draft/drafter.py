@@ -12,6 +12,7 @@ from typing import Any
 
 from matrixlog.check.arguments import Arguments
 from matrixlog.check.report import Report
+from matrixlog.check.values.reference import without_prints
 from matrixlog.draft import summary
 from matrixlog.draft.byte_order import byte_orders
 from matrixlog.draft.compose import Composed, compose
@@ -134,7 +135,8 @@ class Drafter:
         The arguments give the types, and are not changed. Raises DraftError, with the line and the
         reason, if the function has no draft that is right for every size and input.
         """
-        return self.draft_call(Arguments(function, function, args, kwargs))
+        with without_prints():
+            return self.draft_call(Arguments(function, function, args, kwargs))
 
     def draft_call(self, example: Arguments, name: str = "") -> Draft:
         """`draft`, with a name for the new function. Not public."""
