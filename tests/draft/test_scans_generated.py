@@ -68,11 +68,15 @@ class Writer:
 
     def source(self):
         body = []
-        for name in self.pick("s", "st", "c", "cs", "sc"):
+        for name in self.pick("s", "st", "c", "cs", "sc", "f", "sf"):
             if name == "c":
                 cell = self.pick("c", "c", "b")
                 body += self.updates(f"{cell}[i]", f"{cell}[i - {self.step}]")
                 self.earlier.append(f"{cell}[i]")
+            elif name == "f":  # A cell that does not move, and that may only be set.
+                setting = [f"if {self.test()}:\n    c[0] = {self.term()}"]
+                body += self.pick(setting, list(self.updates("c[0]", "c[0]")))
+                self.earlier.append(self.pick("c[0]", "a[i]"))
             else:
                 body += self.updates(name, name)
                 self.earlier.append(name)
