@@ -114,6 +114,33 @@ def test_a_long_sum_may_round_at_every_step_but_not_lose_a_term(cpu, rng):
     assert found(check(cpu, lambda a: np.cumsum(a, dtype=F32)[-2], a)) == WRONG
 
 
+def window_sums(a):
+    totals, out = np.cumsum(a), np.zeros(len(a) - 3)
+    for i in range(len(out)):
+        out[i] = totals[i + 3] - totals[i]
+    return out
+
+
+def check_window_sums(rng, whole):
+    """The totals pass 2^24, and each is rounded by itself."""
+    a = rng.random(3000) * 60_000
+    a = a.round() if whole else a
+
+    def port(a, scale=1):
+        totals = np.cumsum(a).astype(F32)
+        return (totals[3:] - totals[:-3]) * F32(scale)
+
+    report = check(window_sums, port, a)
+    assert report.ok, report
+    assert found(check(window_sums, lambda a: port(a, 1.001), a)) == WRONG
+    return report
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_the_cells_of_a_cumsum_round_apart(rng, whole):
+    check_window_sums(rng, whole)
+
+
 def test_roundings_that_all_lean_one_way():
     def port(a):
         return np.cumsum(a, dtype=F32)[-1]
@@ -347,6 +374,11 @@ def test_numba_runs_a_slow_reference_and_its_noise(impatient, rng):
     report = check(laplace, port, rng.random(5000, F32))
     assert found(report) == [] and "through Numba, after" in report.notes[0]
     assert "in each operation" in report.notes[1]
+
+
+@pytest.mark.sweep
+def test_the_cells_of_a_cumsum_round_apart_under_numba(impatient, rng):
+    assert "through Numba" in check_window_sums(rng, whole=True).notes[0]
 
 
 @pytest.mark.sweep

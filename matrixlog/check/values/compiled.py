@@ -12,7 +12,7 @@ from numba.extending import overload, register_jitable
 from matrixlog.analysis.tolerance import Accuracy
 from matrixlog.check.values import library
 from matrixlog.check.values import noise as arithmetic
-from matrixlog.check.values.noise import dividend, jitter, marked, moved, terms, updated
+from matrixlog.check.values.noise import dividend, jitter, marked, moved, terms, totals, updated
 from matrixlog.check.values.rewrite import NOISE, STEPS, UNKNOWN, Rewriter, Style, rewritten
 from matrixlog.tracer.linker import is_users, numba_original
 
@@ -63,6 +63,7 @@ class _Compiler:
             if method.attr in (*library.SUMS, *library.PRODUCTS):
                 _refuse_axes(len(args) + len(node.keywords) > (method.attr in library.PRODUCTS))
                 method.value = rewriter.call(terms, method.value, 0)
+                return rewriter.call(totals, node)
             return node
         if library.is_allocation(function):
             return ast.Call(rewriter.refer(marked), [node], [])
@@ -70,7 +71,7 @@ class _Compiler:
             _refuse_axes(len(args) + len(node.keywords) > 1 + library.is_product(function))
             helper = _vector_terms if library.is_product(function) else terms
             node.args = [rewriter.call(helper, each, 0) for each in args]
-            return node
+            return rewriter.call(totals, node)
         if (operation := library.operator_of(function)) and len(args) == 2:
             return rewriter.call(arithmetic.OPERATORS[operation], *args)
         if rule := library.rule_of(function, self._accuracy):
@@ -200,6 +201,21 @@ def _terms(noise: Any, x: Any, count: Any) -> Any:
         return cells.reshape(x.shape)
 
     return with_errors if _kind(x) == "array" else lambda noise, x, count: x
+
+
+@overload(totals, strict=False)
+def _totals(noise: Any, x: Any) -> Any:
+    def each(noise: Any, x: Any) -> Any:
+        cells = x.flatten()
+        for at in range(cells.size):
+            cells[at] = totals(noise, cells[at])
+        return cells.reshape(x.shape)
+
+    def one(noise: Any, x: Any) -> Any:
+        wide = np.float64(x)
+        return _settled(noise, wide, arithmetic.product_error(wide, wide, wide))
+
+    return {"array": each, "float": one}.get(_kind(x), lambda noise, x: x)
 
 
 @overload(_vector_terms, strict=False)

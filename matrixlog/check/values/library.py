@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from matrixlog.analysis.tolerance import Accuracy
-from matrixlog.check.values.noise import OPERATORS, Noise, for_total, jitter, marked, terms
+from matrixlog.check.values.noise import (
+    OPERATORS,
+    Noise,
+    for_total,
+    jitter,
+    marked,
+    terms,
+    totals,
+    updated,
+)
 
 Function = Callable[..., Any]
 
@@ -173,12 +182,19 @@ def _sum(function: Function, noise: Noise, x: Any, *args: Any, **kwargs: Any) ->
     count = 0
     if isinstance(x, np.ndarray) and isinstance(axis, int | tuple):
         count = int(np.prod(np.take(x.shape, axis)))
-    return function(terms(noise, x, count), *args, **kwargs)
+    return _totalled(noise, function(terms(noise, x, count), *args, **kwargs), *args, **kwargs)
 
 
 def _product(function: Function, noise: Noise, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
     count = np.shape(a)[-1] if np.ndim(a) else 1
-    return function(terms(noise, a, count), terms(noise, b, count), *args, **kwargs)
+    result = function(terms(noise, a, count), terms(noise, b, count), *args, **kwargs)
+    return _totalled(noise, result, *args, **kwargs)
+
+
+def _totalled(noise: Noise, result: Any, *args: Any, **kwargs: Any) -> Any:
+    """`totals`, in place if the result is one of the other arguments, as with `out=`."""
+    is_given = any(result is each for each in (*args, *kwargs.values()))
+    return updated(result, totals(noise, result)) if is_given else totals(noise, result)
 
 
 def _mixing(function: Function, noise: Noise, *args: Any, **kwargs: Any) -> Any:

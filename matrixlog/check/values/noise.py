@@ -211,6 +211,18 @@ def terms(noise: Noise, x: Any, count: int = 0) -> Any:
     return _like(x, noise, x + np.sign(x) * error * leaning(noise), error)
 
 
+def totals(noise: Noise, x: Any) -> Any:
+    """What a sum or a product gave, with each cell's own last roundings.
+
+    The terms' noise is shared by the cells of a `cumsum`, and cancels between them. Whole terms
+    have none, though their total may be too long for float32.
+    """
+    if not _is_inexact(x) or np.iscomplexobj(x):
+        return x
+    wide = np.asarray(x, float)
+    return _like(x, noise, wide, product_error(wide, wide, wide))
+
+
 def updated(target: Any, value: Any) -> Any:
     """What `target += ...` assigns, given the sum: arrays and lists change in place."""
     if isinstance(target, np.ndarray):

@@ -22,7 +22,12 @@ class PerhapsZeroDivision(DraftError, ZeroDivisionError):
 
 
 KINDS: dict[str, tuple[int, type[Exception], str]] = {
-    "TOO_LARGE": (1, DraftError, "an integer is too large for the draft to keep it exact"),
+    "TOO_LARGE": (
+        1,
+        DraftError,
+        "an integer is too large for the draft to keep it exact. If it is one of NumPy's on some "
+        "paths and Python's on others, as max(a[i], 10) is, only one of them wraps: use int()",
+    ),
     "NOT_REAL": (2, DraftError, "a power of a negative number is complex"),
     "REQUIREMENT": (3, DraftError, "a requirement does not hold"),
     "OVERFLOW_ERROR": (4, OverflowError, "a number does not fit its type"),
