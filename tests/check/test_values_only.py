@@ -372,7 +372,7 @@ def test_numba_runs_a_slow_reference_and_its_noise(impatient, rng):
         return np.pad(a[2:] + a[:-2] - 2 * a[1:-1], 1)
 
     report = check(laplace, port, rng.random(5000, F32))
-    assert found(report) == [] and "through Numba, after" in report.notes[0]
+    assert found(report) == [] and "through Numba with bounds checks, after" in report.notes[0]
     assert "in each operation" in report.notes[1]
 
 
