@@ -47,7 +47,7 @@ def with_fixed_rounding(body: Block, deciding: Block) -> Block:
     def fixed(expr: Expr, is_used_again: bool = False) -> Expr:
         if isinstance(expr, Load):
             return replace(expr, index=tuple(map(fixed, expr.index)))
-        if not isinstance(expr, Op | Call):
+        if not isinstance(expr, Op | Call) or getattr(expr, "meaning", "") == "as_rounded":
             return expr
         rounds, is_used_again = id(expr) in rounding, is_used_again or id(expr) in kept
         passes_on = rounds or (is_used_again and expr.type.family == "float")

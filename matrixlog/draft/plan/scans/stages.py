@@ -129,7 +129,7 @@ class Scanned(ABC):
         for each in self.variables if self.is_unsure else ():
             expected, name = self.value(each, plus(self.chunks.number, ONE)), each.name
             if each.type.is_integral or self._moduli():
-                message = f"{name} comes out the same in chunks"
+                message = f"both passes of the scan on line {self.at.line} get the same {name}"
                 yield Require(self._is_same(each, expected), ASSUMED, message, self.at)
                 continue
             pair: tuple[Expr, ...] = (each, expected)
