@@ -33,7 +33,7 @@ from matrixlog.program import nodes
 from matrixlog.program.nodes import Block, For, If, Loop, Program, Stmt, Store, While
 from matrixlog.program.walk import blocks, expressions, statements
 
-__all__ = ["MustInline", "Placed", "Plan", "on_the_host", "placed", "plan", "proved"]
+__all__ = ["MustInline", "Placed", "Plan", "on_the_host", "placed", "proved"]
 
 PLANS: list[LoopPlan] = [
     with_fewer_carries,
@@ -90,10 +90,6 @@ class Placed:
     conditions: list[nodes.Expr]
     labels: list[Label]
     fresh: Namer
-
-
-def plan(program: Program) -> Plan:
-    return proved(placed(program))
 
 
 def placed(program: Program) -> Placed:
