@@ -126,7 +126,9 @@ class _Passes:
             return None
         self.state.label(root.at, "winners", "; ".join(self.words))
         comment = f"Line {root.at.line}: only each cell's winner stores, so no stores collide."
-        final = replace(root, body=self._last(root.body), role=nodes.Role("", (comment,)))
+        given = root.role or nodes.Role("", ())  # A scan's chunks stay apart as they were.
+        role = nodes.Role("", (*given.comment, comment), given.apart)
+        final = replace(root, body=self._last(root.body), role=role)
         return *_without_repeats(self.made), *_with_own_nodes(final)
 
     def _last(self, block: Block) -> Block:
