@@ -12,6 +12,9 @@ from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.program.build import apply, const, plus, times, value_of
 from matrixlog.program.nodes import Dim, Expr, Stmt, Store
 
+_WORDS_EACH = 4
+"""Of an invocation. On an H100 a lookup table took a fifth longer with one, and more with 130."""
+
 
 class _CellBody(Body):
     """The loops' body, which leaves its cell in a variable."""
@@ -33,8 +36,8 @@ def entry_text(entry: Entry) -> EntryText:
     array, body = form.array, _CellBody(entry, form)
     bits, per_word = 8 * array.type.dtype.itemsize, 4 // array.type.dtype.itemsize
     lengths: list[Expr] = [Dim(array, axis) for axis in range(array.ndim)]
-    cells = plus(reduce(times, lengths), const(per_word - 1))
-    entry.launch.counts = (apply("floor_divide", cells, const(per_word)),)
+    cells = plus(reduce(times, lengths), const(per_word * _WORDS_EACH - 1))
+    entry.launch.counts = (apply("floor_divide", cells, const(per_word * _WORDS_EACH)),)
     binding = entry.array(array)
     module.bindings[binding].type = "array<u32>"
 
@@ -67,7 +70,7 @@ def entry_text(entry: Entry) -> EntryText:
         "}",
         f"{binding}[{number}] = {word};",
     ]
-    (lanes,) = workgroup = entry.workgroup(1, strides=True)
+    (lanes,) = workgroup = entry.workgroup(1)
     test, stride = f"{number} < arrayLength(&{binding})", f"workgroups.x * {lanes}"
     lines = [f"for (var {number} = id.x; {test}; {number} += {stride}) {{", *indented(making), "}"]
     plan = f"Each invocation makes whole words of {array.name}, with {per_word} cells in each."
