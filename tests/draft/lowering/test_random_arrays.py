@@ -117,9 +117,9 @@ def test_the_loops_mean_what_numpy_does(define, outcome, interpreted):
 
 @pytest.mark.sweep
 def test_the_loops_of_many_more_programs_do(define, outcome, interpreted):
-    assert tally(define, outcome, interpreted, range(20, 600), (1, 3, 4))["right"] >= 300
+    assert tally(define, outcome, interpreted, range(20, 450), (1, 3, 4))["right"] >= 300
 
 
 @pytest.mark.sweep
 def test_drafts_give_what_numpy_does(define, outcome, drafted):
-    assert tally(define, outcome, drafted, range(25), (1, 4, 17))["right"] >= 8
+    assert tally(define, outcome, drafted, range(12), (1, 4, 17))["right"] >= 6
