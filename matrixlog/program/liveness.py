@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from matrixlog.program.nodes import Assign, Block, For, If, Jump, Opaque, Return, Stmt, While
+from matrixlog.program.nodes import Assign, Block, Const, For, If, Jump, Opaque, Return, Stmt, While
 from matrixlog.program.walk import variables_read
 
 Names = frozenset[str]
@@ -43,6 +43,12 @@ def _read_by_body(loop: For | While) -> Names:
     return _READ_BY_BODY[loop]
 
 
+def _always_runs(loop: For) -> bool:
+    """Whether it is such as `range(3)`, so that what its body sets is set after it."""
+    ends = [each.value for each in (loop.start, loop.stop, loop.step) if isinstance(each, Const)]
+    return len(ends) == 3 and bool(ends[2]) and bool(range(*ends))
+
+
 def _live(block: Block, live: Names, targets: _Targets, found: dict[Stmt, Names] | None) -> Names:
     for stmt in reversed(block):
         if found is not None:
@@ -70,6 +76,8 @@ def _step(stmt: Stmt, live: Names, targets: _Targets, found: dict[Stmt, Names] |
                 head |= variables_read(stmt)
             if found is not None:
                 _live(stmt.body, head, _Targets(live, head), found)
+            if isinstance(stmt, For) and _always_runs(stmt):
+                return _live(stmt.body, head, _Targets(live, head), None) - own
             return head
         case Opaque():  # It may break or continue.
             return live | targets.after | targets.head
