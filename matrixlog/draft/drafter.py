@@ -15,6 +15,7 @@ from matrixlog.check.report import Report
 from matrixlog.check.values.reference import without_prints
 from matrixlog.draft import summary
 from matrixlog.draft.byte_order import byte_orders
+from matrixlog.draft.cancellation import cancelling_lines
 from matrixlog.draft.compose import Composed, compose
 from matrixlog.draft.errors import Declined, FaultyDraft
 from matrixlog.draft.files import file_names, write_files
@@ -98,6 +99,11 @@ class Draft:
         if error:
             lines.append(f"Floats are 32-bit. {seen}")
         lines += summary.infinities(self.composed)
+        lines += (
+            f"Line {line} subtracts one long sum from another, and may lose more digits the "
+            "larger the input is."
+            for line in cancelling_lines(self.composed.lowered)
+        )
         if (lines or self.report.findings) and self._has_doubles():
             lines.append("With --float64, doubles keep all their digits and their range.")
         return lines

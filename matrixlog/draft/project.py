@@ -12,7 +12,7 @@ from matrixlog.draft import summary
 from matrixlog.draft.drafter import Draft, Drafter
 from matrixlog.draft.files import file_names, refuse_edited, write_files
 from matrixlog.draft.real_size import timing_command
-from matrixlog.draft.verify import holds_at
+from matrixlog.draft.verify import try_at
 from matrixlog.loading.functions import load_target
 from matrixlog.loading.inputs import Inputs, Size, bind
 
@@ -64,9 +64,8 @@ def draft_to_files(
     if inputs.size_axes is not None and not (recipe.npz or recipe.args):
         workgroups = [each for each in draft.report.workgroup_sizes if max(each) > 1]
         chosen = SizeChooser(inputs, draft.function, seed).choose(workgroups)
-        draft.verified.sizes = [
-            at for at in chosen.traced if holds_at(arguments(draft.function, at), at)
-        ]
+        for at in chosen.traced:
+            try_at(draft.verified, arguments(draft.function, at), at)
         suite = replace(suite, sizes=draft.verified.sizes, large_sizes=chosen.large)
     pair = replace(
         recipe, gpu=f"{folder / host}:{name}", waivers=tuple(draft.verified.waivers), strict=True

@@ -29,7 +29,7 @@ _MOST_AMPLIFIED = 3e-4
 class Verified:
     report: Report
     largest_error: float
-    """Among the example's float results, as a share of the greatest magnitude in its array."""
+    """Among the float results at every size, as a share of the greatest magnitude in its array."""
     sizes: list[Any] = field(default_factory=list)
     """The other sizes at which the values were compared and the access log was read."""
     margin: Margin | None = None
@@ -106,20 +106,26 @@ def _is_amplified_rounding(report: Report, example: Arguments) -> bool:
     return all(each.kind == "inconclusive" or each.severity != "error" for each in found)
 
 
-def holds_at(arguments: Arguments, size: Any) -> bool:
-    """Compares the values and reads the access log at another size. False if a guard refuses it."""
+def try_at(found: Verified, arguments: Arguments, size: Any) -> None:
+    """Compares the values and reads the access log at another size, and adds it to `found`.
+
+    A size that one of the draft's guards refuses is left out.
+    """
     try:
         with capture() as run:
-            arguments.copy().call(arguments.gpu)
+            got = _outputs(arguments, arguments.gpu)
     except DraftError:
-        return False
+        return
     for finding in run.findings:
         if finding.severity == "error":
             raise FaultyDraft(f"At size {size}: {finding.message} {_OURS}")
     report = Checker(values_only=True).check_call(arguments)
     report.findings = [each for each in report.findings if each.kind != "inconclusive"]
     _raise_errors(report, f"size {size}")
-    return True
+    with warnings.catch_warnings(action="ignore"):
+        errors = map(_error, _outputs(arguments, arguments.cpu), got)
+    found.sizes.append(size)
+    found.largest_error = max(found.largest_error, *errors, 0.0)
 
 
 def _raise_errors(report: Report, where: str) -> None:
