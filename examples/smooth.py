@@ -9,4 +9,4 @@ def smooth(a, out):
 
 
 def inputs(rng, size=20):
-    return {"a": rng.random(size), "out": np.zeros(size)}
+    return {"a": rng.random(size, np.float32), "out": np.zeros(size, np.float32)}

@@ -1,7 +1,10 @@
 // Drafted by matrixlog from blur.py:blur. Yours to edit.
-// Floats are 32-bit. Booleans and narrow integers take a word each.
+// Floats are 32-bit. Booleans and narrow integers take a word each, unless noted.
 
-const TABLE = array<i32, 3>(-1, 0, 1);
+// `call.grid` sets these for each launch, to suit its sizes.
+override LANES_X = 32; // The sides of a workgroup, which has 256 invocations.
+override LANES_Y = 256 / LANES_X;
+override ROWS = 1; // How many cells of a stencil each invocation works out.
 
 struct WriteDst {
     height: i32,
@@ -13,23 +16,27 @@ struct WriteDst {
 @group(0) @binding(2) var<uniform> p: WriteDst;
 
 // Lines 15 and 16: at every size, no iteration touches a cell that another writes.
-// One invocation for each (y, x), with x varying fastest.
-@compute @workgroup_size(32, 8)
+// Invocations cover (y, x), with x varying fastest. Each takes a few y in a row, since those read
+// some of the same cells.
+@compute @workgroup_size(LANES_X, LANES_Y)
 fn write_dst(@builtin(global_invocation_id) id: vec3u) {
-    let y = i32(id.y);
-    let x = i32(id.x);
-    if y >= p.height || x >= p.width {
-        return;
-    }
-    var total = 0.0;
-    for (var dy_index = 0; dy_index < 3; dy_index++) {
-        let dy = TABLE[dy_index];
-        for (var dx_index = 0; dx_index < 3; dx_index++) {
-            let dx = TABLE[dx_index];
-            total += src[min(max(y + dy, 0), p.height - 1) * p.width
-                + min(max(x + dx, 0), p.width - 1)];
+    for (var nth = 0; nth < ROWS; nth++) {
+        let y = i32(id.y) * ROWS + nth;
+        let x = i32(id.x);
+        if y >= p.height || x >= p.width {
+            return;
         }
+        var total = 0.0;
+        total += src[min(max(y - 1, 0), p.height - 1) * p.width + min(max(x - 1, 0), p.width - 1)];
+        total += src[min(max(y - 1, 0), p.height - 1) * p.width + min(max(x, 0), p.width - 1)];
+        total += src[min(max(y - 1, 0), p.height - 1) * p.width + min(max(x + 1, 0), p.width - 1)];
+        total += src[min(max(y, 0), p.height - 1) * p.width + min(max(x - 1, 0), p.width - 1)];
+        total += src[min(max(y, 0), p.height - 1) * p.width + min(max(x, 0), p.width - 1)];
+        total += src[min(max(y, 0), p.height - 1) * p.width + min(max(x + 1, 0), p.width - 1)];
+        total += src[min(max(y + 1, 0), p.height - 1) * p.width + min(max(x - 1, 0), p.width - 1)];
+        total += src[min(max(y + 1, 0), p.height - 1) * p.width + min(max(x, 0), p.width - 1)];
+        total += src[min(max(y + 1, 0), p.height - 1) * p.width + min(max(x + 1, 0), p.width - 1)];
+        // 21: dst[y, x] = total / 9
+        dst[y * p.width + x] = total / 9.0;
     }
-    // 21: dst[y, x] = total / 9
-    dst[y * p.width + x] = total / 9.0;
 }

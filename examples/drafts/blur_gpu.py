@@ -17,6 +17,12 @@ def blur(src):
     height = src.shape[0]
     width = src.shape[1]
     dst = call.empty((height, width), np.float32)
-    call.launch(write_dst, (width, height), src=src, dst=dst, p={"height": height, "width": width})
+    call.launch(
+        write_dst,
+        call.grid(width, height, rows=True),
+        src=src,
+        dst=dst,
+        p={"height": height, "width": width},
+    )
     call.finish()
     return call.result(dst)

@@ -8,12 +8,12 @@ import numpy as np
 import matrixlog as ml
 
 WGSL = Path(__file__).with_name("brightest.wgsl")
-write_counts = ml.Kernel(WGSL, "write_counts", finite_loops=True)
+write_counts = ml.Kernel(WGSL, "write_counts", finite_loops=True, zero_workgroups=False)
 
 
 def brightest(picture):
     call = ml.DraftCall("brightest.py")
-    picture = call.upload("picture", picture, np.uint8, ndim=3)
+    picture = call.upload("picture", picture, np.uint8, ndim=3, packed=True)
     counts = call.zeros((256,), np.int32)
     peak = -1
     where_0 = 0
@@ -24,14 +24,14 @@ def brightest(picture):
         raise ml.DraftError(
             "brightest.py, line 9: this draft assumes that the loop's indices fit 32 bits"
         )
-    invocations = (picture.shape[1], picture.shape[0])
-    peak_order_parts = call.partials(write_counts, invocations, np.int32)
-    peak_parts = call.partials(write_counts, invocations, np.int32)
-    where_0_parts = call.partials(write_counts, invocations, np.int32)
-    where_1_parts = call.partials(write_counts, invocations, np.int32)
+    grid = call.grid(picture.shape[1], picture.shape[0], strides=True)
+    peak_order_parts = call.partials(write_counts, grid, np.int32)
+    peak_parts = call.partials(write_counts, grid, np.int32)
+    where_0_parts = call.partials(write_counts, grid, np.int32)
+    where_1_parts = call.partials(write_counts, grid, np.int32)
     call.launch(
         write_counts,
-        invocations,
+        grid,
         picture=picture,
         counts=counts,
         peak_order_parts=peak_order_parts,
@@ -39,9 +39,9 @@ def brightest(picture):
         where_0_parts=where_0_parts,
         where_1_parts=where_1_parts,
         p={
+            "peak": peak,
             "picture_shape_0": picture.shape[0],
             "picture_shape_1": picture.shape[1],
-            "peak": peak,
             "picture_shape_2": picture.shape[2],
         },
     )

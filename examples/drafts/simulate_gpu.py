@@ -22,7 +22,7 @@ def simulate(start, rate, steps):
     for _ in range(steps):
         call.launch(
             write_spare,
-            (plate.shape[1] - 2, plate.shape[0] - 2),
+            call.grid(plate.shape[1] - 2, plate.shape[0] - 2, rows=True),
             plate=plate,
             spare=spare,
             p={"plate_rows": plate.shape[0], "plate_cols": plate.shape[1], "rate": rate},

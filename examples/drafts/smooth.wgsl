@@ -1,5 +1,5 @@
 // Drafted by matrixlog from smooth.py:smooth. Yours to edit.
-// Floats are 32-bit. Booleans and narrow integers take a word each.
+// Floats are 32-bit. Booleans and narrow integers take a word each, unless noted.
 
 struct WriteOut {
     a_len: i32,

@@ -65,9 +65,12 @@ class Overflows:
 
     def may_overflow(self, expr: Expr, scope: object) -> bool:
         """Whether the value can be an infinity or a NaN in 32 bits, and not in the function."""
-        return not keeps_doubles() and any(
-            self._may_be_large(*each) for each in self.flows.behind([(expr, scope)])
-        )
+        behind = [] if keeps_doubles() else list(self.flows.behind([(expr, scope)]))
+        # A scalar argument that meets only float32 is narrowed by the function too.
+        computed = [expr, *(each for each, _ in behind if isinstance(each, Op))]
+        if not any(is_double(each.type) for each in computed):
+            behind = [source for source in behind if not isinstance(source[0], Var)]
+        return any(self._may_be_large(*each) for each in behind)
 
     def _may_be_large(self, value: Expr | Array, scope: object) -> bool:
         """Whether a double that is too large for 32 bits can begin here."""

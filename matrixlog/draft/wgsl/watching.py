@@ -38,10 +38,10 @@ def result(t: "Translator", value: Expr, code: Code) -> Code:
     if code.carrier == "vec2f":
         is_known = t.overflows.may_be_spelled_infinite(value, t.scope)
         return code if is_known else t.helper("complex_watched", "vec2f", code, t.line)
-    if not t.overflows.may_be_spelled_infinite(value, t.scope):
-        return t.helper("watched", "f32", code, t.line)
-    is_told = t.overflows.may_be_steep(value, t.scope)
-    return t.helper("unless_overflowed", "f32", code) if is_told else code
+    if t.overflows.may_be_steep(value, t.scope):
+        code = t.helper("unless_overflowed", "f32", code)
+    is_known = t.overflows.may_be_spelled_infinite(value, t.scope)
+    return code if is_known else t.helper("watched", "f32", code, t.line)
 
 
 def meeting(t: "Translator", op: Op, args: list[Code]) -> list[Code]:
