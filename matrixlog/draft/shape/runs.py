@@ -44,7 +44,7 @@ def runs_of(kernel: Kernel, ranges: Ranges) -> Runs | None:
             stores.setdefault(stmt.array, []).append(stmt)
     directions, room = {}, WORKGROUP_BYTES
     for array, own in stores.items():
-        found = {_direction(each, inner[0]) for each in own}
+        found = {_direction(each, inner[0], is_alone=len(stores) == 1) for each in own}
         size = lanes * ((CHUNK + 1) * bytes_of(wgsl_type(array.type.dtype)) + 2 * 4)
         if found not in ({1}, {-1}) or size > room:
             continue
@@ -53,11 +53,13 @@ def runs_of(kernel: Kernel, ranges: Ranges) -> Runs | None:
     return Runs(directions, lanes) if directions else None
 
 
-def _direction(store: Store, loop: For) -> int:
+def _direction(store: Store, loop: For, *, is_alone: bool) -> int:
     """How far the next store is likely to lie from this one. A wrong guess would only be slow."""
     last = substituted(store.index[-1], definitions(loop))
     if count := terms(as_int(last)).get(loop.index):
         return count * int(value_of(loop.step) or 0)
+    if not is_alone:  # Two lists that kept a fifth of 30M items took 0.33 ms so, and 0.14 without.
+        return 0
     for stmt in statements(loop.body):
         if isinstance(stmt, Assign) and stmt.target.name in variables(last):
             update = update_of(stmt.target, stmt.value)
