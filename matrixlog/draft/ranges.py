@@ -134,7 +134,7 @@ class Ranges:
         run = self.runs[loop]
         assert run.head and run.end
         first, head, last = (each.values.get(name) for each in (run.entry, run.head, run.end))
-        if any(each is None or each.sort() != first.sort() for each in (first, head, last)):
+        if first is None or any(x is None or x.sort() != first.sort() for x in (head, last)):
             return None
         is_kept = self._follows(z3.And(run.end.when, head == first), last == first)
         return self.constant_before(loop, name) if is_kept else None

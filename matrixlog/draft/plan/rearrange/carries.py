@@ -50,9 +50,9 @@ def with_fewer_carries(state: Planning, loop: For) -> Block | None:
     for each in _outermost(block):
         not_for_the_host(state, each)
     left = {each.at for each in statements(block) if isinstance(each, For)}
-    for each in statements([loop]):
-        if isinstance(each, For) and each.at not in left:
-            state.label(each.at, "closed form", "a formula, on the host")
+    for stmt in statements([loop]):
+        if isinstance(stmt, For) and stmt.at not in left:
+            state.label(stmt.at, "closed form", "a formula, on the host")
     return block
 
 
@@ -130,7 +130,7 @@ def _set_either_way(block: Block, name: str, takes_floats: bool) -> Block:
         if not isinstance(stmt, If):
             continue
         sites = [[s for s in arm if name in assigned([s])] for arm in blocks(stmt)]
-        last = (sites[0] or sites[1] or [None])[-1]
+        last = next(reversed(sites[0] or sites[1]), None)
         if not isinstance(last, Assign) or variables(last.value) & assigned([stmt]):
             continue
         is_set = [bool(each) and getattr(each[-1], "value", None) == last.value for each in sites]

@@ -56,8 +56,8 @@ def _after(root: For, sites: list[Stmt], steps: Expr) -> dict[Var, Expr] | None:
             update = update_of(target, moved)
             if update and update.operator == "add" and moved.type == size.type == INT:
                 wrapped = apply("modulo", plus(target, times(steps, update.term)), size)
-                value = apply("if", apply("eq", steps, ZERO), target, wrapped)
-                return {target: value} if is_invariant(update.term) and is_invariant(size) else None
+                after = apply("if", apply("eq", steps, ZERO), target, wrapped)
+                return {target: after} if is_invariant(update.term) and is_invariant(size) else None
         case [Assign(column, step), If(Op(row, (same, width)), then, ())] if (
             row.meaning in ("eq", "ge")
             and same == column

@@ -111,15 +111,15 @@ def _in_pieces(state: Planning, loop: For, *, must_help: bool) -> Block | None:
             return None
     for each in loops:
         not_for_the_host(state, each)
-    for each in pieces:
-        if isinstance(each, If):
-            body = each.then
-            if _suits_one_invocation(each, live, pieces):
+    for piece in pieces:
+        if isinstance(piece, If):
+            body = piece.then
+            if _suits_one_invocation(piece, live, pieces):
                 root = in_one_invocation(body)
-                state.swap(each, (replace(each, then=(root,)),))
+                state.swap(piece, (replace(piece, then=(root,)),))
                 body = *host_guards(root, state.ranges), root
-            new = body if each.test == TRUE else (replace(each, then=body),)
-            pieces = replaced(pieces, each, new)
+            new = body if piece.test == TRUE else (replace(piece, then=body),)
+            pieces = replaced(pieces, piece, new)
     ends = {loop.start: "the first iteration", minus(loop.stop, loop.step): "the last iteration"}
     alone = [each.index for each in cuts if each.is_alone]
     words = [ends.get(each, f"{loop.index.name} = {text(each)}") for each in alone]
