@@ -23,6 +23,7 @@ from matrixlog.draft.precision import FEATURES_FOR_DOUBLES, is_double
 from matrixlog.draft.verify import Verified, verified
 from matrixlog.gpu import device
 from matrixlog.loading.functions import load_function, user_code
+from matrixlog.model.errors import MatrixlogError
 from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.program import describe
 from matrixlog.program.nodes import Const, HostCall
@@ -159,7 +160,15 @@ class Drafter:
             inspect.signature(function).bind(*example.args, **example.kwargs)
         subject = describe(function, example.args, example.kwargs)
         subject = replace(subject, byte_orders=byte_orders(example))
-        composed = compose(subject, name, float64=self._float64)
+        try:
+            composed = compose(subject, name, float64=self._float64)
+        except MatrixlogError:
+            raise
+        except Exception as error:  # It must not pass for a reason to decline.
+            raise FaultyDraft(
+                f"Drafting failed with {error!r}. This is a fault of matrixlog, and not of your "
+                "function. Nothing was written."
+            ) from error
         if self._float64 and "atomic<u64>" in composed.wgsl:
             _require("shader-int64-atomic-all-ops")
         return Draft(composed, example)

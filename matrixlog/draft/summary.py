@@ -10,7 +10,6 @@ from matrixlog.draft.compose import Composed
 from matrixlog.draft.host.arguments import written_arguments
 from matrixlog.draft.plan.planner import on_the_host
 from matrixlog.draft.runtime.storage import LARGEST_FLOAT
-from matrixlog.draft.wgsl.comments import listed
 from matrixlog.draft.wgsl.names import comment_text
 from matrixlog.program.nodes import (
     ASSUMED,
@@ -24,6 +23,7 @@ from matrixlog.program.nodes import (
 )
 from matrixlog.program.text import text
 from matrixlog.program.walk import expressions, statements
+from matrixlog.render.phrases import listed
 
 _MAX_SOURCE_WIDTH = 60
 

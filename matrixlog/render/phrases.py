@@ -86,3 +86,8 @@ def inventory(graph: Graph) -> Text:
     heading = Text(f"{recording.name}: {count(len(recording) - 1, 'value')} recorded", "bold")
     lines = [f"  {name:<{widths[0]}}  {kind:<{widths[1]}}  {role}" for name, kind, role in rows]
     return Text("\n").join([heading, *map(Text, lines)])
+
+
+def listed(words: list[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

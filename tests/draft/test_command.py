@@ -161,3 +161,10 @@ def test_the_last_line_is_a_command_that_times_the_draft(cli, loops):
     times = document["times"]
     assert times["cpu"] > 0 and times["gpu"] > 0 and times["adapter"] == ml.device().name
     assert times["software"] == ml.device().software == ("software" in document["notes"][0])
+
+
+def test_a_crash_of_the_drafter_is_ours_and_writes_nothing(cli, loops, monkeypatch):
+    monkeypatch.setitem(compose.__globals__, "placed", lambda program: {}["lost"])
+    status, _, err = cli("draft", "loops.py:double")
+    assert status == 2 and "KeyError('lost')" in err and "fault of matrixlog" in err
+    assert loops() == ["loops.py"]

@@ -44,6 +44,17 @@ def cases(text):
 
 
 PROGRAMS = cases("""
+# value that a short loop made: works out prev afresh
+def f(points):
+    prev, out = 0.0, np.zeros(len(points))
+    for i in range(len(points)):
+        total = 0.0
+        for c in range(3):
+            total += points[i, c]
+        out[i] = total - prev
+        prev = total
+    return out
+
 # value from the iteration before: works out prev afresh
 def f(x, t):
     out = np.zeros(len(x))

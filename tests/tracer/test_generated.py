@@ -5,6 +5,7 @@ import itertools
 import linecache
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
@@ -181,6 +182,7 @@ ANY_WRITE = assignments(
 )
 
 
+@pytest.mark.sweep
 @settings(SETTINGS, max_examples=100)
 @given(
     blocks(ANY_WRITE | branches(conditions(ANY_VALUE), ANY_WRITE), 3),

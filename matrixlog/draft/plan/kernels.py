@@ -7,7 +7,19 @@ from matrixlog.draft.plan.nan_contests import nan_contest_of
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import const, value_of
 from matrixlog.program.folds import Fold, fold_of
-from matrixlog.program.nodes import Allocate, Array, Assign, Block, Dim, Expr, For, Load, Store, Var
+from matrixlog.program.nodes import (
+    Allocate,
+    Array,
+    Assign,
+    Block,
+    Dim,
+    Expr,
+    For,
+    Load,
+    Store,
+    Var,
+    While,
+)
 from matrixlog.program.proofs.judge import Hazard
 from matrixlog.program.proofs.library import z3
 from matrixlog.program.walk import (
@@ -125,6 +137,15 @@ SHORT = 16
 def is_short(loop: For) -> bool:
     ends = [value_of(each) for each in (loop.start, loop.stop, loop.step)]
     return None not in ends and len(range(*ends)) <= SHORT
+
+
+def long_loops(block: Block) -> list[For | While]:
+    """The loops in the block, or in its helpers, that may run for more than a few iterations."""
+    return [
+        each
+        for each in statements(block, helpers=True)
+        if isinstance(each, While) or (isinstance(each, For) and not is_short(each))
+    ]
 
 
 def seems_narrow(loop: For, ranges: Ranges) -> bool:

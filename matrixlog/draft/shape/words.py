@@ -8,7 +8,7 @@ light, since fewer invocations would slow down a kernel that has long loops insi
 
 from dataclasses import dataclass
 
-from matrixlog.draft.plan.kernels import Form, Kernel, is_short
+from matrixlog.draft.plan.kernels import Form, Kernel, long_loops
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.program import nodes
 from matrixlog.program.build import value_of
@@ -26,7 +26,7 @@ class Words(Form):
 def words_of(kernel: Kernel, plan: Plan) -> Words | None:
     """The form, if the condition holds. The kernel has no other form, and no bins."""
     written = arrays_written(kernel.body) - set(kernel.private)
-    if len(written) != 1 or kernel.is_reduction or kernel.atomics or not _is_light(kernel):
+    if len(written) != 1 or kernel.is_reduction or kernel.atomics or long_loops(kernel.body):
         return None
     (array,) = written
     if not _is_new_result(array, kernel, plan) or not _always_stores(kernel.body, array):
@@ -45,13 +45,6 @@ def words_of(kernel: Kernel, plan: Plan) -> Words | None:
 
 def is_written_packed(plan: Plan, array: Array) -> bool:
     return any(isinstance(k.form, Words) and k.form.array is array for k in plan.kernels.values())
-
-
-def _is_light(kernel: Kernel) -> bool:
-    return not any(
-        isinstance(each, nodes.While) or (isinstance(each, For) and not is_short(each))
-        for each in statements(kernel.body, helpers=True)
-    )
 
 
 def _counts_up(loop: For) -> bool:

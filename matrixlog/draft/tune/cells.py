@@ -1,13 +1,14 @@
 """Which cells a kernel touches, and what the form of their indices shows about them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from matrixlog.draft.intervals import overlap
 from matrixlog.draft.plan.editing import definitions
+from matrixlog.draft.plan.guards import certain_loads
 from matrixlog.draft.plan.kernels import spread_loops
 from matrixlog.draft.tune.tuning import Tuning, is_single
 from matrixlog.program.build import (
@@ -83,15 +84,6 @@ def certain_cells(stmt: Stmt) -> list[Cell]:
     values = [each for each in operands(stmt) if not isinstance(each, Array)]
     found: list[Cell] = [load for each in values for load in certain_loads(each)]
     return [*found, stmt] if isinstance(stmt, Store) else found
-
-
-def certain_loads(expr: Expr) -> Iterator[Load]:
-    if isinstance(expr, Load):
-        yield expr
-    inner = expr.index if isinstance(expr, Load) else getattr(expr, "args", ())
-    is_lazy = isinstance(expr, Op) and expr.meaning in ("if", "and", "or")
-    for each in inner[:1] if is_lazy else inner:
-        yield from certain_loads(each)
 
 
 def read_unseen(block: Iterable[Stmt]) -> set[Array]:

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass, replace
 
 from matrixlog.draft.plan.editing import edited
-from matrixlog.draft.plan.kernels import spread_loops
+from matrixlog.draft.plan.kernels import long_loops, spread_loops
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.tune.cells import (
     Indices,
@@ -23,15 +23,7 @@ from matrixlog.draft.tune.cells import (
 )
 from matrixlog.draft.tune.effects import effects
 from matrixlog.draft.tune.fusion import NEAR
-from matrixlog.draft.tune.tuning import (
-    Tuning,
-    body_of,
-    host_blocks,
-    is_plain,
-    is_single,
-    long_loops,
-    nested,
-)
+from matrixlog.draft.tune.tuning import Tuning, body_of, host_blocks, is_plain, is_single, nested
 from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, plus, value_of
 from matrixlog.program.nodes import (
     Allocate,

@@ -17,7 +17,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from matrixlog.draft.plan.editing import arrays_used
-from matrixlog.draft.plan.kernels import seems_narrow, spread_loops
+from matrixlog.draft.plan.kernels import long_loops, seems_narrow, spread_loops
 from matrixlog.draft.tune.cells import (
     Cell,
     Indices,
@@ -29,13 +29,7 @@ from matrixlog.draft.tune.cells import (
 )
 from matrixlog.draft.tune.effects import effects, with_arrays
 from matrixlog.draft.tune.joining import Match, follow_alike, joined, joining
-from matrixlog.draft.tune.tuning import (
-    Tuning,
-    is_single,
-    long_loops,
-    nested,
-    taking_over,
-)
+from matrixlog.draft.tune.tuning import Tuning, is_single, nested, taking_over
 from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, value_of
 from matrixlog.program.nodes import Array, Block, Expr, For, If
 from matrixlog.program.proofs.aliases import Aliases

@@ -7,10 +7,11 @@ one writes a cell that the other touches, both do so in the same iteration.
 from dataclasses import replace
 
 from matrixlog.draft.plan.editing import with_blocks
+from matrixlog.draft.plan.kernels import long_loops
 from matrixlog.draft.tune.cells import Indices, cells_in, is_a_store, read_unseen
 from matrixlog.draft.tune.effects import effects
 from matrixlog.draft.tune.joining import Match, follow_alike, joined
-from matrixlog.draft.tune.tuning import Tuning, body_of, in_kernels, long_loops
+from matrixlog.draft.tune.tuning import Tuning, body_of, in_kernels
 from matrixlog.program.build import ZERO
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import Assign, Block, For, Stmt, Store

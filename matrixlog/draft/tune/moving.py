@@ -7,8 +7,9 @@ before the last of them has ended, and the host can test the indices.
 import math
 
 from matrixlog.draft.plan.editing import edited, renamed
+from matrixlog.draft.plan.guards import certain_loads
 from matrixlog.draft.plan.kernels import spread_loops
-from matrixlog.draft.tune.cells import cells_in, certain_loads, may_fail
+from matrixlog.draft.tune.cells import cells_in, may_fail
 from matrixlog.draft.tune.effects import effects
 from matrixlog.draft.tune.tuning import Tuning, body_of, host_blocks, is_plain, nested
 from matrixlog.program.build import ONE, ZERO, apply, value_of

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from matrixlog.draft.plan.editing import edited, invariance
 from matrixlog.draft.plan.guards import host_guards
-from matrixlog.draft.plan.kernels import spread_loops
+from matrixlog.draft.plan.kernels import long_loops, spread_loops
 from matrixlog.draft.tune.cells import Indices, cells_in, may_fail, read_unseen
 from matrixlog.draft.tune.effects import effects
 from matrixlog.draft.tune.tuning import (
@@ -18,7 +18,6 @@ from matrixlog.draft.tune.tuning import (
     is_kernel,
     is_plain,
     is_single,
-    long_loops,
     nested,
 )
 from matrixlog.program.build import value_of

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeGuard
 
 from matrixlog.draft.plan.editing import Namer, edited, with_blocks
-from matrixlog.draft.plan.kernels import is_short, spread_loops
+from matrixlog.draft.plan.kernels import spread_loops
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.liveness import Names, live_after, read_before_set
@@ -136,15 +136,6 @@ def taking_over(root: For, *others: For) -> For:
     """The kernel, noting that it does the work of these too."""
     places = [at for each in others for at in (*(s.at for s in spread_loops(each)), *each.fused)]
     return replace(root, fused=tuple(dict.fromkeys((*root.fused, *places))))
-
-
-def long_loops(block: Block) -> list[For | While]:
-    """The loops in the block, or in its helpers, that may run for more than a few iterations."""
-    return [
-        each
-        for each in statements(block, helpers=True)
-        if isinstance(each, While) or (isinstance(each, For) and not is_short(each))
-    ]
 
 
 def host_blocks(block: Block) -> Iterator[Block]:

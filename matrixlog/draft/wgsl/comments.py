@@ -4,6 +4,7 @@ from matrixlog.draft.plan.kernels import Kernel
 from matrixlog.program.build import value_of
 from matrixlog.program.nodes import Store
 from matrixlog.program.walk import statements
+from matrixlog.render.phrases import listed
 
 
 def _written(kernel: Kernel) -> list[str]:
@@ -26,10 +27,6 @@ def entry_name(kernel: Kernel) -> str:
         return roles[0]
     written, folded = _written(kernel), _folded(kernel)
     return f"write_{written[0]}" if written else f"reduce_{folded[0]}" if folded else "check"
-
-
-def listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def describe(kernel: Kernel) -> list[str]:

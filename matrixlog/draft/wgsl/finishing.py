@@ -10,12 +10,12 @@ from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.tune.finishing import Finishing, Unfinished
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary, call, integer
-from matrixlog.draft.wgsl.comments import listed
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.reductions import IDENTITIES
 from matrixlog.program.build import apply, const
 from matrixlog.program.nodes import Dim, Var
+from matrixlog.render.phrases import listed
 
 _LANES = 256
 _ON_INTEGERS = {"minimum": "min", "maximum": "max"}

@@ -7,11 +7,12 @@ from matrixlog.draft.runtime.storage import wgsl_type
 from matrixlog.draft.shape.runs import Runs
 from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary
-from matrixlog.draft.wgsl.comments import describe, listed
+from matrixlog.draft.wgsl.comments import describe
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.program.nodes import Array, Stmt, Store
 from matrixlog.program.walk import arrays_read
+from matrixlog.render.phrases import listed
 
 _PITCH = CHUNK + 1
 """A spare cell after each run keeps neighbouring lanes to separate banks of workgroup memory."""

@@ -26,7 +26,14 @@ def assert_ok(outcome):
     assert outcome.ok, f"{outcome.name}: {outcome.details or outcome.remark}"
 
 
-@pytest.mark.parametrize("port", PORTS)
+SLOW_TO_COMPILE = ("sort", "decimate", "window_attention")
+"""Their logged kernels take the software driver two minutes. `make test` still runs their generated
+tests, their planted faults and all their values."""
+
+
+@pytest.mark.parametrize(
+    "port", [pytest.param(p, marks=[pytest.mark.sweep] * (p in SLOW_TO_COMPILE)) for p in PORTS]
+)
 def test_every_shipped_entry_point_matches_its_loop(port):
     never_run = set(shipped(port))
     for case in module_of(port, "checks").CASES:

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-from matrixlog.draft.plan.editing import edited, invariance, renamed
-from matrixlog.draft.plan.kernels import is_short
+from matrixlog.draft.plan.editing import invariance, renamed
+from matrixlog.draft.plan.kernels import is_short, long_loops
 from matrixlog.draft.plan.rearrange.common import (
     afresh,
     carried,
-    has_long_loops,
     not_for_the_host,
     type_read,
     with_values,
@@ -39,7 +38,7 @@ _MAX_REPEATED = 24
 
 def with_fewer_carries(state: Planning, loop: For) -> Block | None:
     """The loop with its counters in closed form, and its lagging values worked out afresh."""
-    if loop.role or (has_long_loops(loop.body) and not can_be_in_a_kernel(loop)):
+    if loop.role or (long_loops(loop.body) and not can_be_in_a_kernel(loop)):
         return None
     block: Block = (loop,)
     for depth in (0, 1):
@@ -60,7 +59,7 @@ def _next_change(state: Planning, block: Block, depth: int) -> tuple[For, Block]
     """`depth` 1 looks at the loops just inside the outermost, which could be a second axis."""
     loops = _outermost(block)
     for loop in [each for root in loops for each in _outermost(root.body)] if depth else loops:
-        if depth and (is_short(loop) or has_long_loops(loop.body) or not _only_maps(loop)):
+        if depth and (is_short(loop) or long_loops(loop.body) or not _only_maps(loop)):
             continue
         for name in sorted(carried(loop)):
             for rewrite in (with_closed_counter, _recomputed, with_closed_cycle)[: 3 - depth]:
@@ -97,14 +96,14 @@ def _recomputed(state: Planning, loop: For, name: str) -> Block | None:
         name in _read_after(maker, name)
         or read_before_set(maker) & assigned(loop.body)
         or any(aliases.may_be_one(a, b) for a in arrays_read(maker) for b in changed)
-        or has_long_loops(maker)
+        or long_loops(maker)
         or len(list(statements(maker, helpers=True))) > _MAX_REPEATED
     ):
         return None
     of = type_read(name, loop.body)
     variable, first = Var(name, of), Var(state.fresh(f"{name}_first"), of)
     names = {each: state.fresh(f"{each}_before") for each in sorted(assigned(maker) - {name})}
-    earlier = with_values(_renamed(maker, names), {loop.index.name: minus(loop.index, loop.step)})
+    earlier = with_values(renamed(maker, names), {loop.index.name: minus(loop.index, loop.step)})
     is_first = apply("eq", loop.index, loop.start)
     choice = If(is_first, (Assign(variable, first, loop.at),), _shortened(earlier), maker[-1].at)
     state.label(loop.at, "", f"each works out {name} afresh")
@@ -147,18 +146,6 @@ def _read_after(block: Block, name: str) -> frozenset[str]:
     """What is read before it is set, if the variable is read at the end of the block."""
     variable = Var(name, Type.of(int))
     return read_before_set((*block, Assign(variable, variable, NOWHERE)))
-
-
-def _renamed(block: Block, names: dict[str, str]) -> Block:
-    """`renamed`, and the indices of loops too."""
-
-    def index(stmt: Stmt) -> Block | None:
-        if not isinstance(stmt, For):
-            return None
-        own = replace(stmt.index, name=names[stmt.index.name])
-        return (replace(stmt, index=own, body=edited(stmt.body, index)),)
-
-    return edited(renamed(block, names), index)
 
 
 def _shortened(block: Block) -> Block:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from matrixlog.draft.plan.editing import arrays_used, edited
-from matrixlog.draft.plan.kernels import is_short
+from matrixlog.draft.plan.kernels import is_short, long_loops
 from matrixlog.draft.plan.nests import operation_may_raise
 from matrixlog.draft.plan.state import Planning
 from matrixlog.draft.plan.tidy import in_every_function
@@ -25,7 +25,6 @@ from matrixlog.program.nodes import (
     Stmt,
     Store,
     Var,
-    While,
 )
 from matrixlog.program.scalars import INT, Type
 from matrixlog.program.walk import (
@@ -47,13 +46,6 @@ def carried(loop: For) -> Names:
     return read_before_set(loop.body) & assigned(loop.body)
 
 
-def has_long_loops(block: Block) -> bool:
-    return any(
-        isinstance(each, While) or (isinstance(each, For) and not is_short(each))
-        for each in statements(block, helpers=True)
-    )
-
-
 def is_harmless(expr: Expr) -> bool:
     """Whether it reads no memory and cannot raise."""
     return not any(
@@ -67,7 +59,7 @@ def is_stepping(loop: For) -> bool:
 
     This only saves the time that the prover would take to turn such a loop down.
     """
-    if not has_long_loops(loop.body):
+    if not long_loops(loop.body):
         return False
     every = list(statements(loop.body))
     moving = {loop.index.name} | carried(loop)

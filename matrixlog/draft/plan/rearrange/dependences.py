@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from matrixlog.draft.plan.editing import invariance
-from matrixlog.draft.plan.kernels import is_short
-from matrixlog.draft.plan.rearrange.common import has_long_loops
+from matrixlog.draft.plan.kernels import is_short, long_loops
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.folds import fold_of
 from matrixlog.program.liveness import read_before_set
@@ -164,7 +163,7 @@ class Graph:
             node.is_repeated = (
                 not arrays & changed
                 and (is_cheap or isinstance(stmt, Require))
-                and not has_long_loops(node.own)
+                and not long_loops(node.own)
                 and all(s.is_repeated for name in node.reads for s in self.setters(node, name))
                 and self._has_takers(node, lasting)
             )

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from matrixlog.draft.plan.editing import definitions, invariance
 from matrixlog.draft.plan.guards import host_guards
 from matrixlog.draft.plan.host_loops import in_one_invocation
+from matrixlog.draft.plan.kernels import long_loops
 from matrixlog.draft.plan.rearrange.common import (
     afresh,
     carried,
-    has_long_loops,
     is_harmless,
     is_stepping,
     may_be_rearranged,
@@ -235,7 +235,7 @@ def _suits_one_invocation(piece: If, live: frozenset[str], pieces: Block) -> boo
     """Whether an iteration is little work, and leaves nothing but cells behind."""
     later = pieces[pieces.index(piece) :]
     return (
-        not has_long_loops(piece.then)
+        not long_loops(piece.then)
         and not assigned([piece]) & (live | read_before_set(later[1:]) | read_before_set((piece,)))
         and any(isinstance(each, Store) for each in statements([piece]))
         and not any(isinstance(each, Append) for each in statements([piece]))

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 
 from matrixlog.draft.plan.editing import invariance, renamed, with_blocks
+from matrixlog.draft.plan.kernels import long_loops
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.plan.rearrange.common import (
     afresh,
     carried,
-    has_long_loops,
     is_stepping,
     may_be_rearranged,
     not_for_the_host,
@@ -239,7 +239,7 @@ def _finder(state: Planning, loop: For, trial: Block, ends: _Ends, seen: Names) 
     # A `while` loop might never end on data that Python would not have come to.
     if any(isinstance(each, While) for each in statements(trial, helpers=True)):
         return None
-    if (changed or written) and has_long_loops(trial):
+    if (changed or written) and long_loops(trial):
         return None  # It is a loop of steps, with a test for convergence.
     state.swap(loop, (finder,))
     try:

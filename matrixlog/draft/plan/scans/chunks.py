@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from matrixlog.draft.plan.editing import Namer, definitions, invariance
-from matrixlog.draft.plan.kernels import is_short, seems_narrow
+from matrixlog.draft.plan.kernels import long_loops, seems_narrow
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.plan.tidy import in_every_function
 from matrixlog.draft.ranges import Ranges
@@ -24,7 +24,6 @@ from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import (
     Assign,
     Block,
-    Call,
     Expr,
     For,
     Jump,
@@ -34,7 +33,6 @@ from matrixlog.program.nodes import (
     Role,
     Store,
     Var,
-    While,
 )
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import (
@@ -133,7 +131,7 @@ class Chunks:
             start, stop = (substituted(each, known) for each in (inner.start, inner.stop))
             loop = replace(inner, start=start, stop=stop)
         loop = replace(loop, body=(*first, *loop.body))
-        size = 1 if _has_long_loops(loop.body) else CHUNK
+        size = 1 if long_loops(loop.body) else CHUNK
         count = trips(loop.start, loop.stop, loop.step)
         per_row = (
             count if size == 1 else apply("floor_divide", plus(count, const(size - 1)), const(size))
@@ -193,16 +191,3 @@ class Chunks:
 
 def _trips(loop: For) -> Expr:
     return trips(loop.start, loop.stop, loop.step)
-
-
-def _has_long_loops(body: Block) -> bool:
-    """Whether one iteration is work enough for an invocation."""
-    every = list(statements(body))
-    every += [
-        inner
-        for stmt in every
-        for call in expressions(stmt)
-        if isinstance(call, Call)
-        for inner in statements(call.function.body, helpers=True)
-    ]
-    return any(isinstance(s, While) or (isinstance(s, For) and not is_short(s)) for s in every)

@@ -13,7 +13,7 @@ from matrixlog.draft.plan.kernels import kernel_of, seems_narrow, spread_loops
 from matrixlog.draft.plan.nests import may_raise
 from matrixlog.draft.plan.scans.cells import windows, with_cells_carried
 from matrixlog.draft.plan.scans.chunks import CHUNK, Chunks, has_any, is_spanned
-from matrixlog.draft.plan.scans.passes import Passes, Start, free_of_flow, listed, with_counts_alike
+from matrixlog.draft.plan.scans.passes import Passes, Start, free_of_flow, with_counts_alike
 from matrixlog.draft.plan.scans.plan import can_be_cut, carried_by, running_in
 from matrixlog.draft.plan.scans.slices import Dependences
 from matrixlog.draft.plan.spreading import as_kernel
@@ -31,6 +31,7 @@ from matrixlog.program.walk import (
     statements,
     variables,
 )
+from matrixlog.render.phrases import listed
 
 _ENOUGH_LINES = 2**15
 """With this many, an invocation for each hides the wait for memory, and one pass beats two."""

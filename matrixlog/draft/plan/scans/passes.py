@@ -39,10 +39,7 @@ from matrixlog.program.walk import (
     statements,
     variables,
 )
-
-
-def listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+from matrixlog.render.phrases import listed
 
 
 def typed(name: str, block: Block) -> Var:

@@ -19,7 +19,6 @@ from matrixlog.draft.plan.scans.passes import (
     Passes,
     Start,
     free_of_flow,
-    listed,
     with_copies,
     with_counts_alike,
 )
@@ -40,6 +39,7 @@ from matrixlog.program.walk import (
     substituted,
     with_expressions,
 )
+from matrixlog.render.phrases import listed
 
 _MAX_COLUMNS = 4
 """Each column is a scan of its own, with two dispatches."""

@@ -132,7 +132,7 @@ def _extreme(expr: Expr, row: For, side: int) -> Expr | None:
     return plus(from_terms(found), minus(row.stop, row.step) if is_last else row.start, slope)
 
 
-def long_loops(block: Block) -> list[For]:
+def writing_loops(block: Block) -> list[For]:
     """Those that may run over rows or columns. One that only folds is a part of a cell's work."""
     return [s for s in block if isinstance(s, For) and not is_short(s) and arrays_written([s])]
 
@@ -147,12 +147,12 @@ def perfect(root: For, ranges: Ranges, fresh: Namer, *, has_planes: bool) -> Nes
     """The nest, with what a row does before and after its columns as two further columns."""
     plane, row, repeated = None, root, list[Stmt]()
     if has_planes:
-        (row,) = long_loops(root.body)
+        (row,) = writing_loops(root.body)
         repeated, rest = _repeatable(root.body[: root.body.index(row)], root, ranges)
         if rest or root.body[-1] is not row:
             return None
         plane = root
-    (column,) = long_loops(row.body)
+    (column,) = writing_loops(row.body)
     at = row.body.index(column)
     skip = next((k for k, stmt in enumerate(row.body[:at]) if _is_skip(stmt)), at)
     shared, before = _repeatable(row.body[:skip], root, ranges)

@@ -10,7 +10,7 @@ from matrixlog.draft.plan.spreading import can_be_in_a_kernel
 from matrixlog.draft.plan.state import Planning
 from matrixlog.draft.plan.wavefronts.diagonals import by_diagonals, diagonal_text
 from matrixlog.draft.plan.wavefronts.layouts import layouts
-from matrixlog.draft.plan.wavefronts.nests import Nest, long_loops, perfect
+from matrixlog.draft.plan.wavefronts.nests import Nest, perfect, writing_loops
 from matrixlog.draft.plan.wavefronts.rows import has_one_loop, with_one_loop
 from matrixlog.draft.plan.wavefronts.skews import Dependences
 from matrixlog.draft.plan.wavefronts.temporaries import recomputed, with_slices_by_row
@@ -48,7 +48,7 @@ def _kind(row: For, ranges: Ranges) -> _Kind:
     if not any(row.index.name in variables_read(stmt) for stmt in statements(row.body)):
         return "line"
     down = _flows(row, ranges)
-    for column in long_loops(row.body):
+    for column in writing_loops(row.body):
         for array in _flows(column, ranges) & down:
             stores = [
                 s for s in statements(column.body) if isinstance(s, Store) and s.array is array
@@ -67,12 +67,12 @@ def _flows(loop: For, ranges: Ranges) -> set[Array]:
 
 def _row_of(loop: For, ranges: Ranges) -> For | None:
     """The loop itself, or the one inside if it runs over planes. None if there is no wavefront."""
-    inner = long_loops(loop.body)
+    inner = writing_loops(loop.body)
     has_planes = len(inner) == 1 and any(
-        _sweeps(s, inner[0], ranges) for s in long_loops(inner[0].body)
+        _sweeps(s, inner[0], ranges) for s in writing_loops(inner[0].body)
     )
     row = inner[0] if has_planes else loop
-    columns = long_loops(row.body)
+    columns = writing_loops(row.body)
     deeper = [(s, each) for each in columns for s in statements(each.body) if isinstance(s, For)]
     if is_short(row) or any(_sweeps(s, each, ranges) for s, each in deeper):
         return None
@@ -88,7 +88,8 @@ def _planned(state: Planning, loop: For, kind: _Kind) -> Block | None:
     row = _row_of(loop, state.ranges)
     if row is None or _kind(row, state.ranges) != kind:
         return None
-    has_planes, sources = row is not loop, {each.at for each in (loop, row, *long_loops(row.body))}
+    has_planes = row is not loop
+    sources = {each.at for each in (loop, row, *writing_loops(row.body))}
     first: list[Stmt] = [*host_guards(loop, state.ranges)]
     state.swap(loop, (*first, loop))
     if not has_one_loop(row):

@@ -13,7 +13,7 @@ from matrixlog.draft.plan.editing import definitions, invariance, renamed
 from matrixlog.draft.plan.scratch import filling
 from matrixlog.draft.plan.state import Planning, replaced
 from matrixlog.draft.plan.tidy import in_every_function
-from matrixlog.draft.plan.wavefronts.nests import at_column, count, long_loops
+from matrixlog.draft.plan.wavefronts.nests import at_column, count, writing_loops
 from matrixlog.draft.plan.wavefronts.skews import MAX_SKEW
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program.build import ONE, ZERO, all_of, apply, const, minus, plus, value_of
@@ -54,7 +54,7 @@ from matrixlog.program.walk import (
 
 
 def has_one_loop(row: For) -> bool:
-    return len(long_loops(row.body)) == 1 and not any(
+    return len(writing_loops(row.body)) == 1 and not any(
         isinstance(stmt, Bind | Allocate) for stmt in row.body
     )
 
@@ -92,7 +92,7 @@ def with_one_loop(state: Planning, root: For, row: For) -> tuple[Block, For] | N
 
 def _end_to_end(row: For, ranges: Ranges) -> For | None:
     """Joins loops that each start where the last stopped, as left and right of a diagonal."""
-    first, *others = loops = long_loops(row.body)
+    first, *others = loops = writing_loops(row.body)
     at, ends = row.body.index(first), [e for each in loops for e in (each.start, each.stop)]
     if (
         not others
@@ -190,7 +190,7 @@ def _parted(
     body: Block, live: frozenset[str], state: Planning
 ) -> tuple[Block, list[For], Block] | None:
     """What precedes the loops, the loops, and what follows. A store between is a loop of one."""
-    loops = long_loops(body)
+    loops = writing_loops(body)
     first, last = body.index(loops[0]), body.index(loops[-1])
     before, pieces = list(body[:first]), list[For]()
     for stmt in body[first : last + 1]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from matrixlog.draft.runtime.scanning.rules import Linear, listed
+from matrixlog.draft.runtime.scanning.rules import Linear, commas
 from matrixlog.draft.runtime.storage import DType
 
 
@@ -41,11 +41,11 @@ class FloatLinear(Linear):
         return [self.gain(step, *cell) for cell in self.cells]
 
     def _offsets(self, step: str) -> str:
-        return listed(f"{step}[{1 + k}]" for k in range(self.parts))
+        return commas(f"{step}[{1 + k}]" for k in range(self.parts))
 
     def loaded(self) -> str:
-        offsets = listed(f"steps[at + {k}]" for k in range(self.parts))
-        gains = listed(self._stored_gain(*cell) for cell in self.cells)
+        offsets = commas(f"steps[at + {k}]" for k in range(self.parts))
+        gains = commas(self._stored_gain(*cell) for cell in self.cells)
         is_near = int(self.name == "increment")
         return f"return in_range(Step({self.kept}, {offsets}, {gains}, 0, {is_near}));"
 
@@ -62,7 +62,7 @@ class FloatLinear(Linear):
         vanished = f"{self.gain('s', 0, 0)} == 0 && {self.helper('is_infinite')}(v[0])"
         return f"""
             let exponent = i32(s[{self.exponent}]);
-            let result = Value({listed(rows)});
+            let result = Value({commas(rows)});
             if {vanished if self.parts == 1 else "false"} {{
                 refuse();
             }}
@@ -82,13 +82,13 @@ class FloatLinear(Linear):
         return f"""
             let v = applied(b, value_of(a));
             if a[{self.near}] != 0 && b[{self.near}] != 0 {{
-                return in_range(Step(1, {self._values}, {listed(changes)}, 0, 1));
+                return in_range(Step(1, {self._values}, {commas(changes)}, 0, 1));
             }}
             return composed_far(far(a), far(b), v);"""
 
     @property
     def _values(self) -> str:
-        return listed(f"v[{k}]" for k in range(self.parts))
+        return commas(f"v[{k}]" for k in range(self.parts))
 
     def others(self) -> dict[str, str]:
         is_finite, is_infinite = self.helper("is_finite"), self.helper("is_infinite")
@@ -100,8 +100,8 @@ class FloatLinear(Linear):
         word, rounded = f"u{self.limits.bits}", self.helper("as_rounded")
         bias = self.limits.maxexp - 1
         third = -self.limits.minexp - 1
-        shrunk = listed(f"scaled({each}, -shift)" for each in gains)
-        products = listed(self.product(*cell) for cell in self.cells)
+        shrunk = commas(f"scaled({each}, -shift)" for each in gains)
+        products = commas(self.product(*cell) for cell in self.cells)
         exponent = f"a[{self.exponent}] + b[{self.exponent}]"
         return {
             "applied_far(s: Step, v: Value) -> Value": self._applied_far(),
@@ -123,7 +123,7 @@ class FloatLinear(Linear):
             ),
             "far(s: Step) -> Step": f"""
                 if s[{self.near}] == 0 {{ return s; }}
-                return Step(s[0], {self._offsets("s")}, {listed(whole)}, 0, 0);""",
+                return Step(s[0], {self._offsets("s")}, {commas(whole)}, 0, 0);""",
             "in_range(given: Step) -> Step": f"""
                 var s = given;
                 if s[0] == 0 || (s[{self.near}] != 0 && {self._largest(gains)} <= 0.5) {{

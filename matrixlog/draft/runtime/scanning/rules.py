@@ -26,7 +26,7 @@ _FLOAT_HELPERS |= {name: name for name in ("minimum", "maximum", "fmin", "fmax")
 OPERATORS = (*_INFIX, *_FLOAT_HELPERS, "gcd", "last")
 
 
-def listed(items: Iterable[str]) -> str:
+def commas(items: Iterable[str]) -> str:
     return ", ".join(items)
 
 
@@ -71,7 +71,7 @@ class Rule(ABC):
 
     def loaded(self) -> str:
         cells = range(self.parts + self.extras)
-        return f"return Step({self.kept}, {listed(f'steps[at + {k}]' for k in cells)});"
+        return f"return Step({self.kept}, {commas(f'steps[at + {k}]' for k in cells)});"
 
     @abstractmethod
     def applied(self) -> str: ...
@@ -96,11 +96,11 @@ class Fold(Rule):
 
     def applied(self) -> str:
         parts = (self._joined(f"v[{k}]", f"s[{1 + k}]") for k in range(self.parts))
-        return f"return Value({listed(parts)});"
+        return f"return Value({commas(parts)});"
 
     def composed(self) -> str:
         parts = (self._joined(f"a[{1 + k}]", f"b[{1 + k}]") for k in range(self.parts))
-        return f"return Step(1, {listed(parts)});"
+        return f"return Step(1, {commas(parts)});"
 
 
 class Phase(Fold):
@@ -127,7 +127,7 @@ class Table(Rule):
 
     def composed(self) -> str:
         table = (f"applied(b, Value(a[{1 + k}]))[0]" for k in range(self.columns))
-        return f"return Step(1, {listed(table)});"
+        return f"return Step(1, {commas(table)});"
 
 
 class Clamp(Rule):
@@ -194,11 +194,11 @@ class Linear(Rule):
 
     def applied(self) -> str:
         rows = (self.total(self.terms(row), f"s[{1 + row}]") for row in range(self.parts))
-        return f"return Value({listed(rows)});"
+        return f"return Value({commas(rows)});"
 
     def composed(self) -> str:
-        offsets = listed(f"v[{k}]" for k in range(self.parts))
-        gains = listed(self.product(*cell) for cell in self.cells)
+        offsets = commas(f"v[{k}]" for k in range(self.parts))
+        gains = commas(self.product(*cell) for cell in self.cells)
         return f"let v = applied(b, value_of(a)); return Step(1, {offsets}, {gains});"
 
 

@@ -9,12 +9,13 @@ from matrixlog.draft.shape.blocks import Blocks
 from matrixlog.draft.wgsl import reductions
 from matrixlog.draft.wgsl.bodies import Body, assignment, indented
 from matrixlog.draft.wgsl.code import PRODUCT, Code, binary, call, integer
-from matrixlog.draft.wgsl.comments import dependence, indices_of, listed
+from matrixlog.draft.wgsl.comments import dependence, indices_of
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.teams.folds import TeamFolds
 from matrixlog.draft.wgsl.teams.pieces import Pieces, Shares
 from matrixlog.program.build import trips
+from matrixlog.render.phrases import listed
 
 
 def entry_text(entry: Entry) -> EntryText:

@@ -3,12 +3,13 @@
 from matrixlog.draft.shape.teams import Teams
 from matrixlog.draft.wgsl import bins, reductions
 from matrixlog.draft.wgsl.code import Code, binary, call, integer
-from matrixlog.draft.wgsl.comments import dependence, gathering, indices_of, listed
+from matrixlog.draft.wgsl.comments import dependence, gathering, indices_of
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.teams.bodies import TeamBody, guarded
 from matrixlog.program.build import trips
 from matrixlog.program.walk import variables
+from matrixlog.render.phrases import listed
 
 
 def entry_text(entry: Entry) -> EntryText:
