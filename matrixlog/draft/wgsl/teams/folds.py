@@ -6,7 +6,7 @@ Every invocation of the workgroup must call them, since they hold barriers.
 from matrixlog.draft.intervals import LIMITS
 from matrixlog.draft.runtime.grid import LANES
 from matrixlog.draft.wgsl.bodies import Body
-from matrixlog.draft.wgsl.code import Code, binary, call
+from matrixlog.draft.wgsl.code import Code, binary, call, integer
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.program.build import apply
 from matrixlog.program.nodes import Var
@@ -47,12 +47,26 @@ fn {name}(value: {carrier}, turn: i32, lane: u32) -> {carrier} {{
     return result;
 }}"""
 
-_WORDS = {"add": "sum", "multiply": "product", "and": "all", "or": "any"}
+_WORDS = {"add": "sum", "multiply": "product"}
 _ON_INTEGERS = {
     **{"add": "+", "bit_and": "&", "bit_or": "|", "bit_xor": "^"},
     **dict.fromkeys(("min", "minimum", "fmin"), "min"),
     **dict.fromkeys(("max", "maximum", "fmax"), "max"),
 }
+_ON_FLAGS = {
+    **dict.fromkeys(("and", "bit_and", "multiply", "min", "minimum", "fmin"), "bit_and"),
+    **dict.fromkeys(("or", "bit_or", "add", "max", "maximum", "fmax"), "bit_or"),
+    "bit_xor": "bit_xor",
+}
+"""Flags are shared as words: NVIDIA's driver gave wrong results for a workgroup array of `bool`."""
+
+
+def _as_word(flag: Code) -> Code:
+    return call("u32", "u32", flag)
+
+
+def _as_flag(word: Code) -> Code:
+    return binary(word, "!=", integer(0))
 
 
 class TeamFolds:
@@ -82,6 +96,8 @@ class TeamFolds:
 
     def fold(self, operator: str, of: Type, share: Code) -> Code:
         """The whole of which each member has a share."""
+        if share.carrier == "bool":
+            return _as_flag(self.fold(_ON_FLAGS[operator], of, _as_word(share)))
         carrier, shares = share.carrier, self._shares(share.carrier)
         other = f"{shares}[own + reach{self._parts['spacing']}]"
         combined = self.combined(
@@ -92,6 +108,8 @@ class TeamFolds:
 
     def pick(self, value: Code, turn: str) -> Code:
         """The value that the member has which ran the loop's iteration of this number."""
+        if value.carrier == "bool":
+            return _as_flag(self.pick(_as_word(value), turn))
         return call(
             self._function(_PICK, "pick", value.carrier), value.carrier, value, turn, "lane"
         )
