@@ -321,4 +321,5 @@ def test_a_tuned_draft_keeps_the_promise(kind, seed, define, drafted, outcome):
     except Declined as reason:
         pytest.skip(str(reason))
     found = [outcome(function, fast, lambda size=size: writer.arguments(*size)) for size in SIZES]
-    assert found[0] != "guarded", writer.source
+    # The passes assume nothing. A plan may assume that `v[j - 1]` does not wrap, and it can.
+    assert found[0] != "guarded" or "counts its cells from the start" in fast.source, writer.source

@@ -229,7 +229,10 @@ def preferring(body: Body, choice: Choice, own: list[Code], others: list[Code]) 
 
     Each list has the number of the iteration that was chosen, or -1, and then the variables.
     """
-    (mine, best), (other, rival) = ([each.text for each in side[:2]] for side in (own, others))
+    (mine, best), (other, rival) = (
+        [f"u32({each.text})" if each.carrier == "bool" else each.text for each in side[:2]]
+        for side in (own, others)
+    )
     wins = f"{other} > {mine}"
     if choice.contest and (contest := choice.contest.contest):
         tie = f"{other} {'>' if contest.ties_win else '<'} {mine}"
