@@ -21,4 +21,6 @@ def test_the_check_allows_what_noise_explains_if_that_is_little(define):
     with pytest.raises(ml.DraftError, match=r"(?s)line 7.*amplifies.*--float64"):
         ml.draft(define(SOURCE), X)
     fast = ml.Drafter(float64=True).draft(define(SOURCE), X)
-    assert fast.report.ok and 0 < fast.verified.margin.rtol < 1e-8
+    # Some GPUs round so nearly as the CPU does that the check needs no margin.
+    assert fast.report.ok and 0 < fast.verified.largest_error < 1e-9
+    assert fast.verified.margin is None or 0 < fast.verified.margin.rtol < 1e-8

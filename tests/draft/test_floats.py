@@ -308,3 +308,32 @@ def test_the_math_module_raises_outside_a_domain_unless_that_cannot_be(define, d
     fast = drafted(f, *WIDE())
     assert fast.source.count("at_least_zero(") == 1 and "above(" not in fast.source
     assert outcome(f, fast, arrays([-1], [math.pi])) == "ValueError"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_guarded"),
+    [
+        ("v = 2.5 if v > 2.5 else v", True),
+        ("v = v if not v <= -1 else -1", True),
+        ("if v >= 2: v = 2.0", True),
+        ("if x[0] < v: v = x[0]", True),
+        ("v = np.float64(v if 2 > v else 2)", False),
+        ("v = v if v > 0 else 0.0", False),
+        ("if v > 2: v = v / 2", False),
+    ],
+)
+def test_a_clamp_keeps_a_nan(body, is_guarded, define, drafted, outcome):
+    """Only a GPU's compiler makes `min` of a plain comparison, so the spelling is tested too."""
+    f = define(f"""
+        def f(x):
+            out = np.zeros(len(x))
+            for i in range(len(x)):
+                v = x[i]
+                {body}
+                out[i] = v
+            return out
+        """)
+    fast = drafted(f, np.ones(9))
+    assert ("is_less(" in fast.source or "is_at_most(" in fast.source) == is_guarded
+    for cells in ([1, np.nan, 2, 3, -1, -4, -0.0, 2.5], [np.nan, 1, 3]):
+        assert outcome(f, fast, lambda cells=cells: [np.array(cells)]) == "right"

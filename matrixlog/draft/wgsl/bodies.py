@@ -8,7 +8,7 @@ from matrixlog.draft.intervals import LIMITS, is_inside
 from matrixlog.draft.plan.editing import CellUpdate, WriteBack
 from matrixlog.draft.precision import scalar_carrier
 from matrixlog.draft.runtime.storage import MAX_LENGTH, wgsl_type
-from matrixlog.draft.wgsl import calls, integers
+from matrixlog.draft.wgsl import calls, integers, logic
 from matrixlog.draft.wgsl.calls import sites_of, type_of
 from matrixlog.draft.wgsl.code import Code, binary, call, integer, unary
 from matrixlog.draft.wgsl.expressions import Translator
@@ -32,7 +32,7 @@ from matrixlog.program.nodes import (
     Var,
 )
 from matrixlog.program.scalars import Type
-from matrixlog.program.walk import assigned, reads_memory, variables
+from matrixlog.program.walk import assigned, blocks, reads_memory, statements, variables
 
 if TYPE_CHECKING:
     from matrixlog.draft.wgsl.entries import Entry
@@ -44,6 +44,16 @@ _MARGIN = 2**20
 
 def indented(lines: Iterator[str] | list[str]) -> list[str]:
     return ["    " + line for line in lines]
+
+
+def _chosen(branch: If, arm: nodes.Block) -> list[Expr]:
+    """What an arm assigns, stores or returns. What `continue` skips may do so with either side."""
+    values = [getattr(each, "value", None) for each in statements(arm)]
+    sides = getattr(branch.test, "args", ())
+    skips = any(isinstance(each, nodes.Jump) and each.kind == "continue" for each in arm)
+    if skips and all(value_of(each) is None for each in sides):
+        values += [each for each in sides if isinstance(each, Var)]
+    return [each for each in values if isinstance(each, Expr)]
 
 
 class Body(Translator):
@@ -219,6 +229,7 @@ class Body(Translator):
         if stmt in self.entry.atomic_contests:
             yield from self.entry.atomic_contest(self, stmt)
             return
+        logic.note_choice(self, stmt.test, *(_chosen(stmt, arm) for arm in blocks(stmt)))
         yield f"if {self.test(stmt.test).text} {{"
         yield from indented(self.block(stmt.then))
         lines = self.block(stmt.otherwise)

@@ -48,6 +48,8 @@ class Translator(ABC):
         self.flows = self.overflows.flows
         self.decisive: set[int] = set()
         """Integers that become floats on their way to another integer, and so must stay exact."""
+        self.choosing: set[int] = set()
+        """Comparisons that choose one of their own sides. See `logic.note_choice`."""
         self._done: dict[int, tuple[Op, Code]] = {}
 
     @abstractmethod
@@ -288,6 +290,7 @@ class Translator(ABC):
             codes = [self.as_type(each, op.type) for each in items]
         carrier = codes[0].carrier
         if op.meaning == "if":
+            logic.note_choice(self, key, [items[0]], [items[1]])
             then = codes[0].concrete() if codes[1].is_abstract else codes[0]
             return call("select", carrier, codes[1], then, self.test(key))
         table = call(f"array<{carrier}, {len(codes)}>", carrier, *codes)

@@ -74,7 +74,38 @@ def _comparison(t: "Translator", op: Op) -> Code:
         for each in op.args
     ]
     left, right = watching.compared(t, op, sides)
+    if id(op) in t.choosing:
+        name = "is_less" if op.meaning in ("lt", "gt") else "is_at_most"
+        lesser, greater = (left, right) if op.meaning in ("lt", "le") else (right, left)
+        return t.helper(name, _compared_in(first, second), lesser, greater, gives="bool")
     return binary(left, op.operator.wgsl, right)
+
+
+def note_choice(t: "Translator", test: Expr, then: list[Expr], otherwise: list[Expr]) -> None:
+    """Marks a comparison that chooses one of its own sides, as a clamp does.
+
+    NVIDIA's compiler makes `min` or `max` of that, and so loses a NaN that Python would keep. If
+    all that a NaN leads to is a constant, as in `x if x > 0 else 0`, both give the same.
+    """
+    if isinstance(test, Op) and test.meaning == "not":
+        note_choice(t, test.args[0], otherwise, then)
+    elif isinstance(test, Op) and test.meaning in ("lt", "le", "gt", "ge"):
+        is_harmless = bool(otherwise) and all(value_of(each) is not None for each in otherwise)
+        chosen = [_bare(each) for each in (*then, *otherwise)]
+        if not is_harmless and any(_is_among(_bare(side), chosen) for side in test.args):
+            t.choosing.add(id(test))
+
+
+def _is_among(side: Expr, chosen: list[Expr]) -> bool:
+    known = value_of(side)
+    return side in chosen if known is None else known in map(value_of, chosen)
+
+
+def _bare(value: Expr) -> Expr:
+    """Without its conversions."""
+    while isinstance(value, Op) and value.meaning in ("cast", "to_float"):
+        value = value.args[0]
+    return value
 
 
 def equal(t: "Translator", first: Expr, second: Expr) -> Code:
