@@ -17,7 +17,7 @@ from matrixlog.draft import summary
 from matrixlog.draft.byte_order import byte_orders
 from matrixlog.draft.cancellation import cancelling_lines
 from matrixlog.draft.compose import Composed, compose
-from matrixlog.draft.errors import Declined, FaultyDraft
+from matrixlog.draft.errors import OUR_FAULT, Declined, FaultyDraft
 from matrixlog.draft.files import file_names, write_files
 from matrixlog.draft.precision import FEATURES_FOR_DOUBLES, is_double
 from matrixlog.draft.verify import Verified, verified
@@ -165,10 +165,7 @@ class Drafter:
         except MatrixlogError:
             raise
         except Exception as error:  # It must not pass for a reason to decline.
-            raise FaultyDraft(
-                f"Drafting failed with {error!r}. This is a fault of matrixlog, and not of your "
-                "function. Nothing was written."
-            ) from error
+            raise FaultyDraft(f"Drafting failed with {error!r}. {OUR_FAULT}") from error
         if self._float64 and "atomic<u64>" in composed.wgsl:
             _require("shader-int64-atomic-all-ops")
         return Draft(composed, example)

@@ -5,6 +5,8 @@ import linecache
 from matrixlog.model.errors import DraftError
 from matrixlog.program.nodes import NOWHERE, Place
 
+OUR_FAULT = "This is a fault of matrixlog, and not of your function. Nothing was written."
+
 
 class Declined(DraftError):
     """The function has no draft that keeps the promise."""

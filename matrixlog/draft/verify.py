@@ -11,14 +11,13 @@ from matrixlog.check.arguments import Arguments
 from matrixlog.check.checker import Checker
 from matrixlog.check.compare import Margin
 from matrixlog.check.report import Report, Waiver
-from matrixlog.draft.errors import Declined, FaultyDraft
+from matrixlog.draft.errors import OUR_FAULT, Declined, FaultyDraft
 from matrixlog.gpu import DeviceArray
 from matrixlog.gpu.logging.capture import capture
 from matrixlog.model.errors import DraftError
 from matrixlog.model.gpu_errors import ShaderError
 from matrixlog.program.nodes import Place
 
-_OURS = "This is a fault of matrixlog, and not of your function. Nothing was written."
 _ROOM = 30
 """How many times the example's error a test allows, for inputs that are worse conditioned."""
 _MOST_AMPLIFIED = 3e-4
@@ -65,7 +64,7 @@ def verified(example: Arguments, *, float64: bool, host_calls: Sequence[Place] =
             f"the example breaks an assumption of its own draft: {str(error).rstrip('.')}"
         ) from None
     except ShaderError as error:
-        raise FaultyDraft(f"The draft's WGSL is not valid. {_OURS}\n{error}") from None
+        raise FaultyDraft(f"The draft's WGSL is not valid. {OUR_FAULT}\n{error}") from None
     except (ArithmeticError, ValueError, IndexError, AssertionError) as error:
         what = f"the example raises {type(error).__name__}: {error}"
         if float64:
@@ -118,7 +117,7 @@ def try_at(found: Verified, arguments: Arguments, size: Any) -> None:
         return
     for finding in run.findings:
         if finding.severity == "error":
-            raise FaultyDraft(f"At size {size}: {finding.message} {_OURS}")
+            raise FaultyDraft(f"At size {size}: {finding.message} {OUR_FAULT}")
     report = Checker(values_only=True).check_call(arguments)
     report.findings = [each for each in report.findings if each.kind != "inconclusive"]
     _raise_errors(report, f"size {size}")
@@ -133,7 +132,7 @@ def _raise_errors(report: Report, where: str) -> None:
     if errors and all(each.kind == "inconclusive" for each in errors):
         raise FaultyDraft(f"The example cannot show whether a draft is right. {errors[0].message}")
     if errors:
-        raise FaultyDraft(f"The draft failed its check at {where}. {_OURS}\n\n{report}")
+        raise FaultyDraft(f"The draft failed its check at {where}. {OUR_FAULT}\n\n{report}")
 
 
 def _outputs(example: Arguments, function: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from matrixlog.program.nodes import NOWHERE, Const, Expr, Op, Place
+from matrixlog.program.nodes import NOWHERE, Const, Expr, For, Op, Place
 from matrixlog.program.operators import OPERATORS, Operator
 from matrixlog.program.scalars import BOOL, INT, Type, is_number
 
@@ -195,3 +195,8 @@ def trips(start: Expr, stop: Expr, step: Expr) -> Expr:
     if abs(size) == 1:
         return span
     return apply("floor_divide", plus(span, const(abs(int(size)) - 1)), const(abs(int(size))))
+
+
+def trips_of(loop: For) -> Expr:
+    """`trips` of a loop's own range."""
+    return trips(loop.start, loop.stop, loop.step)

@@ -7,7 +7,7 @@ from typing import Any
 
 from matrixlog.draft.errors import Declined
 from matrixlog.draft.plan.kernels import SHORT, is_short
-from matrixlog.program.build import trips, value_of
+from matrixlog.program.build import trips_of, value_of
 from matrixlog.program.nodes import (
     Allocate,
     Array,
@@ -131,8 +131,7 @@ class _Work:
 
     def repeats(self, loops: tuple[Loop, ...]) -> float:
         return math.prod(
-            self.length(trips(each.start, each.stop, each.step)) if isinstance(each, For) else _LONG
-            for each in loops
+            self.length(trips_of(each)) if isinstance(each, For) else _LONG for each in loops
         )
 
     def of_call(self, call: HostCall) -> float:

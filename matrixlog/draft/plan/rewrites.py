@@ -14,7 +14,7 @@ from matrixlog.program.build import (
     minus,
     plus,
     times,
-    trips,
+    trips_of,
     value_of,
 )
 from matrixlog.program.folds import contest_of, update_of
@@ -277,7 +277,7 @@ def counted(root: For, fresh: Namer) -> Block:
             return None
         number = Var(fresh(f"{stmt.index.name}_number"), INT)
         first = Assign(stmt.index, plus(stmt.start, times(stmt.step, number)), stmt.at)
-        total = trips(stmt.start, stmt.stop, stmt.step)
+        total = trips_of(stmt)
         return (For(number, ZERO, total, ONE, (first, *edited(stmt.body, count)), stmt.at),)
 
     return edited((root,), count)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from matrixlog.draft.plan.editing import Namer, edited
 from matrixlog.draft.plan.kernels import Kernel
-from matrixlog.program.build import ONE, ZERO, apply, cast, minus, trips, value_of
+from matrixlog.program.build import ONE, ZERO, apply, cast, minus, trips_of, value_of
 from matrixlog.program.nodes import Allocate, Array, Block, Dim, Expr, For, Load, Stmt, Store, Var
 from matrixlog.program.scalars import INT
 from matrixlog.program.walk import rewritten, with_expressions
@@ -21,9 +21,7 @@ def fits_in_registers(shape: tuple[Expr, ...]) -> bool:
 
 def with_a_slice_each(kernel: Kernel, array: Array, shape: tuple[Expr, ...], fresh: Namer) -> Block:
     """The kernel's loops, with `array` replaced by one that has their axes in front of its own."""
-    counts = tuple(
-        apply("max", trips(each.start, each.stop, each.step), ZERO) for each in kernel.loops
-    )
+    counts = tuple(apply("max", trips_of(each), ZERO) for each in kernel.loops)
     offsets = [minus(each.index, each.start) for each in kernel.loops]
     slot = tuple(
         offset if each.step == ONE else apply("floor_divide", offset, each.step)

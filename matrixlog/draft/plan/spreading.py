@@ -22,7 +22,7 @@ from matrixlog.draft.plan.scratch import fits_in_registers, with_a_slice_each
 from matrixlog.draft.plan.state import LoopPlan, MustInline, Planning, replaced
 from matrixlog.draft.ranges import Ranges
 from matrixlog.program import nodes
-from matrixlog.program.build import all_of, apply, const, times, trips, value_of
+from matrixlog.program.build import all_of, apply, const, times, trips_of, value_of
 from matrixlog.program.nodes import ASSUMED, Block, For, Stmt, While
 from matrixlog.program.proofs.scratch import never_reads_own_write
 from matrixlog.program.walk import expressions, statements, variables
@@ -197,7 +197,7 @@ def _completed(state: Planning, kernel: Kernel) -> Block:
         if not state.ranges.is_within(end, (-_MAX_BOUND, _MAX_BOUND), None)
     ]
     if kernel.choices and len(kernel.loops) > 1:  # A choice is known by its iteration's number.
-        count = reduce(times, (trips(each.start, each.stop, each.step) for each in kernel.loops))
+        count = reduce(times, (trips_of(each) for each in kernel.loops))
         small.append(apply("lt", count, const(2**31)))
     guards = (
         [nodes.Require(all_of(*small), ASSUMED, "the loop's indices fit 32 bits", root.at)]
@@ -231,7 +231,7 @@ def _is_slight(candidate: Candidate, ranges: Ranges) -> bool:
 
 
 def _is_worthwhile(root: For) -> bool:
-    counts = [value_of(trips(each.start, each.stop, each.step)) for each in spread_loops(root)]
+    counts = [value_of(trips_of(each)) for each in spread_loops(root)]
     return None in counts or math.prod(counts) > SHORT
 
 

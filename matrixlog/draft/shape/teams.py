@@ -18,7 +18,7 @@ from matrixlog.draft.plan.kernels import Form, Kernel, seems_narrow
 from matrixlog.draft.plan.planner import Plan
 from matrixlog.draft.shape.cells import cells_in, subscripts
 from matrixlog.draft.shape.shared_loops import SharedLoop, shared_loop
-from matrixlog.program.build import ONE, apply, times, trips, value_of
+from matrixlog.program.build import ONE, apply, times, trips_of, value_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import Array, Assign, Block, Dim, Expr, For, If, Op, Stmt, Var, While
 from matrixlog.program.walk import (
@@ -133,7 +133,7 @@ def _along_rows(shared: SharedLoop, kernel: Kernel, plan: Plan) -> SharedLoop:
 
 def _terms_by_bounds(loop: For, kernel: Kernel) -> Expr | None:
     """The most iterations of a loop whose bounds follow from sizes and the kernel's indices."""
-    counts = [substituted(trips(loop.start, loop.stop, loop.step), definitions(kernel.root))]
+    counts = [substituted(trips_of(loop), definitions(kernel.root))]
     for outer in kernel.loops:
         ends = [{outer.index.name: end} for end in (outer.start, outer.stop)]
         counts = [_tidied(substituted(count, end)) for count in counts for end in ends]
@@ -158,7 +158,7 @@ def _terms(loop: For, kernel: Kernel) -> Expr | None:
     """Where the bounds come from the data, as in a sparse matrix, rows are taken to be alike."""
     if (count := _terms_by_bounds(loop, kernel)) is not None:
         return count
-    rows = reduce(times, (trips(each.start, each.stop, each.step) for each in kernel.loops))
+    rows = reduce(times, (trips_of(each) for each in kernel.loops))
     for cell in cells_in(loop.body):
         first = cell.index[0]
         if isinstance(first, Var) and first.name == loop.index.name:

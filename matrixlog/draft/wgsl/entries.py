@@ -18,7 +18,7 @@ from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.launch import Field, Launch
 from matrixlog.draft.wgsl.module import Binding, Module
 from matrixlog.draft.wgsl.names import free_name
-from matrixlog.program.build import apply, conjuncts, trips, value_of
+from matrixlog.program.build import apply, conjuncts, trips_of, value_of
 from matrixlog.program.folds import contest_of
 from matrixlog.program.nodes import Array, Assign, Dim, Expr, For, If, Load, Op, Store, Var
 from matrixlog.program.proofs.solver import Term
@@ -37,7 +37,7 @@ _MOST_STEP = 2**19
 class Entry:
     def __init__(self, module: Module, kernel: Kernel, name: str, uniform: str) -> None:
         self.module, self.kernel, self.ranges = module, kernel, module.plan.ranges
-        counts = tuple(trips(each.start, each.stop, each.step) for each in kernel.axes)
+        counts = tuple(trips_of(each) for each in kernel.axes)
         self.launch = Launch(kernel, name, counts, uniform)
         self.state = self.ranges.runs[kernel.root].entry
         self.shared: dict[str, Code] = {}
@@ -231,7 +231,7 @@ class Entry:
 
     def count(self, body: Body, loop: For) -> Code:
         """How many iterations a spread loop has."""
-        count = trips(loop.start, loop.stop, loop.step)
+        count = trips_of(loop)
         if isinstance(count, Op) and value_of(count) is None:
             return self.host_value(f"{loop.index.name}_count", count)
         return integers.recast(body, body.integer(count), "i32")

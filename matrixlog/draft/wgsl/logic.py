@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 _TESTS = {"isnan": "is_nan", "isinf": "is_infinite", "isfinite": "is_finite"}
 _LOGIC = {
-    **dict.fromkeys(("and",), "&&"),
-    **dict.fromkeys(("or",), "||"),
+    "and": "&&",
+    "or": "||",
     **dict.fromkeys(("bit_and", "multiply", "minimum", "min", "fmin"), "&"),
     **dict.fromkeys(("bit_or", "add", "maximum", "max", "fmax"), "|"),
     "bit_xor": "!=",

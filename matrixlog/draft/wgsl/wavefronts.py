@@ -9,7 +9,7 @@ from matrixlog.draft.wgsl.bodies import Body, indented
 from matrixlog.draft.wgsl.code import Code, binary
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
-from matrixlog.program.build import const, trips, value_of
+from matrixlog.program.build import const, trips_of, value_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import Allocate, Load, Require, Stmt, Store
 from matrixlog.program.walk import arrays_made, jumps, statements
@@ -26,7 +26,7 @@ def entry_text(entry: Entry) -> EntryText:
             own = binary(entry.host_value(f"first_{loop.index.name}", loop.start), "+", own)
         body.locals[loop.index.name] = Code(body.spelling(loop.index.name), "i32")
         lines.append(f"let {body.spelling(loop.index.name)} = {own.text};")
-    entry.launch.counts = (const(body.lanes), *(trips(e.start, e.stop, e.step) for e in loops))
+    entry.launch.counts = (const(body.lanes), *(trips_of(e) for e in loops))
     lines += body.block(kernel.body)
     return EntryText(
         kernel.root.role.comment, [body.lanes], ["group", "lane"], lines, body.functions

@@ -16,7 +16,7 @@ from matrixlog.draft.plan.rearrange.common import carried, is_harmless
 from matrixlog.draft.plan.rearrange.needs import needed
 from matrixlog.draft.plan.rearrange.polynomials import Polynomial
 from matrixlog.draft.plan.state import Planning
-from matrixlog.program.build import ZERO, apply, plus, trips, value_of
+from matrixlog.program.build import ZERO, apply, plus, trips_of, value_of
 from matrixlog.program.folds import update_of
 from matrixlog.program.nodes import (
     Assign,
@@ -121,7 +121,7 @@ class _Closer:
         is_placed = root in self.ranges.runs
         if not (is_placed and isinstance(inner, For) and abs(value_of(inner.step) or 0) == 1):
             return root
-        count = substituted(trips(inner.start, inner.stop, inner.step), self.known)
+        count = substituted(trips_of(inner), self.known)
         test = apply("ge", count, ZERO)
         if root.index.name not in variables(count) or self.ranges.holds_inside(root, test):
             return root
@@ -137,7 +137,7 @@ class _Closer:
 
     def _count(self, loop: For) -> Polynomial:
         """The number of iterations."""
-        count = substituted(trips(loop.start, loop.stop, loop.step), self.known)
+        count = substituted(trips_of(loop), self.known)
         is_asked = loop in self.ranges.runs
         if loop in self._never_negative or (
             is_asked and self.ranges.holds_before(loop, apply("ge", count, ZERO))

@@ -6,7 +6,17 @@ from matrixlog.draft.plan.editing import invariance, renamed
 from matrixlog.draft.plan.rearrange.common import iteration_number
 from matrixlog.draft.plan.rearrange.counters import without_unread
 from matrixlog.draft.plan.state import Planning
-from matrixlog.program.build import ONE, ZERO, all_of, apply, const, plus, times, trips, value_of
+from matrixlog.program.build import (
+    ONE,
+    ZERO,
+    all_of,
+    apply,
+    const,
+    plus,
+    times,
+    trips_of,
+    value_of,
+)
 from matrixlog.program.folds import update_of
 from matrixlog.program.nodes import ASSUMED, Assign, Block, Expr, For, If, Op, Require, Stmt, Var
 from matrixlog.program.scalars import BOOL, INT
@@ -23,7 +33,7 @@ def with_closed_cycle(state: Planning, root: For, name: str) -> Block | None:
         getattr(each, "kind", "") != "continue" for each in jumps(root.body)
     ):
         return None
-    count = apply("max", trips(root.start, root.stop, root.step), ZERO)
+    count = apply("max", trips_of(root), ZERO)
     now, last = (_after(root, sites, steps) for steps in (iteration_number(root), count))
     if not (now and last):
         return None

@@ -19,7 +19,7 @@ from matrixlog.draft.plan.rearrange.common import (
 from matrixlog.draft.plan.rearrange.dependences import Graph, Node
 from matrixlog.draft.plan.rearrange.needs import branch, without_jumps
 from matrixlog.draft.plan.state import Planning
-from matrixlog.program.build import ZERO, apply, trips
+from matrixlog.program.build import ZERO, apply, trips_of
 from matrixlog.program.nodes import (
     Allocate,
     Array,
@@ -201,7 +201,7 @@ class _Writer:
         if key not in self.saves:
             loops = [each for each in around if isinstance(each, For)]
             array = Array(self.fresh(f"{name}_each"), value.type, len(loops), "temporary")
-            shape = tuple(apply("max", trips(e.start, e.stop, e.step), ZERO) for e in loops)
+            shape = tuple(apply("max", trips_of(e), ZERO) for e in loops)
             self.allocations.append(Allocate(array, shape, None, before.at))
             cell = Load(array, tuple(map(iteration_number, loops)), before.at)
             self.saves[key] = _Save(cell, value, before, around, owner)

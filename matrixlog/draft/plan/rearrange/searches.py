@@ -48,7 +48,7 @@ from matrixlog.program.build import (
     minus,
     plus,
     times,
-    trips,
+    trips_of,
     value_of,
 )
 from matrixlog.program.liveness import Names, read_before_set
@@ -165,13 +165,13 @@ def _once(loop: For, body: Block) -> Block | None:
     """A loop that always ends in its first iteration."""
     if (plain := without_jumps(body, "break")) is None:
         return None
-    has_any = apply("ge", trips(loop.start, loop.stop, loop.step), ONE)
+    has_any = apply("ge", trips_of(loop), ONE)
     return afresh(If(has_any, with_values(plain, {loop.index.name: loop.start}), (), loop.at))
 
 
 def _first_requirements(loop: For, body: Block) -> tuple[Block, Block]:
     """Takes out what the first iteration is certain to require, and no other could change."""
-    is_invariant, count = invariance(loop), trips(loop.start, loop.stop, loop.step)
+    is_invariant, count = invariance(loop), trips_of(loop)
     reached = next(k for k, each in enumerate(body) if any(jumps([each])))
     guards = [s for s in body[:reached] if isinstance(s, Require) and is_invariant(s.test)]
     before = (If(apply("ge", count, ONE), tuple(guards), (), loop.at),) if guards else ()
@@ -311,7 +311,7 @@ def _last_iteration_only(loop: Stmt, is_kept: Callable[[Stmt], bool]) -> Block |
     assert isinstance(loop, For)
     if carried(loop) or not all(isinstance(s, Assign) and not is_kept(s) for s in loop.body):
         return None
-    count = trips(loop.start, loop.stop, loop.step)
+    count = trips_of(loop)
     last = plus(loop.start, times(loop.step, minus(count, ONE)))
     body = with_values(loop.body, {loop.index.name: last})
     return (If(apply("ge", count, ONE), body, (), loop.at),)

@@ -17,7 +17,7 @@ from matrixlog.program.build import (
     minus,
     plus,
     times,
-    trips,
+    trips_of,
     value_of,
 )
 from matrixlog.program.liveness import read_before_set
@@ -132,7 +132,7 @@ class Chunks:
             loop = replace(inner, start=start, stop=stop)
         loop = replace(loop, body=(*first, *loop.body))
         size = 1 if long_loops(loop.body) else CHUNK
-        count = trips(loop.start, loop.stop, loop.step)
+        count = trips_of(loop)
         per_row = (
             count if size == 1 else apply("floor_divide", plus(count, const(size - 1)), const(size))
         )
@@ -145,24 +145,24 @@ class Chunks:
     @property
     def count(self) -> Expr:
         """In one line."""
-        return reduce(times, (*(_trips(each) for each in self.rows), self.per_row))
+        return reduce(times, (*(trips_of(each) for each in self.rows), self.per_row))
 
     @property
     def iterations(self) -> Expr:
-        return reduce(times, map(_trips, (*self.rows, self.loop)))
+        return reduce(times, map(trips_of, (*self.rows, self.loop)))
 
     @property
     def number(self) -> Expr:
         """The chunk's place in its line."""
         done: Expr = ZERO
         for each in self.rows:
-            done = plus(times(done, _trips(each)), number_of(each))
+            done = plus(times(done, trips_of(each)), number_of(each))
         return plus(times(done, self.per_row), self.index)
 
     @property
     def shape(self) -> tuple[Expr, ...]:
         """With a cell for each chunk, and one more in each line."""
-        return *map(_trips, self.lines), plus(self.count, ONE)
+        return *map(trips_of, self.lines), plus(self.count, ONE)
 
     def cell(self, position: Expr) -> tuple[Expr, ...]:
         return *map(number_of, self.lines), position
@@ -187,7 +187,3 @@ class Chunks:
         (made,) = in_every_function((nest,), tuple)
         assert isinstance(made, For)
         return made
-
-
-def _trips(loop: For) -> Expr:
-    return trips(loop.start, loop.stop, loop.step)

@@ -12,7 +12,7 @@ from matrixlog.draft.plan.scans.cells import MAX_ORDER, windows, with_cells_carr
 from matrixlog.draft.plan.scans.chunks import has_any
 from matrixlog.draft.plan.scans.plan import can_be_cut, carried_by
 from matrixlog.draft.plan.state import Planning
-from matrixlog.program.build import ONE, ZERO, apply, minus, plus, times, trips, value_of
+from matrixlog.program.build import ONE, ZERO, apply, minus, plus, times, trips_of, value_of
 from matrixlog.program.nodes import (
     ASSUMED,
     Array,
@@ -38,7 +38,7 @@ def by_lags(state: Planning, loop: For) -> Block | None:
         return None
     if assigned(loop.body) & state.ranges.judge.live[loop]:
         return None
-    around, at, count = state.program, loop.at, trips(loop.start, loop.stop, loop.step)
+    around, at, count = state.program, loop.at, trips_of(loop)
     positive = apply("ge", lag, ONE)
     guards = [Require(positive, ASSUMED, text(positive), at)] * (value_of(lag) is None)
     guards += host_guards(loop, state.ranges)

@@ -19,7 +19,7 @@ from matrixlog.draft.plan.scans.slices import Dependences
 from matrixlog.draft.plan.spreading import as_kernel
 from matrixlog.draft.plan.state import Planning, replaced
 from matrixlog.draft.plan.tidy import in_every_function
-from matrixlog.program.build import all_of, apply, conjuncts, const, times, trips
+from matrixlog.program.build import all_of, apply, conjuncts, const, times, trips_of
 from matrixlog.program.liveness import read_before_set
 from matrixlog.program.nodes import Block, For, If, Program, Require, Stmt, Store, While
 from matrixlog.program.proofs.judge import counter_step
@@ -138,9 +138,9 @@ def _in_passes(state: Planning, root: For) -> If | None:
         *([_for_each(lines, last)] if ending else []),
     )
     state.label(loop.at, "scan", f"a scan of {listed(passes.names)}, or inside each invocation")
-    count = reduce(times, (trips(each.start, each.stop, each.step) for each in lines))
+    count = reduce(times, (trips_of(each) for each in lines))
     least = 2 * CHUNK if passes.never_refuse else _LONG
-    is_long = apply("gt", trips(loop.start, loop.stop, loop.step), const(least))
+    is_long = apply("gt", trips_of(loop), const(least))
     are_few = [] if _runs_along_memory(loop) else [apply("lt", count, const(_ENOUGH_LINES))]
     return If(all_of(*map(has_any, lines), *are_few, is_long), block, (root,), loop.at)
 

@@ -17,7 +17,7 @@ from matrixlog.program.build import (
     plus,
     terms,
     times,
-    trips,
+    trips_of,
     truth,
     value_of,
 )
@@ -102,7 +102,7 @@ def number(loop: For) -> Expr:
 
 
 def count(loop: For) -> Expr:
-    return trips(loop.start, loop.stop, loop.step)
+    return trips_of(loop)
 
 
 def is_before_stop(loop: For) -> Expr:

@@ -23,7 +23,7 @@ from matrixlog.program.build import (
     negated,
     plus,
     times,
-    trips,
+    trips_of,
     value_of,
 )
 from matrixlog.program.nodes import (
@@ -92,12 +92,12 @@ class Numbering:
                 if step in (1, -1)
                 else apply("floor_divide", done, loop.step)
             )
-            result = plus(times(result, trips(loop.start, loop.stop, loop.step)), done)
+            result = plus(times(result, trips_of(loop)), done)
         return result
 
     @property
     def guard(self) -> Require:
-        counts = [trips(each.start, each.stop, each.step) for each in self.loops]
+        counts = [trips_of(each) for each in self.loops]
         test = apply("le", reduce(times, counts), const(MAX_ITERATIONS))
         return Require(test, ASSUMED, "the loop has under 2**30 iterations", self.loops[0].at)
 

@@ -14,7 +14,7 @@ from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.teams.folds import TeamFolds
 from matrixlog.draft.wgsl.teams.pieces import Pieces, Shares
-from matrixlog.program.build import trips
+from matrixlog.program.build import trips_of
 from matrixlog.render.phrases import listed
 
 
@@ -33,7 +33,7 @@ class _Printer:
 
     def text(self) -> EntryText:
         entry, kernel, form, module = self.entry, self.kernel, self.form, self.entry.module
-        across, down = (trips(each.start, each.stop, each.step) for each in kernel.axes)
+        across, down = (trips_of(each) for each in kernel.axes)
         entry.launch.counts = across, form.terms, down
         largest = LARGE_BLOCK if len(form.shared.sums) == 1 else LARGE_BLOCK // 2
         sides = entry.workgroup(3, teams="y", pieces=True, blocks=largest)

@@ -7,7 +7,7 @@ from matrixlog.draft.wgsl.comments import dependence, gathering, indices_of
 from matrixlog.draft.wgsl.entries import Entry
 from matrixlog.draft.wgsl.entry_text import EntryText
 from matrixlog.draft.wgsl.teams.bodies import TeamBody, guarded
-from matrixlog.program.build import trips
+from matrixlog.program.build import trips_of
 from matrixlog.program.walk import variables
 from matrixlog.render.phrases import listed
 
@@ -16,7 +16,7 @@ def entry_text(entry: Entry) -> EntryText:
     kernel, teams = entry.kernel, entry.kernel.form
     assert isinstance(teams, Teams)
     body, along = TeamBody(entry, teams), "xy"[teams.axis]
-    sizes = [trips(each.start, each.stop, each.step) for each in kernel.axes]
+    sizes = [trips_of(each) for each in kernel.axes]
     entry.launch.counts = (*sizes[: teams.axis], teams.terms, *sizes[teams.axis :])
     options = {"teams": along} | ({"pieces": True} if teams.may_split else {})
     sides = entry.workgroup(len(sizes) + 1, **options)
